@@ -1,0 +1,36 @@
+#include "cc/base/errors.h"
+
+#include <c10/util/Exception.h>
+
+#include <exception>
+#include <new>
+
+namespace gradwire {
+
+absl::Status Annotate(absl::string_view context, const absl::Status& status) {
+  if (status.ok()) return status;
+  return {status.code(), absl::StrCat(context, ": ", status.message())};
+}
+
+absl::Status AboutParameter(absl::string_view name, const absl::Status& status) {
+  if (status.ok()) return status;
+  return Annotate(absl::StrCat("parameter \"", name, "\""), status);
+}
+
+absl::Status CurrentExceptionAsStatus() {
+  try {
+    throw;
+  } catch (const c10::OutOfMemoryError& error) {
+    return absl::ResourceExhaustedError(error.what_without_backtrace());
+  } catch (const c10::Error& error) {
+    return absl::InternalError(absl::StrCat("LibTorch: ", error.what_without_backtrace()));
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of native memory");
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  } catch (...) {
+    return absl::UnknownError("an exception that is not a std::exception");
+  }
+}
+
+}  // namespace gradwire

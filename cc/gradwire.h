@@ -1,0 +1,9 @@
+#ifndef GRADWIRE_CC_GRADWIRE_H_
+#define GRADWIRE_CC_GRADWIRE_H_
+
+// Gradwire's public C++ API. docs/cpp.md is its manual.
+
+#include "cc/optim/optimizer.h"          // IWYU pragma: export
+#include "cc/worker/parameter_server.h"  // IWYU pragma: export
+
+#endif  // GRADWIRE_CC_GRADWIRE_H_

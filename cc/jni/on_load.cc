@@ -1,0 +1,23 @@
+// The JNI library's one exported symbol.
+
+#include <jni.h>
+
+#include <vector>
+
+#include "cc/jni/worker_methods.h"
+
+extern "C" JNIEXPORT jint JNI_OnLoad(JavaVM* vm, void* /*reserved*/) {
+  JNIEnv* env = nullptr;
+  if (vm->GetEnv(reinterpret_cast<void**>(&env), JNI_VERSION_10) != JNI_OK) return JNI_ERR;
+  jclass natives = env->FindClass("dev/gradwire/Native");
+  if (natives == nullptr) return JNI_ERR;
+  try {
+    for (const auto& methods : {gradwire::jni::WorkerMethods()}) {
+      const auto count = static_cast<jint>(methods.size());
+      if (env->RegisterNatives(natives, methods.data(), count) != JNI_OK) return JNI_ERR;
+    }
+  } catch (...) {
+    return JNI_ERR;
+  }
+  return JNI_VERSION_10;
+}

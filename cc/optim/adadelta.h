@@ -1,0 +1,44 @@
+#ifndef GRADWIRE_CC_OPTIM_ADADELTA_H_
+#define GRADWIRE_CC_OPTIM_ADADELTA_H_
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "cc/base/status_macros.h"
+#include "cc/optim/formula.h"
+
+namespace gradwire {
+
+// Scales the gradient by the ratio of past changes to past gradients. It ignores
+// the learning rate.
+struct Adadelta {
+  static constexpr absl::string_view kName = "Adadelta";
+
+  absl::Status Validate() const {
+    GRADWIRE_RETURN_IF_ERROR(CheckDecayRate("rho", rho));
+    return CheckNotNegative("epsilon", epsilon);
+  }
+
+  template <class Use>
+  void Formula(int64_t /*count*/, Use use) const {
+    use(StateNames("square", "change_square"),
+        [*this](const StepSettings& step, const auto& gradient, auto& w, auto& square,
+                auto& change_square) {
+          const auto g = step.Prepare(gradient, w);
+          square *= rho;
+          square += (1 - rho) * g * g;
+          const auto change = Sqrt(change_square + epsilon) / Sqrt(square + epsilon) * g;
+          change_square *= rho;
+          change_square += (1 - rho) * change * change;
+          w -= change;
+        });
+  }
+
+  double rho = 0.9;
+  double epsilon = 1e-8;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_OPTIM_ADADELTA_H_

@@ -1,0 +1,33 @@
+#ifndef GRADWIRE_CC_OPTIM_ADAGRAD_H_
+#define GRADWIRE_CC_OPTIM_ADAGRAD_H_
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "cc/optim/formula.h"
+
+namespace gradwire {
+
+// Divides the gradient by the root of the sum of all its squares so far.
+struct Adagrad {
+  static constexpr absl::string_view kName = "Adagrad";
+
+  absl::Status Validate() const { return CheckNotNegative("epsilon", epsilon); }
+
+  template <class Use>
+  void Formula(int64_t /*count*/, Use use) const {
+    use(StateNames("history"),
+        [*this](const StepSettings& step, const auto& gradient, auto& w, auto& history) {
+          const auto g = step.Prepare(gradient, w);
+          history += g * g;
+          w -= step.rate * g / Sqrt(history + epsilon);
+        });
+  }
+
+  double epsilon = 1e-8;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_OPTIM_ADAGRAD_H_

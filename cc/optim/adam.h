@@ -1,0 +1,54 @@
+#ifndef GRADWIRE_CC_OPTIM_ADAM_H_
+#define GRADWIRE_CC_OPTIM_ADAM_H_
+
+#include <cmath>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "cc/base/status_macros.h"
+#include "cc/optim/formula.h"
+
+namespace gradwire {
+
+// Adam, with weight decay added to the gradient or, if `kDecoupled`, taken from
+// the weight directly. As in DJL, and unlike torch::optim, epsilon is added
+// before the bias correction.
+template <bool kDecoupled>
+struct BasicAdam {
+  static constexpr absl::string_view kName = kDecoupled ? "AdamW" : "Adam";
+
+  absl::Status Validate() const {
+    GRADWIRE_RETURN_IF_ERROR(CheckDecayRate("beta1", beta1));
+    GRADWIRE_RETURN_IF_ERROR(CheckDecayRate("beta2", beta2));
+    return CheckNotNegative("epsilon", epsilon);
+  }
+
+  template <class Use>
+  void Formula(int64_t count, Use use) const {
+    const auto t = static_cast<double>(count);
+    const double correction = std::sqrt(1 - std::pow(beta2, t)) / (1 - std::pow(beta1, t));
+    use(StateNames("mean", "variance"),
+        [*this, correction](const StepSettings& step, const auto& gradient, auto& w, auto& mean,
+                            auto& variance) {
+          const auto g = kDecoupled ? step.Clip(step.Rescale(gradient)) : step.Prepare(gradient, w);
+          if (kDecoupled && step.weight_decay != 0) w -= step.rate * step.weight_decay * w;
+          mean *= beta1;
+          mean += (1 - beta1) * g;
+          variance *= beta2;
+          variance += (1 - beta2) * g * g;
+          w -= step.rate * correction * mean / (Sqrt(variance) + epsilon);
+        });
+  }
+
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+};
+
+using Adam = BasicAdam<false>;
+using AdamW = BasicAdam<true>;
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_OPTIM_ADAM_H_

@@ -1,0 +1,69 @@
+#ifndef GRADWIRE_CC_OPTIM_FORMULA_H_
+#define GRADWIRE_CC_OPTIM_FORMULA_H_
+
+// What an optimizer's formula is written with.
+//
+// An algorithm is a struct of its settings with a name and two functions:
+//
+//   static constexpr absl::string_view kName;
+//   absl::Status Validate() const;
+//   template <class Use> void Formula(int64_t count, Use use) const;
+//
+// Formula calls `use(StateNames(...), update)` once, for update number `count`.
+// `update(step, gradient, weight, state...)` changes the weight and the state in
+// place. It is generic over its values, and so serves both for SIMD vectors and
+// for lists of ATen tensors. Values have + - * / with each other, `scalar *
+// value`, `value + scalar`, += and -= of a value, *= of a scalar, Sqrt, AtLeast
+// and AtMost.
+
+#include <array>
+#include <optional>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+
+namespace gradwire {
+
+// The settings that every algorithm shares, for one parameter in one step.
+struct StepSettings {
+  template <class Value>
+  Value Rescale(const Value& gradient) const {
+    return rescale == 1 ? gradient : rescale * gradient;
+  }
+
+  template <class Value>
+  Value Clip(const Value& gradient) const {
+    return clip ? AtLeast(AtMost(gradient, *clip), -*clip) : gradient;
+  }
+
+  template <class Value>
+  Value Decay(const Value& gradient, const Value& weight) const {
+    return weight_decay == 0 ? gradient : gradient + weight_decay * weight;
+  }
+
+  // All three, in the order that most algorithms use.
+  template <class Value>
+  Value Prepare(const Value& gradient, const Value& weight) const {
+    return Decay(Clip(Rescale(gradient)), weight);
+  }
+
+  double rate;
+  double rescale;
+  std::optional<double> clip;
+  double weight_decay;
+};
+
+// Names the arrays that an algorithm keeps for each parameter. They start at 0.
+template <class... Names>
+constexpr std::array<absl::string_view, sizeof...(Names)> StateNames(Names... names) {
+  return {names...};
+}
+
+// Each returns InvalidArgument, naming `setting`, unless `value` is in range.
+absl::Status CheckFinite(absl::string_view setting, double value);
+absl::Status CheckNotNegative(absl::string_view setting, double value);
+absl::Status CheckDecayRate(absl::string_view setting, double value);
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_OPTIM_FORMULA_H_

@@ -1,0 +1,34 @@
+#ifndef GRADWIRE_CC_OPTIM_NAG_H_
+#define GRADWIRE_CC_OPTIM_NAG_H_
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "cc/optim/formula.h"
+
+namespace gradwire {
+
+// Nesterov's accelerated gradient.
+struct Nag {
+  static constexpr absl::string_view kName = "Nag";
+
+  absl::Status Validate() const { return CheckNotNegative("momentum", momentum); }
+
+  template <class Use>
+  void Formula(int64_t /*count*/, Use use) const {
+    use(StateNames("velocity"),
+        [*this](const StepSettings& step, const auto& gradient, auto& w, auto& velocity) {
+          const auto descent = step.rate * step.Prepare(gradient, w);
+          velocity *= momentum;
+          velocity -= descent;
+          w += momentum * velocity - descent;
+        });
+  }
+
+  double momentum = 0.9;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_OPTIM_NAG_H_

@@ -1,0 +1,25 @@
+#include "cc/optim/optimizer.h"
+
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+
+namespace gradwire {
+
+absl::Status Optimizer::Validate() const {
+  GRADWIRE_RETURN_IF_ERROR(CheckFinite("the weight decay", weight_decay));
+  GRADWIRE_RETURN_IF_ERROR(CheckFinite("the gradient's rescaling", rescale));
+  if (clip && !(*clip >= 0)) return Invalid("the clipping bound must be at least 0, but is ", *clip);
+  if (begin_count < 0) return Invalid("the first count must be at least 0, but is ", begin_count);
+  return std::visit([](const auto& chosen) { return Annotate(chosen.kName, chosen.Validate()); },
+                    algorithm);
+}
+
+std::vector<absl::string_view> Optimizer::State() const {
+  std::vector<absl::string_view> state;
+  Formula(1, [&](const auto& names, const auto& /*update*/) {
+    for (absl::string_view name : names) state.push_back(name);
+  });
+  return state;
+}
+
+}  // namespace gradwire

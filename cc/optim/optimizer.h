@@ -1,0 +1,50 @@
+#ifndef GRADWIRE_CC_OPTIM_OPTIMIZER_H_
+#define GRADWIRE_CC_OPTIM_OPTIMIZER_H_
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "cc/optim/adadelta.h"
+#include "cc/optim/adagrad.h"
+#include "cc/optim/adam.h"
+#include "cc/optim/formula.h"
+#include "cc/optim/nag.h"
+#include "cc/optim/rms_prop.h"
+#include "cc/optim/sgd.h"
+
+namespace gradwire {
+
+// An optimizer: an algorithm, and the settings that all algorithms share. The
+// learning rate comes with each step.
+struct Optimizer {
+  // Returns InvalidArgument, naming the setting, if one is out of range.
+  absl::Status Validate() const;
+
+  // The names of the arrays that the algorithm keeps for each parameter.
+  std::vector<absl::string_view> State() const;
+
+  StepSettings AtRate(double rate) const { return {rate, rescale, clip, weight_decay}; }
+
+  // Hands the formula for update number `count` to `use`; see formula.h.
+  template <class Use>
+  void Formula(int64_t count, Use use) const {
+    std::visit([&](const auto& chosen) { chosen.Formula(count, use); }, algorithm);
+  }
+
+  std::variant<Sgd, Nag, Adam, AdamW, Adagrad, RmsProp, Adadelta> algorithm;
+  double weight_decay = 0;
+  // Multiplies the gradient.
+  double rescale = 1;
+  // Bounds each element of the gradient to [-clip, clip].
+  std::optional<double> clip;
+  // The number of updates that count as already done.
+  int64_t begin_count = 0;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_OPTIM_OPTIMIZER_H_

@@ -1,0 +1,39 @@
+#ifndef GRADWIRE_CC_OPTIM_SGD_H_
+#define GRADWIRE_CC_OPTIM_SGD_H_
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "cc/optim/formula.h"
+
+namespace gradwire {
+
+// Stochastic gradient descent. As in DJL, and unlike torch::optim, the rate is
+// applied before the momentum.
+struct Sgd {
+  static constexpr absl::string_view kName = "Sgd";
+
+  absl::Status Validate() const { return CheckNotNegative("momentum", momentum); }
+
+  template <class Use>
+  void Formula(int64_t /*count*/, Use use) const {
+    if (momentum == 0) {
+      return use(StateNames(), [](const StepSettings& step, const auto& gradient, auto& w) {
+        w -= step.rate * step.Prepare(gradient, w);
+      });
+    }
+    use(StateNames("velocity"),
+        [*this](const StepSettings& step, const auto& gradient, auto& w, auto& velocity) {
+          velocity *= momentum;
+          velocity += step.rate * step.Prepare(gradient, w);
+          w -= velocity;
+        });
+  }
+
+  double momentum = 0;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_OPTIM_SGD_H_

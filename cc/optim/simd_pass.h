@@ -1,0 +1,43 @@
+#ifndef GRADWIRE_CC_OPTIM_SIMD_PASS_H_
+#define GRADWIRE_CC_OPTIM_SIMD_PASS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "cc/optim/optimizer.h"
+#include "cc/optim/simd_kernel.h"
+#include "cc/optim/update.h"
+
+namespace gradwire {
+
+// Updates many parameters in one pass over their memory, shared evenly among
+// LibTorch's threads. The result does not depend on the number of threads or
+// the width of the vectors. A pass like the last one allocates nothing.
+// Not safe for concurrent use.
+class SimdPass {
+ public:
+  // Whether every tensor of `update` is contiguous float32 in host memory.
+  static bool Takes(const Update& update);
+
+  // Forgets what was added.
+  void Reset();
+
+  // Adds an update that Takes accepts. Its tensors, and the contiguous `state`,
+  // must stay as they are until Run returns.
+  void Add(const Update& update, TensorSpan state);
+
+  // Applies update number `count` to all that was added.
+  void Run(const Optimizer& optimizer, int64_t count) const;
+
+ private:
+  std::vector<SimdJob> jobs_;
+  // The arrays that each job's spans point into. Kept from pass to pass.
+  std::vector<std::vector<float*>> pointers_;
+  std::vector<c10::TensorImpl*> written_;
+  size_t blocks_ = 0;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_OPTIM_SIMD_PASS_H_

@@ -1,0 +1,31 @@
+#ifndef GRADWIRE_CC_OPTIM_UPDATE_H_
+#define GRADWIRE_CC_OPTIM_UPDATE_H_
+
+#include <ATen/core/Tensor.h>
+
+#include "absl/types/span.h"
+
+namespace gradwire {
+
+using TensorSpan = absl::Span<const at::Tensor>;
+
+// The tensors that an update of one parameter reads and writes. All have the
+// same shape.
+struct Update {
+  double rate = 0;
+  // Summed in order. None at all is a gradient of zero.
+  TensorSpan gradients;
+  // The first is read, and all are written.
+  TensorSpan weights;
+  // Set to zero.
+  TensorSpan cleared;
+};
+
+// The type in which weights of `type` are updated: float32, or wider.
+inline at::ScalarType ComputeType(at::ScalarType type) {
+  return type == at::kDouble ? at::kDouble : at::kFloat;
+}
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_OPTIM_UPDATE_H_

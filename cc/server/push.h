@@ -1,0 +1,29 @@
+#ifndef GRADWIRE_CC_SERVER_PUSH_H_
+#define GRADWIRE_CC_SERVER_PUSH_H_
+
+#include <cstdint>
+
+#include "absl/types/span.h"
+#include "cc/optim/update.h"
+
+namespace gradwire {
+
+// Stands for a parameter's name. Ids count from 0, in order of declaration.
+using ParameterId = int32_t;
+
+struct ParameterPush {
+  ParameterId id = 0;
+  Update update;
+};
+
+// What a worker gives a shard for one step. Parameters that it leaves out are
+// frozen for that step.
+struct Push {
+  // The number of this update, from 1, for formulas that correct a bias.
+  int64_t count = 0;
+  absl::Span<const ParameterPush> parameters;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_SERVER_PUSH_H_

@@ -1,0 +1,119 @@
+#include "cc/server/shard.h"
+
+#include <ATen/ops/zeros.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/InferenceMode.h>
+
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/memory/memory.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/tensor/describe.h"
+
+namespace gradwire {
+
+absl::StatusOr<std::unique_ptr<Shard>> Shard::Create(const Optimizer& optimizer) {
+  GRADWIRE_RETURN_IF_ERROR(optimizer.Validate());
+  return absl::WrapUnique(new Shard(optimizer));
+}
+
+Shard::Shard(const Optimizer& optimizer)
+    : optimizer_(optimizer), state_count_(optimizer.State().size()) {}
+
+absl::StatusOr<ParameterId> Shard::Declare(std::string name) {
+  if (!names_.insert(name).second) {
+    return AboutParameter(name, absl::AlreadyExistsError("this name is already registered"));
+  }
+  slots_.push_back({std::move(name)});
+  return static_cast<ParameterId>(slots_.size() - 1);
+}
+
+absl::Status Shard::Prepare(const Push& push) {
+  Unstage();
+  ++pushes_;
+  if (push.count < 1) return Invalid("the update count must be at least 1, but is ", push.count);
+  for (const auto& [id, update] : push.parameters) {
+    if (id < 0 || static_cast<size_t>(id) >= slots_.size()) {
+      return absl::NotFoundError(absl::StrCat("no parameter has the id ", id));
+    }
+    Slot& slot = slots_[id];
+    GRADWIRE_RETURN_IF_ERROR(AboutParameter(slot.name, Check(update, slot)));
+    slot.last_push = pushes_;
+  }
+  return CatchAsStatus([&] {
+    for (const auto& [id, update] : push.parameters) {
+      Slot& slot = slots_[id];
+      PlaceState(update.weights[0], slot);
+      if (SimdPass::Takes(update)) {
+        simd_.Add(update, slot.state);
+      } else {
+        aten_.Add(update, slot.state, slot.master);
+      }
+    }
+    staged_count_ = push.count;
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Shard::Commit() {
+  if (!staged_count_) return absl::FailedPreconditionError("no step has been prepared");
+  const absl::Cleanup unstage = [&] { Unstage(); };
+  return CatchAsStatus([&, count = *staged_count_] {
+    const c10::NoGradGuard no_grad;
+    aten_.Run(optimizer_, count);
+    simd_.Run(optimizer_, count);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Shard::Check(const Update& update, const Slot& slot) const {
+  if (slot.last_push == pushes_) return Invalid("it appears twice in one step");
+  GRADWIRE_RETURN_IF_ERROR(CheckFinite("the learning rate", update.rate));
+  if (update.weights.empty() || !(SimdPass::Takes(update) || AtenPass::Takes(update))) {
+    return Invalid("its push must be reduced to one weight and one gradient");
+  }
+  const at::Tensor& weight = update.weights[0];
+  for (const TensorSpan tensors : {update.weights, update.gradients, update.cleared}) {
+    for (const at::Tensor& tensor : tensors) {
+      if (tensor.sizes() != weight.sizes()) {
+        return Invalid("its push mixes ", Describe(weight), " with ", Describe(tensor));
+      }
+    }
+  }
+  if (slot.type && (weight.scalar_type() != *slot.type || weight.sizes() != slot.shape)) {
+    return Invalid("it is ", Describe(weight), ", but its optimizer state was made for ",
+                   TypeName(*slot.type), " ", ShapeName(slot.shape),
+                   ". A parameter that changes its shape or type needs a new optimizer");
+  }
+  return absl::OkStatus();
+}
+
+// Makes the state at a parameter's first step, and has it follow the weight to
+// another device.
+void Shard::PlaceState(const at::Tensor& weight, Slot& slot) const {
+  if (!slot.type) {
+    // State made in inference mode could not be updated outside it.
+    const c10::InferenceMode ordinary_tensors(false);
+    const at::TensorOptions options = weight.options().dtype(ComputeType(weight.scalar_type()));
+    slot.state.resize(state_count_);
+    for (at::Tensor& array : slot.state) array = at::zeros(weight.sizes(), options);
+    slot.master = options.dtype() == weight.dtype() ? at::Tensor() : weight.detach().to(options);
+    slot.shape = weight.sizes().vec();
+    slot.type = weight.scalar_type();
+  }
+  const auto follow = [&](at::Tensor& array) {
+    if (array.defined() && array.device() != weight.device()) array = array.to(weight.device());
+  };
+  for (at::Tensor& array : slot.state) follow(array);
+  follow(slot.master);
+}
+
+void Shard::Unstage() {
+  staged_count_.reset();
+  simd_.Reset();
+  aten_.Reset();
+}
+
+}  // namespace gradwire

@@ -1,0 +1,76 @@
+#ifndef GRADWIRE_CC_SERVER_SHARD_H_
+#define GRADWIRE_CC_SERVER_SHARD_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "cc/optim/aten_pass.h"
+#include "cc/optim/optimizer.h"
+#include "cc/optim/simd_pass.h"
+#include "cc/server/push.h"
+
+namespace gradwire {
+
+// Holds optimizer state, and applies steps in two phases. It holds no schedule,
+// and no reference to a pushed tensor once a step is over.
+// Not safe for concurrent use.
+class Shard {
+ public:
+  // Returns InvalidArgument if a setting of `optimizer` is out of range.
+  static absl::StatusOr<std::unique_ptr<Shard>> Create(const Optimizer& optimizer);
+
+  // Adds a parameter. Its first step fixes its shape and type, and makes its
+  // state. Returns AlreadyExists if the name is taken.
+  absl::StatusOr<ParameterId> Declare(std::string name);
+
+  // Checks `push` and stages it, in place of any staged before. Changes no
+  // weight or state. Each update must be one that SimdPass or AtenPass takes,
+  // and its tensors must stay as they are until Commit returns.
+  absl::Status Prepare(const Push& push);
+
+  // Applies what is staged. Returns FailedPrecondition if nothing is. Otherwise
+  // only a device can make it fail, as by running out of memory, and the step
+  // may then be applied in part.
+  absl::Status Commit();
+
+ private:
+  struct Slot {
+    std::string name;
+    // Unset until the first step.
+    std::optional<at::ScalarType> type;
+    std::vector<int64_t> shape;
+    std::vector<at::Tensor> state;
+    // The float32 copy of a narrower weight.
+    at::Tensor master;
+    // The last call of Prepare that named this parameter.
+    int64_t last_push = 0;
+  };
+
+  explicit Shard(const Optimizer& optimizer);
+
+  absl::Status Check(const Update& update, const Slot& slot) const;
+  void PlaceState(const at::Tensor& weight, Slot& slot) const;
+  void Unstage();
+
+  const Optimizer optimizer_;
+  const size_t state_count_;
+  std::vector<Slot> slots_;
+  absl::flat_hash_set<std::string> names_;
+  int64_t pushes_ = 0;
+  std::optional<int64_t> staged_count_;
+  SimdPass simd_;
+  AtenPass aten_;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_SERVER_SHARD_H_

@@ -1,0 +1,32 @@
+#ifndef GRADWIRE_CC_WORKER_LOCAL_LINK_H_
+#define GRADWIRE_CC_WORKER_LOCAL_LINK_H_
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "cc/server/shard.h"
+#include "cc/worker/link.h"
+
+namespace gradwire {
+
+// A Link that is a function call, to a Shard that it owns.
+class LocalLink : public Link {
+ public:
+  explicit LocalLink(std::unique_ptr<Shard> shard) : shard_(std::move(shard)) {}
+
+  bool SharesMemory() const override { return true; }
+
+  absl::StatusOr<ParameterId> Declare(std::string name) override {
+    return shard_->Declare(std::move(name));
+  }
+  absl::Status Prepare(const Push& push) override { return shard_->Prepare(push); }
+  absl::Status Commit() override { return shard_->Commit(); }
+
+ private:
+  std::unique_ptr<Shard> shard_;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_WORKER_LOCAL_LINK_H_

@@ -1,0 +1,50 @@
+#ifndef GRADWIRE_CC_WORKER_REPLICAS_H_
+#define GRADWIRE_CC_WORKER_REPLICAS_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "cc/optim/update.h"
+
+namespace gradwire {
+
+// The copies of one parameter, and their gradients, during one step.
+struct Replicas {
+  // Takes the tensors of a step. With no `given_gradients`, the gradients are
+  // what the weights' `.grad` hold now. Returns InvalidArgument unless the
+  // weights are writable, dense, floating and alike, and the gradients are
+  // floating, dense or sparse COO, and of the same shape.
+  absl::Status Assign(TensorSpan given_weights, TensorSpan given_gradients);
+
+  // Makes the replicas of `other`, which has the same shape, replicas of this.
+  void Merge(const Replicas& other);
+
+  // Lets go of the tensors, and keeps the room for the next step's.
+  void Release();
+
+  // The first one is the parameter's value; the others are overwritten.
+  std::vector<at::Tensor> weights;
+  // What the step sums.
+  std::vector<at::Tensor> gradients;
+  // The weights' own `.grad`, which the step clears.
+  std::vector<at::Tensor> own_gradients;
+  // Set by SumGradients. It may be one of `gradients`, so it is only to be read.
+  at::Tensor sum;
+};
+
+// The functions below use ATen operators, and throw what those throw. The
+// caller must have turned autograd off.
+
+// Sums each parameter's gradients in order, into a dense tensor on the device of
+// its first weight, in that weight's ComputeType.
+void SumGradients(absl::Span<Replicas* const> parameters);
+
+// Copies each parameter's first weight to its others, and zeroes their `.grad`.
+void BroadcastAndClear(absl::Span<Replicas* const> parameters);
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_WORKER_REPLICAS_H_

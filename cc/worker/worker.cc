@@ -1,0 +1,94 @@
+#include "cc/worker/worker.h"
+
+#include <c10/core/GradMode.h>
+
+#include <cstddef>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/optim/simd_pass.h"
+#include "cc/server/shard.h"
+#include "cc/worker/local_link.h"
+
+namespace gradwire {
+
+absl::StatusOr<std::unique_ptr<Worker>> Worker::CreateLocal(const Optimizer& optimizer) {
+  GRADWIRE_ASSIGN_OR_RETURN(std::unique_ptr<Shard> shard, Shard::Create(optimizer));
+  return std::make_unique<Worker>(std::make_unique<LocalLink>(std::move(shard)));
+}
+
+Worker::Worker(std::unique_ptr<Link> link) : link_(std::move(link)) {}
+
+absl::StatusOr<ParameterId> Worker::Declare(std::string name) {
+  GRADWIRE_ASSIGN_OR_RETURN(const ParameterId id, link_->Declare(name));
+  names_.resize(id + 1);
+  names_[id] = std::move(name);
+  return id;
+}
+
+absl::Status Worker::Step(absl::Span<const ParameterStep> parameters, int64_t count) {
+  return CatchAsStatus([&] {
+    const c10::NoGradGuard no_grad;
+    if (replicas_.size() < parameters.size()) replicas_.resize(parameters.size());
+    const absl::Cleanup release = [&] {
+      for (size_t i = 0; i < parameters.size(); ++i) replicas_[i].Release();
+    };
+    GRADWIRE_RETURN_IF_ERROR(Gather(parameters));
+    GRADWIRE_RETURN_IF_ERROR(MergeTies(parameters));
+    return Exchange(parameters, count);
+  });
+}
+
+absl::Status Worker::Gather(absl::Span<const ParameterStep> parameters) {
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const ParameterStep& each = parameters[i];
+    if (each.id < 0 || static_cast<size_t>(each.id) >= names_.size()) {
+      return absl::NotFoundError(absl::StrCat("no parameter has the id ", each.id));
+    }
+    GRADWIRE_RETURN_IF_ERROR(
+        AboutParameter(names_[each.id], replicas_[i].Assign(each.weights, each.gradients)));
+  }
+  return absl::OkStatus();
+}
+
+// Leaves the later parameter of each tie with no replicas.
+absl::Status Worker::MergeTies(absl::Span<const ParameterStep> parameters) {
+  ties_.Reset();
+  for (const ParameterStep& each : parameters) ties_.Add(each.weights[0]);
+  for (const auto& [first, second, exact] : ties_.Find()) {
+    if (!exact) {
+      return Invalid("parameters \"", names_[parameters[first].id], "\" and \"",
+                     names_[parameters[second].id],
+                     "\" overlap in memory without being the same view. Make them one "
+                     "parameter, or give each its own memory");
+    }
+    replicas_[first].Merge(replicas_[second]);
+    replicas_[second].Release();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Worker::Exchange(absl::Span<const ParameterStep> parameters, int64_t count) {
+  pushes_.clear();
+  unfused_.clear();
+  const bool can_fuse = link_->SharesMemory();
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    Replicas& each = replicas_[i];
+    if (each.weights.empty()) continue;
+    Update update{parameters[i].rate, each.gradients, each.weights, each.own_gradients};
+    if (!can_fuse || !SimdPass::Takes(update)) {
+      unfused_.push_back(&each);
+      update = {update.rate, {&each.sum, 1}, update.weights.first(1), {}};
+    }
+    pushes_.push_back({parameters[i].id, update});
+  }
+  SumGradients(unfused_);
+  GRADWIRE_RETURN_IF_ERROR(link_->Prepare({count, pushes_}));
+  GRADWIRE_RETURN_IF_ERROR(link_->Commit());
+  BroadcastAndClear(unfused_);
+  return absl::OkStatus();
+}
+
+}  // namespace gradwire

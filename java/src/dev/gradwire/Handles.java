@@ -1,0 +1,51 @@
+package dev.gradwire;
+
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDManager;
+import ai.djl.pytorch.engine.PtNDArray;
+import ai.djl.pytorch.engine.PtNDManager;
+
+/** Converts between DJL's arrays and native tensor handles, which change and are never kept. */
+final class Handles {
+  /** What DJL gives a string array, which has no tensor. */
+  private static final long NO_TENSOR = -1;
+
+  private Handles() {}
+
+  /** Returns the array's handle. Errors speak of the array as {@code name}. */
+  static long of(String name, NDArray array) {
+    if (array == null) {
+      throw new NullPointerException(about(name, "an array is null"));
+    }
+    if (!(array instanceof PtNDArray)) {
+      throw new GradwireException(
+          about(name, "Gradwire needs arrays of the PyTorch engine, but was given a ")
+              + array.getClass().getName());
+    }
+    if (array.isReleased()) {
+      throw new IllegalStateException(about(name, "its array has been closed"));
+    }
+    long handle = ((PtNDArray) array).getHandle();
+    if (handle == NO_TENSOR) {
+      throw new GradwireException(about(name, "an array holds strings, not numbers"));
+    }
+    return handle;
+  }
+
+  static long[] of(String name, NDArray[] arrays) {
+    long[] handles = new long[arrays.length];
+    for (int i = 0; i < arrays.length; i++) {
+      handles[i] = of(name, arrays[i]);
+    }
+    return handles;
+  }
+
+  /** Returns an array that owns the tensor {@code handle}. */
+  static NDArray wrap(NDManager manager, long handle) {
+    return new PtNDArray((PtNDManager) manager, handle);
+  }
+
+  static String about(String name, String problem) {
+    return "parameter \"" + name + "\": " + problem;
+  }
+}

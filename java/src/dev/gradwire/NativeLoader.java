@@ -1,0 +1,87 @@
+package dev.gradwire;
+
+import ai.djl.engine.Engine;
+import ai.djl.engine.EngineException;
+import ai.djl.util.Utils;
+import java.io.IOException;
+import java.nio.file.Path;
+
+/** Checks that Gradwire can run in this JVM, and loads its native library. */
+final class NativeLoader {
+  private static final String ENGINE = "PyTorch";
+  private static final String LIBTORCH = "2.7.1";
+
+  private static boolean loaded;
+
+  private NativeLoader() {}
+
+  /** Starts DJL's PyTorch engine, and then does as {@link #load(Engine)}. */
+  static void load() {
+    checkPlatform();
+    if (!Engine.hasEngine(ENGINE)) {
+      throw new GradwireException(
+          "Gradwire needs DJL's PyTorch engine, but the engines on the class path are "
+              + Engine.getAllEngines()
+              + ". Add the dependency ai.djl.pytorch:pytorch-engine.");
+    }
+    try {
+      load(Engine.getEngine(ENGINE));
+    } catch (EngineException e) {
+      throw new GradwireException(
+          "Gradwire needs DJL's PyTorch engine, which did not start: " + e.getMessage(), e);
+    }
+  }
+
+  /**
+   * Loads the library, once. It links to the LibTorch that {@code engine} has loaded.
+   *
+   * @throws GradwireException saying what was found and what is needed
+   */
+  static synchronized void load(Engine engine) {
+    checkPlatform();
+    if (!ENGINE.equals(engine.getEngineName())) {
+      throw new GradwireException(
+          "Gradwire needs DJL's PyTorch engine, but this model is on " + engine.getEngineName() + ".");
+    }
+    if (loaded) {
+      return;
+    }
+    if (!LIBTORCH.equals(engine.getVersion())) {
+      throw new GradwireException(
+          String.format(
+              "Gradwire needs LibTorch %s, but DJL has loaded %s. Use DJL 0.34 to 0.36 with"
+                  + " ai.djl.pytorch:pytorch-native-* at %1$s, and check PYTORCH_VERSION and"
+                  + " PYTORCH_LIBRARY_PATH.",
+              LIBTORCH, engine.getVersion()));
+    }
+    Path cache = Utils.getCacheDir().resolve("gradwire").toAbsolutePath();
+    try {
+      System.load(NativeFiles.unpack(cache).toString());
+    } catch (IOException e) {
+      throw new GradwireException(
+          String.format(
+              "Gradwire could not unpack its native libraries into %s: %s. Set DJL_CACHE_DIR to a"
+                  + " writable folder.",
+              cache, e),
+          e);
+    } catch (UnsatisfiedLinkError e) {
+      throw new GradwireException(
+          String.format(
+              "Gradwire's native library did not load: %s. It needs glibc 2.28, the libstdc++ of"
+                  + " GCC 12, LibTorch %s with the C++11 ABI, and a folder (DJL_CACHE_DIR) from"
+                  + " which programs may run.",
+              e.getMessage(), LIBTORCH),
+          e);
+    }
+    loaded = true;
+  }
+
+  private static void checkPlatform() {
+    String os = System.getProperty("os.name");
+    String arch = System.getProperty("os.arch");
+    if (!"Linux".equals(os) || !("amd64".equals(arch) || "x86_64".equals(arch))) {
+      throw new GradwireException(
+          "Gradwire needs Linux on x86_64, but this is " + os + " on " + arch + ".");
+    }
+  }
+}

@@ -1,0 +1,104 @@
+package dev.gradwire;
+
+import ai.djl.ndarray.NDArray;
+import ai.djl.training.ParameterServer;
+import ai.djl.training.optimizer.Optimizer;
+import java.util.List;
+import java.util.Objects;
+
+/**
+ * A native replacement for DJL's {@code LocalParameterServer}.
+ *
+ * <p>An update sums the gradients, applies the optimizer once, writes the same weights to every
+ * replica and zeroes the replicas' own gradients, all before it returns. One that is refused changes
+ * nothing. A {@code Trainer} cannot be given a server; use {@link Gradwire#listener()} there.
+ *
+ * <p>Safe for concurrent use. The optimizer's state is freed by {@link #close()}, or else when the
+ * server is collected.
+ */
+public final class NativeParameterServer implements ParameterServer {
+  private final Updater updater;
+  private boolean closed;
+
+  /**
+   * Constructs a server.
+   *
+   * @param optimizer one of DJL's optimizers, or a subclass, which works but is not accelerated
+   * @throws GradwireException if Gradwire cannot run on this platform or LibTorch, or a setting of
+   *     the optimizer is out of range
+   */
+  public NativeParameterServer(Optimizer optimizer) {
+    Objects.requireNonNull(optimizer, "optimizer");
+    NativeLoader.load();
+    updater = Updater.of(optimizer);
+  }
+
+  /**
+   * Checks its arguments. A parameter's state is made by its first update, so that a frozen one has
+   * none, and this call is optional.
+   *
+   * @param parameterId the key of the parameter
+   * @param value its replicas
+   */
+  @Override
+  public synchronized void init(String parameterId, NDArray[] value) {
+    checkOpen(parameterId);
+    Handles.of(parameterId, checkNotEmpty(parameterId, value, "value"));
+  }
+
+  /**
+   * Updates a parameter by the gradients that its replicas hold. A missing one counts as zeros.
+   *
+   * @param parameterId the key of the parameter
+   * @param params its replicas, of which the first is its value
+   * @throws GradwireException if the arrays are not floating, or differ in shape or type
+   * @throws IllegalStateException if the server or an array is closed, or the parameter collects no
+   *     gradient
+   */
+  @Override
+  public synchronized void update(String parameterId, NDArray[] params) {
+    Update update = newUpdate(parameterId, Update.OWN_GRADIENTS, params);
+    Update.checkCollectsGradients(parameterId, params[0]);
+    updater.apply(List.of(update));
+  }
+
+  /**
+   * Updates a parameter by the sum of the given gradients.
+   *
+   * @param parameterId the key of the parameter
+   * @param grads the gradients, which stay as they are unless they are the replicas' own
+   * @param params its replicas, of which the first is its value
+   * @throws GradwireException if the arrays are not floating, or differ in shape
+   * @throws IllegalStateException if the server or an array is closed
+   */
+  @Override
+  public synchronized void update(String parameterId, NDArray[] grads, NDArray[] params) {
+    updater.apply(List.of(newUpdate(parameterId, checkNotEmpty(parameterId, grads, "grads"), params)));
+  }
+
+  /** Waits for an update in progress, and frees the optimizer's state. May be called again. */
+  @Override
+  public synchronized void close() {
+    closed = true;
+    updater.close();
+  }
+
+  private Update newUpdate(String parameterId, NDArray[] grads, NDArray[] params) {
+    checkOpen(parameterId);
+    return new Update(parameterId, parameterId, checkNotEmpty(parameterId, params, "params"), grads);
+  }
+
+  private void checkOpen(String parameterId) {
+    Objects.requireNonNull(parameterId, "parameterId");
+    if (closed) {
+      throw new IllegalStateException("this NativeParameterServer has been closed");
+    }
+  }
+
+  private static NDArray[] checkNotEmpty(String parameterId, NDArray[] arrays, String argument) {
+    if (Objects.requireNonNull(arrays, argument).length == 0) {
+      throw new IllegalArgumentException(Handles.about(parameterId, argument + " is empty"));
+    }
+    return arrays;
+  }
+}

@@ -1,0 +1,40 @@
+package dev.gradwire.bench;
+
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDScope;
+import java.util.List;
+import java.util.stream.Collectors;
+
+/** Checks that two sides, starting from the same weights, move them in the same way. */
+final class Agreement {
+  /**
+   * Not tighter, because Adam scales up gradients that are nothing but rounding, such as that of a
+   * bias before a batch norm.
+   */
+  private static final double TOLERANCE = 0.05;
+
+  private Agreement() {}
+
+  static void check(List<NDArray> ours, List<NDArray> theirs, Runnable moveBoth) {
+    List<NDArray> start = theirs.stream().map(each -> each.add(0)).collect(Collectors.toList());
+    moveBoth.run();
+    double moved = distance(theirs, start);
+    double apart = distance(theirs, ours);
+    start.forEach(NDArray::close);
+    if (!(apart < TOLERANCE * moved)) {
+      throw new IllegalStateException(
+          "the two sides disagree: the peer's weights moved by " + moved + ", and ours are " + apart + " from them");
+    }
+  }
+
+  private static double distance(List<NDArray> a, List<NDArray> b) {
+    double squares = 0;
+    for (int i = 0; i < a.size(); i++) {
+      try (NDScope scope = new NDScope()) {
+        scope.suppressNotUsedWarning();
+        squares += a.get(i).sub(b.get(i)).square().sum().getFloat();
+      }
+    }
+    return Math.sqrt(squares);
+  }
+}

@@ -1,0 +1,72 @@
+package dev.gradwire.bench;
+
+import com.google.gson.JsonObject;
+import dev.gradwire.examples.Samples;
+import java.math.BigDecimal;
+import java.math.MathContext;
+import java.util.function.Consumer;
+
+/** Measurements of Gradwire and of one peer. Less is better. */
+final class Comparison {
+  private static final String ROW = "%-30s %-6s %-4s %-24s %-24s %s";
+  private static final double WARM_UP_SECONDS = 4;
+  private static final double SECONDS = 6;
+  private static final int MIN_ROUNDS = 15;
+
+  final Samples ours = new Samples();
+  final Samples theirs = new Samples();
+  private final String peer;
+  private final String unit;
+
+  Comparison(String peer, String unit) {
+    this.peer = peer;
+    this.unit = unit;
+  }
+
+  /** Runs the two sides in turns, after a warm-up. Each adds one time in milliseconds. */
+  static Comparison inTurns(String peer, Consumer<Samples> ours, Consumer<Samples> theirs) {
+    new Comparison(peer, "ms").alternate(ours, theirs, WARM_UP_SECONDS, 2);
+    return new Comparison(peer, "ms").alternate(ours, theirs, SECONDS, MIN_ROUNDS);
+  }
+
+  static String heading() {
+    return String.format(ROW, "case", "peer", "unit", "ours", "theirs", "theirs/ours");
+  }
+
+  String toRow(String name) {
+    String ratio = round(theirs.median() / ours.median()).toPlainString();
+    return String.format(ROW, name, peer, unit, summary(ours), summary(theirs), ratio);
+  }
+
+  String toJson(String name) {
+    JsonObject line = new JsonObject();
+    line.addProperty("case", name);
+    line.addProperty("peer", peer);
+    line.addProperty("unit", unit);
+    line.addProperty("ours", ours.median());
+    line.addProperty("theirs", theirs.median());
+    return line.toString();
+  }
+
+  private Comparison alternate(
+      Consumer<Samples> runOurs, Consumer<Samples> runTheirs, double seconds, int rounds) {
+    long start = System.nanoTime();
+    while (ours.count() < rounds || System.nanoTime() - start < seconds * 1e9) {
+      runOurs.accept(ours);
+      runTheirs.accept(theirs);
+    }
+    return this;
+  }
+
+  private static String summary(Samples samples) {
+    return String.format(
+        "%s (%s-%s)",
+        round(samples.median()).toPlainString(),
+        round(samples.quantile(0.25)).toPlainString(),
+        round(samples.quantile(0.75)).toPlainString());
+  }
+
+  private static BigDecimal round(double value) {
+    return new BigDecimal(value, new MathContext(3));
+  }
+}

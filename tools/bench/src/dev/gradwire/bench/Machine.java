@@ -1,0 +1,44 @@
+package dev.gradwire.bench;
+
+import ai.djl.engine.Engine;
+import ai.djl.pytorch.jni.JniUtils;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+
+/** The machine and the process that a benchmark runs in. */
+final class Machine {
+  private Machine() {}
+
+  static String describe() throws IOException {
+    Engine engine = Engine.getInstance();
+    return String.format(
+        "%s, %s, %d threads; Java %s, DJL %s, LibTorch %s",
+        field("/proc/cpuinfo", "model name"),
+        field("/proc/cpuinfo", "flags").contains("avx512f") ? "AVX-512" : "no AVX-512",
+        JniUtils.getNumThreads(),
+        Runtime.version().feature(),
+        Engine.getDjlVersion(),
+        engine.getVersion());
+  }
+
+  /** Returns the most memory that this process has had resident, in MiB. */
+  static double peakMemory() throws IOException {
+    return Double.parseDouble(field("/proc/self/status", "VmHWM").split(" ")[0]) / 1024;
+  }
+
+  /** Turns flush-to-zero on for LibTorch's threads, which speeds up the peers. DJL has no way to. */
+  static void flushDenormals() {
+    Engine.getInstance();
+    System.load(System.getProperty("gradwire.runfiles") + "/tools/bench/libflush_denormals.so");
+  }
+
+  private static String field(String file, String name) throws IOException {
+    for (String line : Files.readAllLines(Path.of(file))) {
+      if (line.startsWith(name)) {
+        return line.substring(line.indexOf(':') + 1).trim();
+      }
+    }
+    throw new IOException(file + " has no " + name);
+  }
+}

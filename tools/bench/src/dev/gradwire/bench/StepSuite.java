@@ -1,0 +1,94 @@
+package dev.gradwire.bench;
+
+import ai.djl.training.LocalParameterServer;
+import ai.djl.training.optimizer.Optimizer;
+import ai.djl.training.tracker.Tracker;
+import dev.gradwire.NativeParameterServer;
+import dev.gradwire.examples.Samples;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.BiConsumer;
+import java.util.function.Supplier;
+
+/** The optimizer's step on one machine, beside stock DJL. */
+final class StepSuite {
+  private static final int CHECKED_STEPS = 2;
+  private static final int REPLICAS = 4;
+
+  private StepSuite() {}
+
+  static List<Case> cases() {
+    List<Case> cases = new ArrayList<>();
+    for (Workload each : Workload.values()) {
+      cases.add(new Case("step/adam/" + each.label(), () -> trainers(each, StepSuite::adam, StepSuite::timeStep)));
+    }
+    for (Workload each : Workload.values()) {
+      cases.add(
+          new Case("step/sgd-momentum/" + each.label(), () -> trainers(each, StepSuite::sgd, StepSuite::timeStep)));
+    }
+    for (Workload each : List.of(Workload.SMALL, Workload.WIDE)) {
+      cases.add(new Case("step/adam-4-replicas/" + each.label(), () -> replicas(each)));
+    }
+    cases.add(
+        new Case(
+            "batch/adam/wide",
+            () -> trainers(Workload.WIDE, StepSuite::adam, (side, times) -> times.time(side::batch))));
+    cases.add(new Case("memory/adam/wide", () -> PeakMemory.compare(Workload.WIDE)));
+    return cases;
+  }
+
+  private static Optimizer adam() {
+    return Optimizer.adam().build();
+  }
+
+  private static Optimizer sgd() {
+    return Optimizer.sgd().setLearningRateTracker(Tracker.fixed(0.001f)).optMomentum(0.9f).build();
+  }
+
+  private static void timeStep(Training side, Samples times) {
+    side.backward();
+    times.time(side.trainer::step);
+  }
+
+  private static void timeStep(ReplicaTraining side, Samples times) {
+    side.backward();
+    times.time(side::step);
+  }
+
+  private static List<Comparison> trainers(
+      Workload workload, Supplier<Optimizer> optimizer, BiConsumer<Training, Samples> measure)
+      throws IOException {
+    try (Training ours = new Training(workload, optimizer.get(), true);
+        Training theirs = new Training(workload, optimizer.get(), false)) {
+      Agreement.check(
+          ours.weights(),
+          theirs.weights(),
+          () -> {
+            for (int i = 0; i < CHECKED_STEPS; i++) {
+              ours.batch();
+              theirs.batch();
+            }
+          });
+      return List.of(
+          Comparison.inTurns(
+              "djl", times -> measure.accept(ours, times), times -> measure.accept(theirs, times)));
+    }
+  }
+
+  private static List<Comparison> replicas(Workload workload) throws IOException {
+    try (ReplicaTraining ours = new ReplicaTraining(workload, REPLICAS, new NativeParameterServer(adam()));
+        ReplicaTraining theirs = new ReplicaTraining(workload, REPLICAS, new LocalParameterServer(adam()))) {
+      // Stock DJL updates once a replica, so only the first replica's first step is comparable.
+      Agreement.check(
+          ours.weights(),
+          theirs.weights(),
+          () -> {
+            timeStep(ours, new Samples());
+            timeStep(theirs, new Samples());
+          });
+      return List.of(
+          Comparison.inTurns("djl", times -> timeStep(ours, times), times -> timeStep(theirs, times)));
+    }
+  }
+}

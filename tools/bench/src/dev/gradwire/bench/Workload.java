@@ -1,0 +1,44 @@
+package dev.gradwire.bench;
+
+import ai.djl.basicmodelzoo.cv.classification.ResNetV1;
+import ai.djl.ndarray.types.Shape;
+import ai.djl.nn.Block;
+import dev.gradwire.examples.Networks;
+import java.util.Arrays;
+import java.util.Locale;
+import java.util.function.Supplier;
+
+/** A network, and the shape of its batches. */
+enum Workload {
+  SMALL(new Shape(64, 1, 28, 28), () -> Networks.mlp(128, 64, 10)),
+  DEEP(new Shape(64, 1, 28, 28), Workload::hundredLayers),
+  RESNET(new Shape(8, 3, 64, 64), Workload::resNet),
+  WIDE(new Shape(64, 1, 28, 28), () -> Networks.mlp(4096, 3328, 10));
+
+  final Shape batch;
+  private final Supplier<Block> factory;
+
+  Workload(Shape batch, Supplier<Block> factory) {
+    this.batch = batch;
+    this.factory = factory;
+  }
+
+  Block newBlock() {
+    return factory.get();
+  }
+
+  String label() {
+    return name().toLowerCase(Locale.ROOT);
+  }
+
+  private static Block hundredLayers() {
+    int[] widths = new int[101];
+    Arrays.fill(widths, 32);
+    widths[100] = 10;
+    return Networks.mlp(widths);
+  }
+
+  private static Block resNet() {
+    return ResNetV1.builder().setImageShape(new Shape(3, 64, 64)).setNumLayers(18).setOutSize(10).build();
+  }
+}

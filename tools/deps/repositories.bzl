@@ -1,0 +1,56 @@
+"""Bazel repositories over the pinned dependencies that `ensure` installs."""
+
+def _pinned_impl(ctx):
+    ctx.read(ctx.attr.list)  # An edited list fetches the repository again.
+    name = ctx.attr.list.name.rpartition(".")[0]
+    result = ctx.execute([ctx.path(Label(":ensure")), name], timeout = 7200)
+    if result.return_code:
+        fail(result.stderr)
+    prefix = result.stdout.strip()
+    for link, target in ctx.attr.links.items():
+        ctx.symlink(prefix + "/" + target, link)
+    for folder, archives in ctx.attr.unpack.items():
+        for archive in archives:
+            file, _, inner = archive.partition("!")
+            ctx.extract(prefix + "/" + file, folder, stripPrefix = inner)
+    ctx.file("prefix.bzl", "PREFIX = %r\n" % prefix)
+    ctx.file("BUILD.bazel", ctx.read(ctx.attr.build_file) if ctx.attr.build_file else "")
+
+_pinned = repository_rule(
+    implementation = _pinned_impl,
+    doc = "A set of dependencies. Its prefix.bzl defines PREFIX, the folder that holds them.",
+    attrs = {
+        "build_file": attr.label(),
+        "links": attr.string_dict(doc = "Names in the repository, to paths under the prefix."),
+        "list": attr.label(mandatory = True),
+        "unpack": attr.string_list_dict(doc = "Folders, to the `archive!folder`s that fill them."),
+    },
+    environ = ["GRADWIRE_CACHE", "XDG_CACHE_HOME"],
+)
+
+# buildifier: disable=unnamed-macro
+def gradwire_dependencies():
+    """Declares every outside repository, and registers the C++ toolchain."""
+    _pinned(
+        name = "cc_env",
+        list = Label(":cc.txt"),
+        build_file = Label(":cc.BUILD"),
+    )
+    _pinned(
+        name = "jdk_env",
+        list = Label(":bazel.txt"),
+        build_file = Label(":jdk.BUILD"),
+        links = {"include": "lib/jvm/include"},
+    )
+    _pinned(
+        name = "jars",
+        list = Label(":jars.xml"),
+        build_file = Label(":jars.BUILD"),
+        links = {"lib": "."},
+        unpack = {"libtorch": [
+            "pytorch-jni.jar!jnilib/linux-x86_64/cpu",
+            "pytorch-native-cpu-linux-x86_64.jar!pytorch/cpu/linux-x86_64",
+        ]},
+    )
+    _pinned(name = "lint_env", list = Label(":lint.txt"))
+    native.register_toolchains("@cc_env//:toolchain")
