@@ -25,11 +25,11 @@ using Floats = hn::ScalableTag<float>;
 
 // A vector of floats with the arithmetic that formulas are written in.
 //
-// A formula is an ordinary template, compiled for no instruction set in
-// particular, so these functions must not be always_inline: FusedUpdate pulls
-// the formula and them into itself instead. Where that does not happen, as
-// without optimization, the hand-written copy constructor keeps Lanes out of
-// vector registers, on whose width the two sides would disagree.
+// A formula is an always_inline template, written for no instruction set in
+// particular. These functions can be inlined only once it is inside FusedUpdate,
+// so they must not be always_inline themselves. The hand-written copy
+// constructor tells the compiler that no Lanes crosses a call in a register,
+// whose width the formula would not know.
 struct Lanes {
   explicit Lanes(hn::Vec<Floats> value) : raw(value) {}
   explicit Lanes(double value) : raw(hn::Set(Floats(), static_cast<float>(value))) {}

@@ -24,7 +24,7 @@ struct Adadelta {
   void Formula(int64_t /*count*/, Use use) const {
     use(StateNames("square", "change_square"),
         [*this](const StepSettings& step, const auto& gradient, auto& w, auto& square,
-                auto& change_square) {
+                auto& change_square) GRADWIRE_FORMULA {
           const auto g = step.Prepare(gradient, w);
           square *= rho;
           square += (1 - rho) * g * g;

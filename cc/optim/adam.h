@@ -30,7 +30,7 @@ struct BasicAdam {
     const double correction = std::sqrt(1 - std::pow(beta2, t)) / (1 - std::pow(beta1, t));
     use(StateNames("mean", "variance"),
         [*this, correction](const StepSettings& step, const auto& gradient, auto& w, auto& mean,
-                            auto& variance) {
+                            auto& variance) GRADWIRE_FORMULA {
           const auto g = kDecoupled ? step.Clip(step.Rescale(gradient)) : step.Prepare(gradient, w);
           if (kDecoupled && step.weight_decay != 0) w -= step.rate * step.weight_decay * w;
           mean *= beta1;

@@ -22,28 +22,32 @@
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 
+// Marks every function that takes a formula's values. It is thereby compiled
+// inside the SIMD loop, for that loop's instruction set.
+#define GRADWIRE_FORMULA __attribute__((always_inline))
+
 namespace gradwire {
 
 // The settings that every algorithm shares, for one parameter in one step.
 struct StepSettings {
   template <class Value>
-  Value Rescale(const Value& gradient) const {
+  GRADWIRE_FORMULA Value Rescale(const Value& gradient) const {
     return rescale == 1 ? gradient : rescale * gradient;
   }
 
   template <class Value>
-  Value Clip(const Value& gradient) const {
+  GRADWIRE_FORMULA Value Clip(const Value& gradient) const {
     return clip ? AtLeast(AtMost(gradient, *clip), -*clip) : gradient;
   }
 
   template <class Value>
-  Value Decay(const Value& gradient, const Value& weight) const {
+  GRADWIRE_FORMULA Value Decay(const Value& gradient, const Value& weight) const {
     return weight_decay == 0 ? gradient : gradient + weight_decay * weight;
   }
 
   // All three, in the order that most algorithms use.
   template <class Value>
-  Value Prepare(const Value& gradient, const Value& weight) const {
+  GRADWIRE_FORMULA Value Prepare(const Value& gradient, const Value& weight) const {
     return Decay(Clip(Rescale(gradient)), weight);
   }
 

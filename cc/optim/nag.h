@@ -18,7 +18,7 @@ struct Nag {
   template <class Use>
   void Formula(int64_t /*count*/, Use use) const {
     use(StateNames("velocity"),
-        [*this](const StepSettings& step, const auto& gradient, auto& w, auto& velocity) {
+        [*this](const StepSettings& step, const auto& gradient, auto& w, auto& velocity) GRADWIRE_FORMULA {
           const auto descent = step.rate * step.Prepare(gradient, w);
           velocity *= momentum;
           velocity -= descent;

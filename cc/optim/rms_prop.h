@@ -24,7 +24,7 @@ struct RmsProp {
   template <class Use>
   void Formula(int64_t /*count*/, Use use) const {
     const auto track = [*this](const StepSettings& step, const auto& gradient, const auto& w,
-                               auto& square) {
+                               auto& square) GRADWIRE_FORMULA {
       auto g = step.Clip(step.Decay(step.Rescale(gradient), w));
       square *= rho;
       square += (1 - rho) * g * g;
@@ -32,14 +32,14 @@ struct RmsProp {
     };
     if (!centered) {
       return use(StateNames("square"), [*this, track](const StepSettings& step,
-                                                      const auto& gradient, auto& w, auto& square) {
+                                                      const auto& gradient, auto& w, auto& square) GRADWIRE_FORMULA {
         const auto g = track(step, gradient, w, square);
         w -= step.rate * g / Sqrt(square + epsilon);
       });
     }
     use(StateNames("square", "mean", "velocity"),
         [*this, track](const StepSettings& step, const auto& gradient, auto& w, auto& square,
-                       auto& mean, auto& velocity) {
+                       auto& mean, auto& velocity) GRADWIRE_FORMULA {
           const auto g = track(step, gradient, w, square);
           mean *= rho;
           mean += (1 - rho) * g;

@@ -24,7 +24,7 @@ void RunJobs(const Optimizer& optimizer, int64_t count, absl::Span<const SimdJob
   optimizer.Formula(count, [&](auto names, const auto& update) {
     for (const auto* job = first; job != jobs.end() && job->start < end; ++job) {
       FusedUpdate<std::tuple_size_v<decltype(names)>>(
-          [update, step = optimizer.AtRate(job->rate)](auto&... values) {
+          [update, step = optimizer.AtRate(job->rate)](auto&... values) GRADWIRE_FORMULA {
             update(step, values...);
           },
           job->arrays, std::max(begin, job->start) - job->start,

@@ -7,20 +7,22 @@ import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
 
-/** Several copies of a network under a bare server. A trainer would need several devices. */
+/** Four copies of a network under a bare server. A trainer would need several devices. */
 final class ReplicaTraining implements AutoCloseable {
+  private static final int REPLICAS = 4;
+
   private final ParameterServer server;
   private final List<Training> copies = new ArrayList<>();
   private final NDArray[][] parameters;
 
-  ReplicaTraining(Workload workload, int replicas, ParameterServer server) throws IOException {
+  ReplicaTraining(Workload workload, ParameterServer server) throws IOException {
     this.server = server;
-    for (int i = 0; i < replicas; i++) {
+    for (int i = 0; i < REPLICAS; i++) {
       // These trainers run only forward and backward.
       copies.add(new Training(workload, Optimizer.adam().build(), false));
     }
-    parameters = new NDArray[weights().size()][replicas];
-    for (int replica = 0; replica < replicas; replica++) {
+    parameters = new NDArray[weights().size()][REPLICAS];
+    for (int replica = 0; replica < REPLICAS; replica++) {
       List<NDArray> weights = copies.get(replica).weights();
       for (int i = 0; i < parameters.length; i++) {
         parameters[i][replica] = weights.get(i);

@@ -14,7 +14,6 @@ import java.util.function.Supplier;
 /** The optimizer's step on one machine, beside stock DJL. */
 final class StepSuite {
   private static final int CHECKED_STEPS = 2;
-  private static final int REPLICAS = 4;
 
   private StepSuite() {}
 
@@ -25,7 +24,7 @@ final class StepSuite {
     }
     for (Workload each : Workload.values()) {
       cases.add(
-          new Case("step/sgd-momentum/" + each.label(), () -> trainers(each, StepSuite::sgd, StepSuite::timeStep)));
+          new Case("step/sgd-momentum/" + each.label(), () -> trainers(each, () -> sgd(0.9f), StepSuite::timeStep)));
     }
     for (Workload each : List.of(Workload.SMALL, Workload.WIDE)) {
       cases.add(new Case("step/adam-4-replicas/" + each.label(), () -> replicas(each)));
@@ -42,8 +41,8 @@ final class StepSuite {
     return Optimizer.adam().build();
   }
 
-  private static Optimizer sgd() {
-    return Optimizer.sgd().setLearningRateTracker(Tracker.fixed(0.001f)).optMomentum(0.9f).build();
+  private static Optimizer sgd(float momentum) {
+    return Optimizer.sgd().setLearningRateTracker(Tracker.fixed(0.001f)).optMomentum(momentum).build();
   }
 
   private static void timeStep(Training side, Samples times) {
@@ -77,9 +76,9 @@ final class StepSuite {
   }
 
   private static List<Comparison> replicas(Workload workload) throws IOException {
-    try (ReplicaTraining ours = new ReplicaTraining(workload, REPLICAS, new NativeParameterServer(adam()));
-        ReplicaTraining theirs = new ReplicaTraining(workload, REPLICAS, new LocalParameterServer(adam()))) {
-      // Stock DJL updates once a replica, so only the first replica's first step is comparable.
+    // Stock DJL advances an optimizer once a replica, so only one without state can agree with it.
+    try (ReplicaTraining ours = new ReplicaTraining(workload, new NativeParameterServer(sgd(0)));
+        ReplicaTraining theirs = new ReplicaTraining(workload, new LocalParameterServer(sgd(0)))) {
       Agreement.check(
           ours.weights(),
           theirs.weights(),
@@ -87,6 +86,9 @@ final class StepSuite {
             timeStep(ours, new Samples());
             timeStep(theirs, new Samples());
           });
+    }
+    try (ReplicaTraining ours = new ReplicaTraining(workload, new NativeParameterServer(adam()));
+        ReplicaTraining theirs = new ReplicaTraining(workload, new LocalParameterServer(adam()))) {
       return List.of(
           Comparison.inTurns("djl", times -> timeStep(ours, times), times -> timeStep(theirs, times)));
     }
