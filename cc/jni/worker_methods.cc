@@ -7,6 +7,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/base/casts.h"
+#include "absl/base/prefetch.h"
 #include "absl/cleanup/cleanup.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
@@ -25,6 +26,8 @@ struct JavaWorker {
   void ReadStep(JNIEnv* env, jlongArray array, jint length) {
     words.resize(length);
     env->GetLongArrayRegion(array, 0, length, words.data());
+    // Most words are handles, and prefetching any other does no harm.
+    for (const jlong word : words) absl::PrefetchToLocalCache(&FromHandle<char>(word));
     step.clear();
     tensors.reserve(length);  // So that the spans stay valid.
     size_t next = 0;

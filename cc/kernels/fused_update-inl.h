@@ -83,8 +83,23 @@ struct PartVector {
   size_t count;
 };
 
-template <class Formula, class Vector, size_t... kState>
-HWY_INLINE void UpdateVector(const Formula& formula, const UpdateArrays& arrays, Vector vector,
+// The arrays of a parameter with one replica. Their numbers are known to the
+// compiler, which can then keep them in registers and drop the inner loops.
+template <size_t kStateCount>
+struct SingleReplica {
+  explicit SingleReplica(const UpdateArrays& arrays)
+      : gradients{arrays.gradients[0]}, weights{arrays.weights[0]}, cleared{arrays.cleared[0]} {
+    for (size_t i = 0; i != kStateCount; ++i) state[i] = arrays.state[i];
+  }
+
+  std::array<float*, 1> gradients;
+  std::array<float*, 1> weights;
+  std::array<float*, 1> cleared;
+  std::array<float*, kStateCount> state;
+};
+
+template <class Formula, class Arrays, class Vector, size_t... kState>
+HWY_INLINE void UpdateVector(const Formula& formula, const Arrays& arrays, Vector vector,
                              std::index_sequence<kState...> /*state*/) {
   const Lanes zero(0.0);
   Lanes gradient = arrays.gradients.empty() ? zero : vector.Load(arrays.gradients[0]);
@@ -112,6 +127,12 @@ HWY_NOINLINE HWY_FLATTEN void FusedUpdate(const Formula formula, const UpdateArr
   constexpr std::make_index_sequence<kStateCount> kState;
   const size_t lanes = hn::Lanes(Floats());
   size_t offset = begin;
+  if (arrays.gradients.size() == 1 && arrays.weights.size() == 1 && arrays.cleared.size() == 1) {
+    const SingleReplica<kStateCount> single(arrays);
+    for (; offset + lanes <= end; offset += lanes) {
+      UpdateVector(formula, single, WholeVector{offset}, kState);
+    }
+  }
   for (; offset + lanes <= end; offset += lanes) {
     UpdateVector(formula, arrays, WholeVector{offset}, kState);
   }

@@ -32,7 +32,7 @@ struct BasicAdam {
         [*this, correction](const StepSettings& step, const auto& gradient, auto& w, auto& mean,
                             auto& variance) GRADWIRE_FORMULA {
           const auto g = kDecoupled ? step.Clip(step.Rescale(gradient)) : step.Prepare(gradient, w);
-          if (kDecoupled && step.weight_decay != 0) w -= step.rate * step.weight_decay * w;
+          if (kDecoupled && step.weight_decay) w -= step.rate * *step.weight_decay * w;
           mean *= beta1;
           mean += (1 - beta1) * g;
           variance *= beta2;

@@ -19,6 +19,7 @@
 #include <array>
 #include <optional>
 
+#include "absl/base/optimization.h"
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 
@@ -32,17 +33,17 @@ namespace gradwire {
 struct StepSettings {
   template <class Value>
   GRADWIRE_FORMULA Value Rescale(const Value& gradient) const {
-    return rescale == 1 ? gradient : rescale * gradient;
+    return ABSL_PREDICT_FALSE(rescale) ? *rescale * gradient : gradient;
   }
 
   template <class Value>
   GRADWIRE_FORMULA Value Clip(const Value& gradient) const {
-    return clip ? AtLeast(AtMost(gradient, *clip), -*clip) : gradient;
+    return ABSL_PREDICT_FALSE(clip) ? AtLeast(AtMost(gradient, *clip), -*clip) : gradient;
   }
 
   template <class Value>
   GRADWIRE_FORMULA Value Decay(const Value& gradient, const Value& weight) const {
-    return weight_decay == 0 ? gradient : gradient + weight_decay * weight;
+    return ABSL_PREDICT_FALSE(weight_decay) ? gradient + *weight_decay * weight : gradient;
   }
 
   // All three, in the order that most algorithms use.
@@ -52,9 +53,10 @@ struct StepSettings {
   }
 
   double rate;
-  double rescale;
+  // Each is unset where it would change nothing.
+  std::optional<double> rescale;
   std::optional<double> clip;
-  double weight_decay;
+  std::optional<double> weight_decay;
 };
 
 // Names the arrays that an algorithm keeps for each parameter. They start at 0.

@@ -27,7 +27,10 @@ struct Optimizer {
   // The names of the arrays that the algorithm keeps for each parameter.
   std::vector<absl::string_view> State() const;
 
-  StepSettings AtRate(double rate) const { return {rate, rescale, clip, weight_decay}; }
+  StepSettings AtRate(double rate) const {
+    return {rate, rescale == 1 ? std::nullopt : std::optional(rescale), clip,
+            weight_decay == 0 ? std::nullopt : std::optional(weight_decay)};
+  }
 
   // Hands the formula for update number `count` to `use`; see formula.h.
   template <class Use>

@@ -2,6 +2,8 @@
 
 #include <ATen/Parallel.h>
 
+#include <atomic>
+
 #include "absl/algorithm/container.h"
 
 namespace gradwire {
@@ -11,8 +13,13 @@ namespace {
 // block, which also stands for the fixed cost of a small one.
 constexpr size_t kBlockSize = 256;
 
-// Fewer blocks than this are done before a second thread would have woken.
-constexpr int64_t kBlocksPerThread = 64;
+// The least work that is worth handing to a thread.
+constexpr int64_t kChunkBlocks = 64;
+
+// Up to this much work, each thread takes the same even share in every step, and
+// finds it in its own cache. Beyond it the threads take chunks as they come
+// free, since memory serves them at different speeds.
+constexpr size_t kCachedBlocksPerThread = 512;
 
 bool IsPlainFloats(const at::Tensor& tensor) {
   return tensor.scalar_type() == at::kFloat && tensor.is_cpu() &&
@@ -28,29 +35,25 @@ bool SimdPass::Takes(const Update& update) {
          absl::c_all_of(update.cleared, IsPlainFloats);
 }
 
-void SimdPass::Reset() {
+void SimdPass::Reset(size_t tensors) {
   jobs_.clear();
+  pointers_.clear();
+  pointers_.reserve(tensors);
   written_.clear();
   blocks_ = 0;
 }
 
-void SimdPass::Add(const Update& update, TensorSpan state) {
-  if (pointers_.size() == jobs_.size()) pointers_.emplace_back();
-  std::vector<float*>& pointers = pointers_[jobs_.size()];
-  pointers.clear();
-  pointers.reserve(update.gradients.size() + update.weights.size() + state.size() +
-                   update.cleared.size());
+void SimdPass::Add(const Update& update, absl::Span<float* const> state) {
   const auto data = [&](TensorSpan tensors) {
     for (const at::Tensor& tensor : tensors) {
-      pointers.push_back(static_cast<float*>(tensor.mutable_data_ptr()));
+      pointers_.push_back(static_cast<float*>(tensor.mutable_data_ptr()));
     }
-    return absl::MakeConstSpan(pointers).last(tensors.size());
+    return absl::MakeConstSpan(pointers_).last(tensors.size());
   };
   const auto size = static_cast<size_t>(update.weights[0].numel());
-  jobs_.push_back(
-      {{size, data(update.gradients), data(update.weights), data(state), data(update.cleared)},
-       update.rate,
-       blocks_ * kBlockSize});
+  jobs_.push_back({{size, data(update.gradients), data(update.weights), state, data(update.cleared)},
+                   update.rate,
+                   blocks_ * kBlockSize});
   blocks_ += (size + kBlockSize - 1) / kBlockSize;
 
   for (const TensorSpan tensors : {update.weights, update.cleared}) {
@@ -61,10 +64,19 @@ void SimdPass::Add(const Update& update, TensorSpan state) {
 void SimdPass::Run(const Optimizer& optimizer, int64_t count) const {
   // Autograd must learn of the writes, to refuse a graph that is now stale.
   for (c10::TensorImpl* tensor : written_) tensor->bump_version();
-  at::parallel_for(0, static_cast<int64_t>(blocks_), kBlocksPerThread,
-                   [&](size_t begin, size_t end) {
-                     RunSimdJobs(optimizer, count, jobs_, begin * kBlockSize, end * kBlockSize);
-                   });
+  const auto run = [&](size_t begin, size_t end) {
+    RunSimdJobs(optimizer, count, jobs_, begin * kBlockSize, end * kBlockSize);
+  };
+  if (blocks_ < kCachedBlocksPerThread * at::get_num_threads()) {
+    at::parallel_for(0, static_cast<int64_t>(blocks_), kChunkBlocks, run);
+    return;
+  }
+  std::atomic<size_t> next = 0;
+  at::parallel_for(0, at::get_num_threads(), 1, [&](int64_t /*begin*/, int64_t /*end*/) {
+    for (size_t begin; (begin = next.fetch_add(kChunkBlocks)) < blocks_;) {
+      run(begin, begin + kChunkBlocks);
+    }
+  });
 }
 
 }  // namespace gradwire

@@ -20,20 +20,21 @@ class SimdPass {
   // Whether every tensor of `update` is contiguous float32 in host memory.
   static bool Takes(const Update& update);
 
-  // Forgets what was added.
-  void Reset();
+  // Forgets what was added, and makes room for updates that have `tensors`
+  // gradients, weights and cleared tensors in all.
+  void Reset(size_t tensors = 0);
 
-  // Adds an update that Takes accepts. Its tensors, and the contiguous `state`,
+  // Adds an update that Takes accepts. Its tensors, and the span `state`,
   // must stay as they are until Run returns.
-  void Add(const Update& update, TensorSpan state);
+  void Add(const Update& update, absl::Span<float* const> state);
 
   // Applies update number `count` to all that was added.
   void Run(const Optimizer& optimizer, int64_t count) const;
 
  private:
   std::vector<SimdJob> jobs_;
-  // The arrays that each job's spans point into. Kept from pass to pass.
-  std::vector<std::vector<float*>> pointers_;
+  // What the jobs' spans point into.
+  std::vector<float*> pointers_;
   std::vector<c10::TensorImpl*> written_;
   size_t blocks_ = 0;
 };

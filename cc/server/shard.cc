@@ -34,7 +34,9 @@ absl::Status Shard::Prepare(const Push& push) {
   Unstage();
   ++pushes_;
   if (push.count < 1) return Invalid("the update count must be at least 1, but is ", push.count);
+  size_t tensors = 0;
   for (const auto& [id, update] : push.parameters) {
+    tensors += update.gradients.size() + update.weights.size() + update.cleared.size();
     if (id < 0 || static_cast<size_t>(id) >= slots_.size()) {
       return absl::NotFoundError(absl::StrCat("no parameter has the id ", id));
     }
@@ -43,11 +45,12 @@ absl::Status Shard::Prepare(const Push& push) {
     slot.last_push = pushes_;
   }
   return CatchAsStatus([&] {
+    simd_.Reset(tensors);
     for (const auto& [id, update] : push.parameters) {
       Slot& slot = slots_[id];
       PlaceState(update.weights[0], slot);
       if (SimdPass::Takes(update)) {
-        simd_.Add(update, slot.state);
+        simd_.Add(update, slot.floats);
       } else {
         aten_.Add(update, slot.state, slot.master);
       }
@@ -82,7 +85,7 @@ absl::Status Shard::Check(const Update& update, const Slot& slot) const {
       }
     }
   }
-  if (slot.type && (weight.scalar_type() != *slot.type || weight.sizes() != slot.shape)) {
+  if (slot.type && (weight.scalar_type() != *slot.type || !weight.sizes().equals(slot.shape))) {
     return Invalid("it is ", Describe(weight), ", but its optimizer state was made for ",
                    TypeName(*slot.type), " ", ShapeName(slot.shape),
                    ". A parameter that changes its shape or type needs a new optimizer");
@@ -93,21 +96,25 @@ absl::Status Shard::Check(const Update& update, const Slot& slot) const {
 // Makes the state at a parameter's first step, and has it follow the weight to
 // another device.
 void Shard::PlaceState(const at::Tensor& weight, Slot& slot) const {
+  if (slot.device == weight.device()) return;
+  // State made in inference mode could not be updated outside it.
+  const c10::InferenceMode ordinary_tensors(false);
   if (!slot.type) {
-    // State made in inference mode could not be updated outside it.
-    const c10::InferenceMode ordinary_tensors(false);
     const at::TensorOptions options = weight.options().dtype(ComputeType(weight.scalar_type()));
     slot.state.resize(state_count_);
     for (at::Tensor& array : slot.state) array = at::zeros(weight.sizes(), options);
     slot.master = options.dtype() == weight.dtype() ? at::Tensor() : weight.detach().to(options);
-    slot.shape = weight.sizes().vec();
+    slot.shape = weight.sizes();
     slot.type = weight.scalar_type();
   }
-  const auto follow = [&](at::Tensor& array) {
-    if (array.defined() && array.device() != weight.device()) array = array.to(weight.device());
-  };
-  for (at::Tensor& array : slot.state) follow(array);
-  follow(slot.master);
+  slot.device.reset();
+  slot.floats.clear();
+  for (at::Tensor& array : slot.state) {
+    array = array.to(weight.device());
+    if (array.is_cpu() && array.scalar_type() == at::kFloat) slot.floats.push_back(array.data_ptr<float>());
+  }
+  if (slot.master.defined()) slot.master = slot.master.to(weight.device());
+  slot.device = weight.device();
 }
 
 void Shard::Unstage() {

@@ -1,6 +1,7 @@
 #ifndef GRADWIRE_CC_SERVER_SHARD_H_
 #define GRADWIRE_CC_SERVER_SHARD_H_
 
+#include <ATen/core/DimVector.h>
 #include <ATen/core/Tensor.h>
 
 #include <cstddef>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "cc/optim/aten_pass.h"
@@ -47,8 +49,12 @@ class Shard {
     std::string name;
     // Unset until the first step.
     std::optional<at::ScalarType> type;
-    std::vector<int64_t> shape;
+    at::DimVector shape;
+    std::optional<at::Device> device;
     std::vector<at::Tensor> state;
+    // The state's memory, if it is float32 on the host. Kept here so that a step
+    // need not read the tensors' headers, which are seldom in the cache.
+    absl::InlinedVector<float*, 3> floats;
     // The float32 copy of a narrower weight.
     at::Tensor master;
     // The last call of Prepare that named this parameter.

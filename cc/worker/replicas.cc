@@ -10,6 +10,8 @@
 #include <cstddef>
 #include <map>
 #include <tuple>
+#include <utility>
+#include <vector>
 
 #include "absl/algorithm/container.h"
 #include "cc/base/errors.h"
@@ -65,7 +67,7 @@ absl::Status CheckGradient(const at::Tensor& gradient, const at::Tensor& weight)
   return absl::OkStatus();
 }
 
-bool Holds(const std::vector<at::Tensor>& tensors, const at::Tensor& tensor) {
+bool Holds(TensorSpan tensors, const at::Tensor& tensor) {
   return absl::c_any_of(tensors, [&](const at::Tensor& held) { return held.is_same(tensor); });
 }
 
@@ -124,7 +126,7 @@ absl::Status Replicas::Assign(TensorSpan given_weights, TensorSpan given_gradien
 }
 
 void Replicas::Merge(const Replicas& other) {
-  const auto add_new = [](std::vector<at::Tensor>& to, const std::vector<at::Tensor>& from) {
+  const auto add_new = [](Tensors& to, TensorSpan from) {
     for (const at::Tensor& tensor : from) {
       if (!Holds(to, tensor)) to.push_back(tensor);
     }
@@ -135,9 +137,10 @@ void Replicas::Merge(const Replicas& other) {
 }
 
 void Replicas::Release() {
-  weights.clear();
-  gradients.clear();
-  own_gradients.clear();
+  // Unlike clear(), erase keeps the room.
+  for (Tensors* tensors : {&weights, &gradients, &own_gradients}) {
+    tensors->erase(tensors->begin(), tensors->end());
+  }
   sum.reset();
 }
 

@@ -3,8 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <vector>
-
+#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "cc/optim/update.h"
@@ -13,6 +12,8 @@ namespace gradwire {
 
 // The copies of one parameter, and their gradients, during one step.
 struct Replicas {
+  using Tensors = absl::InlinedVector<at::Tensor, 1>;
+
   // Takes the tensors of a step. With no `given_gradients`, the gradients are
   // what the weights' `.grad` hold now. Returns InvalidArgument unless the
   // weights are writable, dense, floating and alike, and the gradients are
@@ -26,11 +27,11 @@ struct Replicas {
   void Release();
 
   // The first one is the parameter's value; the others are overwritten.
-  std::vector<at::Tensor> weights;
+  Tensors weights;
   // What the step sums.
-  std::vector<at::Tensor> gradients;
+  Tensors gradients;
   // The weights' own `.grad`, which the step clears.
-  std::vector<at::Tensor> own_gradients;
+  Tensors own_gradients;
   // Set by SumGradients. It may be one of `gradients`, so it is only to be read.
   at::Tensor sum;
 };

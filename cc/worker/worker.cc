@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <utility>
 
+#include "absl/base/optimization.h"
+#include "absl/base/prefetch.h"
 #include "absl/cleanup/cleanup.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
@@ -13,6 +15,35 @@
 #include "cc/worker/local_link.h"
 
 namespace gradwire {
+namespace {
+
+// After a backward pass the tensors' headers have left the cache, and following
+// them one parameter at a time costs more than updating a small one. Each round
+// here asks for one more level of them, for all the parameters at once.
+void PrefetchHeaders(absl::Span<const ParameterStep> parameters) {
+  const auto for_each_weight = [&](const auto& visit) {
+    for (const ParameterStep& each : parameters) {
+      for (const at::Tensor& weight : each.weights) visit(*weight.unsafeGetTensorImpl());
+    }
+  };
+  const auto header = [](const c10::TensorImpl& tensor) {
+    for (size_t byte = 0; byte < sizeof(tensor); byte += ABSL_CACHELINE_SIZE) {
+      absl::PrefetchToLocalCache(reinterpret_cast<const char*>(&tensor) + byte);
+    }
+  };
+  const auto parts = [](const c10::TensorImpl& tensor) {
+    absl::PrefetchToLocalCache(tensor.unsafe_storage().unsafeGetStorageImpl());
+    absl::PrefetchToLocalCache(tensor.autograd_meta());
+    // Its address is private, but a load that nothing waits for does as well.
+    if (tensor.version_counter().enabled()) tensor.version_counter().current_version();
+  };
+  for_each_weight(header);
+  for_each_weight(parts);
+  for_each_weight([&](const c10::TensorImpl& weight) { header(*weight.grad().unsafeGetTensorImpl()); });
+  for_each_weight([&](const c10::TensorImpl& weight) { parts(*weight.grad().unsafeGetTensorImpl()); });
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Worker>> Worker::CreateLocal(const Optimizer& optimizer) {
   GRADWIRE_ASSIGN_OR_RETURN(std::unique_ptr<Shard> shard, Shard::Create(optimizer));
@@ -35,6 +66,7 @@ absl::Status Worker::Step(absl::Span<const ParameterStep> parameters, int64_t co
     const absl::Cleanup release = [&] {
       for (size_t i = 0; i < parameters.size(); ++i) replicas_[i].Release();
     };
+    PrefetchHeaders(parameters);
     GRADWIRE_RETURN_IF_ERROR(Gather(parameters));
     GRADWIRE_RETURN_IF_ERROR(MergeTies(parameters));
     return Exchange(parameters, count);
