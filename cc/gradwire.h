@@ -3,6 +3,7 @@
 
 // Gradwire's public C++ API. docs/cpp.md is its manual.
 
+#include "cc/base/status_macros.h"       // IWYU pragma: export
 #include "cc/optim/optimizer.h"          // IWYU pragma: export
 #include "cc/worker/parameter_server.h"  // IWYU pragma: export
 

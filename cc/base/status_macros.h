@@ -7,10 +7,10 @@
 
 // Returns from the enclosing function if the absl::Status `expression` is an
 // error.
-#define GRADWIRE_RETURN_IF_ERROR(expression)                                 \
-  do {                                                                       \
+#define GRADWIRE_RETURN_IF_ERROR(expression)                                \
+  do {                                                                      \
     if (absl::Status gradwire_status = (expression); !gradwire_status.ok()) \
-      return gradwire_status;                                                \
+      return gradwire_status;                                               \
   } while (false)
 
 // Moves the value of the absl::StatusOr `expression` into `target`, which may

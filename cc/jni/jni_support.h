@@ -27,7 +27,8 @@ void CallOrThrow(JNIEnv* env, const Function& function) noexcept {
 // The same for a `function` that returns absl::StatusOr<Result>.
 template <class Result, class Function>
 Result ValueOrThrow(JNIEnv* env, const Function& function) noexcept {
-  const absl::StatusOr<Result> result = CatchAsStatus([&]() -> absl::StatusOr<Result> { return function(); });
+  const absl::StatusOr<Result> result =
+      CatchAsStatus([&]() -> absl::StatusOr<Result> { return function(); });
   if (result.ok()) return *result;
   Throw(env, result.status());
   return {};

@@ -15,7 +15,8 @@ namespace gradwire::jni {
 
 inline std::vector<at::Tensor> ToTensors(JNIEnv* env, jlongArray handles) {
   std::vector<at::Tensor> tensors;
-  for (const jlong handle : ToLongs(env, handles)) tensors.push_back(FromHandle<at::Tensor>(handle));
+  for (const jlong handle : ToLongs(env, handles))
+    tensors.push_back(FromHandle<at::Tensor>(handle));
   return tensors;
 }
 

@@ -82,20 +82,26 @@ void Step(JNIEnv* env, jclass /*type*/, jlong worker, jlong count, jlongArray wo
 
 jboolean AnyHasGradient(JNIEnv* env, jclass /*type*/, jlongArray weights) {
   return ValueOrThrow<jboolean>(env, [&]() -> jboolean {
-    return absl::c_any_of(ToTensors(env, weights), [](const at::Tensor& weight) {
-      return weight.defined() && weight.unsafeGetTensorImpl()->grad().defined();
-    }) ? JNI_TRUE : JNI_FALSE;
+    return absl::c_any_of(ToTensors(env, weights),
+                          [](const at::Tensor& weight) {
+                            return weight.defined() &&
+                                   weight.unsafeGetTensorImpl()->grad().defined();
+                          })
+               ? JNI_TRUE
+               : JNI_FALSE;
   });
 }
 
-jlong Reduce(JNIEnv* env, jclass /*type*/, jbyteArray name, jlongArray weights, jlongArray gradients) {
+jlong Reduce(JNIEnv* env, jclass /*type*/, jbyteArray name, jlongArray weights,
+             jlongArray gradients) {
   return ValueOrThrow<jlong>(env, [&]() -> absl::StatusOr<jlong> {
     const c10::NoGradGuard no_grad;
     Replicas replicas;
     GRADWIRE_RETURN_IF_ERROR(AboutParameter(
         ToString(env, name), replicas.Assign(ToTensors(env, weights), ToTensors(env, gradients))));
     SumGradients({&replicas});
-    return NewHandle(replicas.sum.to(replicas.weights[0].scalar_type(), /*non_blocking=*/false, /*copy=*/true));
+    return NewHandle(
+        replicas.sum.to(replicas.weights[0].scalar_type(), /*non_blocking=*/false, /*copy=*/true));
   });
 }
 

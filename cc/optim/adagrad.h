@@ -17,12 +17,12 @@ struct Adagrad {
 
   template <class Use>
   void Formula(int64_t /*count*/, Use use) const {
-    use(StateNames("history"),
-        [*this](const StepSettings& step, const auto& gradient, auto& w, auto& history) GRADWIRE_FORMULA {
-          const auto g = step.Prepare(gradient, w);
-          history += g * g;
-          w -= step.rate * g / Sqrt(history + epsilon);
-        });
+    use(StateNames("history"), [*this](const StepSettings& step, const auto& gradient, auto& w,
+                                       auto& history) GRADWIRE_FORMULA {
+      const auto g = step.Prepare(gradient, w);
+      history += g * g;
+      w -= step.rate * g / Sqrt(history + epsilon);
+    });
   }
 
   double epsilon = 1e-8;

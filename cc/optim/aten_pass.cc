@@ -18,7 +18,8 @@ void FollowWeights(const TensorBatch& weights, TensorBatch& masters) {
   for (size_t i = 0; i < weights.tensors.size(); ++i) {
     const at::Tensor& weight = weights.tensors[i];
     at::Tensor& master = masters.tensors[i];
-    master.copy_(at::where(master.to(weight.scalar_type()).eq(weight), master, weight.to(at::kFloat)));
+    master.copy_(
+        at::where(master.to(weight.scalar_type()).eq(weight), master, weight.to(at::kFloat)));
   }
 }
 

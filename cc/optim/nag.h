@@ -17,13 +17,13 @@ struct Nag {
 
   template <class Use>
   void Formula(int64_t /*count*/, Use use) const {
-    use(StateNames("velocity"),
-        [*this](const StepSettings& step, const auto& gradient, auto& w, auto& velocity) GRADWIRE_FORMULA {
-          const auto descent = step.rate * step.Prepare(gradient, w);
-          velocity *= momentum;
-          velocity -= descent;
-          w += momentum * velocity - descent;
-        });
+    use(StateNames("velocity"), [*this](const StepSettings& step, const auto& gradient, auto& w,
+                                        auto& velocity) GRADWIRE_FORMULA {
+      const auto descent = step.rate * step.Prepare(gradient, w);
+      velocity *= momentum;
+      velocity -= descent;
+      w += momentum * velocity - descent;
+    });
   }
 
   double momentum = 0.9;

@@ -8,7 +8,8 @@ namespace gradwire {
 absl::Status Optimizer::Validate() const {
   GRADWIRE_RETURN_IF_ERROR(CheckFinite("the weight decay", weight_decay));
   GRADWIRE_RETURN_IF_ERROR(CheckFinite("the gradient's rescaling", rescale));
-  if (clip && !(*clip >= 0)) return Invalid("the clipping bound must be at least 0, but is ", *clip);
+  if (clip && !(*clip >= 0))
+    return Invalid("the clipping bound must be at least 0, but is ", *clip);
   if (begin_count < 0) return Invalid("the first count must be at least 0, but is ", begin_count);
   return std::visit([](const auto& chosen) { return Annotate(chosen.kName, chosen.Validate()); },
                     algorithm);

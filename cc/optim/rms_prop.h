@@ -31,11 +31,12 @@ struct RmsProp {
       return g;
     };
     if (!centered) {
-      return use(StateNames("square"), [*this, track](const StepSettings& step,
-                                                      const auto& gradient, auto& w, auto& square) GRADWIRE_FORMULA {
-        const auto g = track(step, gradient, w, square);
-        w -= step.rate * g / Sqrt(square + epsilon);
-      });
+      return use(StateNames("square"),
+                 [*this, track](const StepSettings& step, const auto& gradient, auto& w,
+                                auto& square) GRADWIRE_FORMULA {
+                   const auto g = track(step, gradient, w, square);
+                   w -= step.rate * g / Sqrt(square + epsilon);
+                 });
     }
     use(StateNames("square", "mean", "velocity"),
         [*this, track](const StepSettings& step, const auto& gradient, auto& w, auto& square,

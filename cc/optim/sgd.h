@@ -19,16 +19,16 @@ struct Sgd {
   template <class Use>
   void Formula(int64_t /*count*/, Use use) const {
     if (momentum == 0) {
-      return use(StateNames(), [](const StepSettings& step, const auto& gradient, auto& w) GRADWIRE_FORMULA {
-        w -= step.rate * step.Prepare(gradient, w);
-      });
+      return use(StateNames(),
+                 [](const StepSettings& step, const auto& gradient, auto& w)
+                     GRADWIRE_FORMULA { w -= step.rate * step.Prepare(gradient, w); });
     }
-    use(StateNames("velocity"),
-        [*this](const StepSettings& step, const auto& gradient, auto& w, auto& velocity) GRADWIRE_FORMULA {
-          velocity *= momentum;
-          velocity += step.rate * step.Prepare(gradient, w);
-          w -= velocity;
-        });
+    use(StateNames("velocity"), [*this](const StepSettings& step, const auto& gradient, auto& w,
+                                        auto& velocity) GRADWIRE_FORMULA {
+      velocity *= momentum;
+      velocity += step.rate * step.Prepare(gradient, w);
+      w -= velocity;
+    });
   }
 
   double momentum = 0;

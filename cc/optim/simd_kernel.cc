@@ -24,9 +24,8 @@ void RunJobs(const Optimizer& optimizer, int64_t count, absl::Span<const SimdJob
   optimizer.Formula(count, [&](auto names, const auto& update) {
     for (const auto* job = first; job != jobs.end() && job->start < end; ++job) {
       FusedUpdate<std::tuple_size_v<decltype(names)>>(
-          [update, step = optimizer.AtRate(job->rate)](auto&... values) GRADWIRE_FORMULA {
-            update(step, values...);
-          },
+          [update, step = optimizer.AtRate(job->rate)](auto&... values)
+              GRADWIRE_FORMULA { update(step, values...); },
           job->arrays, std::max(begin, job->start) - job->start,
           std::min(end - job->start, job->arrays.size));
     }

@@ -22,9 +22,8 @@ constexpr int64_t kChunkBlocks = 64;
 constexpr size_t kCachedBlocksPerThread = 512;
 
 bool IsPlainFloats(const at::Tensor& tensor) {
-  return tensor.scalar_type() == at::kFloat && tensor.is_cpu() &&
-         tensor.layout() == at::kStrided && tensor.is_contiguous() && !tensor.is_neg() &&
-         !tensor._is_zerotensor();
+  return tensor.scalar_type() == at::kFloat && tensor.is_cpu() && tensor.layout() == at::kStrided &&
+         tensor.is_contiguous() && !tensor.is_neg() && !tensor._is_zerotensor();
 }
 
 }  // namespace
@@ -51,9 +50,10 @@ void SimdPass::Add(const Update& update, absl::Span<float* const> state) {
     return absl::MakeConstSpan(pointers_).last(tensors.size());
   };
   const auto size = static_cast<size_t>(update.weights[0].numel());
-  jobs_.push_back({{size, data(update.gradients), data(update.weights), state, data(update.cleared)},
-                   update.rate,
-                   blocks_ * kBlockSize});
+  jobs_.push_back(
+      {{size, data(update.gradients), data(update.weights), state, data(update.cleared)},
+       update.rate,
+       blocks_ * kBlockSize});
   blocks_ += (size + kBlockSize - 1) / kBlockSize;
 
   for (const TensorSpan tensors : {update.weights, update.cleared}) {

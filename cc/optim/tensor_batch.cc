@@ -10,13 +10,21 @@
 
 namespace gradwire {
 
-TensorBatch operator+(const TensorBatch& a, const TensorBatch& b) { return {at::_foreach_add(a.tensors, b.tensors)}; }
+TensorBatch operator+(const TensorBatch& a, const TensorBatch& b) {
+  return {at::_foreach_add(a.tensors, b.tensors)};
+}
 
-TensorBatch operator-(const TensorBatch& a, const TensorBatch& b) { return {at::_foreach_sub(a.tensors, b.tensors)}; }
+TensorBatch operator-(const TensorBatch& a, const TensorBatch& b) {
+  return {at::_foreach_sub(a.tensors, b.tensors)};
+}
 
-TensorBatch operator*(const TensorBatch& a, const TensorBatch& b) { return {at::_foreach_mul(a.tensors, b.tensors)}; }
+TensorBatch operator*(const TensorBatch& a, const TensorBatch& b) {
+  return {at::_foreach_mul(a.tensors, b.tensors)};
+}
 
-TensorBatch operator/(const TensorBatch& a, const TensorBatch& b) { return {at::_foreach_div(a.tensors, b.tensors)}; }
+TensorBatch operator/(const TensorBatch& a, const TensorBatch& b) {
+  return {at::_foreach_div(a.tensors, b.tensors)};
+}
 
 TensorBatch operator+(const TensorBatch& a, double b) { return {at::_foreach_add(a.tensors, b)}; }
 
@@ -30,8 +38,12 @@ void operator*=(TensorBatch& a, double b) { at::_foreach_mul_(a.tensors, b); }
 
 TensorBatch Sqrt(const TensorBatch& a) { return {at::_foreach_sqrt(a.tensors)}; }
 
-TensorBatch AtLeast(const TensorBatch& a, double bound) { return {at::_foreach_clamp_min(a.tensors, bound)}; }
+TensorBatch AtLeast(const TensorBatch& a, double bound) {
+  return {at::_foreach_clamp_min(a.tensors, bound)};
+}
 
-TensorBatch AtMost(const TensorBatch& a, double bound) { return {at::_foreach_clamp_max(a.tensors, bound)}; }
+TensorBatch AtMost(const TensorBatch& a, double bound) {
+  return {at::_foreach_clamp_max(a.tensors, bound)};
+}
 
 }  // namespace gradwire

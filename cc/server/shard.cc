@@ -111,7 +111,8 @@ void Shard::PlaceState(const at::Tensor& weight, Slot& slot) const {
   slot.floats.clear();
   for (at::Tensor& array : slot.state) {
     array = array.to(weight.device());
-    if (array.is_cpu() && array.scalar_type() == at::kFloat) slot.floats.push_back(array.data_ptr<float>());
+    if (array.is_cpu() && array.scalar_type() == at::kFloat)
+      slot.floats.push_back(array.data_ptr<float>());
   }
   if (slot.master.defined()) slot.master = slot.master.to(weight.device());
   slot.device = weight.device();

@@ -24,7 +24,8 @@ struct ParameterServer::State {
   int64_t count = 0;
 };
 
-absl::StatusOr<std::unique_ptr<ParameterServer>> ParameterServer::Create(const Optimizer& optimizer) {
+absl::StatusOr<std::unique_ptr<ParameterServer>> ParameterServer::Create(
+    const Optimizer& optimizer) {
   auto state = std::make_unique<State>();
   GRADWIRE_ASSIGN_OR_RETURN(state->worker, Worker::CreateLocal(optimizer));
   state->count = optimizer.begin_count;

@@ -147,9 +147,10 @@ void Replicas::Release() {
 void SumGradients(absl::Span<Replicas* const> parameters) {
   for (Replicas* each : parameters) {
     const at::Tensor& weight = each->weights[0];
-    each->sum = each->gradients.empty()
-                    ? at::zeros(weight.sizes(), weight.options().dtype(ComputeType(weight.scalar_type())))
-                    : AsTerm(each->gradients[0], weight, /*copy=*/each->gradients.size() > 1);
+    each->sum =
+        each->gradients.empty()
+            ? at::zeros(weight.sizes(), weight.options().dtype(ComputeType(weight.scalar_type())))
+            : AsTerm(each->gradients[0], weight, /*copy=*/each->gradients.size() > 1);
   }
   for (size_t replica = 1;; ++replica) {
     PairGroups terms;
@@ -166,7 +167,8 @@ void BroadcastAndClear(absl::Span<Replicas* const> parameters) {
   PairGroups copies;
   PairGroups cleared;
   for (const Replicas* each : parameters) {
-    for (size_t i = 1; i < each->weights.size(); ++i) copies.Add(each->weights[i], each->weights[0]);
+    for (size_t i = 1; i < each->weights.size(); ++i)
+      copies.Add(each->weights[i], each->weights[0]);
     for (const at::Tensor& gradient : each->own_gradients) cleared.Add(gradient, gradient);
   }
   copies.Apply([](at::TensorList to, at::TensorList from) { at::_foreach_copy_(to, from); });

@@ -10,15 +10,16 @@ uintptr_t Address(const at::Tensor& tensor) {
 }
 
 bool IsSameView(const at::Tensor& a, const at::Tensor& b) {
-  return Address(a) == Address(b) && a.scalar_type() == b.scalar_type() &&
-         a.sizes() == b.sizes() && a.strides() == b.strides();
+  return Address(a) == Address(b) && a.scalar_type() == b.scalar_type() && a.sizes() == b.sizes() &&
+         a.strides() == b.strides();
 }
 
 // Whether `later` starts inside `earlier`. Views with gaps, such as the columns
 // of a matrix, can interleave without touching, so they get the benefit of the
 // doubt.
 bool StartsInside(const at::Tensor& later, const at::Tensor& earlier) {
-  return earlier.is_non_overlapping_and_dense() && Address(later) < Address(earlier) + earlier.nbytes();
+  return earlier.is_non_overlapping_and_dense() &&
+         Address(later) < Address(earlier) + earlier.nbytes();
 }
 
 }  // namespace

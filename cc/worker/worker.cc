@@ -39,8 +39,10 @@ void PrefetchHeaders(absl::Span<const ParameterStep> parameters) {
   };
   for_each_weight(header);
   for_each_weight(parts);
-  for_each_weight([&](const c10::TensorImpl& weight) { header(*weight.grad().unsafeGetTensorImpl()); });
-  for_each_weight([&](const c10::TensorImpl& weight) { parts(*weight.grad().unsafeGetTensorImpl()); });
+  for_each_weight(
+      [&](const c10::TensorImpl& weight) { header(*weight.grad().unsafeGetTensorImpl()); });
+  for_each_weight(
+      [&](const c10::TensorImpl& weight) { parts(*weight.grad().unsafeGetTensorImpl()); });
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ COPTS = [
 ]
 
 def gradwire_cc_library(name, copts = [], **kwargs):
-    native.cc_library(name = name, copts = COPTS + copts, **kwargs)
+    native.cc_library(name = name, copts = COPTS + copts, linkstatic = True, **kwargs)
 
 def gradwire_cc_binary(name, copts = [], **kwargs):
     native.cc_binary(name = name, copts = COPTS + copts, **kwargs)

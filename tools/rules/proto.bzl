@@ -24,6 +24,7 @@ def proto_libraries(name, srcs, visibility):
         name = name + "_cc",
         srcs = [stem + ".pb.cc" for stem in stems],
         hdrs = [stem + ".pb.h" for stem in stems],
+        linkstatic = True,
         deps = [Label("@cc_env//:protobuf")],
         visibility = visibility,
     )

@@ -34,8 +34,8 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
   }
 
   /**
-   * Returns a listener with no options. Where Gradwire cannot run, as on another platform or engine,
-   * it logs why and leaves DJL's own parameter server in place.
+   * Returns a listener with no options. Where Gradwire cannot run, as on another platform or
+   * engine, it logs why and leaves DJL's own parameter server in place.
    *
    * @return a new listener
    */
@@ -128,7 +128,8 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      * Loads the native library and returns the listener.
      *
      * @return a new listener
-     * @throws GradwireException if Gradwire cannot run here, saying what was found and what is needed
+     * @throws GradwireException if Gradwire cannot run here, saying what was found and what is
+     *     needed
      */
     public Gradwire build() {
       NativeLoader.load();

@@ -41,7 +41,9 @@ final class NativeLoader {
     checkPlatform();
     if (!ENGINE.equals(engine.getEngineName())) {
       throw new GradwireException(
-          "Gradwire needs DJL's PyTorch engine, but this model is on " + engine.getEngineName() + ".");
+          "Gradwire needs DJL's PyTorch engine, but this model is on "
+              + engine.getEngineName()
+              + ".");
     }
     if (loaded) {
       return;

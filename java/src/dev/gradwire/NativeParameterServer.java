@@ -10,8 +10,9 @@ import java.util.Objects;
  * A native replacement for DJL's {@code LocalParameterServer}.
  *
  * <p>An update sums the gradients, applies the optimizer once, writes the same weights to every
- * replica and zeroes the replicas' own gradients, all before it returns. One that is refused changes
- * nothing. A {@code Trainer} cannot be given a server; use {@link Gradwire#listener()} there.
+ * replica and zeroes the replicas' own gradients, all before it returns. One that is refused
+ * changes nothing. A {@code Trainer} cannot be given a server; use {@link Gradwire#listener()}
+ * there.
  *
  * <p>Safe for concurrent use. The optimizer's state is freed by {@link #close()}, or else when the
  * server is collected.
@@ -73,7 +74,8 @@ public final class NativeParameterServer implements ParameterServer {
    */
   @Override
   public synchronized void update(String parameterId, NDArray[] grads, NDArray[] params) {
-    updater.apply(List.of(newUpdate(parameterId, checkNotEmpty(parameterId, grads, "grads"), params)));
+    updater.apply(
+        List.of(newUpdate(parameterId, checkNotEmpty(parameterId, grads, "grads"), params)));
   }
 
   /** Waits for an update in progress, and frees the optimizer's state. May be called again. */
@@ -85,7 +87,8 @@ public final class NativeParameterServer implements ParameterServer {
 
   private Update newUpdate(String parameterId, NDArray[] grads, NDArray[] params) {
     checkOpen(parameterId);
-    return new Update(parameterId, parameterId, checkNotEmpty(parameterId, params, "params"), grads);
+    return new Update(
+        parameterId, parameterId, checkNotEmpty(parameterId, params, "params"), grads);
   }
 
   private void checkOpen(String parameterId) {

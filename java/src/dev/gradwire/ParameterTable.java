@@ -52,7 +52,8 @@ final class ParameterTable {
     }
     updates.clear();
     for (Row row : named) {
-      if (row.parameter.requiresGradient() && (row.parameter.isInitialized() || row.replicas != null)) {
+      if (row.parameter.requiresGradient()
+          && (row.parameter.isInitialized() || row.replicas != null)) {
         updates.add(row.update());
       }
     }

@@ -1,6 +1,8 @@
 package dev.gradwire;
 
 import ai.djl.engine.Engine;
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.VarHandle;
 import java.lang.reflect.Field;
 
 /** A field that DJL does not expose and Gradwire needs. */
@@ -27,6 +29,15 @@ final class PrivateField {
       return type.cast(field.get(instance));
     } catch (IllegalAccessException | ClassCastException e) {
       throw new GradwireException("Gradwire cannot read " + field + ": " + e, e);
+    }
+  }
+
+  VarHandle toHandle() {
+    try {
+      return MethodHandles.privateLookupIn(field.getDeclaringClass(), MethodHandles.lookup())
+          .unreflectVarHandle(field);
+    } catch (IllegalAccessException e) {
+      throw new GradwireException("Gradwire cannot reach " + field + ": " + e, e);
     }
   }
 

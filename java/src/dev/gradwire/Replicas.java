@@ -52,7 +52,9 @@ final class Replicas {
     return array;
   }
 
-  /** Returns whether the arrays' managers are open, and will stay so while the step lock is held. */
+  /**
+   * Returns whether the arrays' managers are open, and will stay so while the step lock is held.
+   */
   boolean protect() {
     for (CloseGuard guard : guards) {
       if (!guard.protect()) {

@@ -10,8 +10,8 @@ import ai.djl.training.Trainer;
 import ai.djl.training.optimizer.Optimizer;
 
 /**
- * Takes the place of a trainer's parameter store, which is the one object that sees a whole step. It
- * has no reference to the trainer or the model, so DJL's finalizers can still close those.
+ * Takes the place of a trainer's parameter store, which is the one object that sees a whole step.
+ * It has no reference to the trainer or the model, so DJL's finalizers can still close those.
  */
 final class TrainerStore extends ParameterStore {
   private final BlockOptimizer optimizer;

@@ -1,6 +1,7 @@
 package dev.gradwire;
 
 import ai.djl.training.optimizer.Optimizer;
+import java.lang.invoke.VarHandle;
 import java.util.List;
 import java.util.Map;
 
@@ -11,20 +12,20 @@ import java.util.Map;
  */
 final class UpdateCounts {
   private final Optimizer optimizer;
-  private final PrivateField maximum = new PrivateField(Optimizer.class, "numUpdate");
   private final Map<String, Integer> counts;
   private final Integer begin;
 
   @SuppressWarnings("unchecked")
   UpdateCounts(Optimizer optimizer) {
     this.optimizer = optimizer;
+    maximumField(); // Fails clearly here, and not in a class initializer.
     counts = new PrivateField(Optimizer.class, "updateCounts").get(optimizer, Map.class);
     begin = new PrivateField(Optimizer.class, "beginNumUpdate").get(optimizer, Integer.class);
   }
 
   /** Returns the count that a step of these parameters has. */
   int next(List<Update> updates) {
-    int next = maximum.get(optimizer, Integer.class);
+    int next = (int) Maximum.HANDLE.get(optimizer);
     for (Update update : updates) {
       next = Math.max(next, counts.getOrDefault(update.id, begin) + 1);
     }
@@ -36,6 +37,15 @@ final class UpdateCounts {
     for (Update update : updates) {
       counts.put(update.id, counts.getOrDefault(update.id, begin) + 1);
     }
-    maximum.set(optimizer, count);
+    Maximum.HANDLE.set(optimizer, count);
+  }
+
+  private static PrivateField maximumField() {
+    return new PrivateField(Optimizer.class, "numUpdate");
+  }
+
+  /** A constant, so that the JIT makes it a plain access: reflection shows in a small step. */
+  private static final class Maximum {
+    static final VarHandle HANDLE = maximumField().toHandle();
   }
 }

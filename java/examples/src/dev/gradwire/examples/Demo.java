@@ -35,7 +35,10 @@ public final class Demo implements Callable<Integer> {
   @Option(names = "--epochs", paramLabel = "N", description = "Default: about 900 steps' worth.")
   private Integer epochs;
 
-  @Option(names = {"-h", "--help"}, usageHelp = true, description = "Shows this help.")
+  @Option(
+      names = {"-h", "--help"},
+      usageHelp = true,
+      description = "Shows this help.")
   private boolean help;
 
   @Spec private CommandSpec spec;
@@ -60,7 +63,10 @@ public final class Demo implements Callable<Integer> {
       Images test = load(Images.Part.TEST);
       if (!train.imageShape().equals(test.imageShape())) {
         throw new IOException(
-            "the training images are " + train.imageShape() + " but the test images are " + test.imageShape());
+            "the training images are "
+                + train.imageShape()
+                + " but the test images are "
+                + test.imageShape());
       }
       compare(train, test, spec.commandLine().getOut());
       return 0;
@@ -77,9 +83,11 @@ public final class Demo implements Callable<Integer> {
   private void compare(Images train, Images test, PrintWriter out)
       throws IOException, TranslateException {
     int batchSize = train.count() < LARGE_DATA_SET ? 32 : 128;
-    int rounds = epochs != null ? epochs : (int) Math.ceil(1.0 * DEFAULT_STEPS * batchSize / train.count());
+    int rounds =
+        epochs != null ? epochs : (int) Math.ceil(1.0 * DEFAULT_STEPS * batchSize / train.count());
     out.printf(
-        "Training an MLP %d-1024-512-%d with Adam on %s: %,d images in batches of %d, and %,d to test.%n%n",
+        "Training an MLP %d-1024-512-%d with Adam on %s: %,d images in batches of %d, and %,d to"
+            + " test.%n%n",
         train.imageShape().size(),
         train.classes(),
         data == null ? "the UCI digits" : data,

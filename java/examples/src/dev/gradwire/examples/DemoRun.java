@@ -13,9 +13,9 @@ import ai.djl.training.evaluator.Accuracy;
 import ai.djl.training.listener.EvaluatorTrainingListener;
 import ai.djl.training.loss.Loss;
 import ai.djl.training.optimizer.Optimizer;
+import ai.djl.translate.TranslateException;
 import dev.gradwire.Gradwire;
 import java.io.IOException;
-import ai.djl.translate.TranslateException;
 
 /** One of the demo's two trainings: an ordinary DJL program, with or without Gradwire. */
 final class DemoRun implements AutoCloseable {

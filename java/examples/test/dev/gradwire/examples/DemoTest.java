@@ -100,7 +100,8 @@ class DemoTest {
   }
 
   private static byte[] idx(int bytes, int... shape) {
-    ByteBuffer file = ByteBuffer.allocate(4 + 4 * shape.length + bytes).putInt(0x800 + shape.length);
+    ByteBuffer file =
+        ByteBuffer.allocate(4 + 4 * shape.length + bytes).putInt(0x800 + shape.length);
     for (int size : shape) {
       file.putInt(size);
     }

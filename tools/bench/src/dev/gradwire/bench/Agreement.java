@@ -23,7 +23,11 @@ final class Agreement {
     start.forEach(NDArray::close);
     if (!(apart < TOLERANCE * moved)) {
       throw new IllegalStateException(
-          "the two sides disagree: the peer's weights moved by " + moved + ", and ours are " + apart + " from them");
+          "the two sides disagree: the peer's weights moved by "
+              + moved
+              + ", and ours are "
+              + apart
+              + " from them");
     }
   }
 

@@ -31,7 +31,10 @@ public final class Bench implements Callable<Integer> {
   @Option(names = "--json", description = "Prints a line of JSON for each comparison.")
   private boolean json;
 
-  @Option(names = {"-h", "--help"}, usageHelp = true, description = "Shows this help.")
+  @Option(
+      names = {"-h", "--help"},
+      usageHelp = true,
+      description = "Shows this help.")
   private boolean help;
 
   @Spec private CommandSpec spec;
@@ -69,7 +72,8 @@ public final class Bench implements Callable<Integer> {
     cases.removeIf(each -> !(each.name + "/").startsWith(name + "/"));
     if (cases.isEmpty()) {
       throw new ParameterException(
-          spec.commandLine(), "No benchmark is named " + name + ". The suites are " + suites.keySet() + ".");
+          spec.commandLine(),
+          "No benchmark is named " + name + ". The suites are " + suites.keySet() + ".");
     }
     return cases;
   }

@@ -27,7 +27,9 @@ final class Machine {
     return Double.parseDouble(field("/proc/self/status", "VmHWM").split(" ")[0]) / 1024;
   }
 
-  /** Turns flush-to-zero on for LibTorch's threads, which speeds up the peers. DJL has no way to. */
+  /**
+   * Turns flush-to-zero on for LibTorch's threads, which speeds up the peers. DJL has no way to.
+   */
   static void flushDenormals() {
     Engine.getInstance();
     System.load(System.getProperty("gradwire.runfiles") + "/tools/bench/libflush_denormals.so");

@@ -26,7 +26,8 @@ final class PeakMemory {
   /** The child. It takes a workload and whether to use Gradwire, and prints its peak. */
   public static void main(String[] args) throws IOException {
     try (Training training =
-        new Training(Workload.valueOf(args[0]), Optimizer.adam().build(), Boolean.parseBoolean(args[1]))) {
+        new Training(
+            Workload.valueOf(args[0]), Optimizer.adam().build(), Boolean.parseBoolean(args[1]))) {
       for (int i = 0; i < BATCHES; i++) {
         training.batch();
       }
@@ -51,7 +52,8 @@ final class PeakMemory {
       if (!child.waitFor(5, TimeUnit.MINUTES) || child.exitValue() != 0) {
         throw new IOException("the JVM that measures memory failed or did not finish");
       }
-      return Double.parseDouble(new String(child.getInputStream().readAllBytes(), StandardCharsets.UTF_8));
+      return Double.parseDouble(
+          new String(child.getInputStream().readAllBytes(), StandardCharsets.UTF_8));
     } finally {
       child.destroyForcibly();
     }

@@ -14,25 +14,34 @@ import java.util.function.Supplier;
 /** The optimizer's step on one machine, beside stock DJL. */
 final class StepSuite {
   private static final int CHECKED_STEPS = 2;
+  private static final List<Workload> MODELS =
+      List.of(Workload.SMALL, Workload.DEEP, Workload.RESNET, Workload.WIDE);
 
   private StepSuite() {}
 
   static List<Case> cases() {
     List<Case> cases = new ArrayList<>();
-    for (Workload each : Workload.values()) {
-      cases.add(new Case("step/adam/" + each.label(), () -> trainers(each, StepSuite::adam, StepSuite::timeStep)));
-    }
-    for (Workload each : Workload.values()) {
+    for (Workload each : MODELS) {
       cases.add(
-          new Case("step/sgd-momentum/" + each.label(), () -> trainers(each, () -> sgd(0.9f), StepSuite::timeStep)));
+          new Case(
+              "step/adam/" + each.label(),
+              () -> trainers(each, StepSuite::adam, StepSuite::timeStep)));
+    }
+    for (Workload each : MODELS) {
+      cases.add(
+          new Case(
+              "step/sgd-momentum/" + each.label(),
+              () -> trainers(each, () -> sgd(0.9f), StepSuite::timeStep)));
     }
     for (Workload each : List.of(Workload.SMALL, Workload.WIDE)) {
       cases.add(new Case("step/adam-4-replicas/" + each.label(), () -> replicas(each)));
     }
-    cases.add(
-        new Case(
-            "batch/adam/wide",
-            () -> trainers(Workload.WIDE, StepSuite::adam, (side, times) -> times.time(side::batch))));
+    for (Workload each : List.of(Workload.WIDE, Workload.WIDE_32)) {
+      cases.add(
+          new Case(
+              "batch/adam/" + each.label(),
+              () -> trainers(each, StepSuite::adam, (side, times) -> times.time(side::batch))));
+    }
     cases.add(new Case("memory/adam/wide", () -> PeakMemory.compare(Workload.WIDE)));
     return cases;
   }
@@ -42,7 +51,10 @@ final class StepSuite {
   }
 
   private static Optimizer sgd(float momentum) {
-    return Optimizer.sgd().setLearningRateTracker(Tracker.fixed(0.001f)).optMomentum(momentum).build();
+    return Optimizer.sgd()
+        .setLearningRateTracker(Tracker.fixed(0.001f))
+        .optMomentum(momentum)
+        .build();
   }
 
   private static void timeStep(Training side, Samples times) {
@@ -90,7 +102,8 @@ final class StepSuite {
     try (ReplicaTraining ours = new ReplicaTraining(workload, new NativeParameterServer(adam()));
         ReplicaTraining theirs = new ReplicaTraining(workload, new LocalParameterServer(adam()))) {
       return List.of(
-          Comparison.inTurns("djl", times -> timeStep(ours, times), times -> timeStep(theirs, times)));
+          Comparison.inTurns(
+              "djl", times -> timeStep(ours, times), times -> timeStep(theirs, times)));
     }
   }
 }

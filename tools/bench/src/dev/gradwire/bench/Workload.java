@@ -13,7 +13,8 @@ enum Workload {
   SMALL(new Shape(64, 1, 28, 28), () -> Networks.mlp(128, 64, 10)),
   DEEP(new Shape(64, 1, 28, 28), Workload::hundredLayers),
   RESNET(new Shape(8, 3, 64, 64), Workload::resNet),
-  WIDE(new Shape(64, 1, 28, 28), () -> Networks.mlp(4096, 3328, 10));
+  WIDE(new Shape(64, 1, 28, 28), () -> Networks.mlp(4096, 3328, 10)),
+  WIDE_32(new Shape(32, 1, 28, 28), WIDE.factory);
 
   final Shape batch;
   private final Supplier<Block> factory;
@@ -28,7 +29,7 @@ enum Workload {
   }
 
   String label() {
-    return name().toLowerCase(Locale.ROOT);
+    return name().toLowerCase(Locale.ROOT).replace('_', '-');
   }
 
   private static Block hundredLayers() {
@@ -39,6 +40,10 @@ enum Workload {
   }
 
   private static Block resNet() {
-    return ResNetV1.builder().setImageShape(new Shape(3, 64, 64)).setNumLayers(18).setOutSize(10).build();
+    return ResNetV1.builder()
+        .setImageShape(new Shape(3, 64, 64))
+        .setNumLayers(18)
+        .setOutSize(10)
+        .build();
   }
 }

@@ -1,0 +1,66 @@
+package dev.gradwire.testing;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.concurrent.TimeUnit;
+
+/** Another JVM, with this one's class path and environment. Closing it kills it. */
+public final class ChildJvm implements AutoCloseable {
+  private final Path output;
+  private final Process process;
+
+  private ChildJvm(ProcessBuilder builder) throws IOException {
+    output = Files.createTempFile("child", ".log");
+    process = builder.redirectErrorStream(true).redirectOutput(output.toFile()).start();
+  }
+
+  /** Returns the command, for the caller to change and then {@link #start}. */
+  public static ProcessBuilder command(Class<?> main, Object... args) {
+    List<String> words = new ArrayList<>();
+    words.add(Path.of(System.getProperty("java.home"), "bin", "java").toString());
+    words.add("-XX:TieredStopAtLevel=1");
+    words.add("-Djava.io.tmpdir=" + System.getProperty("java.io.tmpdir"));
+    words.add("-Dgradwire.runfiles=" + System.getProperty("gradwire.runfiles"));
+    words.add(main.getName());
+    Arrays.stream(args).map(Object::toString).forEach(words::add);
+    ProcessBuilder builder = new ProcessBuilder(words);
+    builder.environment().put("CLASSPATH", System.getProperty("java.class.path"));
+    return builder;
+  }
+
+  public static ChildJvm start(ProcessBuilder command) throws IOException {
+    return new ChildJvm(command);
+  }
+
+  /** Runs a command that must succeed, and returns what it printed. */
+  public static String run(ProcessBuilder command) throws IOException, InterruptedException {
+    try (ChildJvm child = start(command)) {
+      return child.finish();
+    }
+  }
+
+  /** Waits for a successful exit, and returns what the child printed. */
+  public String finish() throws IOException, InterruptedException {
+    boolean ended = process.waitFor(4, TimeUnit.MINUTES);
+    String printed = output();
+    assertTrue(ended, "the child did not end:\n" + printed);
+    assertEquals(0, process.exitValue(), printed);
+    return printed;
+  }
+
+  public String output() throws IOException {
+    return Files.readString(output);
+  }
+
+  @Override
+  public void close() {
+    process.destroyForcibly().onExit().join();
+  }
+}

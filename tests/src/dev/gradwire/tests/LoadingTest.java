@@ -1,0 +1,268 @@
+package dev.gradwire.tests;
+
+import static dev.gradwire.testing.Checks.assertContains;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import ai.djl.Device;
+import ai.djl.Model;
+import ai.djl.engine.Engine;
+import ai.djl.ndarray.NDManager;
+import ai.djl.training.Trainer;
+import ai.djl.util.passthrough.PassthroughNDManager;
+import dev.gradwire.Gradwire;
+import dev.gradwire.GradwireException;
+import dev.gradwire.NativeParameterServer;
+import dev.gradwire.testing.ChildJvm;
+import dev.gradwire.testing.Digits;
+import dev.gradwire.testing.Optimizers;
+import dev.gradwire.testing.Side;
+import java.io.IOException;
+import java.lang.reflect.Proxy;
+import java.nio.channels.FileChannel;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
+import java.nio.file.attribute.FileTime;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** How fresh JVMs load the natives, or say why they cannot. */
+class LoadingTest {
+  private static final String WORKS = "listener: native\nbuilder: works\nserver: works\n";
+
+  @TempDir Path cache;
+
+  @Test
+  void jvmsThatStartTogetherShareOneCopy() throws Exception {
+    List<ChildJvm> children = new ArrayList<>();
+    try {
+      for (int i = 0; i < 4; i++) {
+        children.add(ChildJvm.start(child("plain")));
+      }
+      for (ChildJvm child : children) {
+        assertContains(child.finish(), WORKS);
+      }
+    } finally {
+      children.forEach(ChildJvm::close);
+    }
+    Map<Path, FileTime> unpacked = unpacked();
+    assertEquals(1, unpacked.keySet().stream().map(Path::getParent).distinct().count());
+    assertTrue(
+        unpacked.keySet().stream().allMatch(file -> file.toString().contains(".so")),
+        unpacked.toString());
+
+    assertContains(ChildJvm.run(child("plain")), WORKS);
+    assertEquals(unpacked, unpacked(), "a later JVM unpacked again");
+  }
+
+  @Test
+  void mendsFilesThatWereRemovedOrCutShort() throws Exception {
+    ChildJvm.run(child("plain"));
+    Path folder = unpacked().keySet().iterator().next().getParent();
+    Files.delete(folder.resolve("libhwy.so.1"));
+    try (FileChannel file =
+        FileChannel.open(folder.resolve("libgradwire_jni.so"), StandardOpenOption.WRITE)) {
+      file.truncate(5000);
+    }
+    assertContains(ChildJvm.run(child("plain")), WORKS);
+  }
+
+  @Test
+  void usesOnlyItsOwnLibrariesAndOneThreadPool() throws Exception {
+    List<String> mapped =
+        ChildJvm.run(child("maps"))
+            .lines()
+            .filter(line -> line.startsWith("/"))
+            .collect(Collectors.toList());
+    assertEquals(
+        1,
+        mapped.stream().filter(file -> file.matches(".*/libg?omp.*")).count(),
+        mapped.toString());
+    mapped.removeIf(file -> !file.matches(".*/lib(absl|protobuf|hwy|gradwire).*"));
+    assertFalse(mapped.isEmpty());
+    mapped.forEach(file -> assertContains(file, cache.getFileName().toString()));
+  }
+
+  @Test
+  void wrongPlatform() throws Exception {
+    assertUnavailable(child("macOS"), "needs Linux on x86_64, but this is Mac OS X on aarch64");
+  }
+
+  @Test
+  void wrongLibTorch() throws Exception {
+    ProcessBuilder command = child("plain");
+    command.environment().put("PYTORCH_VERSION", "2.5.1");
+    assertUnavailable(command, "needs LibTorch 2.7.1, but DJL has loaded 2.5.1");
+  }
+
+  @Test
+  void wrongEngine() throws Exception {
+    String output = ChildJvm.run(child("otherEngine"));
+    assertContains(
+        output,
+        "needs DJL's PyTorch engine, but this model is on Other. Training goes on with DJL's own");
+    assertContains(
+        output, "built listener: Gradwire needs DJL's PyTorch engine, but this model is on Other.");
+  }
+
+  @Test
+  void missingEngine() throws Exception {
+    String output = ChildJvm.run(without("pytorch-engine", child("noTrainer")));
+    assertContains(
+        output,
+        "builder: Gradwire needs DJL's PyTorch engine, but the engines on the class path are");
+  }
+
+  @Test
+  void missingNatives() throws Exception {
+    assertUnavailable(without("gradwire-linux-x86_64", child("plain")), "classifier linux-x86_64");
+  }
+
+  @Test
+  void cacheThatCannotBeWritten() throws Exception {
+    Files.writeString(cache.resolve("gradwire"), "a file where a folder should be");
+    assertUnavailable(child("plain"), "Set DJL_CACHE_DIR");
+  }
+
+  private static void assertUnavailable(ProcessBuilder command, String reason) throws Exception {
+    String output = ChildJvm.run(command);
+    assertContains(output, "listener: stock");
+    for (String start : List.of("[main] WARN dev.gradwire.Gradwire", "builder: ", "server: ")) {
+      assertTrue(
+          output.lines().anyMatch(line -> line.startsWith(start) && line.contains(reason)), output);
+    }
+  }
+
+  private ProcessBuilder child(String mode) {
+    ProcessBuilder command = ChildJvm.command(Child.class, mode);
+    command.environment().put("DJL_CACHE_DIR", cache.toString());
+    return command;
+  }
+
+  private static ProcessBuilder without(String jar, ProcessBuilder command) {
+    command
+        .environment()
+        .compute("CLASSPATH", (key, path) -> path.replace(jar + ".jar", "absent.jar"));
+    return command;
+  }
+
+  private Map<Path, FileTime> unpacked() throws IOException {
+    Map<Path, FileTime> files = new TreeMap<>();
+    try (Stream<Path> all = Files.walk(cache.resolve("gradwire"))) {
+      for (Path file : all.filter(Files::isRegularFile).collect(Collectors.toList())) {
+        files.put(file, Files.getLastModifiedTime(file));
+      }
+    }
+    return files;
+  }
+
+  static final class Child {
+    private Child() {}
+
+    public static void main(String[] args) throws IOException {
+      String mode = args[0];
+      if (mode.equals("otherEngine")) {
+        newTrainerOnOtherEngine(Gradwire.listener());
+        report("built listener", () -> newTrainerOnOtherEngine(Gradwire.builder().build()));
+        return;
+      }
+      if (!mode.equals("noTrainer")) {
+        // The trainer is never closed, and must not keep the JVM from ending.
+        Digits digits = Digits.mlp();
+        if (mode.equals("macOS")) {
+          System.setProperty("os.name", "Mac OS X");
+          System.setProperty("os.arch", "aarch64");
+        }
+        Gradwire listener = Gradwire.listener();
+        digits.train(
+            digits.trainer(Side.STOCK.config(Optimizers.adam()).addTrainingListeners(listener)), 1);
+        System.out.println("listener: " + (listener.getStep() == 1 ? "native" : "stock"));
+      }
+      report("builder", () -> Gradwire.builder().build());
+      report("server", () -> new NativeParameterServer(Optimizers.adam()));
+      if (mode.equals("maps")) {
+        Files.readAllLines(Path.of("/proc/self/maps")).stream()
+            .filter(line -> line.contains(".so"))
+            .map(line -> line.substring(line.indexOf('/')))
+            .distinct()
+            .forEach(System.out::println);
+      }
+    }
+
+    private static void report(String what, Runnable action) {
+      try {
+        action.run();
+        System.out.println(what + ": works");
+      } catch (GradwireException e) {
+        System.out.println(what + ": " + e.getMessage());
+      }
+    }
+
+    private static void newTrainerOnOtherEngine(Gradwire listener) {
+      NDManager manager = new PassthroughNDManager(new OtherEngine(), Device.cpu());
+      Model model =
+          (Model)
+              Proxy.newProxyInstance(
+                  Child.class.getClassLoader(),
+                  new Class<?>[] {Model.class},
+                  (proxy, method, arguments) -> manager);
+      new Trainer(
+          model,
+          Side.STOCK
+              .config(Optimizers.adam())
+              .optDevices(new Device[] {Device.cpu()})
+              .addTrainingListeners(listener));
+    }
+  }
+
+  /** Just enough of an engine for a trainer to be constructed. */
+  private static final class OtherEngine extends Engine {
+    @Override
+    public String getEngineName() {
+      return "Other";
+    }
+
+    @Override
+    public Engine getAlternativeEngine() {
+      return null;
+    }
+
+    @Override
+    public int getRank() {
+      return 0;
+    }
+
+    @Override
+    public String getVersion() {
+      return "1";
+    }
+
+    @Override
+    public boolean hasCapability(String capability) {
+      return false;
+    }
+
+    @Override
+    public Model newModel(String name, Device device) {
+      throw new UnsupportedOperationException();
+    }
+
+    @Override
+    public NDManager newBaseManager() {
+      throw new UnsupportedOperationException();
+    }
+
+    @Override
+    public NDManager newBaseManager(Device device) {
+      throw new UnsupportedOperationException();
+    }
+  }
+}
