@@ -107,6 +107,7 @@ HWY_INLINE void UpdateVector(const Formula& formula, const Arrays& arrays, Vecto
     gradient += vector.Load(arrays.gradients[i]);
   }
   Lanes weight = vector.Load(arrays.weights[0]);
+  // NOLINTNEXTLINE(misc-const-correctness): true only where there is no state.
   [[maybe_unused]] std::array<Lanes, sizeof...(kState)> state = {
       vector.Load(arrays.state[kState])...};
 

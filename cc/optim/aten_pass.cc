@@ -14,10 +14,10 @@ constexpr int64_t kBatchElements = int64_t{1} << 24;
 
 // Makes each master follow the elements of its weight that the program has
 // written since the last step: those that it no longer rounds to.
-void FollowWeights(const TensorBatch& weights, TensorBatch& masters) {
+void FollowWeights(const TensorBatch& weights, const TensorBatch& masters) {
   for (size_t i = 0; i < weights.tensors.size(); ++i) {
     const at::Tensor& weight = weights.tensors[i];
-    at::Tensor& master = masters.tensors[i];
+    const at::Tensor& master = masters.tensors[i];
     master.copy_(
         at::where(master.to(weight.scalar_type()).eq(weight), master, weight.to(at::kFloat)));
   }

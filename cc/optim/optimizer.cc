@@ -18,7 +18,7 @@ absl::Status Optimizer::Validate() const {
 std::vector<absl::string_view> Optimizer::State() const {
   std::vector<absl::string_view> state;
   Formula(1, [&](const auto& names, const auto& /*update*/) {
-    for (absl::string_view name : names) state.push_back(name);
+    for (const absl::string_view name : names) state.push_back(name);
   });
   return state;
 }

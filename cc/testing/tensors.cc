@@ -37,8 +37,8 @@ at::Tensor Strided(const at::Tensor& values) {
   };
   const at::Tensor actual_values = doubles(actual);
   const at::Tensor expected_values = doubles(expected);
-  const double* got = actual_values.const_data_ptr<double>();
-  const double* want = expected_values.const_data_ptr<double>();
+  const auto* got = actual_values.const_data_ptr<double>();
+  const auto* want = expected_values.const_data_ptr<double>();
   for (int64_t i = 0; i < actual.numel(); ++i) {
     if (got[i] == want[i] || (std::isnan(got[i]) && std::isnan(want[i]))) continue;
     if (std::isfinite(want[i]) &&

@@ -49,7 +49,7 @@ class Problem {
         noise_(testing::Random({total_ + kSteps}, 2)) {}
 
   at::Tensor Reference(const Optimizer& optimizer) const {
-    const float* start = start_.const_data_ptr<float>();
+    const auto* start = start_.const_data_ptr<float>();
     testing::ReferenceOptimizer reference(optimizer, {start, start + total_});
     for (int step = 0; step < kSteps; ++step) {
       reference.Step(noise_.const_data_ptr<float>() + step, Rate(step));
@@ -62,7 +62,7 @@ class Problem {
     const auto server = ParameterServer::Create(optimizer).value();
     std::vector<at::Tensor> weights;
     for (const at::Tensor& piece : start_.split_with_sizes(sizes_)) {
-      at::Tensor& weight = weights.emplace_back(place(piece).detach().requires_grad_());
+      const at::Tensor& weight = weights.emplace_back(place(piece).detach().requires_grad_());
       weight.mutable_grad() = place(piece).zero_();
       EXPECT_OK(server->Register(std::to_string(weights.size()), {weight}));
     }

@@ -147,7 +147,7 @@ TEST_F(WorkerTest, ARefusedStepChangesNothing) {
   ExpectRefused({two.to_sparse()}, {}, "must be dense");
   ExpectRefused({two.to(at::kMeta)}, {}, "meta");
   ExpectRefused({Floats({1}).expand({2})}, {}, "broadcast view");
-  ExpectRefused({good_.detach().narrow(0, 1, 1)}, {}, "\"b\" and \"a\" overlap");
+  ExpectRefused({good_.detach().narrow(0, 1, 1)}, {}, R"("b" and "a" overlap)");
   const at::Tensor inference = [] {
     const c10::InferenceMode mode;
     return Floats({1, 2});

@@ -7,8 +7,7 @@
 #include <cstdint>
 
 extern "C" JNIEXPORT jint JNI_OnLoad(JavaVM* /*vm*/, void* /*reserved*/) {
-  at::parallel_for(0, at::get_num_threads(), 1, [](int64_t /*begin*/, int64_t /*end*/) {
-    at::globalContext().setFlushDenormal(true);
-  });
+  at::parallel_for(0, at::get_num_threads(), 1,
+                   [](int64_t /*begin*/, int64_t /*end*/) { at::Context::setFlushDenormal(true); });
   return JNI_VERSION_10;
 }

@@ -6,6 +6,7 @@ runfiles=$(readlink -f "$0").runfiles
 [[ -d $runfiles && -z ${TEST_SRCDIR:-} ]] || runfiles=$RUNFILES_DIR
 root=$runfiles/@WORKSPACE@
 
+main=@MAIN_CLASS@
 jars=(@CLASS_PATH@)
 flags=(@JVM_FLAGS@)
 class_path=$(IFS=: && echo "${jars[*]/#/$root/}")
@@ -18,17 +19,17 @@ export PYTORCH_LIBRARY_PATH=$root/@LIBTORCH@ PYTORCH_VERSION=2.7.1 PYTORCH_FLAVO
 java=(@JAVA@ "${flags[@]}" -Dorg.slf4j.simpleLogger.log.ai.djl=warn
   -Dgradwire.runfiles="$root" -cp "$class_path")
 
-if [[ -z ${TEST_TMPDIR:-} || @MAIN_CLASS@ != *.ConsoleLauncher ]]; then
+if [[ -z ${TEST_TMPDIR:-} || $main != *.ConsoleLauncher ]]; then
   # Paths in arguments are relative to where the user typed `bazel run`.
   cd "${BUILD_WORKING_DIRECTORY:-.}"
-  exec "${java[@]}" @MAIN_CLASS@ "$@"
+  exec "${java[@]}" "$main" "$@"
 fi
 
 export DJL_CACHE_DIR=$TEST_TMPDIR/djl
 filter=()
 [[ -z ${TESTBRIDGE_TEST_ONLY:-} ]] || filter=(--include-methodname ".*$TESTBRIDGE_TEST_ONLY.*")
 status=0
-"${java[@]}" -Djava.io.tmpdir="$TEST_TMPDIR" @MAIN_CLASS@ "$@" "${filter[@]}" \
+"${java[@]}" -Djava.io.tmpdir="$TEST_TMPDIR" "$main" "$@" "${filter[@]}" \
   --reports-dir "$TEST_TMPDIR/reports" || status=$?
 report=$TEST_TMPDIR/reports/TEST-junit-jupiter.xml
 [[ ! -e $report ]] || cp "$report" "$XML_OUTPUT_FILE"
