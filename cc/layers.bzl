@@ -5,9 +5,11 @@ _LAYERS = [
     "kernels",
     "tensor",
     "optim",
+    "checkpoint",
     "server",
     "worker",
     "jni",
+    "cli",
 ]
 
 def later_layers():
