@@ -5,6 +5,10 @@
 
 #include "cc/base/status_macros.h"       // IWYU pragma: export
 #include "cc/optim/optimizer.h"          // IWYU pragma: export
+#include "cc/tensor/averager.h"          // IWYU pragma: export
+#include "cc/tensor/norm.h"              // IWYU pragma: export
+#include "cc/tensor/partition.h"         // IWYU pragma: export
+#include "cc/tensor/precision.h"         // IWYU pragma: export
 #include "cc/worker/parameter_server.h"  // IWYU pragma: export
 
 #endif  // GRADWIRE_CC_GRADWIRE_H_

@@ -22,6 +22,17 @@ std::string ToString(JNIEnv* env, jbyteArray bytes) {
   return result;
 }
 
+std::vector<std::string> ToStrings(JNIEnv* env, jobjectArray byte_arrays) {
+  std::vector<std::string> strings(env->GetArrayLength(byte_arrays));
+  jsize next = 0;
+  for (std::string& each : strings) {
+    auto* bytes = static_cast<jbyteArray>(env->GetObjectArrayElement(byte_arrays, next++));
+    each = ToString(env, bytes);
+    env->DeleteLocalRef(bytes);
+  }
+  return strings;
+}
+
 jbyteArray ToBytes(JNIEnv* env, absl::string_view bytes) noexcept {
   const auto size = static_cast<jsize>(bytes.size());
   jbyteArray result = env->NewByteArray(size);

@@ -37,6 +37,15 @@ Result ValueOrThrow(JNIEnv* env, const Function& function) noexcept {
 // Text crosses as UTF-8 bytes, because JNI's own strings are not quite UTF-8.
 std::string ToString(JNIEnv* env, jbyteArray bytes);
 
+std::vector<std::string> ToStrings(JNIEnv* env, jobjectArray byte_arrays);
+
+template <class Message>
+absl::StatusOr<Message> ToMessage(JNIEnv* env, jbyteArray bytes) {
+  Message message;
+  if (!message.ParseFromString(ToString(env, bytes))) return Invalid("bad ", message.GetTypeName());
+  return message;
+}
+
 // Returns null, with a Java exception pending, if the JVM is out of memory.
 jbyteArray ToBytes(JNIEnv* env, absl::string_view bytes) noexcept;
 

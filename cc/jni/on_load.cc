@@ -4,6 +4,8 @@
 
 #include <vector>
 
+#include "cc/jni/operation_methods.h"
+#include "cc/jni/run_methods.h"
 #include "cc/jni/worker_methods.h"
 
 extern "C" JNIEXPORT jint JNI_OnLoad(JavaVM* vm, void* /*reserved*/) {
@@ -12,7 +14,8 @@ extern "C" JNIEXPORT jint JNI_OnLoad(JavaVM* vm, void* /*reserved*/) {
   jclass natives = env->FindClass("dev/gradwire/Native");
   if (natives == nullptr) return JNI_ERR;
   try {
-    for (const auto& methods : {gradwire::jni::WorkerMethods()}) {
+    for (const auto& methods : {gradwire::jni::OperationMethods(), gradwire::jni::RunMethods(),
+                                gradwire::jni::WorkerMethods()}) {
       const auto count = static_cast<jint>(methods.size());
       if (env->RegisterNatives(natives, methods.data(), count) != JNI_OK) return JNI_ERR;
     }

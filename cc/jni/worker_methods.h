@@ -7,7 +7,8 @@
 
 namespace gradwire::jni {
 
-// The methods of dev.gradwire.Native that run steps.
+// The methods of dev.gradwire.Native that make a worker, or do its part around an
+// optimizer written in Java.
 std::vector<JNINativeMethod> WorkerMethods();
 
 }  // namespace gradwire::jni

@@ -11,6 +11,8 @@ namespace gradwire {
 // knows. Does not check the settings' ranges.
 absl::StatusOr<Optimizer> OptimizerFromProto(const proto::OptimizerSpec& message);
 
+proto::OptimizerSpec OptimizerToProto(const Optimizer& optimizer);
+
 }  // namespace gradwire
 
 #endif  // GRADWIRE_CC_OPTIM_OPTIMIZER_PROTO_H_

@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "absl/algorithm/container.h"
+#include "cc/tensor/kinds.h"
 
 namespace gradwire {
 namespace {
@@ -20,11 +21,6 @@ constexpr int64_t kChunkBlocks = 64;
 // finds it in its own cache. Beyond it the threads take chunks as they come
 // free, since memory serves them at different speeds.
 constexpr size_t kCachedBlocksPerThread = 512;
-
-bool IsPlainFloats(const at::Tensor& tensor) {
-  return tensor.scalar_type() == at::kFloat && tensor.is_cpu() && tensor.layout() == at::kStrided &&
-         tensor.is_contiguous() && !tensor.is_neg() && !tensor._is_zerotensor();
-}
 
 }  // namespace
 

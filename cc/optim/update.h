@@ -3,11 +3,9 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "absl/types/span.h"
+#include "cc/tensor/kinds.h"
 
 namespace gradwire {
-
-using TensorSpan = absl::Span<const at::Tensor>;
 
 // The tensors that an update of one parameter reads and writes. All have the
 // same shape.

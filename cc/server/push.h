@@ -2,6 +2,7 @@
 #define GRADWIRE_CC_SERVER_PUSH_H_
 
 #include <cstdint>
+#include <optional>
 
 #include "absl/types/span.h"
 #include "cc/optim/update.h"
@@ -22,6 +23,16 @@ struct Push {
   // The number of this update, from 1, for formulas that correct a bias.
   int64_t count = 0;
   absl::Span<const ParameterPush> parameters;
+  // Whether to take the gradients' norm, which costs one more read of them.
+  bool measure = false;
+};
+
+// What a shard found in a push that it was asked to measure.
+struct PushReport {
+  // Of the summed gradients, after the optimizer's rescaling.
+  double square_sum = 0;
+  // The first parameter whose gradient holds a NaN or an infinity.
+  std::optional<ParameterId> not_finite;
 };
 
 }  // namespace gradwire

@@ -4,6 +4,7 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
+#include <cmath>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -13,14 +14,18 @@
 #include "cc/tensor/describe.h"
 
 namespace gradwire {
+namespace {
+
+constexpr const char* kMaster = "master";
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Shard>> Shard::Create(const Optimizer& optimizer) {
   GRADWIRE_RETURN_IF_ERROR(optimizer.Validate());
   return absl::WrapUnique(new Shard(optimizer));
 }
 
-Shard::Shard(const Optimizer& optimizer)
-    : optimizer_(optimizer), state_count_(optimizer.State().size()) {}
+Shard::Shard(const Optimizer& optimizer) : optimizer_(optimizer), state_names_(optimizer.State()) {}
 
 absl::StatusOr<ParameterId> Shard::Declare(std::string name) {
   if (!names_.insert(name).second) {
@@ -30,8 +35,8 @@ absl::StatusOr<ParameterId> Shard::Declare(std::string name) {
   return static_cast<ParameterId>(slots_.size() - 1);
 }
 
-absl::Status Shard::Prepare(const Push& push) {
-  Unstage();
+absl::StatusOr<PushReport> Shard::Prepare(const Push& push) {
+  Abort();
   ++pushes_;
   if (push.count < 1) return Invalid("the update count must be at least 1, but is ", push.count);
   size_t tensors = 0;
@@ -44,7 +49,8 @@ absl::Status Shard::Prepare(const Push& push) {
     GRADWIRE_RETURN_IF_ERROR(AboutParameter(slot.name, Check(update, slot)));
     slot.last_push = pushes_;
   }
-  return CatchAsStatus([&] {
+  return CatchAsStatus([&]() -> absl::StatusOr<PushReport> {
+    const PushReport report = push.measure ? Measure(push) : PushReport();
     simd_.Reset(tensors);
     for (const auto& [id, update] : push.parameters) {
       Slot& slot = slots_[id];
@@ -56,19 +62,70 @@ absl::Status Shard::Prepare(const Push& push) {
       }
     }
     staged_count_ = push.count;
+    return report;
+  });
+}
+
+absl::Status Shard::Commit(double scale) {
+  if (!staged_count_) return absl::FailedPreconditionError("no step has been prepared");
+  const absl::Cleanup unstage = [&] { Abort(); };
+  return CatchAsStatus([&, count = *staged_count_] {
+    const c10::NoGradGuard no_grad;
+    Optimizer scaled = optimizer_;
+    scaled.rescale *= scale;
+    aten_.Run(scaled, count);
+    simd_.Run(scaled, count);
     return absl::OkStatus();
   });
 }
 
-absl::Status Shard::Commit() {
-  if (!staged_count_) return absl::FailedPreconditionError("no step has been prepared");
-  const absl::Cleanup unstage = [&] { Unstage(); };
-  return CatchAsStatus([&, count = *staged_count_] {
-    const c10::NoGradGuard no_grad;
-    aten_.Run(optimizer_, count);
-    simd_.Run(optimizer_, count);
-    return absl::OkStatus();
-  });
+TensorMap Shard::GetState(ParameterId id) const {
+  const Slot& slot = slots_[id];
+  TensorMap state;
+  for (size_t i = 0; i < slot.state.size(); ++i) state.emplace(state_names_[i], slot.state[i]);
+  if (slot.master.defined()) state[kMaster] = slot.master;
+  return state;
+}
+
+absl::Status Shard::CheckState(const at::Tensor& weight, const TensorMap& state) const {
+  if (state.empty()) return absl::OkStatus();
+  const at::ScalarType type = ComputeType(weight.scalar_type());
+  std::vector<absl::string_view> names = state_names_;
+  if (type != weight.scalar_type()) names.emplace_back(kMaster);
+  for (const absl::string_view name : names) {
+    const auto found = state.find(std::string(name));
+    if (found == state.end() || found->second.scalar_type() != type ||
+        found->second.sizes() != weight.sizes()) {
+      return Invalid("its optimizer state has no \"", name, "\" that fits ", Describe(weight));
+    }
+  }
+  if (state.size() != names.size())
+    return Invalid("its optimizer state belongs to another optimizer");
+  return absl::OkStatus();
+}
+
+void Shard::SetState(ParameterId id, const at::Tensor& weight, const TensorMap& state) {
+  Slot& slot = slots_[id];
+  slot = {std::move(slot.name)};
+  if (state.empty()) return;
+  for (const absl::string_view name : state_names_)
+    slot.state.push_back(state.at(std::string(name)).contiguous());
+  if (state.count(kMaster) > 0) slot.master = state.at(kMaster);
+  slot.shape = weight.sizes();
+  slot.type = weight.scalar_type();
+}
+
+PushReport Shard::Measure(const Push& push) {
+  const c10::NoGradGuard no_grad;
+  for (const ParameterPush& each : push.parameters) squares_.Add(each.update.gradients);
+  const absl::Span<const double> sums = squares_.Run();
+  PushReport report;
+  for (size_t i = 0; i < sums.size(); ++i) {
+    report.square_sum += optimizer_.rescale * optimizer_.rescale * sums[i];
+    if (!std::isfinite(report.square_sum) && !report.not_finite)
+      report.not_finite = push.parameters[i].id;
+  }
+  return report;
 }
 
 absl::Status Shard::Check(const Update& update, const Slot& slot) const {
@@ -101,7 +158,7 @@ void Shard::PlaceState(const at::Tensor& weight, Slot& slot) const {
   const c10::InferenceMode ordinary_tensors(false);
   if (!slot.type) {
     const at::TensorOptions options = weight.options().dtype(ComputeType(weight.scalar_type()));
-    slot.state.resize(state_count_);
+    slot.state.resize(state_names_.size());
     for (at::Tensor& array : slot.state) array = at::zeros(weight.sizes(), options);
     slot.master = options.dtype() == weight.dtype() ? at::Tensor() : weight.detach().to(options);
     slot.shape = weight.sizes();
@@ -118,8 +175,9 @@ void Shard::PlaceState(const at::Tensor& weight, Slot& slot) const {
   slot.device = weight.device();
 }
 
-void Shard::Unstage() {
+void Shard::Abort() {
   staged_count_.reset();
+  squares_.Reset();
   simd_.Reset();
   aten_.Reset();
 }

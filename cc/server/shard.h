@@ -19,6 +19,8 @@
 #include "cc/optim/optimizer.h"
 #include "cc/optim/simd_pass.h"
 #include "cc/server/push.h"
+#include "cc/tensor/square_sums.h"
+#include "cc/tensor/tensor_map.h"
 
 namespace gradwire {
 
@@ -37,12 +39,26 @@ class Shard {
   // Checks `push` and stages it, in place of any staged before. Changes no
   // weight or state. Each update must be one that SimdPass or AtenPass takes,
   // and its tensors must stay as they are until Commit returns.
-  absl::Status Prepare(const Push& push);
+  absl::StatusOr<PushReport> Prepare(const Push& push);
 
-  // Applies what is staged. Returns FailedPrecondition if nothing is. Otherwise
-  // only a device can make it fail, as by running out of memory, and the step
-  // may then be applied in part.
-  absl::Status Commit();
+  // Applies what is staged, with the gradients multiplied by `scale`. Returns
+  // FailedPrecondition if nothing is staged. Otherwise only a device can make it
+  // fail, as by running out of memory, and the step may then be applied in part.
+  absl::Status Commit(double scale = 1);
+
+  // Forgets what is staged.
+  void Abort();
+
+  // Returns a parameter's state, by the names in Optimizer::State and "master".
+  // These are the live tensors. There are none before its first step.
+  TensorMap GetState(ParameterId id) const;
+
+  // Returns InvalidArgument unless `state` is empty, or is what GetState would
+  // return for a parameter like `weight`.
+  absl::Status CheckState(const at::Tensor& weight, const TensorMap& state) const;
+
+  // Takes over `state`, which CheckState has accepted, in place of any before.
+  void SetState(ParameterId id, const at::Tensor& weight, const TensorMap& state);
 
  private:
   struct Slot {
@@ -65,14 +81,15 @@ class Shard {
 
   absl::Status Check(const Update& update, const Slot& slot) const;
   void PlaceState(const at::Tensor& weight, Slot& slot) const;
-  void Unstage();
+  PushReport Measure(const Push& push);
 
   const Optimizer optimizer_;
-  const size_t state_count_;
+  const std::vector<absl::string_view> state_names_;
   std::vector<Slot> slots_;
   absl::flat_hash_set<std::string> names_;
   int64_t pushes_ = 0;
   std::optional<int64_t> staged_count_;
+  SquareSums squares_;
   SimdPass simd_;
   AtenPass aten_;
 };

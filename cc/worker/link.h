@@ -21,8 +21,9 @@ class Link {
   virtual bool SharesMemory() const = 0;
 
   virtual absl::StatusOr<ParameterId> Declare(std::string name) = 0;
-  virtual absl::Status Prepare(const Push& push) = 0;
-  virtual absl::Status Commit() = 0;
+  virtual absl::StatusOr<PushReport> Prepare(const Push& push) = 0;
+  virtual absl::Status Commit(double scale) = 0;
+  virtual void Abort() = 0;
 };
 
 }  // namespace gradwire

@@ -10,21 +10,22 @@
 
 namespace gradwire {
 
-// A Link that is a function call, to a Shard that it owns.
+// A Link that is a function call.
 class LocalLink : public Link {
  public:
-  explicit LocalLink(std::unique_ptr<Shard> shard) : shard_(std::move(shard)) {}
+  explicit LocalLink(std::shared_ptr<Shard> shard) : shard_(std::move(shard)) {}
 
   bool SharesMemory() const override { return true; }
 
   absl::StatusOr<ParameterId> Declare(std::string name) override {
     return shard_->Declare(std::move(name));
   }
-  absl::Status Prepare(const Push& push) override { return shard_->Prepare(push); }
-  absl::Status Commit() override { return shard_->Commit(); }
+  absl::StatusOr<PushReport> Prepare(const Push& push) override { return shard_->Prepare(push); }
+  absl::Status Commit(double scale) override { return shard_->Commit(scale); }
+  void Abort() override { shard_->Abort(); }
 
  private:
-  std::unique_ptr<Shard> shard_;
+  std::shared_ptr<Shard> shard_;
 };
 
 }  // namespace gradwire

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,7 @@
 #include "absl/strings/string_view.h"
 #include "cc/base/status_macros.h"
 #include "cc/optim/optimizer.h"
+#include "cc/worker/run_options.h"
 
 namespace gradwire {
 
@@ -27,12 +29,26 @@ namespace gradwire {
 //   status = server->Step(/*rate=*/0.001);
 class ParameterServer {
  public:
+  // How far a run has come, counting what it resumed from.
+  struct Progress {
+    int64_t steps = 0;
+    int64_t skipped_steps = 0;
+    // Of the last step, before clipping, if gradients are checked.
+    std::optional<double> gradient_norm;
+    // The program's own, such as its position in the data.
+    std::string user_state;
+  };
+
   // The learning rate of a parameter at update number `count`, from 1.
   using Schedule = absl::FunctionRef<double(absl::string_view name, int64_t count)>;
 
-  // Returns InvalidArgument if a setting of `optimizer` is out of range.
-  static absl::StatusOr<std::unique_ptr<ParameterServer>> Create(const Optimizer& optimizer);
+  // Returns InvalidArgument if a setting is out of range, and Unavailable if
+  // another job is using the checkpoint folder.
+  static absl::StatusOr<std::unique_ptr<ParameterServer>> Create(const Optimizer& optimizer,
+                                                                 const RunOptions& options = {});
 
+  // Saves a last checkpoint, if anything is unsaved, and reports a failure on
+  // standard error. Call SaveCheckpoint first to get it as a status.
   ~ParameterServer();
 
   // Adds a parameter, and keeps a reference to each of its `replicas`, which may
@@ -50,16 +66,49 @@ class ParameterServer {
     return absl::OkStatus();
   }
 
+  // Adds a tensor that the forward pass changes, such as a batch norm's running
+  // mean. Checkpoints hold it, and a step that is not finite puts it back.
+  // Returns AlreadyExists if the name is taken.
+  absl::Status RegisterBuffer(std::string name, std::vector<at::Tensor> replicas);
+
+  // Registers each item of a module's named_buffers(), up to the first error.
+  template <class NamedTensors>
+  absl::Status RegisterAllBuffers(const NamedTensors& buffers) {
+    for (const auto& item : buffers) {
+      GRADWIRE_RETURN_IF_ERROR(RegisterBuffer(item.key(), {item.value()}));
+    }
+    return absl::OkStatus();
+  }
+
+  // Restores the newest good checkpoint, if there is one: the registered tensors,
+  // the optimizer, LibTorch's generators and progress(). Call it once all is
+  // registered and before the first forward pass; without it, Step refuses to
+  // overwrite a run. Warns of damaged checkpoints on standard error. If none is
+  // good, or the model or optimizer differs, it fails and changes nothing.
+  absl::Status Resume();
+
   // For each parameter whose first replica requires gradients: sums the
   // replicas' `.grad`, updates once, writes the result to every replica and
   // zeroes every `.grad`. A missing gradient counts as zeros. Bad input gives
   // InvalidArgument, naming the parameter, and changes nothing. `schedule` must
   // not call this server.
+  //
+  // If RunOptions has gradients checked, one that is not finite gives
+  // InvalidArgument too, but zeroes every `.grad` and puts the buffers back. If a
+  // checkpoint could not be written, the next step is applied and then says so.
   absl::Status Step(double rate);
   absl::Status Step(Schedule schedule);
 
   // The optimizer's begin_count, plus the steps that have succeeded.
   int64_t count() const;
+
+  Progress progress() const;
+
+  // Sets what the next step records for checkpoints as Progress::user_state.
+  void SetUserState(std::string state);
+
+  // Saves the state at the end of the last step, and waits until it is durable.
+  absl::Status SaveCheckpoint();
 
  private:
   struct State;

@@ -17,20 +17,10 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/tensor/describe.h"
+#include "cc/tensor/kinds.h"
 
 namespace gradwire {
 namespace {
-
-absl::Status CheckFloating(absl::string_view what, const at::Tensor& tensor) {
-  if (!tensor.defined()) return Invalid(what, " is an undefined tensor");
-  const at::ScalarType type = tensor.scalar_type();
-  if (type != at::kFloat && type != at::kDouble && type != at::kHalf && type != at::kBFloat16) {
-    return Invalid(what, " is ", TypeName(type),
-                   ", but only float32, float64, float16 and bfloat16 can be trained");
-  }
-  if (tensor.is_meta()) return Invalid(what, " is on the meta device, which holds no data");
-  return absl::OkStatus();
-}
 
 absl::Status CheckWritable(absl::string_view what, const at::Tensor& tensor) {
   if (tensor.is_inference() && !c10::InferenceMode::is_enabled()) {
@@ -163,15 +153,20 @@ void SumGradients(absl::Span<Replicas* const> parameters) {
   }
 }
 
-void BroadcastAndClear(absl::Span<Replicas* const> parameters) {
+void BroadcastWeights(absl::Span<Replicas* const> parameters) {
   PairGroups copies;
-  PairGroups cleared;
   for (const Replicas* each : parameters) {
     for (size_t i = 1; i < each->weights.size(); ++i)
       copies.Add(each->weights[i], each->weights[0]);
-    for (const at::Tensor& gradient : each->own_gradients) cleared.Add(gradient, gradient);
   }
   copies.Apply([](at::TensorList to, at::TensorList from) { at::_foreach_copy_(to, from); });
+}
+
+void ClearGradients(absl::Span<Replicas* const> parameters) {
+  PairGroups cleared;
+  for (const Replicas* each : parameters) {
+    for (const at::Tensor& gradient : each->own_gradients) cleared.Add(gradient, gradient);
+  }
   cleared.Apply([](at::TensorList gradients, at::TensorList /*same*/) {
     if (gradients[0].is_sparse()) {
       for (const at::Tensor& gradient : gradients) gradient.zero_();

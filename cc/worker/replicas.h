@@ -43,8 +43,11 @@ struct Replicas {
 // its first weight, in that weight's ComputeType.
 void SumGradients(absl::Span<Replicas* const> parameters);
 
-// Copies each parameter's first weight to its others, and zeroes their `.grad`.
-void BroadcastAndClear(absl::Span<Replicas* const> parameters);
+// Copies each parameter's first weight to its others.
+void BroadcastWeights(absl::Span<Replicas* const> parameters);
+
+// Zeroes the weights' `.grad`.
+void ClearGradients(absl::Span<Replicas* const> parameters);
 
 }  // namespace gradwire
 

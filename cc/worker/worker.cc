@@ -2,6 +2,7 @@
 
 #include <c10/core/GradMode.h>
 
+#include <cmath>
 #include <cstddef>
 #include <utility>
 
@@ -11,8 +12,7 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/optim/simd_pass.h"
-#include "cc/server/shard.h"
-#include "cc/worker/local_link.h"
+#include "cc/tensor/norm.h"
 
 namespace gradwire {
 namespace {
@@ -47,11 +47,6 @@ void PrefetchHeaders(absl::Span<const ParameterStep> parameters) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Worker>> Worker::CreateLocal(const Optimizer& optimizer) {
-  GRADWIRE_ASSIGN_OR_RETURN(std::unique_ptr<Shard> shard, Shard::Create(optimizer));
-  return std::make_unique<Worker>(std::make_unique<LocalLink>(std::move(shard)));
-}
-
 Worker::Worker(std::unique_ptr<Link> link) : link_(std::move(link)) {}
 
 absl::StatusOr<ParameterId> Worker::Declare(std::string name) {
@@ -61,8 +56,9 @@ absl::StatusOr<ParameterId> Worker::Declare(std::string name) {
   return id;
 }
 
-absl::Status Worker::Step(absl::Span<const ParameterStep> parameters, int64_t count) {
-  return CatchAsStatus([&] {
+absl::StatusOr<StepResult> Worker::Step(absl::Span<const ParameterStep> parameters, int64_t count,
+                                        const StepOptions& options) {
+  return CatchAsStatus([&]() -> absl::StatusOr<StepResult> {
     const c10::NoGradGuard no_grad;
     if (replicas_.size() < parameters.size()) replicas_.resize(parameters.size());
     const absl::Cleanup release = [&] {
@@ -71,7 +67,8 @@ absl::Status Worker::Step(absl::Span<const ParameterStep> parameters, int64_t co
     PrefetchHeaders(parameters);
     GRADWIRE_RETURN_IF_ERROR(Gather(parameters));
     GRADWIRE_RETURN_IF_ERROR(MergeTies(parameters));
-    return Exchange(parameters, count);
+    Reduce(parameters);
+    return Exchange(count, options);
   });
 }
 
@@ -104,7 +101,8 @@ absl::Status Worker::MergeTies(absl::Span<const ParameterStep> parameters) {
   return absl::OkStatus();
 }
 
-absl::Status Worker::Exchange(absl::Span<const ParameterStep> parameters, int64_t count) {
+// Fills `pushes_`, summing the gradients of what the shard cannot fuse.
+void Worker::Reduce(absl::Span<const ParameterStep> parameters) {
   pushes_.clear();
   unfused_.clear();
   const bool can_fuse = link_->SharesMemory();
@@ -119,10 +117,29 @@ absl::Status Worker::Exchange(absl::Span<const ParameterStep> parameters, int64_
     pushes_.push_back({parameters[i].id, update});
   }
   SumGradients(unfused_);
-  GRADWIRE_RETURN_IF_ERROR(link_->Prepare({count, pushes_}));
-  GRADWIRE_RETURN_IF_ERROR(link_->Commit());
-  BroadcastAndClear(unfused_);
-  return absl::OkStatus();
+}
+
+absl::StatusOr<StepResult> Worker::Exchange(int64_t count, const StepOptions& options) {
+  const bool measure = options.check_finite || options.clip_global_norm;
+  GRADWIRE_ASSIGN_OR_RETURN(const PushReport report, link_->Prepare({count, pushes_, measure}));
+  StepResult result;
+  if (measure) result.gradient_norm = std::sqrt(report.square_sum);
+  if (report.not_finite) {
+    link_->Abort();
+    for (Replicas& each : replicas_) ClearGradients({&each});
+    result.not_finite = names_[*report.not_finite];
+    return result;
+  }
+  if (options.clip_global_norm)
+    result.clip_factor = ClipFactor(std::sqrt(report.square_sum), *options.clip_global_norm);
+  if (options.measure_only) {
+    link_->Abort();
+    return result;
+  }
+  GRADWIRE_RETURN_IF_ERROR(link_->Commit(result.clip_factor));
+  BroadcastWeights(unfused_);
+  ClearGradients(unfused_);
+  return result;
 }
 
 }  // namespace gradwire

@@ -3,13 +3,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "cc/optim/optimizer.h"
 #include "cc/server/push.h"
 #include "cc/worker/link.h"
 #include "cc/worker/replicas.h"
@@ -27,16 +27,32 @@ struct ParameterStep {
   TensorSpan gradients;
 };
 
+struct StepOptions {
+  // Scales the gradients so that their norm, all together, is at most this.
+  std::optional<double> clip_global_norm;
+  // Looks for NaNs and infinities. Clipping does so anyway.
+  bool check_finite = false;
+  // Stops once the gradients have been measured, for a caller that updates the
+  // weights by itself.
+  bool measure_only = false;
+};
+
+struct StepResult {
+  // After the optimizer's rescaling and before clipping, if it was measured.
+  std::optional<double> gradient_norm;
+  // What clipping multiplied the gradients by.
+  double clip_factor = 1;
+  // A parameter whose gradient is not finite. If there is one, the step has only
+  // zeroed the gradients.
+  std::optional<std::string> not_finite;
+};
+
 // Reduces the gradients of each parameter's replicas, has a shard update the
 // parameter, and gives the result to every replica. It holds no tensor between
 // steps. ParameterServer is the simpler face for a C++ training loop.
 // Not safe for concurrent use.
 class Worker {
  public:
-  // Returns a worker with a shard of its own in the same memory, or
-  // InvalidArgument if a setting of `optimizer` is out of range.
-  static absl::StatusOr<std::unique_ptr<Worker>> CreateLocal(const Optimizer& optimizer);
-
   explicit Worker(std::unique_ptr<Link> link);
 
   // Adds a parameter. Returns AlreadyExists if the name is taken.
@@ -46,12 +62,14 @@ class Worker {
   // `.grad`. Parameters that are the same view of the same memory are updated
   // once, as the first of them. Bad input gives InvalidArgument, naming the
   // parameter, and changes nothing.
-  absl::Status Step(absl::Span<const ParameterStep> parameters, int64_t count);
+  absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters, int64_t count,
+                                  const StepOptions& options = {});
 
  private:
   absl::Status Gather(absl::Span<const ParameterStep> parameters);
   absl::Status MergeTies(absl::Span<const ParameterStep> parameters);
-  absl::Status Exchange(absl::Span<const ParameterStep> parameters, int64_t count);
+  void Reduce(absl::Span<const ParameterStep> parameters);
+  absl::StatusOr<StepResult> Exchange(int64_t count, const StepOptions& options);
 
   const std::unique_ptr<Link> link_;
   std::vector<std::string> names_;

@@ -33,6 +33,10 @@ class UnfusedLink : public LocalLink {
   bool SharesMemory() const override { return false; }
 };
 
+std::unique_ptr<Worker> LocalWorker(const Optimizer& optimizer) {
+  return std::make_unique<Worker>(std::make_unique<LocalLink>(Shard::Create(optimizer).value()));
+}
+
 // Trains three replicas of `size` elements, and returns the last.
 at::Tensor TrainReplicas(Worker& worker, int64_t size) {
   const ParameterId id = worker.Declare("w").value();
@@ -52,8 +56,7 @@ at::Tensor TrainReplicas(Worker& worker, int64_t size) {
 TEST(WorkerPathsTest, TheFusedPassGivesTheBitsOfTheUnfusedOne) {
   for (const auto& [name, optimizer] : testing::EveryOptimizer()) {
     Worker unfused(std::make_unique<UnfusedLink>(Shard::Create(optimizer).value()));
-    EXPECT_TRUE(Equal(TrainReplicas(*Worker::CreateLocal(optimizer).value(), 1003),
-                      TrainReplicas(unfused, 1003)))
+    EXPECT_TRUE(Equal(TrainReplicas(*LocalWorker(optimizer), 1003), TrainReplicas(unfused, 1003)))
         << name;
   }
 }
@@ -64,7 +67,7 @@ TEST(WorkerPathsTest, TheNumberOfThreadsChangesNoBit) {
     Tensors results;
     for (const int threads : {1, 2, 3}) {
       at::set_num_threads(threads);
-      results.push_back(TrainReplicas(*Worker::CreateLocal({Adam{}}).value(), size));
+      results.push_back(TrainReplicas(*LocalWorker({Adam{}}), size));
       EXPECT_TRUE(Equal(results.back(), results[0])) << threads;
     }
   }
@@ -74,7 +77,7 @@ class WorkerTest : public ::testing::Test {
  protected:
   // Steps `a` with these tensors, after `b`, which is in order.
   absl::Status StepWith(const Tensors& weights, const Tensors& gradients = {}) {
-    return worker_->Step({{b_, 1, {&good_, 1}}, {a_, 1, weights, gradients}}, 1);
+    return worker_->Step({{b_, 1, {&good_, 1}}, {a_, 1, weights, gradients}}, 1).status();
   }
 
   void ExpectRefused(const Tensors& weights, const Tensors& gradients, const std::string& text) {
@@ -83,7 +86,7 @@ class WorkerTest : public ::testing::Test {
     EXPECT_TRUE(Equal(good_.grad(), Floats({1, 1})));
   }
 
-  std::unique_ptr<Worker> worker_ = Worker::CreateLocal({Sgd{0.5}}).value();
+  std::unique_ptr<Worker> worker_ = LocalWorker({Sgd{0.5}});
   ParameterId a_ = worker_->Declare("a").value();
   ParameterId b_ = worker_->Declare("b").value();
   at::Tensor good_ = Trainable(Floats({1, 2}), Floats({1, 1}));

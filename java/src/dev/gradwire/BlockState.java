@@ -4,14 +4,14 @@ import ai.djl.ndarray.NDManager;
 import ai.djl.nn.Block;
 import ai.djl.training.optimizer.Optimizer;
 import java.lang.ref.WeakReference;
-import java.util.Collections;
+import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.IdentityHashMap;
+import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Set;
 import java.util.WeakHashMap;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /**
  * The optimizer state of one block, which outlives a trainer. Its monitor is the block's step lock.
@@ -21,26 +21,32 @@ import org.slf4j.LoggerFactory;
  * closes or a trainer brings another optimizer.
  */
 final class BlockState {
-  private static final Logger logger = LoggerFactory.getLogger(BlockState.class);
-
-  /** An index only: models and open trainers are what keep a state alive. */
-  private static final Map<Block, WeakReference<BlockState>> INDEX = new WeakHashMap<>();
+  /** From blocks and parameters. An index only: models and open trainers keep a state alive. */
+  private static final Map<Object, WeakReference<BlockState>> INDEX = new WeakHashMap<>();
 
   private final String resourceId = "gradwire-" + NDManager.nextUid();
   private final Map<Optimizer, Entry> entries = new IdentityHashMap<>();
-  private final Set<Optimizer> dropped = Collections.newSetFromMap(new WeakHashMap<>());
   private final Set<NDManager> models = new HashSet<>();
 
   private BlockState() {}
 
+  /**
+   * Returns the state of this block or, as when a new head is added, of one with the same layers.
+   */
   static BlockState of(Block block) {
+    List<Object> keys = new ArrayList<>(List.of(block));
+    keys.addAll(block.getParameters().values());
     synchronized (INDEX) {
-      WeakReference<BlockState> known = INDEX.get(block);
-      BlockState state = known == null ? null : known.get();
-      if (state == null) {
-        state = new BlockState();
-        INDEX.put(block, new WeakReference<>(state));
-      }
+      BlockState state =
+          keys.stream()
+              .map(INDEX::get)
+              .filter(Objects::nonNull)
+              .map(WeakReference::get)
+              .filter(Objects::nonNull)
+              .findFirst()
+              .orElseGet(BlockState::new);
+      WeakReference<BlockState> reference = new WeakReference<>(state);
+      keys.forEach(key -> INDEX.put(key, reference));
       return state;
     }
   }
@@ -55,12 +61,6 @@ final class BlockState {
   synchronized Updater acquire(Optimizer optimizer) {
     Entry entry = entries.computeIfAbsent(optimizer, key -> new Entry(Updater.of(key)));
     entry.users++;
-    if (dropped.remove(optimizer) && entry.updater instanceof NativeUpdater) {
-      logger.warn(
-          "This optimizer has trained this block before, but its moments were freed when the model"
-              + " closed or another optimizer took over. They start again from zero. To alternate"
-              + " between optimizers, keep their trainers open.");
-    }
     dropUnused();
     return entry.updater;
   }
@@ -87,8 +87,7 @@ final class BlockState {
               if (each.getValue().users > 0) {
                 return false;
               }
-              each.getValue().updater.close();
-              dropped.add(each.getKey());
+              each.getValue().updater.worker().close();
               return true;
             });
   }

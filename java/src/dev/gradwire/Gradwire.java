@@ -1,9 +1,18 @@
 package dev.gradwire;
 
+import ai.djl.ndarray.NDManager;
 import ai.djl.nn.Block;
+import ai.djl.training.EasyTrain;
 import ai.djl.training.Trainer;
+import ai.djl.training.dataset.Dataset;
+import ai.djl.training.dataset.RandomAccessDataset;
+import ai.djl.training.listener.DivergenceCheckTrainingListener;
 import ai.djl.training.listener.TrainingListenerAdapter;
 import ai.djl.training.optimizer.Optimizer;
+import ai.djl.translate.TranslateException;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.time.Duration;
 import java.util.List;
 import java.util.Objects;
 import java.util.Set;
@@ -25,11 +34,13 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
   private static final Logger logger = LoggerFactory.getLogger(Gradwire.class);
 
   private final boolean optional;
+  private final Options options;
   private final Set<BlockOptimizer> open = ConcurrentHashMap.newKeySet();
   private volatile BlockOptimizer latest;
   private boolean closed;
 
-  private Gradwire(boolean optional) {
+  private Gradwire(boolean optional, Options options) {
+    this.options = options;
     this.optional = optional;
   }
 
@@ -40,7 +51,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    * @return a new listener
    */
   public static Gradwire listener() {
-    return new Gradwire(true);
+    return new Gradwire(true, new Options());
   }
 
   /**
@@ -59,7 +70,12 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    */
   @Override
   public void onTrainingBegin(Trainer trainer) {
-    if (TrainerStore.isInstalled(trainer)) {
+    BlockOptimizer installed = TrainerStore.installedIn(trainer);
+    if (installed != null) {
+      if (!optional && installed.options() != options) {
+        throw new IllegalStateException(
+            "this trainer has two Gradwire listeners. Keep the one with the options.");
+      }
       return;
     }
     try {
@@ -72,12 +88,97 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
       return;
     }
     Placement placement = new Placement(List.of(trainer.getDevices()), trainer.getManager());
-    TrainerStore.install(
-        trainer, open(trainer.getModel().getBlock(), TrainerStore.optimizerOf(trainer), placement));
+    BlockOptimizer opened =
+        open(trainer.getModel().getBlock(), TrainerStore.optimizerOf(trainer), placement);
+    TrainerStore.install(trainer, opened);
+    if (options.measuresGradients()) {
+      opened.markBuffers(); // A TorchScript module may run before anything else tells us.
+    }
+    if (options.skipNonFinite
+        && !ListenerState.listeners(trainer, DivergenceCheckTrainingListener.class).isEmpty()) {
+      logger.warn(
+          "DivergenceCheckTrainingListener throws on a NaN loss before Gradwire can skip the step."
+              + " Leave it out, or optSkipNonFinite will do little.");
+    }
   }
 
   /**
-   * Returns an optimizer for a program that has no {@code Trainer}.
+   * Saves a last checkpoint, if anything is unsaved. DJL calls this as the trainer closes.
+   *
+   * @param trainer the trainer that is closing
+   * @throws GradwireException if a checkpoint could not be written
+   */
+  @Override
+  public void onTrainingEnd(Trainer trainer) {
+    BlockOptimizer installed = TrainerStore.installedIn(trainer);
+    if (installed != null) {
+      installed.finishSaving();
+    }
+  }
+
+  /**
+   * Trains as {@code EasyTrain.fit} does, shuffling from the seed. A resumed run skips its finished
+   * epochs, with their validation and listeners, and goes on in the middle of the next.
+   *
+   * @param trainer a trainer that has this listener
+   * @param epochs the number of epochs, counting any that a checkpoint has finished
+   * @param trainingSet the data to train on
+   * @param validationSet the data to validate on after each epoch, or null
+   * @throws IOException if the data cannot be read
+   * @throws TranslateException if the data cannot be processed
+   */
+  public void fit(Trainer trainer, int epochs, Dataset trainingSet, Dataset validationSet)
+      throws IOException, TranslateException {
+    Dataset training = ShardedDataset.unwrap(trainingSet);
+    BlockOptimizer installed = TrainerStore.installedIn(Objects.requireNonNull(trainer, "trainer"));
+    if (!optional && (installed == null || installed.options() != options)) {
+      throw new IllegalArgumentException(
+          "this trainer does not have this listener: add it with addTrainingListeners");
+    }
+    if (installed == null) {
+      EasyTrain.fit(trainer, epochs, training, validationSet);
+    } else {
+      new Fit(trainer, installed, training).run(epochs, validationSet);
+    }
+  }
+
+  /**
+   * Returns a view of the data for a training loop of one's own. Each iteration over it is the next
+   * epoch, shuffled from the seed. In a resumed run the finished epochs are empty and the next
+   * starts where it stopped, so the loop counts its epochs from 0 as always.
+   *
+   * @param dataset any data set
+   * @return the view
+   */
+  public Dataset shard(Dataset dataset) {
+    return new ShardedDataset(dataset, this::runReadingThrough);
+  }
+
+  /**
+   * Splits a data set as its own {@code randomSplit} does, but in a way that only the seed decides.
+   *
+   * @param dataset the data set
+   * @param ratio the relative size of each part
+   * @return the parts
+   * @throws IOException if the data cannot be read
+   * @throws TranslateException if the data cannot be processed
+   */
+  public RandomAccessDataset[] randomSplit(RandomAccessDataset dataset, int... ratio)
+      throws IOException, TranslateException {
+    dataset.prepare();
+    return new JavaRandom(options.seed).load(() -> dataset.randomSplit(ratio));
+  }
+
+  /**
+   * Saves the trainer or optimizer that began last, as {@link BlockOptimizer#saveCheckpoint} does.
+   */
+  public void saveCheckpoint() {
+    requireLatest().saveCheckpoint();
+  }
+
+  /**
+   * Returns an optimizer for a program that has no {@code Trainer}. If the block is initialized, it
+   * has resumed from any checkpoint.
    *
    * @param block the block whose parameters train, each where its array is
    * @param optimizer one of DJL's optimizers, or a subclass, which works but is not accelerated
@@ -86,11 +187,21 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    */
   public BlockOptimizer newOptimizer(Block block, Optimizer optimizer) {
     NativeLoader.load();
-    return open(block, optimizer, Placement.IN_PLACE);
+    BlockOptimizer opened = open(block, optimizer, Placement.IN_PLACE);
+    try {
+      if (opened.parameters().isInitialized()) {
+        opened.resume();
+      }
+    } catch (RuntimeException e) {
+      opened.close();
+      throw e;
+    }
+    return opened;
   }
 
   /**
-   * Returns the number of steps applied by the trainer or optimizer that began last.
+   * Returns the number of steps applied by the trainer or optimizer that began last. Once the
+   * trainer is initialized, that counts the steps before a resume.
    *
    * @return the number of steps, or 0 if none has begun
    */
@@ -99,7 +210,20 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     return optimizer == null ? 0 : optimizer.getStep();
   }
 
-  /** Waits for steps in progress, and makes later ones throw. May be called again. */
+  /**
+   * Returns the number of that trainer's steps that were skipped as not finite.
+   *
+   * @return the number of steps, or 0 if none has begun
+   */
+  public long getSkippedSteps() {
+    BlockOptimizer optimizer = latest;
+    return optimizer == null ? 0 : optimizer.getSkippedSteps();
+  }
+
+  /**
+   * Waits for steps in progress, saves what is unsaved, and makes later steps throw. May be called
+   * again.
+   */
   @Override
   public void close() {
     synchronized (this) {
@@ -108,13 +232,34 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     open.forEach(BlockOptimizer::close);
   }
 
+  private BlockOptimizer runReadingThrough(NDManager manager) {
+    return open.stream()
+        .filter(each -> each.readsThrough(manager))
+        .findAny()
+        .orElseGet(() -> optional ? latest : requireLatest());
+  }
+
+  private BlockOptimizer requireLatest() {
+    BlockOptimizer optimizer = latest;
+    if (optimizer == null) {
+      throw new IllegalStateException("no trainer or optimizer is using this Gradwire yet");
+    }
+    return optimizer;
+  }
+
   private synchronized BlockOptimizer open(Block block, Optimizer optimizer, Placement placement) {
     Objects.requireNonNull(block, "block");
     Objects.requireNonNull(optimizer, "optimizer");
     if (closed) {
       throw new IllegalStateException("this Gradwire has been closed");
     }
-    BlockOptimizer opened = new BlockOptimizer(block, optimizer, placement, open::remove);
+    if (latest != null && options.saves() && !options.resumeLaterTrainers) {
+      throw new GradwireException(
+          "a second trainer would resume from the first one's checkpoints in "
+              + options.checkpointFolder
+              + ". Give each its own Gradwire and folder, or say optResumeLaterTrainers(true).");
+    }
+    BlockOptimizer opened = new BlockOptimizer(block, optimizer, options, placement, open::remove);
     open.add(opened);
     latest = opened;
     return opened;
@@ -122,7 +267,118 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
 
   /** Builds a {@link Gradwire}. */
   public static final class Builder {
+    private final Options options = new Options();
+
     private Builder() {}
+
+    /**
+     * Scales each step's gradients, after the optimizer's rescaling, so that their norm together is
+     * at most {@code maxNorm}. It costs one more read of them, and implies {@link #optCheckFinite}.
+     *
+     * @param maxNorm above 0
+     * @return this builder
+     */
+    public Builder optClipGlobalNorm(float maxNorm) {
+      require(maxNorm > 0, "the norm to clip to must be above 0", maxNorm);
+      options.clipGlobalNorm = maxNorm;
+      return this;
+    }
+
+    /**
+     * Refuses a step whose gradients hold a NaN or an infinity. It costs one more read of them.
+     *
+     * @param check whether to; false by default
+     * @return this builder
+     */
+    public Builder optCheckFinite(boolean check) {
+      options.checkFinite = check;
+      return this;
+    }
+
+    /**
+     * Skips and counts steps whose gradients are not finite, instead of throwing.
+     *
+     * @param skip whether to; false by default
+     * @return this builder
+     */
+    public Builder optSkipNonFinite(boolean skip) {
+      options.skipNonFinite = skip;
+      return this;
+    }
+
+    /**
+     * Saves checkpoints in the background, at an interval and at the end, and resumes from the
+     * newest.
+     *
+     * @param folder a folder for this run alone, which is created if need be
+     * @param everySteps the interval, or 0 to save only by hand and at the end
+     * @return this builder
+     */
+    public Builder optCheckpoint(Path folder, int everySteps) {
+      require(everySteps >= 0, "the steps between checkpoints must be at least 0", everySteps);
+      options.checkpointFolder = Objects.requireNonNull(folder, "folder").toAbsolutePath();
+      options.checkpointEverySteps = everySteps;
+      return this;
+    }
+
+    /**
+     * Sets how many checkpoints are kept.
+     *
+     * @param count at least 1; 3 by default
+     * @return this builder
+     */
+    public Builder optKeepCheckpoints(int count) {
+      require(count >= 1, "at least 1 checkpoint must be kept", count);
+      options.keepCheckpoints = count;
+      return this;
+    }
+
+    /**
+     * Resumes from a checkpoint whose optimizer had other settings. Its state is kept if the
+     * algorithm is the same, and starts from zero if not.
+     *
+     * @param allow whether to; by default it is an error
+     * @return this builder
+     */
+    public Builder optAllowOptimizerChange(boolean allow) {
+      options.allowOptimizerChange = allow;
+      return this;
+    }
+
+    /**
+     * Lets each later trainer resume from the checkpoints of the one before, once that has closed.
+     *
+     * @param resume whether to; by default a second trainer is an error
+     * @return this builder
+     */
+    public Builder optResumeLaterTrainers(boolean resume) {
+      options.resumeLaterTrainers = resume;
+      return this;
+    }
+
+    /**
+     * Sets the seed of {@link Gradwire#fit}, {@link Gradwire#shard} and {@link
+     * Gradwire#randomSplit}.
+     *
+     * @param seed 0 by default
+     * @return this builder
+     */
+    public Builder optSeed(long seed) {
+      options.seed = seed;
+      return this;
+    }
+
+    /**
+     * Sets the longest wait for a checkpoint to be written.
+     *
+     * @param timeout 10 minutes by default
+     * @return this builder
+     */
+    public Builder optTimeout(Duration timeout) {
+      require(timeout.toMillis() > 0, "the timeout must be at least 1 ms", timeout);
+      options.timeout = timeout;
+      return this;
+    }
 
     /**
      * Loads the native library and returns the listener.
@@ -133,7 +389,13 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      */
     public Gradwire build() {
       NativeLoader.load();
-      return new Gradwire(false);
+      return new Gradwire(false, options.copy());
+    }
+
+    private static void require(boolean condition, String rule, Object value) {
+      if (!condition) {
+        throw new IllegalArgumentException(rule + ", but was given " + value);
+      }
     }
   }
 }

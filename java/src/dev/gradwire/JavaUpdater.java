@@ -12,9 +12,11 @@ final class JavaUpdater implements Updater {
   private static final Logger logger = LoggerFactory.getLogger(JavaUpdater.class);
 
   private final Optimizer optimizer;
+  private final NativeWorker worker;
 
   JavaUpdater(Optimizer optimizer) {
     this.optimizer = optimizer;
+    worker = new NativeWorker(OptimizerSettings.measuring(optimizer), update -> {});
     logger.warn(
         "{} is not one of DJL's own optimizers, so it is not accelerated: Gradwire sums the"
             + " gradients and then calls its update method.",
@@ -22,10 +24,15 @@ final class JavaUpdater implements Updater {
   }
 
   @Override
-  public void apply(List<Update> updates) {
-    // A closed array is found before any weight changes.
-    for (Update update : updates) {
-      Handles.of(update.name, update.weights);
+  public NativeWorker worker() {
+    return worker;
+  }
+
+  @Override
+  public boolean apply(NativeRun run, List<Update> updates) {
+    // The core checks and measures the whole step before any weight changes.
+    if (!run.step(updates, new float[updates.size()], 1, true)) {
+      return false;
     }
     for (Update update : updates) {
       byte[] name = Native.utf8(update.name);
@@ -34,17 +41,14 @@ final class JavaUpdater implements Updater {
           Native.reduce(
               name,
               Handles.of(update.name, update.weights),
-              Handles.of(update.name, update.gradients));
+              Handles.of(update.name, update.gradients),
+              run.clipFactor());
       try (NDArray gradient = Handles.wrap(weight.getManager(), sum)) {
         optimizer.update(update.id, weight, gradient);
       }
       Native.broadcastAndClear(name, Handles.of(update.name, update.weights));
       Reference.reachabilityFence(update);
     }
-  }
-
-  @Override
-  public void close() {
-    // The state is the optimizer's own.
+    return true;
   }
 }

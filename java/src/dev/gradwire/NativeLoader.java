@@ -3,6 +3,7 @@ package dev.gradwire;
 import ai.djl.engine.Engine;
 import ai.djl.engine.EngineException;
 import ai.djl.util.Utils;
+import dev.gradwire.proto.OptimizerSpec;
 import java.io.IOException;
 import java.nio.file.Path;
 
@@ -56,6 +57,7 @@ final class NativeLoader {
                   + " PYTORCH_LIBRARY_PATH.",
               LIBTORCH, engine.getVersion()));
     }
+    checkProtobuf();
     Path cache = Utils.getCacheDir().resolve("gradwire").toAbsolutePath();
     try {
       System.load(NativeFiles.unpack(cache).toString());
@@ -76,6 +78,20 @@ final class NativeLoader {
           e);
     }
     loaded = true;
+  }
+
+  private static void checkProtobuf() {
+    try {
+      OptimizerSpec.Builder probe = OptimizerSpec.newBuilder();
+      probe.getSgdBuilder();
+      probe.build().toByteArray();
+    } catch (LinkageError | RuntimeException e) {
+      throw new GradwireException(
+          "Gradwire needs com.google.protobuf:protobuf-java 4.29.3 or later, but the class path has"
+              + " an older one, or none: "
+              + e,
+          e);
+    }
   }
 
   private static void checkPlatform() {

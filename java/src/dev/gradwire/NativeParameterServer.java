@@ -3,6 +3,7 @@ package dev.gradwire;
 import ai.djl.ndarray.NDArray;
 import ai.djl.training.ParameterServer;
 import ai.djl.training.optimizer.Optimizer;
+import dev.gradwire.proto.RunSpec;
 import java.util.List;
 import java.util.Objects;
 
@@ -19,6 +20,7 @@ import java.util.Objects;
  */
 public final class NativeParameterServer implements ParameterServer {
   private final Updater updater;
+  private final NativeRun run;
   private boolean closed;
 
   /**
@@ -32,6 +34,7 @@ public final class NativeParameterServer implements ParameterServer {
     Objects.requireNonNull(optimizer, "optimizer");
     NativeLoader.load();
     updater = Updater.of(optimizer);
+    run = new NativeRun(updater.worker(), RunSpec.getDefaultInstance(), Buffers.NONE);
   }
 
   /**
@@ -60,7 +63,7 @@ public final class NativeParameterServer implements ParameterServer {
   public synchronized void update(String parameterId, NDArray[] params) {
     Update update = newUpdate(parameterId, Update.OWN_GRADIENTS, params);
     Update.checkCollectsGradients(parameterId, params[0]);
-    updater.apply(List.of(update));
+    updater.apply(run, List.of(update));
   }
 
   /**
@@ -75,14 +78,15 @@ public final class NativeParameterServer implements ParameterServer {
   @Override
   public synchronized void update(String parameterId, NDArray[] grads, NDArray[] params) {
     updater.apply(
-        List.of(newUpdate(parameterId, checkNotEmpty(parameterId, grads, "grads"), params)));
+        run, List.of(newUpdate(parameterId, checkNotEmpty(parameterId, grads, "grads"), params)));
   }
 
   /** Waits for an update in progress, and frees the optimizer's state. May be called again. */
   @Override
   public synchronized void close() {
     closed = true;
-    updater.close();
+    run.close();
+    updater.worker().close();
   }
 
   private Update newUpdate(String parameterId, NDArray[] grads, NDArray[] params) {

@@ -3,39 +3,34 @@ package dev.gradwire;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.tracker.ParameterTracker;
 import dev.gradwire.proto.OptimizerSpec;
-import java.lang.ref.Cleaner;
-import java.lang.ref.Reference;
-import java.util.HashMap;
-import java.util.HashSet;
 import java.util.List;
-import java.util.Map;
-import java.util.Set;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
-/** Runs one of DJL's own optimizers in the native core, with one JNI call a step. */
+/** Runs one of DJL's own optimizers in the native core. */
 final class NativeUpdater implements Updater {
-  /** DJL never closes a parameter server. The cleaner's thread is a daemon. */
-  private static final Cleaner CLEANER = Cleaner.create();
+  private static final Logger logger = LoggerFactory.getLogger(NativeUpdater.class);
 
   private final ParameterTracker tracker;
   private final UpdateCounts counts;
-  private final long worker;
-  private final Cleaner.Cleanable destroy;
-  private final Map<String, Integer> nativeIds = new HashMap<>();
-  private final Set<String> names = new HashSet<>();
-  private final StepWords words = new StepWords();
+  private final NativeWorker worker;
   private float[] rates = {};
-  private boolean closed;
+  private boolean warnOfLostMoments;
 
   NativeUpdater(Optimizer optimizer, OptimizerSpec spec) {
     tracker = OptimizerSettings.tracker(optimizer);
     counts = new UpdateCounts(optimizer);
-    long handle = Native.createWorker(spec.toByteArray());
-    worker = handle;
-    destroy = CLEANER.register(this, () -> Native.destroyWorker(handle));
+    worker = new NativeWorker(spec, this::checkIsNew);
+    warnOfLostMoments = !spec.hasSgd() || spec.getSgd().getMomentum() != 0;
   }
 
   @Override
-  public void apply(List<Update> updates) {
+  public NativeWorker worker() {
+    return worker;
+  }
+
+  @Override
+  public boolean apply(NativeRun run, List<Update> updates) {
     int count = counts.next(updates);
     if (rates.length < updates.size()) {
       rates = new float[updates.size()];
@@ -45,40 +40,21 @@ final class NativeUpdater implements Updater {
     for (int i = 0; i < updates.size(); i++) {
       rates[i] = tracker.getNewValue(updates.get(i).id, count);
     }
-    if (closed) {
-      throw new IllegalStateException("Gradwire was closed during this step");
+    boolean applied = run.step(updates, rates, count, false);
+    if (applied) {
+      counts.advance(updates, count);
     }
-    try {
-      words.clear();
-      for (int i = 0; i < updates.size(); i++) {
-        words.add(nativeId(updates.get(i)), rates[i], updates.get(i));
-      }
-      words.step(worker, count);
-    } finally {
-      // An array can be the only owner of the Java buffer that holds its elements.
-      Reference.reachabilityFence(updates);
-      Reference.reachabilityFence(this);
-    }
-    counts.advance(updates, count);
+    return applied;
   }
 
-  private int nativeId(Update update) {
-    Integer id = nativeIds.get(update.id);
-    if (id == null) {
-      // A layer that is swapped in takes the name of the one that it replaces.
-      String name = update.name;
-      for (int repeat = 2; !names.add(name); repeat++) {
-        name = update.name + '#' + repeat;
-      }
-      id = Native.declare(worker, Native.utf8(name));
-      nativeIds.put(update.id, id);
+  private void checkIsNew(Update update) {
+    if (warnOfLostMoments && counts.hasUpdated(update.id)) {
+      warnOfLostMoments = false;
+      logger.warn(
+          "This optimizer has updated \"{}\" before, but under another server, or its moments have"
+              + " since been freed. They start again from zero while its count goes on, which makes"
+              + " Adam's next steps larger. Use a new optimizer, or keep the earlier trainer open.",
+          update.name);
     }
-    return id;
-  }
-
-  @Override
-  public void close() {
-    closed = true;
-    destroy.clean();
   }
 }

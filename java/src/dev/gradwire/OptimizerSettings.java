@@ -53,6 +53,16 @@ final class OptimizerSettings {
     return Optional.of(spec.build());
   }
 
+  /**
+   * Returns an optimizer with no state, which measures gradients as {@code optimizer} sees them.
+   */
+  static OptimizerSpec measuring(Optimizer optimizer) {
+    return OptimizerSpec.newBuilder()
+        .setSgd(OptimizerSpec.Sgd.getDefaultInstance())
+        .setRescale(shared(optimizer, "rescaleGrad", Float.class))
+        .build();
+  }
+
   /** Returns the learning-rate tracker of an optimizer that {@link #of} knows. */
   static ParameterTracker tracker(Optimizer optimizer) {
     if (optimizer instanceof Adadelta) {

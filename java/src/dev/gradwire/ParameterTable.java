@@ -6,8 +6,10 @@ import ai.djl.nn.Block;
 import ai.djl.nn.Parameter;
 import ai.djl.util.Pair;
 import java.util.ArrayList;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 
 /**
@@ -21,13 +23,17 @@ final class ParameterTable {
   private final Block block;
   private final Placement placement;
   private final Object stepLock;
+  private final CloseWatch watch;
   private final Map<Parameter, Row> rows = new ConcurrentHashMap<>();
   private final List<Row> named = new ArrayList<>();
   private final List<Row> unnamed = new ArrayList<>();
   private final List<Update> updates = new ArrayList<>();
+  private final Buffers buffers = new Buffers();
   private boolean scanned;
+  private boolean askedSinceStep;
 
-  ParameterTable(Block block, Placement placement, Object stepLock) {
+  ParameterTable(Block block, Placement placement, Object stepLock, CloseWatch watch) {
+    this.watch = watch;
     this.block = block;
     this.placement = placement;
     this.stepLock = stepLock;
@@ -35,6 +41,7 @@ final class ParameterTable {
 
   /** Returns the parameter's array on a device. After the first call it waits for no step. */
   NDArray value(Parameter parameter, Device device) {
+    askedSinceStep = true;
     Row row = rows.get(parameter);
     Replicas replicas = row == null ? null : row.replicas;
     if (replicas == null || replicas.source != parameter.getArray()) {
@@ -47,17 +54,59 @@ final class ParameterTable {
 
   /** Returns what is trainable now, valid while the caller holds the step lock. */
   List<Update> trainable() {
-    if (!scanned || !unnamed.isEmpty()) {
+    // A forward pass that never asks for a parameter cannot tell us that the block has grown.
+    if (!scanned || !askedSinceStep || !unnamed.isEmpty()) {
       scan();
     }
+    askedSinceStep = false;
     updates.clear();
     for (Row row : named) {
       if (row.parameter.requiresGradient()
           && (row.parameter.isInitialized() || row.replicas != null)) {
-        updates.add(row.update());
+        updates.add(row.open());
+        Update.checkCollectsGradients(row.name, row.replicas.source);
       }
     }
     return updates;
+  }
+
+  boolean isInitialized() {
+    return block.getParameters().values().stream().allMatch(Parameter::isInitialized);
+  }
+
+  boolean hasModules() {
+    return !TorchScriptModule.findAll(block).isEmpty();
+  }
+
+  /** Returns what a forward pass changes, as of the last {@link #trainable} or {@link #scan}. */
+  Buffers buffers() {
+    buffers.arrays.clear();
+    for (Row row : named) {
+      if (row.isBuffer() && row.parameter.isInitialized()) {
+        buffers.arrays.add(row.open());
+      }
+    }
+    for (TorchScriptModule module : buffers.modules) {
+      module.checkOpen(watch);
+    }
+    return buffers;
+  }
+
+  /** Describes all that a checkpoint holds, by the names that the block has for it now. */
+  ModelWords model(NativeWorker worker) {
+    scan();
+    ModelWords model = new ModelWords();
+    Set<Parameter> seen = new HashSet<>();
+    for (Pair<String, Parameter> each : block.getParameters()) {
+      if (each.getValue().isInitialized() && seen.add(each.getValue())) {
+        model.addParameter(each.getKey(), row(each.getValue()).open(), worker);
+      }
+    }
+    for (TorchScriptModule module : buffers.modules) {
+      module.checkOpen(watch);
+      model.addModule(module);
+    }
+    return model;
   }
 
   /** See {@link Replicas#writeBack}. */
@@ -81,7 +130,7 @@ final class ParameterTable {
         });
   }
 
-  private void scan() {
+  void scan() {
     for (Pair<String, Parameter> each : block.getParameters()) {
       row(each.getValue()).nameOnce(each.getKey());
     }
@@ -89,6 +138,7 @@ final class ParameterTable {
       row.nameOnce(row.parameter.getName());
     }
     unnamed.clear();
+    buffers.modules = TorchScriptModule.findAll(block);
     scanned = true;
   }
 
@@ -118,20 +168,28 @@ final class ParameterTable {
           replicas.closeCopies();
           array.setRequiresGradient(parameter.requiresGradient());
         }
-        replicas = new Replicas(array, placement, stepLock);
+        replicas = new Replicas(array, placement, watch);
         update = null;
       }
       return replicas;
     }
 
-    Update update() {
-      if (!parameter.isInitialized() || parameter.getArray().isReleased() || !refresh().protect()) {
+    /** A frozen parameter of DJL's usual types never changes, and may be large. */
+    boolean isBuffer() {
+      Parameter.Type type = parameter.getType();
+      return type == Parameter.Type.RUNNING_MEAN
+          || type == Parameter.Type.RUNNING_VAR
+          || (type == Parameter.Type.OTHER && !parameter.requiresGradient());
+    }
+
+    /** Returns the arrays, which stay open while the step lock is held. */
+    Update open() {
+      if (!parameter.isInitialized() || parameter.getArray().isReleased() || !refresh().areSafe()) {
         throw new IllegalStateException(Handles.about(name, "its array has been closed"));
       }
       if (update == null) {
         update = new Update(parameter.getId(), name, replicas.arrays, Update.OWN_GRADIENTS);
       }
-      Update.checkCollectsGradients(name, replicas.source);
       return update;
     }
   }

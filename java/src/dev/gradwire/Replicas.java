@@ -17,9 +17,9 @@ final class Replicas {
   final NDArray[] arrays;
 
   private final Map<Device, NDArray> byDevice = new LinkedHashMap<>();
-  private final List<CloseGuard> guards = new ArrayList<>();
+  private final List<CloseWatch.Owner> owners = new ArrayList<>();
 
-  Replicas(NDArray source, Placement placement, Object stepLock) {
+  Replicas(NDArray source, Placement placement, CloseWatch watch) {
     this.source = source;
     if (placement.devices.isEmpty() || placement.devices.contains(source.getDevice())) {
       byDevice.put(source.getDevice(), source);
@@ -35,7 +35,10 @@ final class Replicas {
     }
     arrays = byDevice.values().toArray(new NDArray[0]);
     for (NDArray array : arrays) {
-      guards.add(new CloseGuard(array, stepLock));
+      owners.add(watch.ownerOf(array));
+    }
+    if (arrays[0] != source) {
+      owners.add(watch.ownerOf(source));
     }
   }
 
@@ -52,12 +55,10 @@ final class Replicas {
     return array;
   }
 
-  /**
-   * Returns whether the arrays' managers are open, and will stay so while the step lock is held.
-   */
-  boolean protect() {
-    for (CloseGuard guard : guards) {
-      if (!guard.protect()) {
+  /** Returns whether no manager will close these arrays while the step lock is held. */
+  boolean areSafe() {
+    for (CloseWatch.Owner owner : owners) {
+      if (!owner.isOpen()) {
         return false;
       }
     }

@@ -1,28 +1,29 @@
 package dev.gradwire;
 
 import ai.djl.Device;
+import ai.djl.metric.Metrics;
 import ai.djl.ndarray.NDArray;
-import ai.djl.ndarray.NDManager;
 import ai.djl.nn.Parameter;
 import ai.djl.training.ParameterServer;
 import ai.djl.training.ParameterStore;
 import ai.djl.training.Trainer;
 import ai.djl.training.optimizer.Optimizer;
 
-/**
- * Takes the place of a trainer's parameter store, which is the one object that sees a whole step.
- * It has no reference to the trainer or the model, so DJL's finalizers can still close those.
- */
+/** Takes the place of a trainer's parameter store, the one object that sees a whole step. */
 final class TrainerStore extends ParameterStore {
+  private final Trainer trainer;
   private final BlockOptimizer optimizer;
 
-  private TrainerStore(NDManager manager, BlockOptimizer optimizer) {
-    super(manager, false);
+  private TrainerStore(Trainer trainer, BlockOptimizer optimizer) {
+    super(trainer.getManager(), false);
+    this.trainer = trainer;
     this.optimizer = optimizer;
   }
 
-  static boolean isInstalled(Trainer trainer) {
-    return storeField().get(trainer, ParameterStore.class) instanceof TrainerStore;
+  /** Returns what the trainer's steps go to, or null if it still has DJL's own store. */
+  static BlockOptimizer installedIn(Trainer trainer) {
+    ParameterStore store = storeField().get(trainer, ParameterStore.class);
+    return store instanceof TrainerStore ? ((TrainerStore) store).optimizer : null;
   }
 
   /** Returns the optimizer of a trainer that still has DJL's own store. */
@@ -40,7 +41,7 @@ final class TrainerStore extends ParameterStore {
     optimizer.state().keepWhileOpen(trainer.getModel().getNDManager());
     // DJL's check refuses gradients that happen to sum to zero; BlockOptimizer has its own.
     new PrivateField(Trainer.class, "gradientsChecked").set(trainer, true);
-    storeField().set(trainer, new TrainerStore(trainer.getManager(), optimizer));
+    storeField().set(trainer, new TrainerStore(trainer, optimizer));
   }
 
   private static PrivateField storeField() {
@@ -49,13 +50,35 @@ final class TrainerStore extends ParameterStore {
 
   @Override
   public NDArray getValue(Parameter parameter, Device device, boolean training) {
-    // Blocks pass null for an optional parameter that they lack.
-    return parameter == null ? null : optimizer.parameters().value(parameter, device);
+    if (parameter == null) {
+      return null; // An optional parameter that the block lacks.
+    }
+    if (!optimizer.hasBegun()) {
+      // A TorchScript module does not ask for its parameters, so it may have run already.
+      optimizer.begin(optimizer.parameters().hasModules() && !isInitializing());
+    }
+    return optimizer.parameters().value(parameter, device);
+  }
+
+  private static boolean isInitializing() {
+    return StackWalker.getInstance()
+        .walk(
+            frames ->
+                frames.anyMatch(
+                    frame ->
+                        frame.getClassName().equals(Trainer.class.getName())
+                            && frame.getMethodName().equals("initialize")));
   }
 
   @Override
   public void updateAllParameters() {
     optimizer.step();
+    // The trainer adds the time itself, as "step".
+    Metrics metrics = trainer.getMetrics();
+    if (metrics != null && optimizer.options().measuresGradients()) {
+      optimizer.getGradientNorm().ifPresent(norm -> metrics.addMetric("gradient_norm", norm));
+      metrics.addMetric("skipped_steps", optimizer.getSkippedSteps());
+    }
   }
 
   @Override

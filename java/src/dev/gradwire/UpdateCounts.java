@@ -1,6 +1,7 @@
 package dev.gradwire;
 
 import ai.djl.training.optimizer.Optimizer;
+import dev.gradwire.proto.RunState;
 import java.lang.invoke.VarHandle;
 import java.util.List;
 import java.util.Map;
@@ -38,6 +39,23 @@ final class UpdateCounts {
       counts.put(update.id, counts.getOrDefault(update.id, begin) + 1);
     }
     Maximum.HANDLE.set(optimizer, count);
+  }
+
+  boolean hasUpdated(String id) {
+    return counts.containsKey(id);
+  }
+
+  /** Writes the counts of the parameters that {@code ids} maps names to. */
+  void save(Map<String, String> ids, RunState.Builder state) {
+    state.setUpdateCount((int) Maximum.HANDLE.get(optimizer));
+    ids.forEach((name, id) -> state.putParameterCounts(name, counts.getOrDefault(id, begin)));
+  }
+
+  void restore(Map<String, String> ids, RunState state) {
+    Maximum.HANDLE.set(optimizer, (int) state.getUpdateCount());
+    ids.forEach(
+        (name, id) ->
+            counts.put(id, (int) state.getParameterCountsOrDefault(name, state.getUpdateCount())));
   }
 
   private static PrivateField maximumField() {

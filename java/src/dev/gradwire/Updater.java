@@ -3,8 +3,8 @@ package dev.gradwire;
 import ai.djl.training.optimizer.Optimizer;
 import java.util.List;
 
-/** Applies an optimizer to parameters, and holds its state. Callers make one call at a time. */
-interface Updater extends AutoCloseable {
+/** Applies an optimizer to parameters. Callers make one call at a time. */
+interface Updater {
   /** Returns the updater for {@code optimizer}. The native library must be loaded. */
   static Updater of(Optimizer optimizer) {
     return OptimizerSettings.of(optimizer)
@@ -12,10 +12,13 @@ interface Updater extends AutoCloseable {
         .orElseGet(() -> new JavaUpdater(optimizer));
   }
 
-  /** Sums each parameter's gradients, updates once, writes every replica and clears gradients. */
-  void apply(List<Update> updates);
+  /** Returns the native state, which the caller closes. */
+  NativeWorker worker();
 
-  /** Frees the state. */
-  @Override
-  void close();
+  /**
+   * Sums each parameter's gradients, updates once, writes every replica and clears the gradients.
+   *
+   * @return false if the step was skipped because a gradient was not finite
+   */
+  boolean apply(NativeRun run, List<Update> updates);
 }

@@ -1,0 +1,47 @@
+#ifndef GRADWIRE_CC_CHECKPOINT_BACKGROUND_WRITER_H_
+#define GRADWIRE_CC_CHECKPOINT_BACKGROUND_WRITER_H_
+
+#include <future>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "cc/checkpoint/checkpoint.h"
+#include "cc/checkpoint/checkpoint_folder.h"
+
+namespace gradwire {
+
+// Writes checkpoints on a thread of their own, from a snapshot whose memory it
+// keeps for the next. Each failure is returned once, by whichever function is
+// called next. Not safe for concurrent use.
+class BackgroundWriter {
+ public:
+  // No wait lasts longer than `timeout`. A checkpoint with a NaN or an infinity
+  // is refused, except in the model's tensors named in `may_be_infinite`.
+  BackgroundWriter(std::unique_ptr<CheckpointFolder> folder, absl::Duration timeout,
+                   std::set<std::string> may_be_infinite);
+
+  // Waits for the write before, copies the tensors of `live`, and starts to write.
+  // It starts even if it returns the failure of the write before.
+  absl::Status Start(const Checkpoint& live);
+
+  // Waits for the write in progress, if any. Call it before destroying this.
+  absl::Status Wait();
+
+  // Whether Wait would return at once.
+  bool Idle() const;
+
+ private:
+  // Shared with the thread, which outlives this object if the disk hangs.
+  struct Shared;
+
+  const std::shared_ptr<Shared> shared_;
+  const absl::Duration timeout_;
+  std::future<absl::Status> result_;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_CHECKPOINT_BACKGROUND_WRITER_H_

@@ -1,0 +1,26 @@
+#ifndef GRADWIRE_CC_CHECKPOINT_CHECKPOINT_H_
+#define GRADWIRE_CC_CHECKPOINT_CHECKPOINT_H_
+
+#include <map>
+#include <string>
+
+#include "cc/tensor/tensor_map.h"
+#include "proto/checkpoint.pb.h"
+
+namespace gradwire {
+
+// The names of the parts that every checkpoint has; see checkpoint.proto.
+inline constexpr const char* kModelPart = "model";
+inline constexpr const char* kOptimizerPart = "optimizer";
+inline constexpr const char* kRandomPart = "random";
+
+// A run's state at the boundary between two steps.
+struct Checkpoint {
+  proto::RunState run;
+  // A part's name is made of lower-case letters, digits and hyphens.
+  std::map<std::string, TensorMap> parts;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_CHECKPOINT_CHECKPOINT_H_

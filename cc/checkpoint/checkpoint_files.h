@@ -1,0 +1,33 @@
+#ifndef GRADWIRE_CC_CHECKPOINT_CHECKPOINT_FILES_H_
+#define GRADWIRE_CC_CHECKPOINT_CHECKPOINT_FILES_H_
+
+// The files of one checkpoint.
+
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "cc/base/byte_stream.h"
+#include "cc/base/file_system.h"
+#include "cc/checkpoint/checkpoint.h"
+
+namespace gradwire {
+
+inline constexpr const char* kManifestFile = "manifest";
+
+// Writes into the existing folder `path`, and syncs every file and the folder.
+absl::Status WriteCheckpoint(FileSystem& files, const std::string& path,
+                             const Checkpoint& checkpoint);
+
+// Reads and verifies the checkpoint in the folder `path`. Errors name the file.
+absl::StatusOr<Checkpoint> ReadCheckpoint(FileSystem& files, const std::string& path);
+
+// The same, but gives each part's tensor file to `read`, which must read it all.
+absl::StatusOr<proto::RunState> VisitCheckpoint(
+    FileSystem& files, const std::string& path,
+    absl::FunctionRef<absl::Status(const std::string& part, ByteSource& source)> read);
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_CHECKPOINT_CHECKPOINT_FILES_H_

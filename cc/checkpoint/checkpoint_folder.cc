@@ -1,0 +1,152 @@
+#include "cc/checkpoint/checkpoint_folder.h"
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/checkpoint/checkpoint_files.h"
+
+namespace gradwire {
+namespace {
+
+// Ends the name of a checkpoint that is being written or removed.
+constexpr absl::string_view kPartial = ".partial";
+
+// Returns the number that orders a checkpoint. The step would not do: a run can
+// go back to an earlier one, or save twice at the same.
+std::optional<uint32_t> SerialOf(absl::string_view name) {
+  const std::pair<absl::string_view, absl::string_view> halves =
+      absl::StrSplit(name, absl::MaxSplits("-step-", 1));
+  uint32_t serial = 0;
+  uint64_t step = 0;
+  if (absl::SimpleAtoi(halves.first, &serial) && absl::SimpleAtoi(halves.second, &step))
+    return serial;
+  return std::nullopt;
+}
+
+// Makes the folder's own name durable, and those of any parents made with it.
+absl::Status SyncParents(FileSystem& files, std::filesystem::path path) {
+  while (path.has_relative_path()) {
+    path = path.parent_path();
+    const absl::Status status = files.SyncDirectory(path.empty() ? "." : path.string());
+    if (!status.ok()) return absl::IsPermissionDenied(status) ? absl::OkStatus() : status;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> ListCheckpoints(FileSystem& files,
+                                                         const std::string& folder) {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(folder));
+  std::multimap<uint32_t, std::string, std::greater<>> by_serial;
+  for (const std::string& name : names) {
+    if (const std::optional<uint32_t> serial = SerialOf(name)) by_serial.emplace(*serial, name);
+  }
+  std::vector<std::string> paths;
+  paths.reserve(by_serial.size());
+  for (const auto& [serial, name] : by_serial) paths.push_back(absl::StrCat(folder, "/", name));
+  return paths;
+}
+
+absl::StatusOr<std::unique_ptr<CheckpointFolder>> CheckpointFolder::Open(FileSystem& files,
+                                                                         std::string path,
+                                                                         int keep) {
+  if (keep < 1)
+    return Invalid("the number of checkpoints to keep must be at least 1, but is ", keep);
+  if (path.empty()) return Invalid("the checkpoint folder has no name");
+  if (files.Open(absl::StrCat(path, "/", kManifestFile)).ok()) {
+    return Invalid(path, " is a single checkpoint. Give the folder that holds it");
+  }
+  GRADWIRE_RETURN_IF_ERROR(files.CreateDirectory(path));
+  GRADWIRE_RETURN_IF_ERROR(SyncParents(files, path));
+  absl::StatusOr<std::unique_ptr<FileLock>> lock = files.Lock(absl::StrCat(path, "/lock"));
+  if (absl::IsUnavailable(lock.status())) {
+    return absl::UnavailableError(
+        absl::StrCat("another job or trainer is using the checkpoint folder ", path,
+                     ". Stop it, or give this one a folder of its own"));
+  }
+  GRADWIRE_RETURN_IF_ERROR(lock.status());
+  return absl::WrapUnique(new CheckpointFolder(files, std::move(path), keep, *std::move(lock)));
+}
+
+CheckpointFolder::CheckpointFolder(FileSystem& files, std::string path, int keep,
+                                   std::unique_ptr<FileLock> lock)
+    : files_(files), path_(std::move(path)), keep_(keep), lock_(std::move(lock)) {}
+
+absl::StatusOr<std::optional<Checkpoint>> CheckpointFolder::ReadNewest(Warn warn) {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> paths, ListCheckpoints(files_, path_));
+  std::string problems;
+  for (const std::string& path : paths) {
+    absl::StatusOr<Checkpoint> checkpoint = ReadCheckpoint(files_, path);
+    if (checkpoint.ok()) return *std::move(checkpoint);
+    // Neither of these is damage, and going back would throw good work away.
+    const absl::Status& status = checkpoint.status();
+    if (absl::IsUnimplemented(status) || absl::IsPermissionDenied(status)) return status;
+    warn(absl::StrCat("The checkpoint ", path,
+                      " is damaged, so the one before it is tried: ", status.message()));
+    absl::StrAppend(&problems, "\n  ", status.message());
+    damaged_.insert(path);
+  }
+  if (paths.empty()) return std::nullopt;
+  return absl::DataLossError(absl::StrCat("no checkpoint in ", path_,
+                                          " is good. To start afresh, move them away.", problems));
+}
+
+absl::Status CheckpointFolder::Write(const Checkpoint& checkpoint) {
+  GRADWIRE_RETURN_IF_ERROR(RemovePartial());
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> paths, ListCheckpoints(files_, path_));
+  const uint32_t newest =
+      paths.empty() ? 0 : SerialOf(paths[0].substr(path_.size() + 1)).value_or(0);
+  const std::string path =
+      absl::StrFormat("%s/%06u-step-%d", path_, newest + 1, checkpoint.run.step());
+  const std::string partial = absl::StrCat(path, kPartial);
+
+  GRADWIRE_RETURN_IF_ERROR(files_.CreateDirectory(partial));
+  if (absl::Status status = WriteCheckpoint(files_, partial, checkpoint); !status.ok()) {
+    RemovePartial().IgnoreError();  // It only frees space, and the next write tries again.
+    return status;
+  }
+  GRADWIRE_RETURN_IF_ERROR(files_.Rename(partial, path));
+  GRADWIRE_RETURN_IF_ERROR(files_.SyncDirectory(path_));
+  return Annotate("the checkpoint was written, but an old one could not be removed", RemoveOld());
+}
+
+absl::Status CheckpointFolder::RemoveOld() {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> paths, ListCheckpoints(files_, path_));
+  int kept = 0;
+  for (const std::string& path : paths) {
+    if (kept == keep_) {
+      GRADWIRE_RETURN_IF_ERROR(files_.Rename(path, absl::StrCat(path, kPartial)));
+    } else if (damaged_.count(path) == 0) {
+      ++kept;
+    }
+  }
+  // Otherwise a loss of power could leave an emptied folder under its old name.
+  GRADWIRE_RETURN_IF_ERROR(files_.SyncDirectory(path_));
+  return RemovePartial();
+}
+
+absl::Status CheckpointFolder::RemovePartial() {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> names, files_.List(path_));
+  for (const std::string& name : names) {
+    absl::string_view stem = name;
+    if (!absl::ConsumeSuffix(&stem, kPartial) || !SerialOf(stem)) continue;
+    const std::string path = absl::StrCat(path_, "/", name);
+    GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> contents, files_.List(path));
+    for (const std::string& file : contents)
+      GRADWIRE_RETURN_IF_ERROR(files_.Remove(absl::StrCat(path, "/", file)));
+    GRADWIRE_RETURN_IF_ERROR(files_.Remove(path));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gradwire

@@ -1,0 +1,60 @@
+#ifndef GRADWIRE_CC_CHECKPOINT_CHECKPOINT_FOLDER_H_
+#define GRADWIRE_CC_CHECKPOINT_CHECKPOINT_FOLDER_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "cc/base/file_system.h"
+#include "cc/checkpoint/checkpoint.h"
+
+namespace gradwire {
+
+using Warn = absl::FunctionRef<void(absl::string_view message)>;
+
+// Returns the paths of the checkpoints in a run's folder, the newest first.
+absl::StatusOr<std::vector<std::string>> ListCheckpoints(FileSystem& files,
+                                                         const std::string& folder);
+
+// The last few checkpoints of one run, each in a folder such as 000007-step-3500.
+// Whenever the process or the machine stops, the newest is whole.
+// Not safe for concurrent use.
+class CheckpointFolder {
+ public:
+  // Creates the folder if need be, and locks it for as long as the result lives.
+  // Returns Unavailable if another job has it. `files` must outlive the result.
+  static absl::StatusOr<std::unique_ptr<CheckpointFolder>> Open(FileSystem& files, std::string path,
+                                                                int keep);
+
+  // Returns the newest good checkpoint, with a warning for each damaged one that
+  // is newer, or nothing if the folder holds none at all. Returns DataLoss if it
+  // holds only damaged ones, and Unimplemented on meeting a newer format.
+  absl::StatusOr<std::optional<Checkpoint>> ReadNewest(Warn warn);
+
+  // Durably adds a checkpoint, and then removes all but the last few.
+  absl::Status Write(const Checkpoint& checkpoint);
+
+ private:
+  CheckpointFolder(FileSystem& files, std::string path, int keep, std::unique_ptr<FileLock> lock);
+
+  absl::Status RemoveOld();
+  absl::Status RemovePartial();
+
+  FileSystem& files_;
+  const std::string path_;
+  const int keep_;
+  const std::unique_ptr<FileLock> lock_;
+  // These do not count among those that are kept.
+  std::set<std::string> damaged_;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_CHECKPOINT_CHECKPOINT_FOLDER_H_

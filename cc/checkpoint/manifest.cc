@@ -1,0 +1,69 @@
+#include "cc/checkpoint/manifest.h"
+
+#include <cstring>
+
+#include "absl/crc/crc32c.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+
+namespace gradwire {
+namespace {
+
+constexpr absl::string_view kMagic = "GWCHECKP";
+
+// Follows the magic. x86 is little-endian.
+struct Header {
+  uint32_t version;
+  uint32_t crc32c;
+};
+
+uint32_t Crc(absl::string_view bytes) { return static_cast<uint32_t>(absl::ComputeCrc32c(bytes)); }
+
+// A part's name becomes a file's, so it must not be able to leave the folder.
+absl::Status CheckParts(const proto::Manifest& manifest) {
+  for (const proto::Manifest::Part& part : manifest.parts()) {
+    if (part.name().empty() || part.name().find_first_not_of(
+                                   "abcdefghijklmnopqrstuvwxyz0123456789-") != std::string::npos) {
+      return Invalid("\"", absl::CHexEscape(part.name()),
+                     "\" is not a name for a part of a checkpoint");
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> EncodeManifest(const proto::Manifest& manifest) {
+  GRADWIRE_RETURN_IF_ERROR(CheckParts(manifest));
+  if (kMagic.size() + sizeof(Header) + manifest.ByteSizeLong() > kMaxManifestBytes) {
+    return Invalid("the manifest would be over its limit of ", kMaxManifestBytes, " bytes");
+  }
+  const std::string body = manifest.SerializeAsString();
+  const Header header{kCheckpointVersion, Crc(body)};
+  return absl::StrCat(
+      kMagic, absl::string_view(reinterpret_cast<const char*>(&header), sizeof(header)), body);
+}
+
+absl::StatusOr<proto::Manifest> DecodeManifest(absl::string_view bytes) {
+  Header header{};
+  if (bytes.size() < kMagic.size() + sizeof(header) || !absl::StartsWith(bytes, kMagic)) {
+    return absl::DataLossError("it is cut short, or is not a checkpoint's manifest");
+  }
+  std::memcpy(&header, bytes.data() + kMagic.size(), sizeof(header));
+  bytes.remove_prefix(kMagic.size() + sizeof(header));
+  if (header.version > kCheckpointVersion) {
+    return absl::UnimplementedError(absl::StrCat(
+        "it has checkpoint format version ", header.version,
+        ", and this Gradwire reads up to version ", kCheckpointVersion, ". Use a newer Gradwire"));
+  }
+  proto::Manifest manifest;
+  if (header.version == 0 || header.crc32c != Crc(bytes) || !manifest.ParseFromString(bytes)) {
+    return absl::DataLossError("it does not match its checksum");
+  }
+  GRADWIRE_RETURN_IF_ERROR(CheckParts(manifest));
+  return manifest;
+}
+
+}  // namespace gradwire

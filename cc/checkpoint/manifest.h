@@ -1,0 +1,25 @@
+#ifndef GRADWIRE_CC_CHECKPOINT_MANIFEST_H_
+#define GRADWIRE_CC_CHECKPOINT_MANIFEST_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "proto/checkpoint.pb.h"
+
+namespace gradwire {
+
+inline constexpr uint32_t kCheckpointVersion = 1;
+inline constexpr size_t kMaxManifestBytes = size_t{1} << 28;
+
+// Returns the bytes of the file, or InvalidArgument for a bad part name or size.
+absl::StatusOr<std::string> EncodeManifest(const proto::Manifest& manifest);
+
+// Returns Unimplemented for a newer format version, and DataLoss for damage.
+absl::StatusOr<proto::Manifest> DecodeManifest(absl::string_view bytes);
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_CHECKPOINT_MANIFEST_H_

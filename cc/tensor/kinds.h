@@ -1,0 +1,33 @@
+#ifndef GRADWIRE_CC_TENSOR_KINDS_H_
+#define GRADWIRE_CC_TENSOR_KINDS_H_
+
+#include <ATen/core/Tensor.h>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+
+namespace gradwire {
+
+using TensorSpan = absl::Span<const at::Tensor>;
+
+// Whether `tensor` is contiguous float32 in host memory, as SIMD kernels need.
+inline bool IsPlainFloats(const at::Tensor& tensor) {
+  return tensor.scalar_type() == at::kFloat && tensor.is_cpu() && tensor.layout() == at::kStrided &&
+         tensor.is_contiguous() && !tensor.is_neg() && !tensor._is_zerotensor();
+}
+
+// Returns InvalidArgument, which calls the tensor `what`, unless it holds
+// float32, float64, float16 or bfloat16 numbers.
+absl::Status CheckFloating(absl::string_view what, const at::Tensor& tensor);
+
+// Whether no element is NaN or infinite. Plain floats take only this thread.
+bool IsFinite(const at::Tensor& tensor);
+
+// Copies into `target`, even one that was made in inference mode, unseen by
+// autograd.
+void Overwrite(const at::Tensor& target, const at::Tensor& source);
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_TENSOR_KINDS_H_

@@ -1,0 +1,31 @@
+#ifndef GRADWIRE_CC_WORKER_LOCAL_PAIR_H_
+#define GRADWIRE_CC_WORKER_LOCAL_PAIR_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "cc/base/status_macros.h"
+#include "cc/optim/optimizer.h"
+#include "cc/server/shard.h"
+#include "cc/worker/local_link.h"
+#include "cc/worker/worker.h"
+
+namespace gradwire {
+
+// One worker and its one shard, in the same memory.
+struct LocalPair {
+  // Returns InvalidArgument if a setting of `optimizer` is out of range.
+  static absl::StatusOr<LocalPair> Create(const Optimizer& optimizer) {
+    GRADWIRE_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, Shard::Create(optimizer));
+    return LocalPair{optimizer, shard,
+                     std::make_unique<Worker>(std::make_unique<LocalLink>(shard))};
+  }
+
+  Optimizer optimizer;
+  std::shared_ptr<Shard> shard;
+  std::unique_ptr<Worker> worker;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_WORKER_LOCAL_PAIR_H_

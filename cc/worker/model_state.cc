@@ -1,0 +1,114 @@
+#include "cc/worker/model_state.h"
+
+#include <google/protobuf/util/message_differencer.h>
+
+#include <cstddef>
+#include <map>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/optim/optimizer_proto.h"
+#include "cc/tensor/describe.h"
+#include "cc/tensor/kinds.h"
+
+namespace gradwire {
+namespace {
+
+constexpr size_t kDifferencesShown = 5;
+
+TensorMap PartOf(const Checkpoint& checkpoint, const char* name) {
+  const auto found = checkpoint.parts.find(name);
+  return found == checkpoint.parts.end() ? TensorMap() : found->second;
+}
+
+absl::Status CheckSameModel(TensorMap saved, ModelSpan model) {
+  std::vector<std::string> differences;
+  for (const auto& [name, replicas, id] : model) {
+    const auto found = saved.extract(name);
+    if (found.empty()) {
+      differences.push_back(absl::StrCat("\"", name, "\" is not in the checkpoint"));
+    } else if (Describe(found.mapped()) != Describe(replicas[0])) {
+      differences.push_back(absl::StrCat("\"", name, "\" is ", Describe(replicas[0]), " here and ",
+                                         Describe(found.mapped()), " there"));
+    }
+  }
+  for (const auto& [name, tensor] : saved)
+    differences.push_back(absl::StrCat("\"", name, "\" is only in the checkpoint"));
+  if (differences.empty()) return absl::OkStatus();
+  if (const size_t count = differences.size(); count > kDifferencesShown) {
+    differences.resize(kDifferencesShown);
+    differences.push_back(absl::StrCat("and ", count - kDifferencesShown, " more"));
+  }
+  return absl::FailedPreconditionError(
+      absl::StrCat("it was made for another model: ", absl::StrJoin(differences, "; "),
+                   ". Give this model a folder of its own"));
+}
+
+absl::Status CheckSameOptimizer(const proto::OptimizerSpec& saved,
+                                const proto::OptimizerSpec& ours) {
+  std::string report;
+  {
+    google::protobuf::util::MessageDifferencer differencer;
+    differencer.ReportDifferencesToString(&report);
+    if (differencer.Compare(saved, ours)) return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError(
+      absl::StrCat("it was made with other settings of the optimizer (",
+                   absl::StrReplaceAll(absl::StripAsciiWhitespace(report), {{"\n", "; "}}),
+                   "). To go on with the new ones, allow a change of optimizer in the options"));
+}
+
+std::map<std::string, TensorMap> ByParameter(const TensorMap& state) {
+  std::map<std::string, TensorMap> grouped;
+  for (const auto& [key, tensor] : state) {
+    const size_t slash = key.rfind('/');
+    grouped[key.substr(0, slash)][key.substr(slash + 1)] = tensor;
+  }
+  return grouped;
+}
+
+}  // namespace
+
+void CaptureModel(ModelSpan model, const LocalPair& pair, const StepBoundary& boundary,
+                  Checkpoint& checkpoint) {
+  *checkpoint.run.mutable_optimizer() = OptimizerToProto(pair.optimizer);
+  checkpoint.parts[kRandomPart] = boundary.random();
+  TensorMap& tensors = checkpoint.parts[kModelPart];
+  TensorMap& state = checkpoint.parts[kOptimizerPart];
+  for (const auto& [name, replicas, id] : model) {
+    tensors[name] = boundary.AsMarked(replicas[0]);
+    if (!id) continue;
+    for (const auto& [kind, tensor] : pair.shard->GetState(*id))
+      state[absl::StrCat(name, "/", kind)] = tensor;
+  }
+}
+
+absl::Status RestoreModel(const Checkpoint& checkpoint, ModelSpan model, const LocalPair& pair,
+                          bool allow_optimizer_change) {
+  const TensorMap saved = PartOf(checkpoint, kModelPart);
+  GRADWIRE_RETURN_IF_ERROR(CheckSameModel(saved, model));
+  if (!allow_optimizer_change) {
+    GRADWIRE_RETURN_IF_ERROR(
+        CheckSameOptimizer(checkpoint.run.optimizer(), OptimizerToProto(pair.optimizer)));
+  }
+  GRADWIRE_ASSIGN_OR_RETURN(const Optimizer old, OptimizerFromProto(checkpoint.run.optimizer()));
+  std::map<std::string, TensorMap> state;
+  if (old.algorithm.index() == pair.optimizer.algorithm.index() &&
+      old.State() == pair.optimizer.State()) {
+    state = ByParameter(PartOf(checkpoint, kOptimizerPart));
+  }
+  for (const auto& [name, replicas, id] : model) {
+    GRADWIRE_RETURN_IF_ERROR(
+        AboutParameter(name, pair.shard->CheckState(replicas[0], state[name])));
+  }
+  for (const auto& [name, replicas, id] : model) {
+    for (const at::Tensor& replica : replicas) Overwrite(replica, saved.at(name));
+    if (id) pair.shard->SetState(*id, replicas[0], state[name]);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gradwire

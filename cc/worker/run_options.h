@@ -1,0 +1,43 @@
+#ifndef GRADWIRE_CC_WORKER_RUN_OPTIONS_H_
+#define GRADWIRE_CC_WORKER_RUN_OPTIONS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/time/time.h"
+#include "cc/base/file_system.h"
+
+namespace gradwire {
+
+struct CheckpointOptions {
+  std::string folder;
+  // 0 saves only by hand and at the end.
+  int64_t every_steps = 0;
+  int keep = 3;
+  // Resumes from a checkpoint whose optimizer had other settings. Its state is
+  // kept if the algorithm is the same, and starts from zero if not.
+  bool allow_optimizer_change = false;
+  // The longest wait for a write to end.
+  absl::Duration timeout = absl::Minutes(10);
+  // Must outlive the run.
+  FileSystem* files = &FileSystem::Posix();
+};
+
+// How a run trains, apart from its optimizer.
+struct RunOptions {
+  // Scales each step's gradients, after the optimizer's rescaling, so that their
+  // norm together is at most this. It costs one more read of them.
+  std::optional<double> clip_global_norm;
+  // Refuses a step whose gradients hold a NaN or an infinity. It costs the same
+  // read, and clipping implies it.
+  bool check_finite = false;
+  // Skips and counts such steps instead.
+  bool skip_non_finite = false;
+
+  std::optional<CheckpointOptions> checkpoint;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_WORKER_RUN_OPTIONS_H_

@@ -1,0 +1,85 @@
+package dev.gradwire;
+
+import ai.djl.training.Trainer;
+import ai.djl.training.listener.EarlyStoppingListener;
+import ai.djl.training.listener.EpochTrainingListener;
+import ai.djl.training.listener.EvaluatorTrainingListener;
+import ai.djl.training.listener.LoggingTrainingListener;
+import ai.djl.training.listener.SaveModelTrainingListener;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.Collectors;
+
+/** What DJL's own listeners remember from epoch to epoch, as named numbers. */
+final class ListenerState {
+  private static final Map<Class<?>, List<String>> FIELDS =
+      Map.of(
+          EpochTrainingListener.class, List.of("numEpochs"),
+          LoggingTrainingListener.class, List.of("numEpochs"),
+          SaveModelTrainingListener.class, List.of("epoch"),
+          EarlyStoppingListener.class,
+              List.of("prevMetricValue", "numberOfEpochsWithoutImprovements"));
+
+  private static final String EVALUATION = "evaluation/";
+
+  private ListenerState() {}
+
+  static <T> List<T> listeners(Trainer trainer, Class<T> type) {
+    List<?> all = new PrivateField(Trainer.class, "listeners").get(trainer, List.class);
+    return all.stream().filter(type::isInstance).map(type::cast).collect(Collectors.toList());
+  }
+
+  static void save(Trainer trainer, Map<String, Double> state) {
+    forEachField(
+        trainer,
+        (key, field, listener) -> state.put(key, field.get(listener, Number.class).doubleValue()));
+    trainer
+        .getTrainingResult()
+        .getEvaluations()
+        .forEach((name, value) -> state.put(EVALUATION + name, value.doubleValue()));
+  }
+
+  static void restore(Trainer trainer, Map<String, Double> state) {
+    forEachField(
+        trainer,
+        (key, field, listener) -> {
+          Double value = state.get(key);
+          if (value != null) {
+            field.set(
+                listener,
+                field.get(listener, Number.class) instanceof Integer
+                    ? (Object) value.intValue()
+                    : value);
+          }
+        });
+    for (EvaluatorTrainingListener listener : listeners(trainer, EvaluatorTrainingListener.class)) {
+      state.forEach(
+          (key, value) -> {
+            if (key.startsWith(EVALUATION)) {
+              listener
+                  .getLatestEvaluations()
+                  .put(key.substring(EVALUATION.length()), value.floatValue());
+            }
+          });
+    }
+  }
+
+  private static void forEachField(Trainer trainer, Visitor visitor) {
+    FIELDS.forEach(
+        (type, names) -> {
+          List<?> listeners = listeners(trainer, type);
+          for (int i = 0; i < listeners.size(); i++) {
+            for (String name : names) {
+              visitor.visit(
+                  type.getSimpleName() + '/' + i + '/' + name,
+                  new PrivateField(type, name),
+                  listeners.get(i));
+            }
+          }
+        });
+  }
+
+  private interface Visitor {
+    void visit(String key, PrivateField field, Object listener);
+  }
+}

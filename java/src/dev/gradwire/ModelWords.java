@@ -1,0 +1,37 @@
+package dev.gradwire;
+
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+
+/**
+ * Every tensor of a model, for saving or resuming. For each name the words hold a parameter's
+ * native id and its counted replicas, or {@code MODULE} and a module's handle.
+ */
+final class ModelWords {
+  private static final long MODULE = -1;
+
+  final List<String> names = new ArrayList<>();
+  final Words words = new Words();
+
+  /** From the parameters' names to DJL's ids. */
+  final Map<String, String> ids = new HashMap<>();
+
+  void addParameter(String name, Update arrays, NativeWorker worker) {
+    if (ids.put(name, arrays.id) != null) {
+      throw new GradwireException(
+          Handles.about(
+              name, "another has the same name, so a checkpoint could not tell them apart"));
+    }
+    names.add(name);
+    words.add(worker.idOf(arrays));
+    words.addCounted(name, arrays.weights);
+  }
+
+  void addModule(TorchScriptModule module) {
+    names.add(module.prefix);
+    words.add(MODULE);
+    words.add(module.handle());
+  }
+}

@@ -1,0 +1,35 @@
+package dev.gradwire;
+
+import java.lang.ref.Cleaner;
+import java.util.function.LongConsumer;
+
+/**
+ * Owns a native object, until it is closed or collected: DJL never closes a parameter server.
+ * Callers make one call at a time, and keep this reachable until a native call returns.
+ */
+class NativeHandle implements AutoCloseable {
+  /** Its thread is a daemon. */
+  private static final Cleaner CLEANER = Cleaner.create();
+
+  private final long handle;
+  private final Cleaner.Cleanable destroy;
+  private boolean closed;
+
+  NativeHandle(long handle, LongConsumer destroyer) {
+    this.handle = handle;
+    destroy = CLEANER.register(this, () -> destroyer.accept(handle));
+  }
+
+  final long handle() {
+    if (closed) {
+      throw new IllegalStateException("this Gradwire object has been closed");
+    }
+    return handle;
+  }
+
+  @Override
+  public final void close() {
+    closed = true;
+    destroy.clean();
+  }
+}

@@ -1,0 +1,35 @@
+package dev.gradwire;
+
+import dev.gradwire.proto.OptimizerSpec;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.Map;
+import java.util.Set;
+import java.util.function.Consumer;
+
+/** An optimizer's state in the core, and the ids by which the core knows DJL's parameters. */
+final class NativeWorker extends NativeHandle {
+  private final Map<String, Integer> ids = new HashMap<>();
+  private final Set<String> names = new HashSet<>();
+  private final Consumer<Update> onNewParameter;
+
+  NativeWorker(OptimizerSpec spec, Consumer<Update> onNewParameter) {
+    super(Native.createWorker(spec.toByteArray()), Native::destroyWorker);
+    this.onNewParameter = onNewParameter;
+  }
+
+  int idOf(Update update) {
+    Integer id = ids.get(update.id);
+    if (id == null) {
+      // A layer that is swapped in takes the name of the one that it replaces.
+      String name = update.name;
+      for (int repeat = 2; !names.add(name); repeat++) {
+        name = update.name + '#' + repeat;
+      }
+      id = Native.declare(handle(), Native.utf8(name));
+      ids.put(update.id, id);
+      onNewParameter.accept(update);
+    }
+    return id;
+  }
+}
