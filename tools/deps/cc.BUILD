@@ -160,6 +160,9 @@ cc_library(
 
 cc_library(
     name = "protobuf",
-    linkopts = ["-lprotobuf"],
+    linkopts = [
+        "-lprotobuf",
+        "-lutf8_validity",
+    ],
     deps = [":abseil"],
 )
