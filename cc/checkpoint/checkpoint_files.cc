@@ -39,10 +39,6 @@ struct SummingSource : ByteSource {
   absl::crc32c_t crc{0};
 };
 
-std::string PartPath(const std::string& path, const std::string& part) {
-  return absl::StrCat(path, "/", part, ".tensors");
-}
-
 absl::StatusOr<proto::Manifest> ReadManifest(FileSystem& files, const std::string& path) {
   GRADWIRE_ASSIGN_OR_RETURN(const auto file, files.Open(path));
   const uint64_t size = file->Remaining().value_or(0);
@@ -57,6 +53,10 @@ absl::StatusOr<proto::Manifest> ReadManifest(FileSystem& files, const std::strin
 }
 
 }  // namespace
+
+std::string PartPath(const std::string& path, const std::string& part) {
+  return absl::StrCat(path, "/", part, ".tensors");
+}
 
 absl::Status WriteCheckpoint(FileSystem& files, const std::string& path,
                              const Checkpoint& checkpoint) {
@@ -100,7 +100,7 @@ absl::StatusOr<proto::RunState> VisitCheckpoint(
 absl::StatusOr<Checkpoint> ReadCheckpoint(FileSystem& files, const std::string& path) {
   Checkpoint checkpoint;
   const auto read = [&](const std::string& part, ByteSource& source) -> absl::Status {
-    GRADWIRE_ASSIGN_OR_RETURN(checkpoint.parts[part], ReadTensorFile(source));
+    GRADWIRE_ASSIGN_OR_RETURN(checkpoint.parts[part], ReadTensorFile(source, kOnlyTheFileLimits));
     return absl::OkStatus();
   };
   GRADWIRE_ASSIGN_OR_RETURN(checkpoint.run, VisitCheckpoint(files, path, read));

@@ -3,6 +3,8 @@
 
 // The files of one checkpoint.
 
+#include <cstdint>
+#include <limits>
 #include <string>
 
 #include "absl/functional/function_ref.h"
@@ -11,10 +13,19 @@
 #include "cc/base/byte_stream.h"
 #include "cc/base/file_system.h"
 #include "cc/checkpoint/checkpoint.h"
+#include "cc/tensor/read_limits.h"
 
 namespace gradwire {
 
 inline constexpr const char* kManifestFile = "manifest";
+
+// A checkpoint may be as large as its model. No tensor is given more memory than
+// its file has bytes.
+inline constexpr ReadLimits kOnlyTheFileLimits = {std::numeric_limits<uint64_t>::max(),
+                                                  std::numeric_limits<uint32_t>::max()};
+
+// Returns the path of a part's tensor file in the checkpoint at `path`.
+std::string PartPath(const std::string& path, const std::string& part);
 
 // Writes into the existing folder `path`, and syncs every file and the folder.
 absl::Status WriteCheckpoint(FileSystem& files, const std::string& path,

@@ -88,9 +88,12 @@ absl::StatusOr<std::optional<Checkpoint>> CheckpointFolder::ReadNewest(Warn warn
   for (const std::string& path : paths) {
     absl::StatusOr<Checkpoint> checkpoint = ReadCheckpoint(files_, path);
     if (checkpoint.ok()) return *std::move(checkpoint);
-    // Neither of these is damage, and going back would throw good work away.
+    // None of these is damage, and going back would throw good work away.
     const absl::Status& status = checkpoint.status();
-    if (absl::IsUnimplemented(status) || absl::IsPermissionDenied(status)) return status;
+    if (absl::IsUnimplemented(status) || absl::IsPermissionDenied(status) ||
+        absl::IsResourceExhausted(status)) {
+      return status;
+    }
     warn(absl::StrCat("The checkpoint ", path,
                       " is damaged, so the one before it is tried: ", status.message()));
     absl::StrAppend(&problems, "\n  ", status.message());

@@ -15,11 +15,18 @@ constexpr absl::string_view kMagic = "GWCHECKP";
 
 // Follows the magic. x86 is little-endian.
 struct Header {
-  uint32_t version;
   uint32_t crc32c;
+  uint32_t version;
 };
 
-uint32_t Crc(absl::string_view bytes) { return static_cast<uint32_t>(absl::ComputeCrc32c(bytes)); }
+template <class T>
+absl::string_view BytesOf(const T& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof(value)};
+}
+
+uint32_t Crc(uint32_t version, absl::string_view body) {
+  return static_cast<uint32_t>(absl::ExtendCrc32c(absl::ComputeCrc32c(BytesOf(version)), body));
+}
 
 // A part's name becomes a file's, so it must not be able to leave the folder.
 absl::Status CheckParts(const proto::Manifest& manifest) {
@@ -35,15 +42,13 @@ absl::Status CheckParts(const proto::Manifest& manifest) {
 
 }  // namespace
 
-absl::StatusOr<std::string> EncodeManifest(const proto::Manifest& manifest) {
+absl::StatusOr<std::string> EncodeManifest(const proto::Manifest& manifest, uint32_t version) {
   GRADWIRE_RETURN_IF_ERROR(CheckParts(manifest));
   if (kMagic.size() + sizeof(Header) + manifest.ByteSizeLong() > kMaxManifestBytes) {
     return Invalid("the manifest would be over its limit of ", kMaxManifestBytes, " bytes");
   }
   const std::string body = manifest.SerializeAsString();
-  const Header header{kCheckpointVersion, Crc(body)};
-  return absl::StrCat(
-      kMagic, absl::string_view(reinterpret_cast<const char*>(&header), sizeof(header)), body);
+  return absl::StrCat(kMagic, BytesOf(Header{Crc(version, body), version}), body);
 }
 
 absl::StatusOr<proto::Manifest> DecodeManifest(absl::string_view bytes) {
@@ -53,14 +58,16 @@ absl::StatusOr<proto::Manifest> DecodeManifest(absl::string_view bytes) {
   }
   std::memcpy(&header, bytes.data() + kMagic.size(), sizeof(header));
   bytes.remove_prefix(kMagic.size() + sizeof(header));
+  if (header.crc32c != Crc(header.version, bytes))
+    return absl::DataLossError("it does not match its checksum");
   if (header.version > kCheckpointVersion) {
     return absl::UnimplementedError(absl::StrCat(
         "it has checkpoint format version ", header.version,
         ", and this Gradwire reads up to version ", kCheckpointVersion, ". Use a newer Gradwire"));
   }
   proto::Manifest manifest;
-  if (header.version == 0 || header.crc32c != Crc(bytes) || !manifest.ParseFromString(bytes)) {
-    return absl::DataLossError("it does not match its checksum");
+  if (header.version == 0 || !manifest.ParseFromString(bytes)) {
+    return absl::DataLossError("it is not a valid manifest");
   }
   GRADWIRE_RETURN_IF_ERROR(CheckParts(manifest));
   return manifest;

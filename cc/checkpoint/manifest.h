@@ -15,7 +15,8 @@ inline constexpr uint32_t kCheckpointVersion = 1;
 inline constexpr size_t kMaxManifestBytes = size_t{1} << 28;
 
 // Returns the bytes of the file, or InvalidArgument for a bad part name or size.
-absl::StatusOr<std::string> EncodeManifest(const proto::Manifest& manifest);
+absl::StatusOr<std::string> EncodeManifest(const proto::Manifest& manifest,
+                                           uint32_t version = kCheckpointVersion);
 
 // Returns Unimplemented for a newer format version, and DataLoss for damage.
 absl::StatusOr<proto::Manifest> DecodeManifest(absl::string_view bytes);

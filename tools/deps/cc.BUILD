@@ -118,6 +118,19 @@ cc_library(
 )
 
 cc_library(
+    name = "abseil_flags",
+    linkopts = ["-labsl_flags_" + name for name in [
+        "commandlineflag",
+        "commandlineflag_internal",
+        "internal",
+        "marshalling",
+        "parse",
+        "reflection",
+    ]],
+    deps = [":abseil"],
+)
+
+cc_library(
     name = "gtest",
     testonly = True,
     linkopts = [

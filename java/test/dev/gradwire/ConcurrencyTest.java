@@ -4,7 +4,9 @@ import static dev.gradwire.testing.Checks.assertContains;
 import static dev.gradwire.testing.Checks.assertRefused;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertInstanceOf;
+import static org.junit.jupiter.api.Assertions.assertSame;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
@@ -124,6 +126,25 @@ class ConcurrencyTest {
       done.set(true);
       evaluating.get();
       assertArrayEquals(expected, actual);
+    }
+  }
+
+  @Test
+  void weightThatIsLentToAnotherManagerIsNotTakenForClosed() {
+    try (Digits digits = Digits.mlp()) {
+      Trainer trainer = digits.trainer(Side.GRADWIRE.config(Optimizers.adam()));
+      NDArray weight = digits.parameter(0).getArray();
+      // As DJL's IdEmbedding does during an evaluation on another thread.
+      for (int i = 0; i < 3; i++) {
+        digits.backward(trainer);
+        try (NDManager scope = NDManager.newBaseManager()) {
+          scope.tempAttachAll(weight);
+          trainer.step();
+        }
+      }
+      assertFalse(weight.isReleased());
+      assertSame(digits.model.getNDManager(), weight.getManager());
+      digits.train(trainer, 1);
     }
   }
 

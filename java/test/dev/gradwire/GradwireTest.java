@@ -16,7 +16,9 @@ import ai.djl.ndarray.types.Shape;
 import ai.djl.ndarray.types.SparseFormat;
 import ai.djl.nn.AbstractBlock;
 import ai.djl.nn.Parameter;
+import ai.djl.nn.SequentialBlock;
 import ai.djl.nn.core.Embedding;
+import ai.djl.nn.core.Linear;
 import ai.djl.training.GradientCollector;
 import ai.djl.training.ParameterStore;
 import ai.djl.training.Trainer;
@@ -24,6 +26,7 @@ import ai.djl.training.TrainingConfig;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.tracker.Tracker;
 import ai.djl.util.PairList;
+import dev.gradwire.testing.CustomSgd;
 import dev.gradwire.testing.Digits;
 import dev.gradwire.testing.Optimizers;
 import dev.gradwire.testing.Side;
@@ -158,6 +161,31 @@ class GradwireTest {
     assertRefused(IllegalStateException.class, "closed", () -> digits.trainer(config));
     trainer.close();
     trainer.close();
+  }
+
+  @Test
+  void blockWithNoTrainerMayGrow() {
+    SequentialBlock block = (SequentialBlock) digits.model.getBlock();
+    ParameterStore store = new ParameterStore(digits.model.getNDManager(), false);
+    try (BlockOptimizer optimizer =
+        Gradwire.builder().build().newOptimizer(block, Optimizers.sgd(1))) {
+      digits.backward(store);
+      optimizer.step();
+      block.add(Linear.builder().setUnits(10).build());
+      digits.backward(store);
+      optimizer.step();
+    }
+    assertNotEquals(0, digits.parameter(5).getArray().getFloat(0));
+  }
+
+  @Test
+  void customOptimizerChangesNothingIfTheLastParameterIsRefused() {
+    Trainer trainer = digits.trainer(Side.GRADWIRE.config(new CustomSgd()));
+    digits.backward(trainer);
+    float[] before = digits.parameter(0).getArray().toFloatArray();
+    digits.parameter(3).getArray().intern(trainer.getManager().create(new int[10]));
+    assertRefused(GradwireException.class, "int32", trainer::step);
+    assertArrayEquals(before, digits.parameter(0).getArray().toFloatArray());
   }
 
   @Test

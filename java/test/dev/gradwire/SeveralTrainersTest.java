@@ -4,6 +4,8 @@ import static dev.gradwire.testing.Checks.assertContains;
 import static dev.gradwire.testing.Side.assertLikeStock;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
+import ai.djl.nn.Activation;
+import ai.djl.nn.SequentialBlock;
 import ai.djl.training.DefaultTrainingConfig;
 import ai.djl.training.Trainer;
 import ai.djl.training.TrainingConfig;
@@ -24,6 +26,20 @@ class SeveralTrainersTest {
           Optimizer optimizer = Optimizers.momentum((id, count) -> 0.1f / count);
           try (Digits digits = Digits.mlp()) {
             digits.train(side.config(optimizer), 3);
+            return digits.train(side.config(optimizer), 3);
+          }
+        });
+  }
+
+  @Test
+  void theSameOptimizerContinuesItsMomentsUnderNewHead() throws Exception {
+    assertLikeStock(
+        side -> {
+          Optimizer optimizer = Optimizers.adam();
+          try (Digits digits = Digits.mlp()) {
+            digits.train(side.config(optimizer), 3);
+            digits.model.setBlock(
+                new SequentialBlock().add(digits.model.getBlock()).add(Activation.tanhBlock()));
             return digits.train(side.config(optimizer), 3);
           }
         });

@@ -1,5 +1,7 @@
 package dev.gradwire;
 
+import static dev.gradwire.testing.Checks.assertClose;
+import static dev.gradwire.testing.Checks.assertRefused;
 import static dev.gradwire.testing.Side.assertLikeStock;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
@@ -7,6 +9,7 @@ import static org.junit.jupiter.api.Assertions.assertNotEquals;
 
 import ai.djl.MalformedModelException;
 import ai.djl.Model;
+import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDManager;
 import ai.djl.nn.SequentialBlock;
@@ -15,6 +18,8 @@ import ai.djl.pytorch.jni.JniUtils;
 import ai.djl.training.ParameterStore;
 import ai.djl.training.Trainer;
 import ai.djl.training.TrainingConfig;
+import ai.djl.training.optimizer.Optimizer;
+import ai.djl.training.tracker.Tracker;
 import dev.gradwire.examples.Networks;
 import dev.gradwire.testing.Digits;
 import dev.gradwire.testing.Optimizers;
@@ -23,6 +28,8 @@ import java.io.IOException;
 import java.io.OutputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Map;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -65,6 +72,61 @@ class TorchScriptTest {
             return weights;
           }
         });
+  }
+
+  @Test
+  void updatesTiedWeightOnce() throws Exception {
+    try (Digits digits = new Digits(load(FILE, true))) {
+      Trainer trainer =
+          digits.trainer(
+              Side.GRADWIRE.config(
+                  Optimizer.sgd()
+                      .setLearningRateTracker(Tracker.fixed(1))
+                      .optWeightDecays(0.5f)
+                      .build()));
+      NDArray tied = digits.model.getBlock().getParameters().get("second_weight").getArray();
+      digits.backward(trainer);
+      float expected = tied.getFloat(0, 0) / 2 - tied.getGradient().getFloat(0, 0);
+      trainer.step();
+      assertEquals(expected, tied.getFloat(0, 0), 1e-6);
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void checkpointsHoldTheModulesBuffers(boolean trainParam, @TempDir Path folder) throws Exception {
+    List<float[]> predictions = new ArrayList<>();
+    for (int steps : new int[] {5, 0}) {
+      try (Model base = load(FILE, trainParam);
+          Digits digits =
+              new Digits(new SequentialBlock().add(base.getBlock()).add(Networks.mlp(10)))) {
+        digits.train(Digits.config(Gradwire.builder().optCheckpoint(folder, 0).build()), steps);
+        predictions.add(predict(digits.model));
+      }
+    }
+    assertClose(predictions.get(0), predictions.get(1), Side.ROUNDING);
+
+    try (Model base = load(FILE, trainParam);
+        Digits digits =
+            new Digits(new SequentialBlock().add(base.getBlock()).add(Networks.mlp(10)))) {
+      Trainer uninitialized =
+          digits.model.newTrainer(
+              Digits.config(Gradwire.builder().optCheckpoint(folder, 0).build()));
+      assertRefused(
+          GradwireException.class, "Trainer.initialize", () -> digits.backward(uninitialized));
+    }
+  }
+
+  @Test
+  void skippedStepPutsTheModulesBuffersBack() throws Exception {
+    try (Digits digits = new Digits(load(FILE, true))) {
+      Trainer trainer =
+          digits.model.newTrainer(Digits.config(Gradwire.builder().optSkipNonFinite(true).build()));
+      float[] before = predict(digits.model);
+      digits.backwardOnNan(trainer);
+      trainer.step();
+      assertClose(before, predict(digits.model), Side.ROUNDING);
+    }
   }
 
   @Test

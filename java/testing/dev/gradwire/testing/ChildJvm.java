@@ -55,6 +55,23 @@ public final class ChildJvm implements AutoCloseable {
     return printed;
   }
 
+  /** Waits until the child has printed {@code text}. */
+  public void await(String text) throws IOException, InterruptedException {
+    long deadline = System.nanoTime() + TimeUnit.MINUTES.toNanos(4);
+    for (boolean alive = true; !output().contains(text); alive = process.isAlive()) {
+      assertTrue(
+          alive && System.nanoTime() < deadline,
+          "the child never printed " + text + ":\n" + output());
+      Thread.sleep(2);
+    }
+  }
+
+  /** Sends SIGTERM, and waits for the end. */
+  public void terminate() {
+    process.destroy();
+    process.onExit().orTimeout(4, TimeUnit.MINUTES).join();
+  }
+
   public String output() throws IOException {
     return Files.readString(output);
   }

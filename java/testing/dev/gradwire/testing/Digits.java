@@ -9,14 +9,22 @@ import ai.djl.ndarray.index.NDIndex;
 import ai.djl.ndarray.types.Shape;
 import ai.djl.nn.Block;
 import ai.djl.nn.Parameter;
+import ai.djl.nn.norm.BatchNorm;
+import ai.djl.nn.norm.Dropout;
+import ai.djl.training.DefaultTrainingConfig;
 import ai.djl.training.EasyTrain;
 import ai.djl.training.GradientCollector;
 import ai.djl.training.ParameterStore;
 import ai.djl.training.Trainer;
 import ai.djl.training.TrainingConfig;
+import ai.djl.training.dataset.ArrayDataset;
 import ai.djl.training.dataset.Batch;
+import ai.djl.training.listener.TrainingListener;
 import ai.djl.training.loss.Loss;
+import ai.djl.training.optimizer.Optimizer;
+import ai.djl.training.tracker.Tracker;
 import ai.djl.translate.Batchifier;
+import ai.djl.util.RandomUtils;
 import dev.gradwire.examples.Images;
 import dev.gradwire.examples.Networks;
 import java.io.IOException;
@@ -57,6 +65,50 @@ public final class Digits implements AutoCloseable {
   /** Returns a small perceptron. */
   public static Digits mlp() {
     return new Digits(Networks.mlp(12, 10));
+  }
+
+  /** Returns a perceptron with dropout and batch norm. */
+  public static Digits normalized() {
+    return new Digits(
+        Networks.mlp(12)
+            .add(BatchNorm.builder().build())
+            .add(Dropout.builder().optRate(0.2f).build())
+            .add(Networks.mlp(10)));
+  }
+
+  /** Returns a configuration with Adam on a schedule, and these listeners. */
+  public static DefaultTrainingConfig config(TrainingListener... listeners) {
+    Tracker schedule =
+        Tracker.multiFactor()
+            .setBaseValue(0.01f)
+            .setSteps(new int[] {7, 30})
+            .optFactor(0.5f)
+            .build();
+    return Side.STOCK
+        .config(Optimizer.adam().optLearningRateTracker(schedule).build())
+        .addTrainingListeners(listeners);
+  }
+
+  /** Returns the first images as a shuffled data set, for the caller to finish building. */
+  public ArrayDataset.Builder dataset(int size) {
+    return new ArrayDataset.Builder()
+        .setData(images.get(":{}", size))
+        .optLabels(labels.get(":{}", size))
+        .setSampling(BATCH, true);
+  }
+
+  /** A transform that draws from DJL's shared generator. DJL's own flip discards its result. */
+  public static NDArray randomFlip(NDArray images) {
+    return RandomUtils.nextFloat() > 0.5 ? images.flip(images.getShape().dimension() - 1) : images;
+  }
+
+  /** Runs a batch of NaNs forward and backward, which spoils gradients and statistics. */
+  public void backwardOnNan(Trainer trainer) {
+    try (NDManager manager = data.newSubManager();
+        GradientCollector collector = trainer.newGradientCollector()) {
+      collector.backward(
+          trainer.forward(new NDList(manager.full(INPUT, Float.NaN))).head().square().sum());
+    }
   }
 
   /** Returns an initialized trainer. */

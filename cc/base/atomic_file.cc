@@ -1,0 +1,29 @@
+#include "cc/base/atomic_file.h"
+
+#include <filesystem>
+#include <random>
+
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+
+namespace gradwire {
+
+absl::Status WriteAtomically(FileSystem& files, const std::string& path,
+                             absl::FunctionRef<absl::Status(ByteSink& sink)> write) {
+  const std::string partial =
+      absl::StrCat(path, ".", absl::Hex(std::random_device()()), ".partial");
+  const absl::Status status = CatchAsStatus([&]() -> absl::Status {
+    GRADWIRE_ASSIGN_OR_RETURN(const auto file, files.Create(partial));
+    GRADWIRE_RETURN_IF_ERROR(write(*file));
+    GRADWIRE_RETURN_IF_ERROR(file->Sync());
+    return files.Rename(partial, path);
+  });
+  if (!status.ok()) {
+    files.Remove(partial).IgnoreError();  // The first failure is the one to report.
+    return status;
+  }
+  const std::filesystem::path parent = std::filesystem::path(path).parent_path();
+  return files.SyncDirectory(parent.empty() ? "." : parent.string());
+}
+
+}  // namespace gradwire
