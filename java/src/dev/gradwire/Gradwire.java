@@ -155,7 +155,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
   }
 
   /**
-   * Splits a data set as its own {@code randomSplit} does, but in a way that only the seed decides.
+   * Splits a data set into random parts, in a way that only the seed decides.
    *
    * @param dataset the data set
    * @param ratio the relative size of each part
@@ -166,7 +166,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
   public RandomAccessDataset[] randomSplit(RandomAccessDataset dataset, int... ratio)
       throws IOException, TranslateException {
     dataset.prepare();
-    return new JavaRandom(options.seed).load(() -> dataset.randomSplit(ratio));
+    return SeededSplit.of(dataset, ratio, options.seed);
   }
 
   /**

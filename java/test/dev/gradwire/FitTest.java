@@ -29,7 +29,6 @@ import dev.gradwire.testing.Digits;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.List;
 import java.util.Random;
 import java.util.Set;
@@ -152,6 +151,12 @@ class FitTest {
       }
       assertEquals(firsts.get(0), firsts.get(1));
       assertNotEquals(firsts.get(0), firsts.get(2));
+      RandomAccessDataset[] parts = Gradwire.listener().randomSplit(all, 3, 1);
+      assertEquals(List.of(57L, 20L), List.of(parts[0].size(), parts[1].size()));
+      assertRefused(
+          IllegalArgumentException.class,
+          "ratios",
+          () -> Gradwire.listener().randomSplit(all, 1, -1));
     }
   }
 

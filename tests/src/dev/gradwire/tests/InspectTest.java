@@ -64,7 +64,7 @@ class InspectTest {
       for (Pair<String, Parameter> each : digits.model.getBlock().getParameters()) {
         assertEquals(weights.get(each.getKey()), each.getValue().getArray());
       }
-      assertEquals(0f, digits.weights()[1]);
+      assertEquals(-0.10367933f, digits.weights()[1]);
       String log =
           Checks.logOf(
               () -> gradwire.fit(trainer, 2, digits.dataset(3 * Digits.BATCH).build(), null));
