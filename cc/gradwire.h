@@ -3,12 +3,17 @@
 
 // Gradwire's public C++ API. docs/cpp.md is its manual.
 
+#include "cc/base/file_system.h"         // IWYU pragma: export
 #include "cc/base/status_macros.h"       // IWYU pragma: export
+#include "cc/base/string_stream.h"       // IWYU pragma: export
 #include "cc/optim/optimizer.h"          // IWYU pragma: export
 #include "cc/tensor/averager.h"          // IWYU pragma: export
 #include "cc/tensor/norm.h"              // IWYU pragma: export
 #include "cc/tensor/partition.h"         // IWYU pragma: export
 #include "cc/tensor/precision.h"         // IWYU pragma: export
+#include "cc/tensor/safetensors.h"       // IWYU pragma: export
+#include "cc/tensor/tensor_file.h"       // IWYU pragma: export
+#include "cc/tensor/tensor_message.h"    // IWYU pragma: export
 #include "cc/worker/parameter_server.h"  // IWYU pragma: export
 
 #endif  // GRADWIRE_CC_GRADWIRE_H_

@@ -53,4 +53,5 @@ def gradwire_dependencies():
         ]},
     )
     _pinned(name = "lint_env", list = Label(":lint.txt"))
+    _pinned(name = "fuzz_env", list = Label(":fuzz.txt"), build_file = Label(":fuzz.BUILD"))
     native.register_toolchains("@cc_env//:toolchain")
