@@ -6,6 +6,7 @@
 
 #include "cc/jni/operation_methods.h"
 #include "cc/jni/run_methods.h"
+#include "cc/jni/wire_methods.h"
 #include "cc/jni/worker_methods.h"
 
 extern "C" JNIEXPORT jint JNI_OnLoad(JavaVM* vm, void* /*reserved*/) {
@@ -15,7 +16,7 @@ extern "C" JNIEXPORT jint JNI_OnLoad(JavaVM* vm, void* /*reserved*/) {
   if (natives == nullptr) return JNI_ERR;
   try {
     for (const auto& methods : {gradwire::jni::OperationMethods(), gradwire::jni::RunMethods(),
-                                gradwire::jni::WorkerMethods()}) {
+                                gradwire::jni::WireMethods(), gradwire::jni::WorkerMethods()}) {
       const auto count = static_cast<jint>(methods.size());
       if (env->RegisterNatives(natives, methods.data(), count) != JNI_OK) return JNI_ERR;
     }

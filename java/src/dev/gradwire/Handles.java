@@ -8,7 +8,7 @@ import ai.djl.pytorch.engine.PtNDManager;
 /** Converts between DJL's arrays and native tensor handles, which change and are never kept. */
 final class Handles {
   /** What DJL gives a string array, which has no tensor. */
-  private static final long NO_TENSOR = -1;
+  static final long NO_TENSOR = -1;
 
   private Handles() {}
 

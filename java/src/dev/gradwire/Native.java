@@ -81,4 +81,23 @@ final class Native {
 
   /** Copies the first weight to the others, and zeroes their gradients. */
   static native void broadcastAndClear(byte[] name, long[] weights);
+
+  /** Takes the number of a {@code dev.gradwire.proto.ElementType}, or 0 for the tensor's own. */
+  static native byte[] serialize(long tensor, int storedAs);
+
+  /** Returns a new tensor, or {@link Handles#NO_TENSOR} if the message holds strings. */
+  static native long deserialize(byte[] message, long[] limits);
+
+  /** Writes and syncs a tensor file or a safetensors file. */
+  static native void writeTensors(byte[] path, boolean safetensors, byte[][] names, long[] tensors);
+
+  /** Returns a file's named tensors, for the three methods below. */
+  static native long readTensors(byte[] path, boolean safetensors, long[] limits);
+
+  /** Returns null once all are taken. */
+  static native byte[] firstTensorName(long tensors);
+
+  static native long takeFirstTensor(long tensors);
+
+  static native void destroyTensors(long tensors);
 }

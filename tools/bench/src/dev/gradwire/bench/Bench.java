@@ -21,7 +21,8 @@ import picocli.CommandLine.Spec;
         "Measures Gradwire and its peers in turns, and checks that they compute the same thing.",
     footer = "%nExample:%n  tools/bazel run //tools/bench -- step/adam --json")
 public final class Bench implements Callable<Integer> {
-  private final Map<String, List<Case>> suites = new TreeMap<>(Map.of("step", StepSuite.cases()));
+  private final Map<String, List<Case>> suites =
+      new TreeMap<>(Map.of("step", StepSuite.cases(), "wire", WireSuite.cases()));
 
   @Parameters(
       paramLabel = "NAME",

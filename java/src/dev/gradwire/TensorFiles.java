@@ -1,0 +1,102 @@
+package dev.gradwire;
+
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDList;
+import ai.djl.ndarray.NDManager;
+import java.io.IOException;
+import java.lang.ref.Reference;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.StandardCopyOption;
+import java.util.Locale;
+import java.util.UUID;
+import java.util.function.Consumer;
+
+/** Hands lists of arrays to the native writers of files, and takes them from the readers. */
+enum TensorFiles {
+  TENSOR_FILE,
+  SAFETENSORS;
+
+  void write(Path file, NDList arrays) {
+    NativeLoader.load();
+    byte[][] names = new byte[arrays.size()][];
+    long[] handles = new long[arrays.size()];
+    // Equal widths keep unnamed arrays in order.
+    String unnamed = "arr_%0" + Integer.toString(arrays.size() - 1).length() + "d";
+    for (int i = 0; i < handles.length; i++) {
+      NDArray array = arrays.get(i);
+      String name = array == null ? null : array.getName();
+      name = name == null || name.isEmpty() ? String.format(Locale.ROOT, unnamed, i) : name;
+      names[i] = Native.utf8(name);
+      handles[i] = Handles.of(name, array);
+    }
+    try {
+      replace(file, to -> Native.writeTensors(utf8(to), this == SAFETENSORS, names, handles));
+    } catch (IOException e) {
+      throw new GradwireException("cannot write " + file + ": " + e, e);
+    } finally {
+      Reference.reachabilityFence(arrays);
+    }
+  }
+
+  NDList read(NDManager manager, Path file, ReadLimits limits) {
+    prepare(manager);
+    long tensors = Native.readTensors(utf8(file), this == SAFETENSORS, limits.toWords());
+    NDList arrays = new NDList();
+    try {
+      for (byte[] name; (name = Native.firstTensorName(tensors)) != null; ) {
+        NDArray array = adopt(manager, Native.takeFirstTensor(tensors));
+        array.setName(new String(name, StandardCharsets.UTF_8));
+        arrays.add(array);
+      }
+      return arrays;
+    } catch (RuntimeException e) {
+      arrays.close();
+      throw e;
+    } finally {
+      Native.destroyTensors(tensors);
+    }
+  }
+
+  /** Loads the natives, and checks that {@code manager} can take the tensors that they make. */
+  static void prepare(NDManager manager) {
+    NativeLoader.load(manager.getEngine());
+    if (!manager.isOpen()) {
+      throw new IllegalStateException("the NDManager has been closed");
+    }
+  }
+
+  /** Returns an array on the manager's device, which takes over a new CPU tensor. */
+  static NDArray adopt(NDManager manager, long handle) {
+    NDArray array = Handles.wrap(manager, handle);
+    if (manager.getDevice().equals(array.getDevice())) {
+      return array;
+    }
+    try (array) {
+      return array.toDevice(manager.getDevice(), true);
+    }
+  }
+
+  /** Writes beside {@code file} and then renames, so that a failure leaves the old one. */
+  private static void replace(Path file, Consumer<Path> write) throws IOException {
+    boolean exists = Files.exists(file);
+    if (exists && !Files.isRegularFile(file)) {
+      write.accept(file); // A pipe or a device is written to, never replaced.
+      return;
+    }
+    Path target = exists ? file.toRealPath() : file;
+    Path partial = target.resolveSibling(target.getFileName() + "." + UUID.randomUUID() + ".tmp");
+    try {
+      write.accept(partial);
+      Files.move(partial, target, StandardCopyOption.ATOMIC_MOVE);
+    } finally {
+      Files.deleteIfExists(partial);
+    }
+  }
+
+  private static byte[] utf8(Path file) {
+    // toFile refuses a path in another file system, such as a zip's.
+    return Native.utf8(file.toFile().getAbsolutePath());
+  }
+}
