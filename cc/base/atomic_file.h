@@ -10,7 +10,8 @@
 namespace gradwire {
 
 // Durably replaces the file at `path` with what `write` writes. After a failure
-// or a crash the path holds the old file or the new, and never part of one.
+// or a crash the path holds the old file or the new, and never part of one. A
+// symbolic link is followed, and a pipe or a device is simply written to.
 absl::Status WriteAtomically(FileSystem& files, const std::string& path,
                              absl::FunctionRef<absl::Status(ByteSink& sink)> write);
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/types/span.h"
+#include "cc/base/atomic_file.h"
 #include "cc/base/errors.h"
 #include "cc/base/file_system.h"
 #include "cc/base/status_macros.h"
@@ -95,19 +96,16 @@ void WriteTensors(JNIEnv* env, jclass /*type*/, jbyteArray path, jboolean safete
                   jobjectArray names, jlongArray handles) {
   CallOrThrow(env, [&]() -> absl::Status {
     TensorMap tensors;
-    jsize next = 0;
-    for (at::Tensor& tensor : ToTensors(env, handles)) {
-      auto* const element = static_cast<jbyteArray>(env->GetObjectArrayElement(names, next++));
-      const std::string name = ToString(env, element);
-      env->DeleteLocalRef(element);
-      if (!tensors.emplace(name, std::move(tensor)).second) {
+    const std::vector<at::Tensor> values = ToTensors(env, handles);
+    for (const std::string& name : ToStrings(env, names)) {
+      if (!tensors.emplace(name, values.at(tensors.size())).second) {
         return AboutTensor(name, Invalid("two arrays have this name"));
       }
     }
-    GRADWIRE_ASSIGN_OR_RETURN(const auto file, FileSystem::Posix().Create(ToString(env, path)));
-    GRADWIRE_RETURN_IF_ERROR(safetensors != JNI_FALSE ? WriteSafetensors(tensors, *file)
-                                                      : WriteTensorFile(tensors, *file));
-    return file->Sync();
+    return WriteAtomically(FileSystem::Posix(), ToString(env, path), [&](ByteSink& sink) {
+      return safetensors != JNI_FALSE ? WriteSafetensors(tensors, sink)
+                                      : WriteTensorFile(tensors, sink);
+    });
   });
 }
 

@@ -88,7 +88,7 @@ final class Native {
   /** Returns a new tensor, or {@link Handles#NO_TENSOR} if the message holds strings. */
   static native long deserialize(byte[] message, long[] limits);
 
-  /** Writes and syncs a tensor file or a safetensors file. */
+  /** Atomically writes a tensor file or a safetensors file. */
   static native void writeTensors(byte[] path, boolean safetensors, byte[][] names, long[] tensors);
 
   /** Returns a file's named tensors, for the three methods below. */

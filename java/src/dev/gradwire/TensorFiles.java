@@ -3,15 +3,10 @@ package dev.gradwire;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDManager;
-import java.io.IOException;
 import java.lang.ref.Reference;
 import java.nio.charset.StandardCharsets;
-import java.nio.file.Files;
 import java.nio.file.Path;
-import java.nio.file.StandardCopyOption;
 import java.util.Locale;
-import java.util.UUID;
-import java.util.function.Consumer;
 
 /** Hands lists of arrays to the native writers of files, and takes them from the readers. */
 enum TensorFiles {
@@ -32,9 +27,7 @@ enum TensorFiles {
       handles[i] = Handles.of(name, array);
     }
     try {
-      replace(file, to -> Native.writeTensors(utf8(to), this == SAFETENSORS, names, handles));
-    } catch (IOException e) {
-      throw new GradwireException("cannot write " + file + ": " + e, e);
+      Native.writeTensors(utf8(file), this == SAFETENSORS, names, handles);
     } finally {
       Reference.reachabilityFence(arrays);
     }
@@ -75,23 +68,6 @@ enum TensorFiles {
     }
     try (array) {
       return array.toDevice(manager.getDevice(), true);
-    }
-  }
-
-  /** Writes beside {@code file} and then renames, so that a failure leaves the old one. */
-  private static void replace(Path file, Consumer<Path> write) throws IOException {
-    boolean exists = Files.exists(file);
-    if (exists && !Files.isRegularFile(file)) {
-      write.accept(file); // A pipe or a device is written to, never replaced.
-      return;
-    }
-    Path target = exists ? file.toRealPath() : file;
-    Path partial = target.resolveSibling(target.getFileName() + "." + UUID.randomUUID() + ".tmp");
-    try {
-      write.accept(partial);
-      Files.move(partial, target, StandardCopyOption.ATOMIC_MOVE);
-    } finally {
-      Files.deleteIfExists(partial);
     }
   }
 

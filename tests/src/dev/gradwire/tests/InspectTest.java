@@ -31,7 +31,7 @@ import org.junit.jupiter.api.io.TempDir;
 /** The {@code gradwire inspect} program, and the stored checkpoint of each format version. */
 class InspectTest {
   /** Three steps of {@code Digits.normalized()} in {@code fit}. */
-  private static final Path VERSION_1 = Path.of("tests/checkpoint_samples/version-1");
+  private static final Path VERSION_1 = Path.of("tests/samples/checkpoint-version-1");
 
   @TempDir Path folder;
   private Path run;

@@ -19,7 +19,9 @@ final class WireSuite {
   private WireSuite() {}
 
   static List<Case> cases() {
-    return List.of(new Case("wire/roundtrip", WireSuite::roundTrip));
+    return List.of(
+        new Case("wire/roundtrip", WireSuite::roundTrip),
+        new Case("wire/checkpoint", CheckpointStall::compare));
   }
 
   /** Encodes to a finished byte array, and decodes that into a new array. */
