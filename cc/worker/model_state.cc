@@ -104,9 +104,9 @@ absl::Status RestoreModel(const Checkpoint& checkpoint, ModelSpan model, const L
     GRADWIRE_RETURN_IF_ERROR(
         AboutParameter(name, pair.shard->CheckState(replicas[0], state[name])));
   }
-  for (const auto& [name, replicas, id] : model) {
-    for (const at::Tensor& replica : replicas) Overwrite(replica, saved.at(name));
-    if (id) pair.shard->SetState(*id, replicas[0], state[name]);
+  for (const ModelTensor& each : model) {
+    for (const at::Tensor& replica : each.replicas) Overwrite(replica, saved.at(each.name));
+    if (each.id) pair.shard->SetState(*each.id, each.replicas[0], state[each.name]);
   }
   return absl::OkStatus();
 }

@@ -52,6 +52,7 @@ public final class BlockOptimizer implements AutoCloseable {
       Optimizer optimizer,
       Options options,
       Placement placement,
+      DataPositions data,
       Consumer<BlockOptimizer> onClose) {
     boolean saves = options.saves();
     if (saves && OptimizerSettings.of(optimizer).isEmpty()) {
@@ -68,7 +69,7 @@ public final class BlockOptimizer implements AutoCloseable {
     state = BlockState.of(block);
     watch = new CloseWatch(state, this::finishSavingOrLog);
     parameters = new ParameterTable(block, placement, state, watch);
-    progress = new RunProgress(options.seed);
+    progress = new RunProgress(data);
     updater = state.acquire(optimizer);
     try {
       run =
@@ -114,6 +115,7 @@ public final class BlockOptimizer implements AutoCloseable {
     synchronized (state) {
       checkOpen();
       begin(true);
+      checkNotOverwritten();
       List<Update> updates = parameters.trainable();
       if (!stepped) {
         checkSomeGradientExists(updates);
@@ -125,8 +127,8 @@ public final class BlockOptimizer implements AutoCloseable {
       } else {
         progress.skippedSteps++;
       }
-      if (checkpoints != null && !exiting) {
-        checkpoints.afterStep(applied);
+      if (checkpoints != null) {
+        checkpoints.afterStep(applied && !exiting);
       }
     }
   }
@@ -251,7 +253,7 @@ public final class BlockOptimizer implements AutoCloseable {
   /** Saves whatever is unsaved, and waits for it. */
   void finishSaving() {
     synchronized (state) {
-      if (checkpoints != null && !closed && !exiting) {
+      if (checkpoints != null && !closed) {
         checkpoints.finish();
       }
     }
@@ -259,6 +261,7 @@ public final class BlockOptimizer implements AutoCloseable {
 
   DataPositions.Cursor cursorFor(Dataset dataset) {
     resume();
+    checkNotOverwritten();
     return progress.data.cursorFor(dataset);
   }
 
@@ -282,6 +285,14 @@ public final class BlockOptimizer implements AutoCloseable {
     return progress;
   }
 
+  private void checkNotOverwritten() {
+    if (checkpoints != null) {
+      synchronized (state) {
+        checkpoints.checkNotOverwritten();
+      }
+    }
+  }
+
   private void rewindLibTorch() {
     synchronized (state) {
       Native.rewindRandom(run.handle());
@@ -299,7 +310,7 @@ public final class BlockOptimizer implements AutoCloseable {
   private void atExit() {
     synchronized (state) {
       finishSavingOrLog();
-      exiting = true; // No native thread may be writing as the process ends.
+      exiting = true; // From now on, no write is left running in the background.
     }
   }
 

@@ -2,6 +2,7 @@ package dev.gradwire;
 
 import dev.gradwire.proto.ResumeReport;
 import dev.gradwire.proto.RunState;
+import java.util.Map;
 import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -21,7 +22,10 @@ final class Checkpoints {
   private final UpdateCounts counts;
   private final RunProgress progress;
   private boolean looked;
-  private boolean awaitingFirstStep;
+
+  /** From a resume until the first step, the arrays that were restored. Otherwise null. */
+  private Map<String, Update> restored;
+
   private RunState boundary;
   private boolean unsaved;
   private boolean writing;
@@ -53,10 +57,30 @@ final class Checkpoints {
     if (report.hasRun()) {
       counts.restore(tensors.ids, report.getRun());
       progress.restore(report.getRun(), rewindLibTorch);
-      awaitingFirstStep = true;
+      restored = tensors.arraysByName;
       logger.info("Resumed from step {} in {}.", progress.steps, options.checkpointFolder);
     }
     boundary = progress.save();
+  }
+
+  /** Throws if the program has loaded other weights over those that were just restored. */
+  void checkNotOverwritten() {
+    if (restored == null) {
+      return;
+    }
+    model
+        .get()
+        .arraysByName
+        .forEach(
+            (name, arrays) -> {
+              if (restored.getOrDefault(name, arrays) != arrays) {
+                throw new GradwireException(
+                    Handles.about(
+                        name,
+                        "it was restored from a checkpoint and then replaced. Load pretrained"
+                            + " weights before Trainer.initialize, not after."));
+              }
+            });
   }
 
   void mark() {
@@ -64,17 +88,17 @@ final class Checkpoints {
     unsaved = true;
   }
 
-  /** Starts a checkpoint if one is due, and throws if the one before has failed. */
-  void afterStep(boolean applied) {
-    if (awaitingFirstStep && progress.data.isUnused()) {
+  /** Starts a checkpoint if one is due and {@code mayStart}, and throws if the last has failed. */
+  void afterStep(boolean mayStart) {
+    if (restored != null && progress.data.isUnused()) {
       logger.warn(
           "This run has resumed, but reads its data through neither Gradwire.fit nor"
               + " Gradwire.shard, so it starts the data from the beginning.");
     }
-    awaitingFirstStep = false;
+    restored = null;
     mark();
     int every = options.checkpointEverySteps;
-    if (applied && every > 0 && progress.steps % every == 0) {
+    if (mayStart && every > 0 && progress.steps % every == 0) {
       start();
     } else if (writing) {
       finishWriting(false);

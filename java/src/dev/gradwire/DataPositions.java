@@ -39,13 +39,16 @@ final class DataPositions {
 
   /** Takes saved positions. {@code rewindRandom} runs when the latest of them is reached. */
   synchronized void restore(List<DataPosition> saved, Runnable rewindRandom) {
-    for (DataPosition each : saved) {
-      Cursor cursor = new Cursor(each);
-      cursors.add(cursor);
-      if (each.getLatest()) {
-        latest = cursor;
-        cursor.onArrival = rewindRandom;
+    // A later trainer of the same program keeps the positions that the one before has reached.
+    if (cursors.isEmpty()) {
+      for (DataPosition each : saved) {
+        Cursor cursor = new Cursor(each);
+        cursors.add(cursor);
+        latest = each.getLatest() ? cursor : latest;
       }
+    }
+    if (latest != null) {
+      latest.onArrival = rewindRandom;
     }
   }
 
@@ -109,6 +112,9 @@ final class DataPositions {
       JavaRandom random = new JavaRandom(seed, number, epoch);
       if (finished) {
         source.skipEpoch(random, saved.getBatches(epoch));
+        if (!nextEpochIsFinished() && saved.getBatches(nextEpoch) == 0) {
+          arrive(); // The checkpoint was taken as this epoch ended.
+        }
         return Collections.emptyIterator();
       }
 
@@ -120,7 +126,7 @@ final class DataPositions {
       Iterator<Batch> batches =
           source.open(manager, executor, random, skip, first -> checkOrder(first, skip > 0));
       if (resuming) {
-        onArrival.run();
+        arrive();
         if (executor != null && source.transformsOnOtherThreads()) {
           logger.warn(
               "The data set's transforms run on prefetch threads. If any is random, this run cannot"
@@ -135,6 +141,11 @@ final class DataPositions {
                     position.setBatches(epoch, skip + index + 1);
                     latest = this;
                   }));
+    }
+
+    private void arrive() {
+      onArrival.run();
+      onArrival = () -> {};
     }
 
     private void checkContent(int fingerprint) {

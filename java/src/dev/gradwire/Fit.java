@@ -56,6 +56,9 @@ final class Fit {
     while (batches.hasNext()) {
       try (Batch batch = batches.next()) {
         EasyTrain.trainBatch(trainer, batch);
+        if (run.options().saves()) {
+          ListenerState.saveSums(trainer, remembered);
+        }
         trainer.step();
       }
     }

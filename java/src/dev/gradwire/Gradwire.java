@@ -111,8 +111,16 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
   @Override
   public void onTrainingEnd(Trainer trainer) {
     BlockOptimizer installed = TrainerStore.installedIn(trainer);
-    if (installed != null) {
+    if (installed == null) {
+      return;
+    }
+    try {
       installed.finishSaving();
+    } catch (RuntimeException e) {
+      // The exception cuts the trainer's own close short, which would leave the folder locked.
+      try (installed) {
+        throw e;
+      }
     }
   }
 
@@ -138,7 +146,8 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     if (installed == null) {
       EasyTrain.fit(trainer, epochs, training, validationSet);
     } else {
-      new Fit(trainer, installed, training).run(epochs, validationSet);
+      new Fit(trainer, installed, training)
+          .run(epochs, validationSet == null ? null : ShardedDataset.unwrap(validationSet));
     }
   }
 
@@ -259,7 +268,13 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
               + options.checkpointFolder
               + ". Give each its own Gradwire and folder, or say optResumeLaterTrainers(true).");
     }
-    BlockOptimizer opened = new BlockOptimizer(block, optimizer, options, placement, open::remove);
+    // A trainer that goes on from the one before goes on in the data too.
+    DataPositions data =
+        latest != null && options.saves()
+            ? latest.progress().data
+            : new DataPositions(options.seed);
+    BlockOptimizer opened =
+        new BlockOptimizer(block, optimizer, options, placement, data, open::remove);
     open.add(opened);
     latest = opened;
     return opened;

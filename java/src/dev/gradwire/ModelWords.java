@@ -18,12 +18,16 @@ final class ModelWords {
   /** From the parameters' names to DJL's ids. */
   final Map<String, String> ids = new HashMap<>();
 
+  /** The same object for as long as a parameter keeps its array. */
+  final Map<String, Update> arraysByName = new HashMap<>();
+
   void addParameter(String name, Update arrays, NativeWorker worker) {
     if (ids.put(name, arrays.id) != null) {
       throw new GradwireException(
           Handles.about(
               name, "another has the same name, so a checkpoint could not tell them apart"));
     }
+    arraysByName.put(name, arrays);
     names.add(name);
     words.add(worker.idOf(arrays));
     words.addCounted(name, arrays.weights);

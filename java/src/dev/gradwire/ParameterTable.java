@@ -61,8 +61,7 @@ final class ParameterTable {
     askedSinceStep = false;
     updates.clear();
     for (Row row : named) {
-      if (row.parameter.requiresGradient()
-          && (row.parameter.isInitialized() || row.replicas != null)) {
+      if (row.parameter.requiresGradient() && row.hasHadArray()) {
         updates.add(row.open());
         Update.checkCollectsGradients(row.name, row.replicas.source);
       }
@@ -98,8 +97,9 @@ final class ParameterTable {
     ModelWords model = new ModelWords();
     Set<Parameter> seen = new HashSet<>();
     for (Pair<String, Parameter> each : block.getParameters()) {
-      if (each.getValue().isInitialized() && seen.add(each.getValue())) {
-        model.addParameter(each.getKey(), row(each.getValue()).open(), worker);
+      Row row = row(each.getValue());
+      if (row.hasHadArray() && seen.add(row.parameter)) {
+        model.addParameter(each.getKey(), row.open(), worker);
       }
     }
     for (TorchScriptModule module : buffers.modules) {
@@ -172,6 +172,11 @@ final class ParameterTable {
         update = null;
       }
       return replicas;
+    }
+
+    /** One that has lost its array is an error, where one that awaits it is passed over. */
+    boolean hasHadArray() {
+      return parameter.isInitialized() || replicas != null;
     }
 
     /** A frozen parameter of DJL's usual types never changes, and may be large. */

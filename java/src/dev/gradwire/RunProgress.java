@@ -15,8 +15,8 @@ final class RunProgress {
 
   private boolean listenersToRestore;
 
-  RunProgress(long seed) {
-    data = new DataPositions(seed);
+  RunProgress(DataPositions data) {
+    this.data = data;
   }
 
   RunState save() {

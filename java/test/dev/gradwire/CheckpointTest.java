@@ -110,10 +110,35 @@ class CheckpointTest {
       digits.train(trainer, 1);
       Files.delete(folder.resolve("lock"));
       Files.delete(folder);
-      assertRefused(GradwireException.class, "the checkpoint of step 1 failed", trainer::close);
+      assertRefused(
+          GradwireException.class, "the checkpoint of step 1 failed", gradwire::saveCheckpoint);
       Files.createDirectory(folder);
       gradwire.saveCheckpoint();
       assertEquals(1, checkpoints().size());
+    }
+  }
+
+  @Test
+  void clearedBlockIsNotSavedAndTheFolderIsLetGo() {
+    float[] weights = train(2);
+    try (Digits digits = Digits.normalized()) {
+      Trainer trainer = digits.trainer(Digits.config(saving(0).build()));
+      digits.train(trainer, 1);
+      digits.model.getBlock().clear();
+      assertRefused(IllegalStateException.class, "closed", trainer::close);
+      assertResumesAt(2, weights);
+    }
+  }
+
+  @Test
+  void refusesWeightsThatAreLoadedOverTheCheckpoint(@TempDir Path models) throws Exception {
+    train(1);
+    try (Digits digits = Digits.normalized()) {
+      Trainer trainer = digits.trainer(Digits.config(saving(0).build()));
+      digits.model.save(models, "pretrained");
+      digits.model.load(models, "pretrained");
+      assertRefused(
+          GradwireException.class, "before Trainer.initialize", () -> digits.train(trainer, 1));
     }
   }
 

@@ -10,6 +10,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
+import ai.djl.ndarray.types.Shape;
 import ai.djl.training.Trainer;
 import ai.djl.training.dataset.ArrayDataset;
 import ai.djl.training.dataset.Batch;
@@ -17,8 +18,10 @@ import ai.djl.training.dataset.BatchSampler;
 import ai.djl.training.dataset.Dataset;
 import ai.djl.training.dataset.RandomAccessDataset;
 import ai.djl.training.dataset.Sampler;
+import ai.djl.training.evaluator.Accuracy;
 import ai.djl.training.listener.EarlyStoppingListener;
 import ai.djl.training.listener.EarlyStoppingListener.EarlyStoppedException;
+import ai.djl.training.listener.EvaluatorTrainingListener;
 import ai.djl.training.listener.SaveModelTrainingListener;
 import ai.djl.training.listener.TrainingListener;
 import ai.djl.training.listener.TrainingListenerAdapter;
@@ -33,6 +36,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Random;
 import java.util.Set;
+import java.util.TreeMap;
 import java.util.function.Function;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Named;
@@ -94,6 +98,44 @@ class FitTest {
     fit(folder, data, 2, again);
     assertEquals(List.of(), again.events);
     assertArrayEquals(expected, fit(folder, data, 3, new Recorder(-1)));
+  }
+
+  @Test
+  void resumesBetweenTwoFits() throws Exception {
+    List<float[]> ends = new ArrayList<>();
+    for (String run : List.of("whole", "first half", "rest")) {
+      Gradwire gradwire =
+          Gradwire.builder()
+              .optCheckpoint(folder.resolve(run.equals("whole") ? "a" : "b"), 0)
+              .build();
+      try (Digits digits = Digits.normalized()) {
+        Trainer trainer = digits.trainer(Digits.config(gradwire));
+        trainer.getManager().randomNormal(new Shape(3));
+        gradwire.fit(trainer, 1, digits.dataset(SIZE).build(), null);
+        if (!run.equals("first half")) {
+          gradwire.fit(trainer, 1, digits.dataset(SIZE + 1).build(), null);
+          ends.add(digits.weights());
+        }
+      }
+    }
+    assertArrayEquals(ends.get(0), ends.get(1));
+  }
+
+  @Test
+  void trainerForEachEpochGoesOnInTheData() throws Exception {
+    for (int epochs : new int[] {2, 3}) {
+      Gradwire gradwire =
+          Gradwire.builder().optCheckpoint(folder, 0).optResumeLaterTrainers(true).build();
+      try (Digits digits = Digits.normalized()) {
+        Dataset data = digits.dataset(SIZE).build();
+        for (int epoch = 0; epoch < epochs; epoch++) {
+          try (Trainer trainer = digits.trainer(Digits.config(gradwire))) {
+            gradwire.fit(trainer, 1, data, null);
+          }
+        }
+        assertEquals(5 * epochs, gradwire.getStep());
+      }
+    }
   }
 
   @Test
@@ -177,8 +219,15 @@ class FitTest {
       Path checkpoints, Function<Digits, Dataset> data, int epochs, Recorder recorder) {
     Gradwire gradwire = Gradwire.builder().optCheckpoint(checkpoints, 0).build();
     try (Digits digits = Digits.normalized();
-        Trainer trainer = digits.trainer(Digits.config(gradwire, recorder))) {
-      gradwire.fit(trainer, epochs, data.apply(digits), digits.dataset(Digits.BATCH).build());
+        Trainer trainer =
+            digits.trainer(
+                Digits.config(gradwire, new EvaluatorTrainingListener(), recorder)
+                    .addEvaluator(new Accuracy()))) {
+      gradwire.fit(
+          trainer,
+          epochs,
+          data.apply(digits),
+          gradwire.shard(digits.dataset(Digits.BATCH).build()));
       return digits.weights();
     } catch (ArithmeticException e) {
       return null;
@@ -229,7 +278,7 @@ class FitTest {
 
     @Override
     public void onEpoch(Trainer trainer) {
-      events.add("epoch");
+      events.add("epoch " + new TreeMap<>(trainer.getTrainingResult().getEvaluations()));
     }
   }
 }

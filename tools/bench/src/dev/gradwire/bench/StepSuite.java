@@ -3,6 +3,7 @@ package dev.gradwire.bench;
 import ai.djl.training.LocalParameterServer;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.tracker.Tracker;
+import dev.gradwire.Gradwire;
 import dev.gradwire.NativeParameterServer;
 import dev.gradwire.examples.Samples;
 import java.io.IOException;
@@ -36,6 +37,7 @@ final class StepSuite {
     for (Workload each : List.of(Workload.SMALL, Workload.WIDE)) {
       cases.add(new Case("step/adam-4-replicas/" + each.label(), () -> replicas(each)));
     }
+    cases.add(new Case("step/adam-clipped/wide", StepSuite::clipping));
     for (Workload each : List.of(Workload.WIDE, Workload.WIDE_32)) {
       cases.add(
           new Case(
@@ -70,8 +72,27 @@ final class StepSuite {
   private static List<Comparison> trainers(
       Workload workload, Supplier<Optimizer> optimizer, BiConsumer<Training, Samples> measure)
       throws IOException {
-    try (Training ours = new Training(workload, optimizer.get(), true);
-        Training theirs = new Training(workload, optimizer.get(), false)) {
+    return compare(
+        "djl",
+        new Training(workload, optimizer.get(), true),
+        new Training(workload, optimizer.get(), false),
+        measure);
+  }
+
+  /** The bound is never reached, so both sides compute the same, and the cost is as ever. */
+  private static List<Comparison> clipping() throws IOException {
+    Gradwire clipped = Gradwire.builder().optClipGlobalNorm(1e9f).build();
+    return compare(
+        "plain",
+        new Training(Workload.WIDE, adam(), List.of(clipped)),
+        new Training(Workload.WIDE, adam(), true),
+        StepSuite::timeStep);
+  }
+
+  private static List<Comparison> compare(
+      String peer, Training ours, Training theirs, BiConsumer<Training, Samples> measure) {
+    try (ours;
+        theirs) {
       Agreement.check(
           ours.weights(),
           theirs.weights(),
@@ -83,7 +104,7 @@ final class StepSuite {
           });
       return List.of(
           Comparison.inTurns(
-              "djl", times -> measure.accept(ours, times), times -> measure.accept(theirs, times)));
+              peer, times -> measure.accept(ours, times), times -> measure.accept(theirs, times)));
     }
   }
 

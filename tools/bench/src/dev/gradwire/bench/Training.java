@@ -29,12 +29,14 @@ final class Training implements AutoCloseable {
   private long batches;
 
   Training(Workload workload, Optimizer optimizer, boolean useGradwire) throws IOException {
+    this(workload, optimizer, useGradwire ? List.of(Gradwire.builder().build()) : List.of());
+  }
+
+  Training(Workload workload, Optimizer optimizer, List<Gradwire> listeners) throws IOException {
     model.setBlock(workload.newBlock());
     DefaultTrainingConfig config =
         new DefaultTrainingConfig(Loss.softmaxCrossEntropyLoss()).optOptimizer(optimizer);
-    if (useGradwire) {
-      config.addTrainingListeners(Gradwire.builder().build());
-    }
+    listeners.forEach(config::addTrainingListeners);
     trainer = model.newTrainer(config);
     Engine.getInstance().setRandomSeed(1);
     trainer.initialize(workload.batch);
