@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/kernels/checksum.h"
 
 namespace gradwire {
 namespace {
@@ -42,7 +43,7 @@ absl::Status FrameWriter::Write(std::initializer_list<absl::string_view> parts) 
       Buffer(part);
       continue;
     }
-    crc_ = absl::ExtendCrc32c(crc_, part);
+    crc_ = ExtendChecksum(crc_, part);
     GRADWIRE_RETURN_IF_ERROR(Flush());
     GRADWIRE_RETURN_IF_ERROR(sink_.Append(part));
   }
@@ -57,7 +58,7 @@ absl::Status FrameWriter::Flush() {
 }
 
 void FrameWriter::Buffer(absl::string_view bytes) {
-  crc_ = absl::ExtendCrc32c(crc_, bytes);
+  crc_ = ExtendChecksum(crc_, bytes);
   pending_.append(bytes);
 }
 
@@ -108,7 +109,7 @@ absl::StatusOr<absl::string_view> FrameReader::Take(size_t size, std::string& bu
   position_ += got;
   if (got < size) return Truncated(position_);
   const absl::string_view bytes(buffer.data(), size);
-  crc_ = absl::ExtendCrc32c(crc_, bytes);
+  crc_ = ExtendChecksum(crc_, bytes);
   return bytes;
 }
 

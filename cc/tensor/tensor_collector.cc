@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
+#include "cc/base/huge_pages.h"
 #include "cc/base/status_macros.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/tensor_data.h"
@@ -23,6 +24,7 @@ absl::Status TensorCollector::Start(const std::string& name, TensorLayout layout
   tensor_ = &tensors_[name];
   if (keep_ == Keep::kData && (available.has_value() || layout_.bytes <= kChunkBytes)) {
     *tensor_ = at::empty(layout_.shape, layout_.type.scalar);
+    PreferHugePages(tensor_->data_ptr(), layout_.bytes);
   }
   return absl::OkStatus();
 }

@@ -12,7 +12,9 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
+#include "cc/base/huge_pages.h"
 #include "cc/base/status_macros.h"
+#include "cc/kernels/checksum.h"
 #include "cc/tensor/bytes_field.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/tensor_data.h"
@@ -40,7 +42,7 @@ absl::crc32c_t CopyAndExtend(absl::crc32c_t crc, absl::string_view data, char* o
   const auto block = [&](size_t i) { return data.substr(i * kBlockBytes, kBlockBytes); };
   at::parallel_for(0, static_cast<int64_t>(crcs.size()), 1, [&](size_t begin, size_t end) {
     for (size_t i = begin; i < end; ++i) {
-      crcs[i] = absl::ComputeCrc32c(block(i));
+      crcs[i] = ExtendChecksum({}, block(i));
       absl::c_copy(block(i), out + i * kBlockBytes);
     }
   });
@@ -64,7 +66,10 @@ std::string Prefix(const TensorLayout& layout, absl::crc32c_t crc) {
 absl::StatusOr<std::string> SerializeTensor(const at::Tensor& tensor) {
   return CatchAsStatus([&]() -> absl::StatusOr<std::string> {
     GRADWIRE_ASSIGN_OR_RETURN(const size_t size, SerializedSize(tensor));
-    std::string bytes(size, '\0');
+    std::string bytes;
+    bytes.reserve(size);
+    PreferHugePages(bytes.data(), size);
+    bytes.resize(size);
     GRADWIRE_RETURN_IF_ERROR(SerializeTensorTo(tensor, absl::MakeSpan(bytes)));
     return bytes;
   });
@@ -131,6 +136,7 @@ absl::StatusOr<at::Tensor> TensorFromMessage(const proto::Tensor& message,
     }
     at::Tensor tensor = at::empty(layout.shape, type.scalar);
     char* const data = static_cast<char*>(tensor.data_ptr());
+    PreferHugePages(data, layout.bytes);
     absl::crc32c_t crc = ChecksumOf(layout);
     size_t done = 0;
     for (const absl::string_view piece : message.data().Chunks()) {
