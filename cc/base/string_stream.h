@@ -1,7 +1,6 @@
 #ifndef GRADWIRE_CC_BASE_STRING_STREAM_H_
 #define GRADWIRE_CC_BASE_STRING_STREAM_H_
 
-#include <algorithm>
 #include <string>
 
 #include "absl/strings/string_view.h"
@@ -29,8 +28,7 @@ class StringSource : public ByteSource {
   explicit StringSource(absl::string_view bytes) : bytes_(bytes) {}
 
   absl::StatusOr<size_t> Read(char* buffer, size_t size) override {
-    size = std::min(size, bytes_.size());
-    std::copy_n(bytes_.data(), size, buffer);
+    size = bytes_.copy(buffer, size);
     bytes_.remove_prefix(size);
     return size;
   }
