@@ -7,6 +7,7 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/manifest.h"
+#include "cc/kernels/checksum.h"
 #include "cc/tensor/tensor_file.h"
 
 namespace gradwire {
@@ -16,7 +17,7 @@ struct SummingSink : ByteSink {
   explicit SummingSink(ByteSink& to) : sink(to) {}
 
   absl::Status Append(absl::string_view bytes) override {
-    crc = absl::ExtendCrc32c(crc, bytes);
+    crc = ExtendChecksum(crc, bytes);
     return sink.Append(bytes);
   }
 
@@ -29,7 +30,7 @@ struct SummingSource : ByteSource {
 
   absl::StatusOr<size_t> Read(char* buffer, size_t size) override {
     GRADWIRE_ASSIGN_OR_RETURN(size, source.Read(buffer, size));
-    crc = absl::ExtendCrc32c(crc, {buffer, size});
+    crc = ExtendChecksum(crc, {buffer, size});
     return size;
   }
 

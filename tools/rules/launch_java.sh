@@ -27,7 +27,7 @@ fi
 
 export DJL_CACHE_DIR=$TEST_TMPDIR/djl
 filter=()
-[[ -z ${TESTBRIDGE_TEST_ONLY:-} ]] || filter=(--include-methodname ".*$TESTBRIDGE_TEST_ONLY.*")
+[[ -z ${TESTBRIDGE_TEST_ONLY:-} ]] || filter=(--include-classname ".*$TESTBRIDGE_TEST_ONLY.*")
 status=0
 "${java[@]}" -Djava.io.tmpdir="$TEST_TMPDIR" "$main" "$@" "${filter[@]}" \
   --reports-dir "$TEST_TMPDIR/reports" || status=$?
