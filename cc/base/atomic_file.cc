@@ -21,7 +21,7 @@ absl::Status WriteAtomically(FileSystem& files, const std::string& path,
 
   const std::string partial =
       absl::StrCat(target, ".", absl::Hex(std::random_device()()), ".partial");
-  const absl::Status status = CatchAsStatus([&]() -> absl::Status {
+  absl::Status status = CatchAsStatus([&]() -> absl::Status {
     GRADWIRE_ASSIGN_OR_RETURN(const auto file, files.Create(partial));
     GRADWIRE_RETURN_IF_ERROR(write(*file));
     GRADWIRE_RETURN_IF_ERROR(file->Sync());

@@ -106,6 +106,7 @@ absl::Status RestoreModel(const Checkpoint& checkpoint, ModelSpan model, const L
   }
   for (const ModelTensor& each : model) {
     for (const at::Tensor& replica : each.replicas) Overwrite(replica, saved.at(each.name));
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it is checked on this line.
     if (each.id) pair.shard->SetState(*each.id, each.replicas[0], state[each.name]);
   }
   return absl::OkStatus();

@@ -115,8 +115,8 @@ TEST(NotFiniteTest, TheStepChangesNothingAndTheNextWorks) {
 class CheckpointTest : public ::testing::Test {
  protected:
   CheckpointTest() {
-    options_.checkpoint = {"/run", /*every_steps=*/0};
-    options_.checkpoint->files = &files_;
+    saving_.folder = "/run";
+    saving_.files = &files_;
   }
 
   absl::Status ResumeWith(const Optimizer& optimizer) {
@@ -125,6 +125,7 @@ class CheckpointTest : public ::testing::Test {
 
   testing::FakeFileSystem files_;
   RunOptions options_;
+  CheckpointOptions& saving_ = options_.checkpoint.emplace();
 };
 
 TEST_F(CheckpointTest, EveryOptimizerResumesToTheSameBits) {
@@ -134,7 +135,7 @@ TEST_F(CheckpointTest, EveryOptimizerResumesToTheSameBits) {
     const Model whole({}, optimizer);
     whole.TrainTo(6);
 
-    options_.checkpoint->folder = "/" + name;
+    saving_.folder = "/" + name;
     at::manual_seed(1);
     {
       const Model first(options_, optimizer);
@@ -161,7 +162,7 @@ TEST_F(CheckpointTest, RefusesAnotherModelOrOptimizerAndChangesNothing) {
 
   EXPECT_THAT(ResumeWith({Adam{0.5}}),
               FailsWith(absl::StatusCode::kFailedPrecondition, "adam.beta1: 0.9 -> 0.5"));
-  options_.checkpoint->allow_optimizer_change = true;
+  saving_.allow_optimizer_change = true;
   EXPECT_OK(ResumeWith({Adam{0.5}}));
   EXPECT_OK(ResumeWith({Sgd{0.9}}));
 }
@@ -188,7 +189,7 @@ TEST_F(CheckpointTest, SavesNoStateThatIsNotFinite) {
 }
 
 TEST_F(CheckpointTest, AFailedWriteIsReportedByALaterStep) {
-  options_.checkpoint->every_steps = 1;
+  saving_.every_steps = 1;
   const Model model(options_);
   files_.capacity = 10;
   model.TrainTo(1);
@@ -198,8 +199,8 @@ TEST_F(CheckpointTest, AFailedWriteIsReportedByALaterStep) {
 }
 
 TEST_F(CheckpointTest, TrainingGoesOnDuringAWriteWhichHoldsItsSnapshot) {
-  options_.checkpoint->every_steps = 2;
-  options_.checkpoint->timeout = absl::Milliseconds(200);
+  saving_.every_steps = 2;
+  saving_.timeout = absl::Milliseconds(200);
   at::Tensor at_two;
   {
     const Model model(options_);
