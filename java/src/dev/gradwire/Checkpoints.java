@@ -55,7 +55,7 @@ final class Checkpoints {
     looked = true;
     report.getWarningsList().forEach(warning -> logger.warn("{}", warning));
     if (report.hasRun()) {
-      counts.restore(tensors.ids, report.getRun());
+      counts.restore(tensors.arraysByName, report.getRun());
       progress.restore(report.getRun(), rewindLibTorch);
       restored = tensors.arraysByName;
       logger.info("Resumed from step {} in {}.", progress.steps, options.checkpointFolder);
@@ -131,7 +131,7 @@ final class Checkpoints {
   private void start() {
     ModelWords tensors = model.get();
     RunState.Builder state = boundary.toBuilder();
-    counts.save(tensors.ids, state);
+    counts.save(tensors.arraysByName, state);
     writing = true;
     run.startSaving(tensors, state.build());
     unsaved = false;

@@ -15,19 +15,15 @@ final class ModelWords {
   final List<String> names = new ArrayList<>();
   final Words words = new Words();
 
-  /** From the parameters' names to DJL's ids. */
-  final Map<String, String> ids = new HashMap<>();
-
   /** The same object for as long as a parameter keeps its array. */
   final Map<String, Update> arraysByName = new HashMap<>();
 
   void addParameter(String name, Update arrays, NativeWorker worker) {
-    if (ids.put(name, arrays.id) != null) {
+    if (arraysByName.put(name, arrays) != null) {
       throw new GradwireException(
           Handles.about(
               name, "another has the same name, so a checkpoint could not tell them apart"));
     }
-    arraysByName.put(name, arrays);
     names.add(name);
     words.add(worker.idOf(arrays));
     words.addCounted(name, arrays.weights);

@@ -45,17 +45,19 @@ final class UpdateCounts {
     return counts.containsKey(id);
   }
 
-  /** Writes the counts of the parameters that {@code ids} maps names to. */
-  void save(Map<String, String> ids, RunState.Builder state) {
+  /** Writes the counts of these parameters, under their names. */
+  void save(Map<String, Update> parameters, RunState.Builder state) {
     state.setUpdateCount((int) Maximum.HANDLE.get(optimizer));
-    ids.forEach((name, id) -> state.putParameterCounts(name, counts.getOrDefault(id, begin)));
+    parameters.forEach(
+        (name, each) -> state.putParameterCounts(name, counts.getOrDefault(each.id, begin)));
   }
 
-  void restore(Map<String, String> ids, RunState state) {
+  void restore(Map<String, Update> parameters, RunState state) {
     Maximum.HANDLE.set(optimizer, (int) state.getUpdateCount());
-    ids.forEach(
-        (name, id) ->
-            counts.put(id, (int) state.getParameterCountsOrDefault(name, state.getUpdateCount())));
+    parameters.forEach(
+        (name, each) ->
+            counts.put(
+                each.id, (int) state.getParameterCountsOrDefault(name, state.getUpdateCount())));
   }
 
   private static PrivateField maximumField() {
