@@ -4,10 +4,13 @@ _LAYERS = [
     "base",
     "kernels",
     "tensor",
+    "codec",
     "optim",
     "checkpoint",
     "server",
     "worker",
+    "rpc",
+    "experiment",
     "jni",
     "cli",
 ]

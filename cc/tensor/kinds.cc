@@ -1,5 +1,6 @@
 #include "cc/tensor/kinds.h"
 
+#include <ATen/ops/empty.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
@@ -20,6 +21,16 @@ absl::Status CheckFloating(absl::string_view what, const at::Tensor& tensor) {
   }
   if (tensor.is_meta()) return Invalid(what, " is on the meta device, which holds no data");
   return absl::OkStatus();
+}
+
+at::Tensor OnHost(const at::Tensor& tensor, at::ScalarType type, bool copy) {
+  const c10::InferenceMode ordinary_tensors(false);
+  const c10::NoGradGuard no_grad;
+  if (!copy && tensor.is_cpu() && tensor.scalar_type() == type && tensor.is_contiguous() &&
+      !tensor.is_neg() && !tensor._is_zerotensor()) {
+    return tensor;
+  }
+  return at::empty(tensor.sizes(), type).copy_(tensor);
 }
 
 bool IsFinite(const at::Tensor& tensor) {

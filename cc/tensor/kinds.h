@@ -17,6 +17,15 @@ inline bool IsPlainFloats(const at::Tensor& tensor) {
          tensor.is_contiguous() && !tensor.is_neg() && !tensor._is_zerotensor();
 }
 
+// The type in which weights of `type` are updated: float32, or wider.
+inline at::ScalarType ComputeType(at::ScalarType type) {
+  return type == at::kDouble ? at::kDouble : at::kFloat;
+}
+
+// Returns the values as a contiguous tensor of `type` in host memory. That is
+// `tensor` itself if it can be, unless told to `copy`.
+at::Tensor OnHost(const at::Tensor& tensor, at::ScalarType type, bool copy = false);
+
 // Returns InvalidArgument, which calls the tensor `what`, unless it holds
 // float32, float64, float16 or bfloat16 numbers.
 absl::Status CheckFloating(absl::string_view what, const at::Tensor& tensor);

@@ -100,6 +100,7 @@ cc_library(
         "crc32c",
         "hash",
         "int128",
+        "kernel_timeout_internal",
         "log_internal_check_op",
         "log_internal_message",
         "log_internal_nullguard",
@@ -128,6 +129,16 @@ cc_library(
         "reflection",
     ]],
     deps = [":abseil"],
+)
+
+cc_library(
+    name = "grpc",
+    linkopts = [
+        "-lgrpc++",
+        "-lgrpc",
+        "-lgpr",
+    ],
+    deps = [":protobuf"],
 )
 
 cc_library(
@@ -178,4 +189,9 @@ cc_library(
         "-lutf8_validity",
     ],
     deps = [":abseil"],
+)
+
+cc_library(
+    name = "zlib",
+    linkopts = ["-lz"],
 )

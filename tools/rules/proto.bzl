@@ -1,37 +1,38 @@
-"""Generates C++ and Java from one set of .proto files, with the pinned protoc."""
+"""Generates C++ and Java from .proto files, with the pinned protoc."""
 
 load("@cc_env//:prefix.bzl", "PREFIX")
 
-_PROTOC = PREFIX + "/bin/protoc"
+def _protoc(outputs):
+    root = Label("//:BUILD.bazel").workspace_root or "."
+    flags = [flag.replace("ROOT", root) for flag in outputs]
+    return "%s/bin/protoc --fatal_warnings -I%s %s " % (PREFIX, root, " ".join(flags))
 
-def proto_libraries(name, srcs, visibility):
-    """Defines NAME_cc and the Java sources NAME.srcjar.
+def cc_proto(name, imports = []):
+    """Defines NAME_cc, from NAME.proto.
 
     Args:
-      name: the prefix of the targets.
-      srcs: the .proto files, which import each other as "proto/FILE".
-      visibility: of the targets.
+      name: the file, without its suffix.
+      imports: the names of all the files that it imports, directly or not, as "proto/NAME.proto".
     """
-    stems = [src.removesuffix(".proto") for src in srcs]
-    root = Label("//:BUILD.bazel").workspace_root or "."
     native.genrule(
         name = name + "_cc_sources",
-        srcs = srcs,
-        outs = [stem + suffix for stem in stems for suffix in (".pb.h", ".pb.cc")],
-        cmd = "%s --fatal_warnings -I%s --cpp_out=$(BINDIR)/%s $(SRCS)" % (_PROTOC, root, root),
+        srcs = [each + ".proto" for each in [name] + imports],
+        outs = [name + ".pb.h", name + ".pb.cc"],
+        cmd = _protoc(["--cpp_out=$(BINDIR)/ROOT"]) + "$(location %s.proto)" % name,
     )
     native.cc_library(
         name = name + "_cc",
-        srcs = [stem + ".pb.cc" for stem in stems],
-        hdrs = [stem + ".pb.h" for stem in stems],
+        srcs = [name + ".pb.cc"],
+        hdrs = [name + ".pb.h"],
         linkstatic = True,
-        deps = [Label("@cc_env//:protobuf")],
-        visibility = visibility,
+        deps = [each + "_cc" for each in imports] + [Label("@cc_env//:protobuf")],
     )
+
+def java_proto_sources(name, srcs):
+    """Defines NAME.srcjar, with the Java classes of all of `srcs`."""
     native.genrule(
-        name = name + "_java_sources",
+        name = name,
         srcs = srcs,
         outs = [name + ".srcjar"],
-        cmd = "%s --fatal_warnings -I%s --java_out=$@ $(SRCS)" % (_PROTOC, root),
-        visibility = visibility,
+        cmd = _protoc(["--java_out=$@"]) + "$(SRCS)",
     )

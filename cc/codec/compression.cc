@@ -1,0 +1,148 @@
+#include "cc/codec/compression.h"
+
+#include <cstddef>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "absl/types/span.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/codec/spec_words.h"
+
+namespace gradwire {
+namespace {
+
+bool MatchesPattern(absl::string_view text, absl::string_view pattern) {
+  const std::vector<absl::string_view> parts = absl::StrSplit(pattern, '*');
+  if (parts.size() == 1) return text == pattern;
+  if (!absl::ConsumePrefix(&text, parts.front()) || !absl::ConsumeSuffix(&text, parts.back()))
+    return false;
+  for (const absl::string_view part : absl::MakeSpan(parts).subspan(1, parts.size() - 2)) {
+    const size_t found = text.find(part);
+    if (found == absl::string_view::npos) return false;
+    text.remove_prefix(found + part.size());
+  }
+  return true;
+}
+
+absl::Status CheckCodecs(const Direction& direction) {
+  if (!direction.codec ||
+      absl::c_any_of(direction.rules, [](const CodecRule& rule) { return !rule.codec; })) {
+    return Invalid("a codec is null");
+  }
+  for (const CodecRule& rule : direction.rules) {
+    if (rule.names.find_first_of(";,[]<>") != std::string::npos ||
+        NormalizeSpec(rule.names).empty()) {
+      return Invalid("the pattern ", Quoted(rule.names),
+                     " is empty or holds one of ;,[]<>. Write * in its place");
+    }
+    if (rule.min_size < 0 || rule.max_size < rule.min_size)
+      return Invalid("a rule's sizes match nothing");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RequireVariance(absl::string_view need, const Direction& direction,
+                             bool only_unbiased) {
+  std::string lacking;
+  direction.Any([&](const Codec& codec) {
+    if (!codec.Variance(1) && (!only_unbiased || codec.loss() == Codec::Loss::kUnbiased))
+      lacking = codec.Spec();
+    return false;
+  });
+  if (lacking.empty()) return absl::OkStatus();
+  return Invalid(need, " needs a bound on its codec's variance, and ", lacking,
+                 " has none. Use randomk, or qsgd with a norm of 2 or more");
+}
+
+void AppendCodecs(absl::string_view name, const Direction& direction,
+                  std::vector<std::string>& clauses) {
+  for (const CodecRule& rule : direction.rules) {
+    std::string selector = NormalizeSpec(rule.names);
+    if (rule.min_size > 0) absl::StrAppend(&selector, ",size>=", rule.min_size);
+    if (rule.max_size < CodecRule().max_size) absl::StrAppend(&selector, ",size<=", rule.max_size);
+    clauses.push_back(
+        absl::StrCat(name, "[", absl::StripPrefix(selector, "*,"), "]=", rule.codec->Spec()));
+  }
+  clauses.push_back(absl::StrCat(name, "=", direction.codec->Spec()));
+  if (direction.feedback)
+    clauses.push_back(absl::StrCat(name, "_feedback=", *direction.feedback ? "on" : "off"));
+}
+
+}  // namespace
+
+bool CodecRule::Matches(absl::string_view name, int64_t size) const {
+  return size >= min_size && size <= max_size &&
+         MatchesPattern(NormalizeSpec(name), NormalizeSpec(names));
+}
+
+const Codec& Direction::For(absl::string_view name, int64_t size) const {
+  for (const CodecRule& rule : rules) {
+    if (rule.Matches(name, size)) return *rule.codec;
+  }
+  return *codec;
+}
+
+bool Direction::Any(absl::FunctionRef<bool(const Codec&)> test) const {
+  return test(*codec) ||
+         absl::c_any_of(rules, [&](const CodecRule& rule) { return test(*rule.codec); });
+}
+
+bool Direction::IsExact() const {
+  return !Any([](const Codec& each) { return each.loss() != Codec::Loss::kNone; });
+}
+
+absl::Status Compression::Validate() const {
+  for (const Direction* direction : {&up, &down}) {
+    GRADWIRE_RETURN_IF_ERROR(CheckCodecs(*direction));
+    if (direction->feedback.value_or(send == Send::kChange)) {
+      GRADWIRE_RETURN_IF_ERROR(
+          RequireVariance("error feedback on an unbiased codec", *direction, true));
+    }
+  }
+  if (memory) GRADWIRE_RETURN_IF_ERROR(RequireVariance("a memory", up, false));
+  if (downlink != Downlink::kGradient) {
+    GRADWIRE_RETURN_IF_ERROR(RequireVariance("a model downlink", down, false));
+    if (down.feedback == true) return Invalid("a model downlink takes no error feedback");
+  }
+  if (!(participation > 0 && participation <= 1)) {
+    return Invalid("the participation must be above 0 and at most 1, but is ", participation);
+  }
+  if (average_from < 0 && average_from) return Invalid("averaging must start at step 0 or later");
+  if (dgc) {
+    if (!(dgc->momentum >= 0 && dgc->momentum < 1))
+      return Invalid("DGC's momentum must be at least 0 and below 1");
+    if (dgc->warm_up_steps < 0) return Invalid("DGC's warm-up must be at least 0 steps");
+    if (memory || up.feedback == false) return Invalid("DGC needs error feedback, and no memory");
+    if (up.Any([](const Codec& codec) {
+          return codec.loss() != Codec::Loss::kNone && !absl::StartsWith(codec.Spec(), "topk:");
+        })) {
+      return Invalid("DGC needs topk for its uplink");
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string Compression::Spec() const {
+  std::vector<std::string> clauses;
+  if (dgc)
+    clauses.push_back(absl::StrCat("preset=dgc,momentum=", NumberText(dgc->momentum),
+                                   ",warmup=", dgc->warm_up_steps));
+  AppendCodecs("up", up, clauses);
+  AppendCodecs("down", down, clauses);
+  if (send) clauses.emplace_back(*send == Send::kChange ? "send=change" : "send=gradient");
+  if (memory) clauses.emplace_back("memory=on");
+  if (downlink != Downlink::kGradient) {
+    clauses.emplace_back(downlink == Downlink::kModel ? "downlink=model" : "downlink=models");
+  }
+  if (participation < 1)
+    clauses.push_back(absl::StrCat("participation=", NumberText(participation)));
+  if (average_from) clauses.push_back(absl::StrCat("average=", *average_from));
+  return absl::StrJoin(clauses, "; ");
+}
+
+}  // namespace gradwire

@@ -1,0 +1,143 @@
+#include "cc/codec/encoding.h"
+
+#include <ATen/Parallel.h>
+
+#include <algorithm>
+#include <string>
+
+#include "absl/strings/cord.h"
+#include "cc/codec/decoding.h"
+#include "cc/codec/positions.h"
+#include "cc/kernels/flush_denormals.h"
+
+namespace gradwire {
+namespace {
+
+using Messages = std::optional<std::vector<proto::Segment>>;
+
+// Returns a segment of x, which is in the remainder if there is one.
+Reals Compute(Reals values, const EncodeOptions& options, size_t segment) {
+  if (options.remainder.empty()) return SegmentOf(values, segment);
+  const Reals x = SegmentOf(options.remainder, segment);
+  if (options.addend.empty()) {
+    CopyReals(SegmentOf(values, segment), x);
+  } else {
+    AddReals(SegmentOf(values, segment), options.factor, SegmentOf(options.addend, segment), x);
+  }
+  return x;
+}
+
+void Subtract(const proto::Segment& message, Reals remainder, size_t segment) {
+  if (remainder.empty()) return;
+  const Reals x = SegmentOf(remainder, segment);
+  DecodedSegment::Trusted(message, x.size()).AddTo(x, -1);
+}
+
+Messages EncodeExactly(Reals values, const EncodeOptions& options) {
+  std::vector<proto::Segment> messages(SegmentCount(values.size()));
+  std::atomic<bool> finite = true;
+  ForEachInParallel(messages.size(), [&](size_t segment) {
+    const Reals x = Compute(values, options, segment);
+    if (!AreFinite(x)) finite = false;
+    messages[segment] = CopiedSegment(x);
+    ZeroReals(SegmentOf(options.remainder, segment));
+  });
+  return finite ? Messages(std::move(messages)) : std::nullopt;
+}
+
+// Codecs work in float32, and the remainder keeps the other digits.
+Messages EncodeDoubles(const Codec& codec, Reals values, const EncodeOptions& options) {
+  std::vector<float> floats(values.size());
+  const Reals narrow(floats.data(), floats.size());
+  ForEachInParallel(SegmentCount(values.size()), [&](size_t segment) {
+    CopyReals(Compute(values, options, segment), SegmentOf(narrow, segment));
+  });
+  Messages messages =
+      EncodeSegments(codec, narrow, {options.key, options.contract, options.warm_up});
+  if (!messages) return messages;
+  ForEachInParallel(messages->size(), [&](size_t segment) {
+    Subtract((*messages)[segment], options.remainder, segment);
+  });
+  return messages;
+}
+
+proto::Segment DenseSegment(Reals values, absl::Cord bytes) {
+  proto::Segment message;
+  if (values.wide()) message.set_format(proto::Segment::FLOAT64);
+  message.set_values(std::move(bytes));
+  return message;
+}
+
+}  // namespace
+
+Messages EncodeSegments(const Codec& codec, Reals values, const EncodeOptions& options) {
+  if (values.empty() || codec.loss() == Codec::Loss::kNone) return EncodeExactly(values, options);
+  if (values.wide()) return EncodeDoubles(codec, values, options);
+  const ScopedFlushDenormals flush;
+  Encoding encoding(values, options);
+  codec.Encode(encoding);
+  if (encoding.failed()) return std::nullopt;
+  return std::move(encoding).Finish();
+}
+
+proto::Segment CopiedSegment(Reals values) {
+  return DenseSegment(values, absl::Cord(std::string(values.bytes())));
+}
+
+proto::Segment BorrowedSegment(Reals values, at::Tensor owner) {
+  return DenseSegment(values,
+                      absl::MakeCordFromExternal(values.bytes(), [kept = std::move(owner)] {}));
+}
+
+void ForEachInParallel(size_t count, absl::FunctionRef<void(size_t)> function) {
+  std::atomic<size_t> next = 0;
+  const auto work = [&](int64_t /*begin*/, int64_t /*end*/) {
+    const ScopedFlushDenormals flush;
+    for (size_t index; (index = next++) < count;) function(index);
+  };
+  if (count <= 1) return work(0, 1);
+  at::parallel_for(0, std::min<int64_t>(at::get_num_threads(), static_cast<int64_t>(count)), 1,
+                   work);
+}
+
+Encoding::Encoding(Reals values, const EncodeOptions& options)
+    : values_(values),
+      options_(options),
+      messages_(SegmentCount(values.size())),
+      computed_(messages_.size()) {}
+
+float Encoding::At(size_t index) const {
+  const float value = values_.floats()[index];
+  if (options_.addend.empty()) return value;
+  return value + static_cast<float>(options_.factor) * options_.addend.floats()[index];
+}
+
+absl::Span<const float> Encoding::Read(size_t segment) {
+  if (computed_[segment] == 0) {
+    Compute(values_, options_, segment);
+    computed_[segment] = 1;
+  }
+  const Reals x = SegmentOf(options_.remainder.empty() ? values_ : options_.remainder, segment);
+  return {x.floats(), x.size()};
+}
+
+void Encoding::Emit(size_t segment, proto::Segment message) {
+  const size_t length = SegmentLength(size(), segment);
+  if (message.ByteSizeLong() > length * sizeof(float)) {
+    std::vector<float> plain(length);
+    DecodedSegment::Trusted(message, length).CopyTo({plain.data(), length});
+    message = CopiedSegment({plain.data(), length});
+  }
+  Subtract(message, options_.remainder, segment);
+  messages_[segment] = std::move(message);
+}
+
+void Encoding::Emit(size_t segment, Positions positions, absl::Span<const float> values,
+                    Precision precision) {
+  proto::Segment message;
+  PackPositions(positions, SegmentLength(size(), segment), message);
+  PackValues(values, precision, message);
+  Emit(segment, std::move(message));
+}
+
+}  // namespace gradwire

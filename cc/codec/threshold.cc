@@ -1,0 +1,63 @@
+#include "cc/codec/threshold.h"
+
+#include <array>
+#include <charconv>
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
+#include "cc/base/errors.h"
+#include "cc/codec/encoding.h"
+#include "cc/codec/positions.h"
+#include "cc/codec/segment.h"
+#include "cc/codec/share.h"
+#include "cc/kernels/array_math.h"
+
+namespace gradwire {
+namespace {
+
+class ThresholdCodec : public Codec {
+ public:
+  ThresholdCodec(float threshold, Precision precision)
+      : threshold_(threshold), precision_(precision) {}
+
+  std::string Spec() const override {
+    std::array<char, 32> digits{};
+    std::to_chars(digits.begin(), digits.end(), threshold_);
+    return absl::StrCat("threshold:", digits.data(), ValuesOption(precision_));
+  }
+
+  Loss loss() const override { return Loss::kBiased; }
+
+  void Encode(Encoding& encoding) const override {
+    ForEachInParallel(encoding.segments(), [&](size_t segment) {
+      thread_local Scratch<float> room;
+      const absl::Span<const float> values = encoding.Read(segment);
+      const Positions positions = PositionsAbove(values, KeyOf(threshold_));
+      float* kept = room.get();
+      for (size_t i = 0; i < positions.size(); ++i) kept[i] = values[positions[i]];
+      // What is not finite is above any threshold.
+      if (encoding.Expect(AllFinite(kept, positions.size()))) {
+        encoding.Emit(segment, positions, {kept, positions.size()}, precision_);
+      }
+    });
+  }
+
+ private:
+  const float threshold_;
+  const Precision precision_;
+};
+
+}  // namespace
+
+absl::StatusOr<CodecPtr> Threshold(double threshold, Precision values) {
+  constexpr double kRoundsToInfinity = 0x1.FFFFFFp127;
+  if (!(threshold >= 0 && threshold < kRoundsToInfinity)) {
+    return Invalid("the threshold must be at least 0 and fit in float32, but is ", threshold);
+  }
+  return std::make_shared<ThresholdCodec>(static_cast<float>(threshold), values);
+}
+
+}  // namespace gradwire
