@@ -1,5 +1,6 @@
 #include "cc/checkpoint/background_writer.h"
 
+#include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
@@ -7,9 +8,11 @@
 #include <thread>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/tensor/kinds.h"
+#include "cc/tensor/tensor_map.h"
 
 namespace gradwire {
 
@@ -29,7 +32,7 @@ struct BackgroundWriter::Shared {
     }
   }
 
-  absl::Status Write() const {
+  absl::Status CheckFinite() const {
     for (const auto& [part, tensors] : snapshot.parts) {
       for (const auto& [name, tensor] : tensors) {
         if (!tensor.is_floating_point() || may_be_infinite.count(name) > 0 || IsFinite(tensor))
@@ -40,31 +43,30 @@ struct BackgroundWriter::Shared {
                          "checkpoints are kept"));
       }
     }
-    return folder->Write(snapshot);
+    return absl::OkStatus();
   }
 
-  std::unique_ptr<CheckpointFolder> folder;
   std::set<std::string> may_be_infinite;
   Checkpoint snapshot;
 };
 
-BackgroundWriter::BackgroundWriter(std::unique_ptr<CheckpointFolder> folder, absl::Duration timeout,
-                                   std::set<std::string> may_be_infinite)
-    : shared_(std::make_shared<Shared>(Shared{std::move(folder), std::move(may_be_infinite), {}})),
+BackgroundWriter::BackgroundWriter(absl::Duration timeout, std::set<std::string> may_be_infinite)
+    : shared_(std::make_shared<Shared>(Shared{std::move(may_be_infinite), {}})),
       timeout_(timeout) {}
 
-absl::Status BackgroundWriter::Start(const Checkpoint& live) {
+absl::Status BackgroundWriter::Start(const Checkpoint& live, Write write) {
   absl::Status earlier = Wait();
   if (result_.valid()) return earlier;  // It is still being written.
   earlier.Update(CatchAsStatus([&] {
     shared_->Copy(live);
     std::promise<absl::Status> promise;
     std::future<absl::Status> result = promise.get_future();
-    std::thread([shared = shared_, promise = std::move(promise)]() mutable {
+    std::thread([shared = shared_, write = std::move(write),
+                 promise = std::move(promise)]() mutable {
       const absl::Status status =
           Annotate(absl::StrCat("the checkpoint of step ", shared->snapshot.run.step(), " failed"),
-                   CatchAsStatus([&] { return shared->Write(); }));
-      shared.reset();  // So that the folder is unlocked as soon as its owner lets go.
+                   CatchAsStatus([&] { return write(shared->snapshot, shared->CheckFinite()); }));
+      write = nullptr;  // So that the folder is unlocked as soon as its owner lets go.
       promise.set_value(status);
     }).detach();
     result_ = std::move(result);

@@ -1,6 +1,7 @@
 #ifndef GRADWIRE_CC_CHECKPOINT_BACKGROUND_WRITER_H_
 #define GRADWIRE_CC_CHECKPOINT_BACKGROUND_WRITER_H_
 
+#include <functional>
 #include <future>
 #include <memory>
 #include <set>
@@ -9,7 +10,6 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "cc/checkpoint/checkpoint.h"
-#include "cc/checkpoint/checkpoint_folder.h"
 
 namespace gradwire {
 
@@ -18,14 +18,16 @@ namespace gradwire {
 // called next. Not safe for concurrent use.
 class BackgroundWriter {
  public:
+  // Runs on the writer's thread. It must return `refusal` if that is an error.
+  using Write = std::function<absl::Status(const Checkpoint& snapshot, absl::Status refusal)>;
+
   // No wait lasts longer than `timeout`. A checkpoint with a NaN or an infinity
   // is refused, except in the model's tensors named in `may_be_infinite`.
-  BackgroundWriter(std::unique_ptr<CheckpointFolder> folder, absl::Duration timeout,
-                   std::set<std::string> may_be_infinite);
+  BackgroundWriter(absl::Duration timeout, std::set<std::string> may_be_infinite);
 
   // Waits for the write before, copies the tensors of `live`, and starts to write.
   // It starts even if it returns the failure of the write before.
-  absl::Status Start(const Checkpoint& live);
+  absl::Status Start(const Checkpoint& live, Write write);
 
   // Waits for the write in progress, if any. Call it before destroying this.
   absl::Status Wait();

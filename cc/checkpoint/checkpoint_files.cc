@@ -1,9 +1,13 @@
 #include "cc/checkpoint/checkpoint_files.h"
 
+#include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "absl/crc/crc32c.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/manifest.h"
@@ -31,12 +35,14 @@ struct SummingSource : ByteSource {
   absl::StatusOr<size_t> Read(char* buffer, size_t size) override {
     GRADWIRE_ASSIGN_OR_RETURN(size, source.Read(buffer, size));
     crc = ExtendChecksum(crc, {buffer, size});
+    used = true;
     return size;
   }
 
   std::optional<uint64_t> Remaining() const override { return source.Remaining(); }
 
   ByteSource& source;
+  bool used = false;
   absl::crc32c_t crc{0};
 };
 
@@ -67,17 +73,36 @@ absl::Status WriteCheckpoint(FileSystem& files, const std::string& path,
   GRADWIRE_RETURN_IF_ERROR(EncodeManifest(manifest).status());  // Before a name is used.
 
   for (proto::Manifest::Part& part : *manifest.mutable_parts()) {
-    GRADWIRE_ASSIGN_OR_RETURN(const auto file, files.Create(PartPath(path, part.name())));
-    SummingSink sink(*file);
-    GRADWIRE_RETURN_IF_ERROR(WriteTensorFile(checkpoint.parts.at(part.name()), sink));
-    GRADWIRE_RETURN_IF_ERROR(file->Sync());
-    part.set_crc32c(static_cast<uint32_t>(sink.crc));
+    GRADWIRE_ASSIGN_OR_RETURN(
+        part, WritePart(files, path, part.name(), checkpoint.parts.at(part.name())));
   }
+  return WriteManifest(files, path, manifest);
+}
+
+absl::StatusOr<proto::Manifest::Part> WritePart(FileSystem& files, const std::string& path,
+                                                const std::string& name, const TensorMap& tensors) {
+  GRADWIRE_ASSIGN_OR_RETURN(const auto file, files.Create(PartPath(path, name)));
+  SummingSink sink(*file);
+  GRADWIRE_RETURN_IF_ERROR(WriteTensorFile(tensors, sink));
+  GRADWIRE_RETURN_IF_ERROR(file->Sync());
+  proto::Manifest::Part part;
+  part.set_name(name);
+  part.set_crc32c(static_cast<uint32_t>(sink.crc));
+  return part;
+}
+
+absl::Status WriteManifest(FileSystem& files, const std::string& path,
+                           const proto::Manifest& manifest) {
   GRADWIRE_ASSIGN_OR_RETURN(const std::string bytes, EncodeManifest(manifest));
   GRADWIRE_ASSIGN_OR_RETURN(const auto file, files.Create(absl::StrCat(path, "/", kManifestFile)));
   GRADWIRE_RETURN_IF_ERROR(file->Append(bytes));
   GRADWIRE_RETURN_IF_ERROR(file->Sync());
   return files.SyncDirectory(path);
+}
+
+bool IsDamage(const absl::Status& status) {
+  return !absl::IsUnimplemented(status) && !absl::IsPermissionDenied(status) &&
+         !absl::IsResourceExhausted(status);
 }
 
 absl::StatusOr<proto::RunState> VisitCheckpoint(
@@ -90,7 +115,7 @@ absl::StatusOr<proto::RunState> VisitCheckpoint(
     GRADWIRE_ASSIGN_OR_RETURN(const auto file, files.Open(part_path));
     SummingSource source(*file);
     GRADWIRE_RETURN_IF_ERROR(Annotate(part_path, read(part.name(), source)));
-    if (static_cast<uint32_t>(source.crc) != part.crc32c()) {
+    if (source.used && static_cast<uint32_t>(source.crc) != part.crc32c()) {
       return absl::DataLossError(
           absl::StrCat(part_path, " is not the file that the manifest lists"));
     }

@@ -14,6 +14,8 @@
 #include "cc/base/file_system.h"
 #include "cc/checkpoint/checkpoint.h"
 #include "cc/tensor/read_limits.h"
+#include "cc/tensor/tensor_map.h"
+#include "proto/checkpoint.pb.h"
 
 namespace gradwire {
 
@@ -31,10 +33,21 @@ std::string PartPath(const std::string& path, const std::string& part);
 absl::Status WriteCheckpoint(FileSystem& files, const std::string& path,
                              const Checkpoint& checkpoint);
 
+// The two steps of that, for a checkpoint that has several writers.
+absl::StatusOr<proto::Manifest::Part> WritePart(FileSystem& files, const std::string& path,
+                                                const std::string& name, const TensorMap& tensors);
+absl::Status WriteManifest(FileSystem& files, const std::string& path,
+                           const proto::Manifest& manifest);
+
+// Whether a checkpoint that gave this error is damaged. If not, going back to an
+// older one would throw good work away.
+bool IsDamage(const absl::Status& status);
+
 // Reads and verifies the checkpoint in the folder `path`. Errors name the file.
 absl::StatusOr<Checkpoint> ReadCheckpoint(FileSystem& files, const std::string& path);
 
-// The same, but gives each part's tensor file to `read`, which must read it all.
+// The same, but gives each part's tensor file to `read`, which must read it all,
+// or none of it to pass the part over.
 absl::StatusOr<proto::RunState> VisitCheckpoint(
     FileSystem& files, const std::string& path,
     absl::FunctionRef<absl::Status(const std::string& part, ByteSource& source)> read);

@@ -7,6 +7,7 @@
 
 #include "absl/memory/memory.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -57,9 +58,19 @@ absl::StatusOr<std::vector<std::string>> ListCheckpoints(FileSystem& files,
   return paths;
 }
 
+std::string DamagedWarning(absl::string_view path, const absl::Status& damage) {
+  return absl::StrCat("The checkpoint ", path,
+                      " is damaged, so the one before it is tried: ", damage.message());
+}
+
+absl::Status NoGoodCheckpoint(absl::string_view folder, absl::string_view problems) {
+  return absl::DataLossError(absl::StrCat("no checkpoint in ", folder,
+                                          " is good. To start afresh, move them away.", problems));
+}
+
 absl::StatusOr<std::unique_ptr<CheckpointFolder>> CheckpointFolder::Open(FileSystem& files,
-                                                                         std::string path,
-                                                                         int keep) {
+                                                                         std::string path, int keep,
+                                                                         int rank) {
   if (keep < 1)
     return Invalid("the number of checkpoints to keep must be at least 1, but is ", keep);
   if (path.empty()) return Invalid("the checkpoint folder has no name");
@@ -68,7 +79,8 @@ absl::StatusOr<std::unique_ptr<CheckpointFolder>> CheckpointFolder::Open(FileSys
   }
   GRADWIRE_RETURN_IF_ERROR(files.CreateDirectory(path));
   GRADWIRE_RETURN_IF_ERROR(SyncParents(files, path));
-  absl::StatusOr<std::unique_ptr<FileLock>> lock = files.Lock(absl::StrCat(path, "/lock"));
+  absl::StatusOr<std::unique_ptr<FileLock>> lock =
+      files.Lock(absl::StrCat(path, "/lock", rank == 0 ? "" : absl::StrCat("-", rank)));
   if (absl::IsUnavailable(lock.status())) {
     return absl::UnavailableError(
         absl::StrCat("another job or trainer is using the checkpoint folder ", path,
@@ -88,37 +100,40 @@ absl::StatusOr<std::optional<Checkpoint>> CheckpointFolder::ReadNewest(Warn warn
   for (const std::string& path : paths) {
     absl::StatusOr<Checkpoint> checkpoint = ReadCheckpoint(files_, path);
     if (checkpoint.ok()) return *std::move(checkpoint);
-    // None of these is damage, and going back would throw good work away.
     const absl::Status& status = checkpoint.status();
-    if (absl::IsUnimplemented(status) || absl::IsPermissionDenied(status) ||
-        absl::IsResourceExhausted(status)) {
-      return status;
-    }
-    warn(absl::StrCat("The checkpoint ", path,
-                      " is damaged, so the one before it is tried: ", status.message()));
+    if (!IsDamage(status)) return status;
+    warn(DamagedWarning(path, status));
     absl::StrAppend(&problems, "\n  ", status.message());
     damaged_.insert(path);
   }
   if (paths.empty()) return std::nullopt;
-  return absl::DataLossError(absl::StrCat("no checkpoint in ", path_,
-                                          " is good. To start afresh, move them away.", problems));
+  return NoGoodCheckpoint(path_, problems);
 }
 
 absl::Status CheckpointFolder::Write(const Checkpoint& checkpoint) {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::string name, Begin(checkpoint.run.step()));
+  if (absl::Status status = WriteCheckpoint(files_, absl::StrCat(path_, "/", name), checkpoint);
+      !status.ok()) {
+    Discard();  // It only frees space, and the next write tries again.
+    return status;
+  }
+  return Publish(name);
+}
+
+absl::StatusOr<std::string> CheckpointFolder::Begin(int64_t step) {
   GRADWIRE_RETURN_IF_ERROR(RemovePartial());
   GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> paths, ListCheckpoints(files_, path_));
   const uint32_t newest =
       paths.empty() ? 0 : SerialOf(paths[0].substr(path_.size() + 1)).value_or(0);
-  const std::string path =
-      absl::StrFormat("%s/%06u-step-%d", path_, newest + 1, checkpoint.run.step());
-  const std::string partial = absl::StrCat(path, kPartial);
+  std::string name = absl::StrFormat("%06u-step-%d%s", newest + 1, step, kPartial);
+  GRADWIRE_RETURN_IF_ERROR(files_.CreateDirectory(absl::StrCat(path_, "/", name)));
+  return name;
+}
 
-  GRADWIRE_RETURN_IF_ERROR(files_.CreateDirectory(partial));
-  if (absl::Status status = WriteCheckpoint(files_, partial, checkpoint); !status.ok()) {
-    RemovePartial().IgnoreError();  // It only frees space, and the next write tries again.
-    return status;
-  }
-  GRADWIRE_RETURN_IF_ERROR(files_.Rename(partial, path));
+absl::Status CheckpointFolder::Publish(const std::string& name) {
+  const std::string partial = absl::StrCat(path_, "/", name);
+  GRADWIRE_RETURN_IF_ERROR(
+      files_.Rename(partial, std::string(absl::StripSuffix(partial, kPartial))));
   GRADWIRE_RETURN_IF_ERROR(files_.SyncDirectory(path_));
   return Annotate("the checkpoint was written, but an old one could not be removed", RemoveOld());
 }

@@ -23,6 +23,10 @@ using Warn = absl::FunctionRef<void(absl::string_view message)>;
 absl::StatusOr<std::vector<std::string>> ListCheckpoints(FileSystem& files,
                                                          const std::string& folder);
 
+// What a run is told when it passes a checkpoint over, and when none is left.
+std::string DamagedWarning(absl::string_view path, const absl::Status& damage);
+absl::Status NoGoodCheckpoint(absl::string_view folder, absl::string_view problems);
+
 // The last few checkpoints of one run, each in a folder such as 000007-step-3500.
 // Whenever the process or the machine stops, the newest is whole.
 // Not safe for concurrent use.
@@ -30,8 +34,9 @@ class CheckpointFolder {
  public:
   // Creates the folder if need be, and locks it for as long as the result lives.
   // Returns Unavailable if another job has it. `files` must outlive the result.
+  // Each worker of a job has a lock of its own.
   static absl::StatusOr<std::unique_ptr<CheckpointFolder>> Open(FileSystem& files, std::string path,
-                                                                int keep);
+                                                                int keep, int rank = 0);
 
   // Returns the newest good checkpoint, with a warning for each damaged one that
   // is newer, or nothing if the folder holds none at all. Returns DataLoss if it
@@ -40,6 +45,15 @@ class CheckpointFolder {
 
   // Durably adds a checkpoint, and then removes all but the last few.
   absl::Status Write(const Checkpoint& checkpoint);
+
+  // The first and last steps of that. Begin makes a folder to write into, and
+  // returns its name. Publish makes it a checkpoint, and Discard removes it.
+  absl::StatusOr<std::string> Begin(int64_t step);
+  absl::Status Publish(const std::string& name);
+  void Discard() { RemovePartial().IgnoreError(); }
+
+  // Keeps a checkpoint, by its path, from counting among those that are kept.
+  void MarkDamaged(const std::string& path) { damaged_.insert(path); }
 
  private:
   CheckpointFolder(FileSystem& files, std::string path, int keep, std::unique_ptr<FileLock> lock);

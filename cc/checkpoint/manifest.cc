@@ -3,8 +3,10 @@
 #include <cstring>
 
 #include "absl/crc/crc32c.h"
+#include "absl/status/status.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 

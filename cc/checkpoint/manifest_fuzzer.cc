@@ -3,8 +3,11 @@
 #include <string>
 
 #include "absl/crc/crc32c.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 #include "cc/checkpoint/manifest.h"
 #include "cc/testing/fuzzer.h"
+#include "proto/checkpoint.pb.h"
 
 namespace gradwire::testing {
 namespace {

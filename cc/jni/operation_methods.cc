@@ -1,7 +1,10 @@
 #include "cc/jni/operation_methods.h"
 
+#include <ATen/core/Tensor.h>
+
 #include <string>
 
+#include "absl/status/statusor.h"
 #include "cc/base/status_macros.h"
 #include "cc/jni/jni_support.h"
 #include "cc/jni/tensor_handles.h"
@@ -9,6 +12,7 @@
 #include "cc/tensor/norm.h"
 #include "cc/tensor/partition.h"
 #include "cc/tensor/precision.h"
+#include "cc/tensor/tensor_map.h"
 
 namespace gradwire::jni {
 namespace {

@@ -3,24 +3,41 @@
 #include <array>
 #include <cmath>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "absl/base/casts.h"
 #include "absl/cleanup/cleanup.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/jni/jni_support.h"
 #include "cc/jni/module_buffers.h"
+#include "cc/jni/run_spec.h"
 #include "cc/jni/word_reader.h"
+#include "cc/server/push.h"
+#include "cc/tensor/kinds.h"
+#include "cc/worker/job_spec.h"
+#include "cc/worker/local_pair.h"
+#include "cc/worker/model_state.h"
 #include "cc/worker/run.h"
+#include "cc/worker/run_options.h"
+#include "cc/worker/worker.h"
 #include "proto/checkpoint.pb.h"
+#include "proto/run.pb.h"
 
 namespace gradwire::jni {
 namespace {
 
 // In place of a parameter's id; see dev.gradwire.ModelWords.
 constexpr jlong kModule = -1;
+
+// The bits of a step's outcome; see dev.gradwire.NativeRun.
+constexpr jint kSkipped = 1;
+constexpr jint kInterrupted = 2;
+constexpr jint kSaveNow = 4;
 
 // What a Java handle points to. Java makes one call at a time on it.
 struct JavaRun {
@@ -44,58 +61,68 @@ std::vector<ModelTensor> ReadModel(const std::vector<std::string>& names, WordRe
     const jlong id = reader.Word();
     if (id == kModule) {
       for (const auto& [own, buffer] : ModuleBuffers(reader.Word()))
-        model.push_back({name + own, {buffer}});
+        model.push_back({name + own, {buffer}, std::nullopt, /*is_buffer=*/true});
       continue;
     }
+    const bool is_buffer = reader.Word() != 0;
     const TensorSpan replicas = reader.Tensors();
-    model.push_back({name, {replicas.begin(), replicas.end()}, static_cast<ParameterId>(id)});
+    model.push_back(
+        {name, {replicas.begin(), replicas.end()}, static_cast<ParameterId>(id), is_buffer});
   }
   return model;
 }
 
-RunOptions ToOptions(const proto::RunSpec& spec) {
-  RunOptions options{std::nullopt, spec.check_finite(), spec.skip_non_finite()};
-  if (spec.has_clip_global_norm()) options.clip_global_norm = spec.clip_global_norm();
-  if (spec.has_checkpoint_folder()) {
-    options.checkpoint = {spec.checkpoint_folder(), /*every_steps=*/0, spec.keep_checkpoints(),
-                          spec.allow_optimizer_change(), absl::Milliseconds(spec.timeout_millis())};
-  }
-  return options;
+// Calls `function(run, model)` for dev.gradwire.ModelWords.
+template <class Function>
+void WithModel(JNIEnv* env, jlong handle, jobjectArray names, jlongArray words, jint length,
+               Function function) {
+  CallOrThrow(env, [&] {
+    return WithWords(env, handle, words, length, [&](Run& run, WordReader& reader) -> absl::Status {
+      return function(run, ReadModel(ToStrings(env, names), reader));
+    });
+  });
 }
 
 jlong CreateRun(JNIEnv* env, jclass /*type*/, jlong worker, jbyteArray spec) {
   return ValueOrThrow<jlong>(env, [&]() -> absl::StatusOr<jlong> {
     GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::RunSpec>(env, spec));
+    GRADWIRE_ASSIGN_OR_RETURN(RunOptions options, ToRunOptions(message));
     auto result = std::make_unique<JavaRun>();
     GRADWIRE_ASSIGN_OR_RETURN(
         result->run,
-        Run::Create(FromHandle<std::shared_ptr<LocalPair>>(worker), ToOptions(message)));
+        Run::Create(FromHandle<std::shared_ptr<LocalPair>>(worker), std::move(options)));
     return ToHandle(result.release());
   });
 }
 
 void DestroyRun(JNIEnv* /*env*/, jclass /*type*/, jlong run) { delete &FromHandle<JavaRun>(run); }
 
-void Step(JNIEnv* env, jclass /*type*/, jlong handle, jlong count, jlongArray words, jint length,
-          jboolean measure_only, jdoubleArray measured) {
-  CallOrThrow(env, [&] {
-    return WithWords(env, handle, words, length, [&](Run& run, WordReader& reader) {
-      const TensorSpan buffers = reader.Buffers();
-      std::vector<ParameterStep>& step = FromHandle<JavaRun>(handle).step;
-      step.clear();
-      while (!reader.AtEnd()) {
-        step.push_back({static_cast<ParameterId>(reader.Word()),
-                        absl::bit_cast<double>(reader.Word()), reader.Tensors(), reader.Tensors()});
-      }
-      GRADWIRE_ASSIGN_OR_RETURN(const StepResult result,
-                                run.Step(step, count, buffers, measure_only == JNI_TRUE));
-      if (result.gradient_norm) {
-        const std::array<jdouble, 2> values = {result.not_finite ? NAN : *result.gradient_norm,
-                                               result.clip_factor};
-        env->SetDoubleArrayRegion(measured, 0, values.size(), values.data());
-      }
-      return absl::OkStatus();
-    });
+jint Step(JNIEnv* env, jclass /*type*/, jlong handle, jlong count, jobjectArray names,
+          jlongArray words, jint length, jboolean measure_only, jdoubleArray measured) {
+  return ValueOrThrow<jint>(env, [&] {
+    return WithWords(
+        env, handle, words, length, [&](Run& run, WordReader& reader) -> absl::StatusOr<jint> {
+          const std::vector<ModelTensor> model = names == nullptr
+                                                     ? std::vector<ModelTensor>()
+                                                     : ReadModel(ToStrings(env, names), reader);
+          const TensorSpan buffers = reader.Buffers();
+          std::vector<ParameterStep>& step = FromHandle<JavaRun>(handle).step;
+          step.clear();
+          while (!reader.AtEnd()) {
+            step.push_back({static_cast<ParameterId>(reader.Word()),
+                            absl::bit_cast<double>(reader.Word()), reader.Tensors(),
+                            reader.Tensors()});
+          }
+          GRADWIRE_ASSIGN_OR_RETURN(const StepResult result, run.Step(step, count, buffers, model,
+                                                                      measure_only == JNI_TRUE));
+          if (result.gradient_norm || run.exchanges()) {
+            const std::array<jdouble, 2> values = {
+                result.not_finite ? -1 : result.gradient_norm.value_or(-1), result.clip_factor};
+            env->SetDoubleArrayRegion(measured, 0, values.size(), values.data());
+          }
+          return (result.not_finite ? kSkipped : 0) | (result.interrupted ? kInterrupted : 0) |
+                 (result.save_now ? kSaveNow : 0);
+        });
   });
 }
 
@@ -106,20 +133,15 @@ void Mark(JNIEnv* env, jclass /*type*/, jlong handle, jlongArray words, jint len
   });
 }
 
-jbyteArray Resume(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names, jlongArray words,
-                  jint length, jboolean too_late) {
+void Resume(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names, jlongArray words,
+            jint length, jboolean too_late) {
+  WithModel(env, handle, names, words, length,
+            [&](Run& run, ModelSpan model) { return run.Resume(model, too_late == JNI_TRUE); });
+}
+
+jbyteArray TakeReport(JNIEnv* env, jclass /*type*/, jlong run) {
   return ValueOrThrow<jbyteArray>(env, [&] {
-    return WithWords(
-        env, handle, words, length,
-        [&](Run& run, WordReader& reader) -> absl::StatusOr<jbyteArray> {
-          proto::ResumeReport report;
-          const auto warn = [&](absl::string_view message) { report.add_warnings(message); };
-          GRADWIRE_ASSIGN_OR_RETURN(
-              const auto state,
-              run.Resume(ReadModel(ToStrings(env, names), reader), too_late == JNI_TRUE, warn));
-          if (state) *report.mutable_run() = *state;
-          return ToBytes(env, report.SerializeAsString());
-        });
+    return ToBytes(env, FromHandle<JavaRun>(run).run->TakeReport().SerializeAsString());
   });
 }
 
@@ -129,11 +151,62 @@ void RewindRandom(JNIEnv* env, jclass /*type*/, jlong run) {
 
 void StartSaving(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names, jlongArray words,
                  jint length, jbyteArray state) {
+  WithModel(env, handle, names, words, length, [&](Run& run, ModelSpan model) -> absl::Status {
+    GRADWIRE_ASSIGN_OR_RETURN(auto message, ToMessage<proto::RunState>(env, state));
+    return run.Save(model, std::move(message));
+  });
+}
+
+void Finish(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names, jlongArray words,
+            jint length, jbyteArray state, jboolean unsaved) {
+  WithModel(env, handle, names, words, length, [&](Run& run, ModelSpan model) -> absl::Status {
+    GRADWIRE_ASSIGN_OR_RETURN(auto message, ToMessage<proto::RunState>(env, state));
+    return run.Finish(model, std::move(message), unsaved == JNI_TRUE);
+  });
+}
+
+void Leave(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names, jlongArray words,
+           jint length) {
+  WithModel(env, handle, names, words, length,
+            [](Run& run, ModelSpan model) { return run.Leave(model); });
+}
+
+void Abandon(JNIEnv* env, jclass /*type*/, jlong run, jbyteArray reason) {
   CallOrThrow(env, [&] {
-    return WithWords(env, handle, words, length, [&](Run& run, WordReader& reader) -> absl::Status {
-      GRADWIRE_ASSIGN_OR_RETURN(auto message, ToMessage<proto::RunState>(env, state));
-      return run.Save(ReadModel(ToStrings(env, names), reader), std::move(message));
-    });
+    FromHandle<JavaRun>(run).run->Abandon(ToString(env, reason));
+    return absl::OkStatus();
+  });
+}
+
+void RequestCheckpoint(JNIEnv* /*env*/, jclass /*type*/, jlong run) {
+  FromHandle<JavaRun>(run).run->RequestCheckpoint();
+}
+
+void SetDataFingerprint(JNIEnv* /*env*/, jclass /*type*/, jlong run, jint fingerprint) {
+  FromHandle<JavaRun>(run).run->SetDataFingerprint(fingerprint);
+}
+
+jbyteArray Gather(JNIEnv* env, jclass /*type*/, jlong run, jbyteArray spec, jbyteArray purpose,
+                  jbyteArray payload) {
+  return ValueOrThrow<jbyteArray>(env, [&]() -> absl::StatusOr<jbyteArray> {
+    GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::RunSpec>(env, spec));
+    GRADWIRE_ASSIGN_OR_RETURN(const RunOptions options, ToRunOptions(message));
+    GRADWIRE_ASSIGN_OR_RETURN(
+        const auto payloads,
+        run == 0
+            ? GatherOnce(options.cluster, ToString(env, purpose), ToString(env, payload))
+            : FromHandle<JavaRun>(run).run->Gather(ToString(env, purpose), ToString(env, payload)));
+    proto::Gathered gathered;
+    gathered.mutable_by_rank()->insert(payloads.begin(), payloads.end());
+    return ToBytes(env, gathered.SerializeAsString());
+  });
+}
+
+void CheckSpec(JNIEnv* env, jclass /*type*/, jbyteArray spec) {
+  CallOrThrow(env, [&]() -> absl::Status {
+    GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::RunSpec>(env, spec));
+    GRADWIRE_ASSIGN_OR_RETURN(const RunOptions options, ToRunOptions(message));
+    return CheckJobOptions({}, options);
   });
 }
 
@@ -152,9 +225,17 @@ std::vector<JNINativeMethod> RunMethods() {
   return {
       Method("createRun", "(J[B)J", CreateRun),
       Method("destroyRun", "(J)V", DestroyRun),
-      Method("step", "(JJ[JIZ[D)V", Step),
+      Method("step", "(JJ[[B[JIZ[D)I", Step),
       Method("mark", "(J[JI)V", Mark),
-      Method("resume", "(J[[B[JIZ)[B", Resume),
+      Method("resume", "(J[[B[JIZ)V", Resume),
+      Method("takeReport", "(J)[B", TakeReport),
+      Method("finish", "(J[[B[JI[BZ)V", Finish),
+      Method("leave", "(J[[B[JI)V", Leave),
+      Method("abandon", "(J[B)V", Abandon),
+      Method("requestCheckpoint", "(J)V", RequestCheckpoint),
+      Method("setDataFingerprint", "(JI)V", SetDataFingerprint),
+      Method("gather", "(J[B[B[B)[B", Gather),
+      Method("checkRunSpec", "([B)V", CheckSpec),
       Method("rewindRandom", "(J)V", RewindRandom),
       Method("startSaving", "(J[[B[JI[B)V", StartSaving),
       Method("finishSaving", "(JZ)Z", FinishSaving),

@@ -1,68 +1,39 @@
 #include "cc/jni/wire_methods.h"
 
+#include <ATen/core/Tensor.h>
+
 #include <cstddef>
 #include <memory>
 #include <new>
 #include <string>
 #include <utility>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "cc/base/atomic_file.h"
+#include "cc/base/byte_stream.h"
 #include "cc/base/errors.h"
 #include "cc/base/file_system.h"
 #include "cc/base/status_macros.h"
 #include "cc/jni/djl_types.h"
 #include "cc/jni/jni_support.h"
+#include "cc/jni/message_arguments.h"
 #include "cc/jni/tensor_handles.h"
 #include "cc/tensor/element_type.h"
+#include "cc/tensor/read_limits.h"
 #include "cc/tensor/safetensors.h"
 #include "cc/tensor/tensor_file.h"
 #include "cc/tensor/tensor_layout.h"
+#include "cc/tensor/tensor_map.h"
 #include "cc/tensor/tensor_message.h"
+#include "proto/tensor.pb.h"
 
 namespace gradwire::jni {
 namespace {
 
 // What DJL gives a string array for a handle.
 constexpr jlong kNoTensor = -1;
-
-// A Java array's own memory. No JNI call may be made while it is held.
-class PinnedBytes {
- public:
-  // `mode` is 0 to keep what is written, or JNI_ABORT.
-  PinnedBytes(JNIEnv* env, jbyteArray array, jint mode)
-      : env_(env),
-        array_(array),
-        mode_(mode),
-        size_(env->GetArrayLength(array)),
-        data_(static_cast<char*>(env->GetPrimitiveArrayCritical(array, nullptr))) {
-    if (data_ == nullptr) throw std::bad_alloc();
-  }
-  ~PinnedBytes() { env_->ReleasePrimitiveArrayCritical(array_, data_, mode_); }
-
-  PinnedBytes(const PinnedBytes&) = delete;
-  PinnedBytes& operator=(const PinnedBytes&) = delete;
-
-  absl::Span<char> span() const { return {data_, size_}; }
-  absl::string_view view() const { return {data_, size_}; }
-
- private:
-  JNIEnv* const env_;
-  jbyteArray array_;
-  const jint mode_;
-  const size_t size_;
-  char* const data_;
-};
-
-// Reads dev.gradwire.ReadLimits.toWords.
-ReadLimits ToLimits(JNIEnv* env, jlongArray array) {
-  const std::vector<jlong> words = ToLongs(env, array);
-  ReadLimits limits;
-  if (words.at(0) >= 0) limits.max_bytes = words[0];
-  if (words.at(1) >= 0) limits.max_tensors = words[1];
-  if (words.at(2) >= 0) limits.max_header_bytes = words[2];
-  return limits;
-}
 
 jbyteArray Serialize(JNIEnv* env, jclass /*type*/, jlong handle, jint stored_as) {
   return ValueOrThrow<jbyteArray>(env, [&]() -> absl::StatusOr<jbyteArray> {

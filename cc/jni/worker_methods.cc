@@ -1,18 +1,22 @@
 #include "cc/jni/worker_methods.h"
 
+#include <ATen/core/Tensor.h>
 #include <c10/core/GradMode.h>
 
 #include <memory>
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/status/statusor.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/jni/jni_support.h"
 #include "cc/jni/tensor_handles.h"
+#include "cc/optim/optimizer.h"
 #include "cc/optim/optimizer_proto.h"
 #include "cc/worker/local_pair.h"
 #include "cc/worker/replicas.h"
+#include "proto/optimizer.pb.h"
 
 namespace gradwire::jni {
 namespace {
@@ -37,15 +41,13 @@ jint Declare(JNIEnv* env, jclass /*type*/, jlong worker, jbyteArray name) {
       env, [&] { return FromHandle<SharedPair>(worker)->worker->Declare(ToString(env, name)); });
 }
 
-jboolean AnyHasGradient(JNIEnv* env, jclass /*type*/, jlongArray weights) {
+jboolean AnyHasGradient(JNIEnv* env, jclass /*type*/, jlongArray weights,
+                        jboolean other_than_zeros) {
   return ValueOrThrow<jboolean>(env, [&]() -> jboolean {
-    return absl::c_any_of(ToTensors(env, weights),
-                          [](const at::Tensor& weight) {
-                            return weight.defined() &&
-                                   weight.unsafeGetTensorImpl()->grad().defined();
-                          })
-               ? JNI_TRUE
-               : JNI_FALSE;
+    const auto has_one = [&](const at::Tensor& weight) {
+      return HasGradient(weight, other_than_zeros == JNI_TRUE);
+    };
+    return absl::c_any_of(ToTensors(env, weights), has_one) ? JNI_TRUE : JNI_FALSE;
   });
 }
 
@@ -80,7 +82,7 @@ std::vector<JNINativeMethod> WorkerMethods() {
       Method("createWorker", "([B)J", CreateWorker),
       Method("destroyWorker", "(J)V", DestroyWorker),
       Method("declare", "(J[B)I", Declare),
-      Method("anyHasGradient", "([J)Z", AnyHasGradient),
+      Method("anyHasGradient", "([JZ)Z", AnyHasGradient),
       Method("reduce", "([B[J[JD)J", Reduce),
       Method("broadcastAndClear", "([B[J)V", Broadcast),
   };

@@ -19,11 +19,6 @@ struct Update {
   TensorSpan cleared;
 };
 
-// The type in which weights of `type` are updated: float32, or wider.
-inline at::ScalarType ComputeType(at::ScalarType type) {
-  return type == at::kDouble ? at::kDouble : at::kFloat;
-}
-
 }  // namespace gradwire
 
 #endif  // GRADWIRE_CC_OPTIM_UPDATE_H_

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "absl/types/span.h"
 #include "cc/optim/update.h"
@@ -27,12 +28,19 @@ struct Push {
   bool measure = false;
 };
 
+// Where a NaN or an infinity was found.
+struct NotFinite {
+  std::string parameter;
+  // Set in a cluster.
+  std::optional<int> worker;
+};
+
 // What a shard found in a push that it was asked to measure.
 struct PushReport {
   // Of the summed gradients, after the optimizer's rescaling.
   double square_sum = 0;
   // The first parameter whose gradient holds a NaN or an infinity.
-  std::optional<ParameterId> not_finite;
+  std::optional<NotFinite> not_finite;
 };
 
 }  // namespace gradwire

@@ -1,185 +1,307 @@
 #include "cc/server/shard.h"
 
-#include <ATen/ops/zeros.h>
-#include <c10/core/GradMode.h>
-#include <c10/core/InferenceMode.h>
-
+#include <algorithm>
 #include <cmath>
+#include <optional>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/memory/memory.h"
+#include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/tensor/describe.h"
+#include "cc/codec/decoding.h"
+#include "cc/codec/encoding.h"
+#include "cc/server/plan.h"
+#include "cc/server/slot.h"
 
 namespace gradwire {
 namespace {
 
-constexpr const char* kMaster = "master";
+using What = proto::ShardRequest::Read;
+
+constexpr size_t kPastJobsKept = 64;
+
+std::pair<uint32_t, uint64_t> Order(const proto::PushId& id) { return {id.member(), id.serial()}; }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Shard>> Shard::Create(const Optimizer& optimizer) {
-  GRADWIRE_RETURN_IF_ERROR(optimizer.Validate());
-  return absl::WrapUnique(new Shard(optimizer));
-}
-
-Shard::Shard(const Optimizer& optimizer) : optimizer_(optimizer), state_names_(optimizer.State()) {}
-
-absl::StatusOr<ParameterId> Shard::Declare(std::string name) {
-  if (!names_.insert(name).second) {
-    return AboutParameter(name, absl::AlreadyExistsError("this name is already registered"));
-  }
-  slots_.push_back({std::move(name)});
-  return static_cast<ParameterId>(slots_.size() - 1);
-}
-
-absl::StatusOr<PushReport> Shard::Prepare(const Push& push) {
-  Abort();
-  ++pushes_;
-  if (push.count < 1) return Invalid("the update count must be at least 1, but is ", push.count);
-  size_t tensors = 0;
-  for (const auto& [id, update] : push.parameters) {
-    tensors += update.gradients.size() + update.weights.size() + update.cleared.size();
-    if (id < 0 || static_cast<size_t>(id) >= slots_.size()) {
-      return absl::NotFoundError(absl::StrCat("no parameter has the id ", id));
+// The shard's part of one job.
+class Shard::Holding {
+ public:
+  Holding(std::shared_ptr<const Plan> plan, uint32_t shard) : plan_(std::move(plan)) {
+    for (uint64_t index = 0; index < plan_->segments.size(); ++index) {
+      if (plan_->segments[index].shard == shard)
+        by_index_[index] = &slots_.emplace_back(*plan_, index);
     }
-    Slot& slot = slots_[id];
-    GRADWIRE_RETURN_IF_ERROR(AboutParameter(slot.name, Check(update, slot)));
-    slot.last_push = pushes_;
   }
-  return CatchAsStatus([&]() -> absl::StatusOr<PushReport> {
-    const PushReport report = push.measure ? Measure(push) : PushReport();
-    simd_.Reset(tensors);
-    for (const auto& [id, update] : push.parameters) {
-      Slot& slot = slots_[id];
-      PlaceState(update.weights[0], slot);
-      if (SimdPass::Takes(update)) {
-        simd_.Add(update, slot.floats);
-      } else {
-        aten_.Add(update, slot.state, slot.master);
+
+  bool saves() const { return plan_->spec.has_checkpoint_every_steps(); }
+
+  size_t bytes() {
+    size_t total = 0;
+    for (Guarded& each : slots_) {
+      const absl::MutexLock lock(&each.mutex);
+      total += each.slot.bytes();
+    }
+    return total;
+  }
+
+  absl::Status Load(const proto::ShardRequest& request) {
+    const absl::MutexLock lock(&mutex_);
+    if (current_) return absl::OkStatus();  // It is a late repeat.
+    for (const proto::Piece& piece : request.pieces()) {
+      GRADWIRE_ASSIGN_OR_RETURN(Guarded* const each, Find(piece));
+      const absl::MutexLock slot_lock(&each->mutex);
+      GRADWIRE_RETURN_IF_ERROR(each->slot.Load(piece));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<proto::ShardReply> Push(const proto::ShardRequest& request) {
+    const proto::PushId& id = request.push().id();
+    if (id.rank() >= plan_->spec.workers()) return Invalid("the job has no worker ", id.rank());
+    std::optional<uint64_t> not_finite;
+    for (const proto::Piece& piece : request.pieces()) {
+      GRADWIRE_RETURN_IF_ERROR(Find(piece).status());
+      const auto decoded =
+          DecodedSegment::Of(piece.segment(), plan_->segments[piece.index()].length);
+      if (!decoded.ok()) return Annotate(absl::StrCat("segment ", piece.index()), decoded.status());
+      if (!not_finite && !decoded->IsFinite()) not_finite = piece.index();
+    }
+
+    const absl::MutexLock lock(&stages_mutex_);
+    Stage& stage = stages_[id.rank()];
+    if (!stage.push || Order(stage.push->id) < Order(id))
+      stage = {std::make_shared<StagedPush>(StagedPush{id})};
+    if (Order(stage.push->id) != Order(id))
+      return absl::AbortedError("a later push has taken this one's place");
+    if (!stage.sealed) {
+      for (const proto::Piece& piece : request.pieces())
+        stage.push->segments[piece.index()] = piece.segment();
+      if (!stage.not_finite) stage.not_finite = not_finite;
+      if (request.push().has_seal()) GRADWIRE_RETURN_IF_ERROR(Seal(request.push().seal(), stage));
+    }
+    proto::ShardReply reply;
+    if (stage.not_finite) reply.set_not_finite(*stage.not_finite);
+    return reply;
+  }
+
+  absl::Status Read(const proto::ShardRequest& request, Sink sink, bool use_threads) {
+    const What& read = request.read();
+    if (read.what() == What::NORM) return Measure(read, sink);
+    GRADWIRE_ASSIGN_OR_RETURN(const std::shared_ptr<const Commitment> commitment,
+                              Advance(read, read.decisions_size()));
+    const auto visit = [&](size_t turn, proto::ShardReply* reply) {
+      // Each reader starts at another place, and so does another part of the work.
+      Guarded& each =
+          slots_[(turn + request.rank() * slots_.size() / plan_->spec.workers()) % slots_.size()];
+      const absl::MutexLock lock(&each.mutex);
+      if (commitment) each.slot.Apply(*commitment);
+      if (reply != nullptr) each.slot.Read(read.what(), request.rank(), *reply);
+    };
+    if (use_threads) ForEachInParallel(slots_.size(), [&](size_t turn) { visit(turn, nullptr); });
+    proto::ShardReply reply;
+    size_t bytes = 0;
+    for (size_t turn = 0; turn < slots_.size(); ++turn) {
+      proto::ShardReply more;
+      visit(turn, &more);
+      for (proto::Piece& piece : *more.mutable_pieces()) {
+        bytes += piece.ByteSizeLong();
+        reply.mutable_pieces()->Add(std::move(piece));
+        if (bytes < kChunkBytes) continue;
+        GRADWIRE_RETURN_IF_ERROR(sink(std::exchange(reply, {})));
+        bytes = 0;
       }
     }
-    staged_count_ = push.count;
-    return report;
-  });
-}
+    return bytes > 0 ? sink(std::move(reply)) : absl::OkStatus();
+  }
 
-absl::Status Shard::Commit(double scale) {
-  if (!staged_count_) return absl::FailedPreconditionError("no step has been prepared");
-  const absl::Cleanup unstage = [&] { Abort(); };
-  return CatchAsStatus([&, count = *staged_count_] {
-    const c10::NoGradGuard no_grad;
-    Optimizer scaled = optimizer_;
-    scaled.rescale *= scale;
-    aten_.Run(scaled, count);
-    simd_.Run(scaled, count);
+ private:
+  struct Guarded {
+    Guarded(const Plan& plan, uint64_t number) : index(number), slot(plan, number) {}
+
+    const uint64_t index;
+    absl::Mutex mutex;
+    Slot slot;
+  };
+
+  // A worker's latest push. Keeping only that one bounds the memory.
+  struct Stage {
+    std::shared_ptr<StagedPush> push;
+    bool sealed = false;
+    std::optional<uint64_t> not_finite;
+  };
+
+  absl::StatusOr<Guarded*> Find(const proto::Piece& piece) const {
+    const auto found = by_index_.find(piece.index());
+    if (found == by_index_.end())
+      return Invalid("segment ", piece.index(), " is not on this shard");
+    return found->second;
+  }
+
+  static absl::Status Seal(const proto::ShardRequest::Push::Seal& seal, Stage& stage) {
+    if (seal.pieces() != stage.push->segments.size()) {
+      return absl::UnavailableError(absl::StrCat(
+          "only ", stage.push->segments.size(), " of a push's ", seal.pieces(), " pieces arrived"));
+    }
+    if (seal.tensors_size() != seal.rates_size() || seal.update_count() < 1 ||
+        !absl::c_all_of(seal.rates(), [](double rate) { return std::isfinite(rate); })) {
+      return Invalid("a push needs a count of at least 1, and a finite rate for each tensor");
+    }
+    for (int i = 0; i < seal.tensors_size(); ++i)
+      stage.push->rates[seal.tensors(i)] = seal.rates(i);
+    stage.push->update_count = seal.update_count();
+    stage.sealed = true;
+    return absl::OkStatus();
+  }
+
+  uint64_t version() const { return current_ ? current_->decision.version() : 0; }
+
+  // Requires `mutex_`, and finishes the decision before.
+  absl::StatusOr<std::shared_ptr<const Commitment>> Resolve(const proto::Decision& decision) {
+    if (decision.version() != version() + 1) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("update ", decision.version(), " cannot follow update ", version()));
+    }
+    if (decision.pushes().empty() || decision.members() < 1 || decision.position().steps() < 0 ||
+        !std::isfinite(decision.clip_factor())) {
+      return Invalid("update ", decision.version(), " is malformed");
+    }
+    auto next = std::make_shared<Commitment>(Commitment{decision});
+    for (const proto::PushId& id : decision.pushes()) {
+      const absl::MutexLock lock(&stages_mutex_);
+      const auto found = stages_.find(id.rank());
+      if (found == stages_.end() || !found->second.sealed || found->second.not_finite ||
+          Order(found->second.push->id) != Order(id)) {
+        return absl::FailedPreconditionError(
+            absl::StrCat("this shard does not hold the push of worker ", id.rank()));
+      }
+      next->pushes.push_back(found->second.push);
+    }
+    next->update_count = next->pushes[0]->update_count;
+    if (!plan_->synchronous && current_) {
+      // Each push is an update here, and bias corrections must count them all.
+      next->update_count =
+          std::max(next->update_count - 1, std::min(current_->update_count, int64_t{1} << 62)) + 1;
+    }
+    next->resets_memories = decision.roster() != (current_ ? current_->decision.roster() : 0);
+    for (Guarded& each : slots_) {
+      const absl::MutexLock lock(&each.mutex);
+      if (current_) each.slot.Apply(*current_);
+    }
+    return next;
+  }
+
+  // Makes the first `count` decisions current in turn, and returns the current one.
+  absl::StatusOr<std::shared_ptr<const Commitment>> Advance(const What& read, int count) {
+    const absl::MutexLock lock(&mutex_);
+    loaded_ =
+        loaded_ || absl::c_all_of(slots_, [](const Guarded& each) { return each.slot.loaded(); });
+    if (!loaded_) return absl::FailedPreconditionError("this shard has not been given its weights");
+    for (int i = 0; i < count; ++i) {
+      if (read.decisions(i).version() <= version()) continue;
+      GRADWIRE_ASSIGN_OR_RETURN(current_, Resolve(read.decisions(i)));
+    }
+    return current_;
+  }
+
+  absl::Status Measure(const What& read, Sink sink) {
+    if (read.decisions().empty()) return Invalid("there is no update to measure");
+    GRADWIRE_RETURN_IF_ERROR(Advance(read, read.decisions_size() - 1).status());
+    const proto::Decision& decision = *read.decisions().rbegin();
+    proto::ShardReply reply;
+    {
+      const absl::MutexLock lock(&mutex_);
+      if (decision.version() < measured_version_)
+        return absl::AbortedError("the job has gone on without this worker");
+      if (decision.version() > measured_version_) {
+        GRADWIRE_ASSIGN_OR_RETURN(const std::shared_ptr<const Commitment> commitment,
+                                  Resolve(decision));
+        measured_.Clear();
+        for (Guarded& each : slots_) {
+          const absl::MutexLock slot_lock(&each.mutex);
+          if (const std::optional<double> sum = each.slot.Measure(*commitment))
+            (*measured_.mutable_square_sums())[each.index] = *sum;
+        }
+        measured_version_ = decision.version();
+      }
+      reply = measured_;
+    }
+    return sink(std::move(reply));
+  }
+
+  const std::shared_ptr<const Plan> plan_;
+  std::deque<Guarded> slots_;
+  absl::flat_hash_map<uint64_t, Guarded*> by_index_;
+
+  // Taken before a slot's, and before `stages_mutex_`.
+  absl::Mutex mutex_;
+  bool loaded_ = false;
+  std::shared_ptr<const Commitment> current_;
+  uint64_t measured_version_ = 0;
+  proto::ShardReply measured_;
+
+  absl::Mutex stages_mutex_;
+  absl::flat_hash_map<uint32_t, Stage> stages_;
+};
+
+absl::Status Shard::Handle(const proto::ShardRequest& request, Sink sink, bool use_threads) {
+  return CatchAsStatus([&]() -> absl::Status {
+    if (request.has_open()) return Open(request.job(), request.open());
+    std::shared_ptr<Holding> holding;
+    bool wants_checkpoint = false;
+    {
+      const absl::MutexLock lock(&mutex_);
+      if (!holding_ || request.job() != job_)
+        return absl::NotFoundError("it does not know this job, so it has probably been restarted");
+      holding = request.has_close() ? std::exchange(holding_, nullptr) : holding_;
+      wants_checkpoint = wants_checkpoint_;
+    }
+    if (request.has_close()) return absl::OkStatus();
+    if (request.has_load()) return holding->Load(request);
+    if (request.has_push()) {
+      GRADWIRE_ASSIGN_OR_RETURN(proto::ShardReply reply, holding->Push(request));
+      reply.set_wants_checkpoint(wants_checkpoint);
+      return request.push().has_seal() ? sink(std::move(reply)) : absl::OkStatus();
+    }
+    if (!request.has_read()) return Invalid("the request is of no kind that this server knows");
+    GRADWIRE_RETURN_IF_ERROR(holding->Read(request, sink, use_threads));
+    if (request.read().what() == What::STATE) {
+      const absl::MutexLock lock(&mutex_);
+      wants_checkpoint_ = false;
+    }
     return absl::OkStatus();
   });
 }
 
-TensorMap Shard::GetState(ParameterId id) const {
-  const Slot& slot = slots_[id];
-  TensorMap state;
-  for (size_t i = 0; i < slot.state.size(); ++i) state.emplace(state_names_[i], slot.state[i]);
-  if (slot.master.defined()) state[kMaster] = slot.master;
-  return state;
+size_t Shard::bytes() const {
+  absl::ReleasableMutexLock lock(&mutex_);
+  const std::shared_ptr<Holding> holding = holding_;
+  lock.Release();
+  return holding ? holding->bytes() : 0;
 }
 
-absl::Status Shard::CheckState(const at::Tensor& weight, const TensorMap& state) const {
-  if (state.empty()) return absl::OkStatus();
-  const at::ScalarType type = ComputeType(weight.scalar_type());
-  std::vector<absl::string_view> names = state_names_;
-  if (type != weight.scalar_type()) names.emplace_back(kMaster);
-  for (const absl::string_view name : names) {
-    const auto found = state.find(std::string(name));
-    if (found == state.end() || found->second.scalar_type() != type ||
-        found->second.sizes() != weight.sizes()) {
-      return Invalid("its optimizer state has no \"", name, "\" that fits ", Describe(weight));
-    }
-  }
-  if (state.size() != names.size())
-    return Invalid("its optimizer state belongs to another optimizer");
+bool Shard::AwaitCheckpoint(absl::Time deadline) {
+  const absl::MutexLock lock(&mutex_);
+  wants_checkpoint_ = true;
+  const auto done = [this] { return !wants_checkpoint_ || !holding_ || !holding_->saves(); };
+  return mutex_.AwaitWithDeadline(absl::Condition(&done), deadline);
+}
+
+absl::Status Shard::Open(uint64_t job, const proto::ShardRequest::Open& open) {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan,
+                            Plan::Create(open.spec(), max_bytes_));
+  if (open.shard() >= plan->shards) return Invalid("the job has no shard ", open.shard());
+  const absl::MutexLock lock(&mutex_);
+  if (job == job_ && open.shard() != shard_) return Invalid("this server is listed twice");
+  if (job == job_ || absl::c_linear_search(past_jobs_, job)) return absl::OkStatus();
+  holding_ = std::make_shared<Holding>(plan, open.shard());
+  past_jobs_.push_back(std::exchange(job_, job));
+  shard_ = open.shard();
+  if (past_jobs_.size() > kPastJobsKept) past_jobs_.pop_front();
   return absl::OkStatus();
-}
-
-void Shard::SetState(ParameterId id, const at::Tensor& weight, const TensorMap& state) {
-  Slot& slot = slots_[id];
-  slot = {std::move(slot.name)};
-  if (state.empty()) return;
-  for (const absl::string_view name : state_names_)
-    slot.state.push_back(state.at(std::string(name)).contiguous());
-  if (state.count(kMaster) > 0) slot.master = state.at(kMaster);
-  slot.shape = weight.sizes();
-  slot.type = weight.scalar_type();
-}
-
-PushReport Shard::Measure(const Push& push) {
-  const c10::NoGradGuard no_grad;
-  for (const ParameterPush& each : push.parameters) squares_.Add(each.update.gradients);
-  const absl::Span<const double> sums = squares_.Run();
-  PushReport report;
-  for (size_t i = 0; i < sums.size(); ++i) {
-    report.square_sum += optimizer_.rescale * optimizer_.rescale * sums[i];
-    if (!std::isfinite(report.square_sum) && !report.not_finite)
-      report.not_finite = push.parameters[i].id;
-  }
-  return report;
-}
-
-absl::Status Shard::Check(const Update& update, const Slot& slot) const {
-  if (slot.last_push == pushes_) return Invalid("it appears twice in one step");
-  GRADWIRE_RETURN_IF_ERROR(CheckFinite("the learning rate", update.rate));
-  if (update.weights.empty() || !(SimdPass::Takes(update) || AtenPass::Takes(update))) {
-    return Invalid("its push must be reduced to one weight and one gradient");
-  }
-  const at::Tensor& weight = update.weights[0];
-  for (const TensorSpan tensors : {update.weights, update.gradients, update.cleared}) {
-    for (const at::Tensor& tensor : tensors) {
-      if (tensor.sizes() != weight.sizes()) {
-        return Invalid("its push mixes ", Describe(weight), " with ", Describe(tensor));
-      }
-    }
-  }
-  if (slot.type && (weight.scalar_type() != *slot.type || !weight.sizes().equals(slot.shape))) {
-    return Invalid("it is ", Describe(weight), ", but its optimizer state was made for ",
-                   TypeName(*slot.type), " ", ShapeName(slot.shape),
-                   ". A parameter that changes its shape or type needs a new optimizer");
-  }
-  return absl::OkStatus();
-}
-
-// Makes the state at a parameter's first step, and has it follow the weight to
-// another device.
-void Shard::PlaceState(const at::Tensor& weight, Slot& slot) const {
-  if (slot.device == weight.device()) return;
-  // State made in inference mode could not be updated outside it.
-  const c10::InferenceMode ordinary_tensors(false);
-  if (!slot.type) {
-    const at::TensorOptions options = weight.options().dtype(ComputeType(weight.scalar_type()));
-    slot.state.resize(state_names_.size());
-    for (at::Tensor& array : slot.state) array = at::zeros(weight.sizes(), options);
-    slot.master = options.dtype() == weight.dtype() ? at::Tensor() : weight.detach().to(options);
-    slot.shape = weight.sizes();
-    slot.type = weight.scalar_type();
-  }
-  slot.device.reset();
-  slot.floats.clear();
-  for (at::Tensor& array : slot.state) {
-    array = array.to(weight.device());
-    if (array.is_cpu() && array.scalar_type() == at::kFloat)
-      slot.floats.push_back(array.data_ptr<float>());
-  }
-  if (slot.master.defined()) slot.master = slot.master.to(weight.device());
-  slot.device = weight.device();
-}
-
-void Shard::Abort() {
-  staged_count_.reset();
-  squares_.Reset();
-  simd_.Reset();
-  aten_.Reset();
 }
 
 }  // namespace gradwire

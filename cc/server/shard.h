@@ -1,97 +1,57 @@
 #ifndef GRADWIRE_CC_SERVER_SHARD_H_
 #define GRADWIRE_CC_SERVER_SHARD_H_
 
-#include <ATen/core/DimVector.h>
-#include <ATen/core/Tensor.h>
-
 #include <cstddef>
 #include <cstdint>
+#include <deque>
+#include <limits>
 #include <memory>
-#include <optional>
-#include <string>
-#include <vector>
 
-#include "absl/container/flat_hash_set.h"
-#include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
-#include "cc/optim/aten_pass.h"
-#include "cc/optim/optimizer.h"
-#include "cc/optim/simd_pass.h"
-#include "cc/server/push.h"
-#include "cc/tensor/square_sums.h"
-#include "cc/tensor/tensor_map.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "proto/cluster.pb.h"
 
 namespace gradwire {
 
-// Holds optimizer state, and applies steps in two phases. It holds no schedule,
-// and no reference to a pushed tensor once a step is over.
-// Not safe for concurrent use.
+// Holds its share of one job's weights and state. It stages pushes, changing
+// nothing, and applies the decisions that workers bring it, each once and in order.
+// It has no thread of its own: callers that read a decision's result share out the
+// work of applying it. Safe for concurrent use.
 class Shard {
  public:
-  // Returns InvalidArgument if a setting of `optimizer` is out of range.
-  static absl::StatusOr<std::unique_ptr<Shard>> Create(const Optimizer& optimizer);
+  // Takes each reply as it is ready. An error ends the request.
+  using Sink = absl::FunctionRef<absl::Status(proto::ShardReply reply)>;
 
-  // Adds a parameter. Its first step fixes its shape and type, and makes its
-  // state. Returns AlreadyExists if the name is taken.
-  absl::StatusOr<ParameterId> Declare(std::string name);
+  // A job whose share of the weights is above `max_bytes` is refused.
+  explicit Shard(double max_bytes = std::numeric_limits<double>::infinity())
+      : max_bytes_(max_bytes) {}
 
-  // Checks `push` and stages it, in place of any staged before. Changes no
-  // weight or state. Each update must be one that SimdPass or AtenPass takes,
-  // and its tensors must stay as they are until Commit returns.
-  absl::StatusOr<PushReport> Prepare(const Push& push);
+  // Serves one message of cluster.proto, and trusts nothing in it. Only a thread
+  // that may have a LibTorch thread pool should pass `use_threads`.
+  absl::Status Handle(const proto::ShardRequest& request, Sink sink, bool use_threads = false);
 
-  // Applies what is staged, with the gradients multiplied by `scale`. Returns
-  // FailedPrecondition if nothing is staged. Otherwise only a device can make it
-  // fail, as by running out of memory, and the step may then be applied in part.
-  absl::Status Commit(double scale = 1);
+  // The size of the weights, state and memories that it holds.
+  size_t bytes() const;
 
-  // Forgets what is staged.
-  void Abort();
-
-  // Returns a parameter's state, by the names in Optimizer::State and "master".
-  // These are the live tensors. There are none before its first step.
-  TensorMap GetState(ParameterId id) const;
-
-  // Returns InvalidArgument unless `state` is empty, or is what GetState would
-  // return for a parameter like `weight`.
-  absl::Status CheckState(const at::Tensor& weight, const TensorMap& state) const;
-
-  // Takes over `state`, which CheckState has accepted, in place of any before.
-  void SetState(ParameterId id, const at::Tensor& weight, const TensorMap& state);
+  // Asks the job for a checkpoint, and waits until a worker has read this shard's
+  // part of it. Returns false at the deadline. With no job it returns true at once.
+  bool AwaitCheckpoint(absl::Time deadline);
 
  private:
-  struct Slot {
-    std::string name;
-    // Unset until the first step.
-    std::optional<at::ScalarType> type;
-    at::DimVector shape;
-    std::optional<at::Device> device;
-    std::vector<at::Tensor> state;
-    // The state's memory, if it is float32 on the host. Kept here so that a step
-    // need not read the tensors' headers, which are seldom in the cache.
-    absl::InlinedVector<float*, 3> floats;
-    // The float32 copy of a narrower weight.
-    at::Tensor master;
-    // The last call of Prepare that named this parameter.
-    int64_t last_push = 0;
-  };
+  class Holding;
 
-  explicit Shard(const Optimizer& optimizer);
+  absl::Status Open(uint64_t job, const proto::ShardRequest::Open& open);
 
-  absl::Status Check(const Update& update, const Slot& slot) const;
-  void PlaceState(const at::Tensor& weight, Slot& slot) const;
-  PushReport Measure(const Push& push);
-
-  const Optimizer optimizer_;
-  const std::vector<absl::string_view> state_names_;
-  std::vector<Slot> slots_;
-  absl::flat_hash_set<std::string> names_;
-  int64_t pushes_ = 0;
-  std::optional<int64_t> staged_count_;
-  SquareSums squares_;
-  SimdPass simd_;
-  AtenPass aten_;
+  const double max_bytes_;
+  mutable absl::Mutex mutex_;
+  uint64_t job_ = 0;
+  uint32_t shard_ = 0;
+  std::shared_ptr<Holding> holding_;
+  // A late message must not bring one of these back.
+  std::deque<uint64_t> past_jobs_;
+  bool wants_checkpoint_ = false;
 };
 
 }  // namespace gradwire

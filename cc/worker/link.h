@@ -1,29 +1,46 @@
 #ifndef GRADWIRE_CC_WORKER_LINK_H_
 #define GRADWIRE_CC_WORKER_LINK_H_
 
+#include <memory>
 #include <string>
+#include <vector>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "cc/server/push.h"
+#include "absl/types/span.h"
+#include "proto/cluster.pb.h"
 
 namespace gradwire {
 
-// Joins a Worker to the Shard that updates its parameters. Each function does
-// what Shard's of the same name does.
+// Joins a worker to one Server: by a function call, or over a network. Each
+// function does what the server's Handle does, and returns Unavailable if the
+// request may not have arrived and can be repeated. Safe for concurrent use.
 class Link {
  public:
   virtual ~Link() = default;
 
-  // Whether the shard can reach the worker's tensors. If so it is handed every
-  // replica, and sums, updates, broadcasts and clears in one pass. If not, each
-  // push has one gradient and one weight, and the worker does the rest.
-  virtual bool SharesMemory() const = 0;
+  virtual absl::StatusOr<proto::CoordinatorReply> Ask(const proto::CoordinatorRequest& request) = 0;
 
-  virtual absl::StatusOr<ParameterId> Declare(std::string name) = 0;
-  virtual absl::StatusOr<PushReport> Prepare(const Push& push) = 0;
-  virtual absl::Status Commit(double scale) = 0;
-  virtual void Abort() = 0;
+  // Has the shard serve the requests in order, and returns all its replies.
+  virtual absl::StatusOr<std::vector<proto::ShardReply>> Call(
+      absl::Span<const proto::ShardRequest> requests) = 0;
+
+  // Whether the shard's work is done on the calling thread.
+  virtual bool IsLocal() const = 0;
+
+  // Ends the calls that are in progress, and any later ones.
+  virtual void Cancel() {}
+};
+
+// One worker's access to its cluster. Destroying it stops any server that it hosts.
+class Network {
+ public:
+  virtual ~Network() = default;
+
+  // Where the other workers reach this one's shard. Empty with dedicated servers.
+  virtual std::string HostedAddress() const { return ""; }
+
+  // Does not wait, and so does not fail. The result must not outlive this.
+  virtual std::unique_ptr<Link> Connect(const std::string& address) = 0;
 };
 
 }  // namespace gradwire

@@ -6,8 +6,8 @@
 #include "absl/status/statusor.h"
 #include "cc/base/status_macros.h"
 #include "cc/optim/optimizer.h"
-#include "cc/server/shard.h"
-#include "cc/worker/local_link.h"
+#include "cc/server/fused_shard.h"
+#include "cc/worker/fused_updater.h"
 #include "cc/worker/worker.h"
 
 namespace gradwire {
@@ -16,13 +16,14 @@ namespace gradwire {
 struct LocalPair {
   // Returns InvalidArgument if a setting of `optimizer` is out of range.
   static absl::StatusOr<LocalPair> Create(const Optimizer& optimizer) {
-    GRADWIRE_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, Shard::Create(optimizer));
+    GRADWIRE_ASSIGN_OR_RETURN(const std::shared_ptr<FusedShard> shard,
+                              FusedShard::Create(optimizer));
     return LocalPair{optimizer, shard,
-                     std::make_unique<Worker>(std::make_unique<LocalLink>(shard))};
+                     std::make_unique<Worker>(std::make_unique<FusedUpdater>(shard))};
   }
 
   Optimizer optimizer;
-  std::shared_ptr<Shard> shard;
+  std::shared_ptr<FusedShard> shard;
   std::unique_ptr<Worker> worker;
 };
 

@@ -6,13 +6,18 @@
 #include <map>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/checkpoint/state_names.h"
+#include "cc/optim/optimizer.h"
 #include "cc/optim/optimizer_proto.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/kinds.h"
+#include "cc/tensor/tensor_map.h"
+#include "proto/optimizer.pb.h"
 
 namespace gradwire {
 namespace {
@@ -26,7 +31,7 @@ TensorMap PartOf(const Checkpoint& checkpoint, const char* name) {
 
 absl::Status CheckSameModel(TensorMap saved, ModelSpan model) {
   std::vector<std::string> differences;
-  for (const auto& [name, replicas, id] : model) {
+  for (const auto& [name, replicas, id, is_buffer] : model) {
     const auto found = saved.extract(name);
     if (found.empty()) {
       differences.push_back(absl::StrCat("\"", name, "\" is not in the checkpoint"));
@@ -61,31 +66,6 @@ absl::Status CheckSameOptimizer(const proto::OptimizerSpec& saved,
                    "). To go on with the new ones, allow a change of optimizer in the options"));
 }
 
-std::map<std::string, TensorMap> ByParameter(const TensorMap& state) {
-  std::map<std::string, TensorMap> grouped;
-  for (const auto& [key, tensor] : state) {
-    const size_t slash = key.rfind('/');
-    grouped[key.substr(0, slash)][key.substr(slash + 1)] = tensor;
-  }
-  return grouped;
-}
-
-}  // namespace
-
-void CaptureModel(ModelSpan model, const LocalPair& pair, const StepBoundary& boundary,
-                  Checkpoint& checkpoint) {
-  *checkpoint.run.mutable_optimizer() = OptimizerToProto(pair.optimizer);
-  checkpoint.parts[kRandomPart] = boundary.random();
-  TensorMap& tensors = checkpoint.parts[kModelPart];
-  TensorMap& state = checkpoint.parts[kOptimizerPart];
-  for (const auto& [name, replicas, id] : model) {
-    tensors[name] = boundary.AsMarked(replicas[0]);
-    if (!id) continue;
-    for (const auto& [kind, tensor] : pair.shard->GetState(*id))
-      state[absl::StrCat(name, "/", kind)] = tensor;
-  }
-}
-
 absl::Status RestoreModel(const Checkpoint& checkpoint, ModelSpan model, const LocalPair& pair,
                           bool allow_optimizer_change) {
   const TensorMap saved = PartOf(checkpoint, kModelPart);
@@ -100,7 +80,7 @@ absl::Status RestoreModel(const Checkpoint& checkpoint, ModelSpan model, const L
       old.State() == pair.optimizer.State()) {
     state = ByParameter(PartOf(checkpoint, kOptimizerPart));
   }
-  for (const auto& [name, replicas, id] : model) {
+  for (const auto& [name, replicas, id, is_buffer] : model) {
     GRADWIRE_RETURN_IF_ERROR(
         AboutParameter(name, pair.shard->CheckState(replicas[0], state[name])));
   }
@@ -110,6 +90,50 @@ absl::Status RestoreModel(const Checkpoint& checkpoint, ModelSpan model, const L
     if (each.id) pair.shard->SetState(*each.id, each.replicas[0], state[each.name]);
   }
   return absl::OkStatus();
+}
+
+}  // namespace
+
+std::set<std::string> NotFiniteAlready(ModelSpan model) {
+  std::set<std::string> names;
+  for (const ModelTensor& each : model) {
+    if (!each.replicas[0].requires_grad() && !IsFinite(each.replicas[0])) names.insert(each.name);
+  }
+  return names;
+}
+
+void CaptureModel(ModelSpan model, const LocalPair& pair, const StepBoundary& boundary,
+                  Checkpoint& checkpoint) {
+  *checkpoint.run.mutable_optimizer() = OptimizerToProto(pair.optimizer);
+  checkpoint.parts[kRandomPart] = boundary.random();
+  TensorMap& tensors = checkpoint.parts[kModelPart];
+  TensorMap& state = checkpoint.parts[kOptimizerPart];
+  for (const auto& [name, replicas, id, is_buffer] : model) {
+    tensors[name] = boundary.AsMarked(replicas[0]);
+    if (!id) continue;
+    for (const auto& [kind, tensor] : pair.shard->GetState(*id))
+      state[absl::StrCat(name, "/", kind)] = tensor;
+  }
+}
+
+absl::Status ResumeModel(const Checkpoint& checkpoint, ModelSpan model, const LocalPair& pair,
+                         const CheckpointOptions& options, bool too_late) {
+  const std::string context =
+      absl::StrCat("cannot resume from step ", checkpoint.run.step(), " in ", options.folder);
+  if (too_late) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(context,
+                     " once training has begun. First call Trainer.initialize or "
+                     "BlockOptimizer.resume in Java, or Resume in C++"));
+  }
+  return Annotate(context, RestoreModel(checkpoint, model, pair, options.allow_optimizer_change));
+}
+
+std::string FlattenedWarning(const proto::RunState& run) {
+  return absl::StrCat("The checkpoint of step ", run.step(), " is from ", run.exchange().workers(),
+                      " workers, and they or their settings have changed. The weights and the "
+                      "optimizer carry over, "
+                      "and memories and residuals start again.");
 }
 
 }  // namespace gradwire

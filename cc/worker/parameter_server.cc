@@ -1,16 +1,23 @@
 #include "cc/worker/parameter_server.h"
 
+#include <atomic>
 #include <iostream>
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/memory/memory.h"
 #include "absl/synchronization/mutex.h"
 #include "cc/base/errors.h"
+#include "cc/server/push.h"
 #include "cc/worker/local_pair.h"
+#include "cc/worker/model_state.h"
 #include "cc/worker/replicas.h"
 #include "cc/worker/run.h"
+#include "cc/worker/worker.h"
+#include "proto/checkpoint.pb.h"
+#include "proto/run.pb.h"
 
 namespace gradwire {
 namespace {
@@ -26,22 +33,58 @@ struct ParameterServer::State {
   }
 
   absl::Status Begin(bool too_late) {
-    GRADWIRE_ASSIGN_OR_RETURN(const auto resumed, run->Resume(model, too_late, PrintWarning));
+    GRADWIRE_RETURN_IF_ERROR(Reported(run->Resume(model, too_late)));
     begun = true;
-    if (!resumed) return absl::OkStatus();
-    count = resumed->update_count();
-    progress = {resumed->step(), resumed->skipped_steps(), std::nullopt, resumed->user_state()};
-    user_state = progress.user_state;
     return absl::OkStatus();
   }
 
-  absl::Status StartSaving() {
+  // Takes in what the run has to tell, and passes `status` on.
+  absl::Status Reported(absl::Status status) {
+    const proto::RunReport report = run->TakeReport();
+    for (const std::string& warning : report.warnings()) PrintWarning(warning);
+    if (report.has_run()) {
+      count = report.run().update_count();
+      if (!report.joined_late()) user_state = report.run().user_state();
+      progress = {report.run().step(), report.run().skipped_steps(), std::nullopt, user_state};
+    }
+    progress.bytes_up = report.traffic().up();
+    progress.bytes_down = report.traffic().down();
+    progress.dense_bytes = report.traffic().dense();
+    return status;
+  }
+
+  proto::RunState Record() const {
     proto::RunState saved;
     saved.set_step(progress.steps);
     saved.set_skipped_steps(progress.skipped_steps);
     saved.set_update_count(count);
     saved.set_user_state(progress.user_state);
-    return Saved(run->Save(model, std::move(saved)));
+    return saved;
+  }
+
+  absl::Status StartSaving() { return Saved(run->Save(model, Record())); }
+
+  absl::Status Save() {
+    absl::Status status = StartSaving();
+    if (!absl::IsDeadlineExceeded(status)) status.Update(run->Wait());
+    return Saved(status);
+  }
+
+  absl::Status Finish() {
+    if (run->exchanges()) {
+      absl::Status status = Reported(Saved(run->Finish(model, Record(), unsaved)));
+      status.Update(run->Mark(buffers));
+      return status;
+    }
+    absl::Status status = run->Wait();
+    if (checkpoint && (unsaved || !status.ok())) status.Update(Save());
+    return status;
+  }
+
+  bool IsMidBatch() const {
+    return absl::c_any_of(model, [](const ModelTensor& each) {
+      return HasGradient(each.replicas[0], /*other_than_zeros=*/true);
+    });
   }
 
   absl::Status Saved(absl::Status status) {
@@ -59,6 +102,9 @@ struct ParameterServer::State {
   std::vector<at::Tensor> buffers;
   std::vector<ParameterStep> step;
 
+  bool in_cluster = false;
+  const int exceptions_at_start = std::uncaught_exceptions();
+  std::atomic<bool> checkpoint_requested = false;
   bool begun = false;
   bool unsaved = false;
   int64_t count = 0;
@@ -73,6 +119,7 @@ absl::StatusOr<std::unique_ptr<ParameterServer>> ParameterServer::Create(
   state->pair = std::make_shared<LocalPair>(std::move(pair));
   GRADWIRE_ASSIGN_OR_RETURN(state->run, Run::Create(state->pair, options));
   state->checkpoint = options.checkpoint;
+  state->in_cluster = !options.cluster.IsAlone();
   state->count = optimizer.begin_count;
   return absl::WrapUnique(new ParameterServer(std::move(state)));
 }
@@ -80,8 +127,16 @@ absl::StatusOr<std::unique_ptr<ParameterServer>> ParameterServer::Create(
 ParameterServer::ParameterServer(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 ParameterServer::~ParameterServer() {
-  absl::Status status = state_->run->Wait();
-  if (state_->checkpoint && (state_->unsaved || !status.ok())) status.Update(SaveCheckpoint());
+  const absl::Status status = CatchAsStatus([&state = *state_] {
+    if (state.in_cluster &&
+        (std::uncaught_exceptions() > state.exceptions_at_start || state.IsMidBatch())) {
+      state.run->Abandon("it stopped in the middle of a batch, or on an exception");
+      return absl::OkStatus();
+    }
+    absl::Status finished = state.Finish();
+    finished.Update(state.run->Leave(state.model));
+    return finished;
+  });
   if (!status.ok()) PrintWarning(status.message());
 }
 
@@ -105,7 +160,7 @@ absl::Status ParameterServer::RegisterBuffer(std::string name, std::vector<at::T
   const absl::MutexLock lock(&state_->mutex);
   GRADWIRE_RETURN_IF_ERROR(state_->Claim(name));
   state_->buffers.insert(state_->buffers.end(), replicas.begin(), replicas.end());
-  state_->model.push_back({std::move(name), std::move(replicas), std::nullopt});
+  state_->model.push_back({std::move(name), std::move(replicas), std::nullopt, /*is_buffer=*/true});
   return state_->run->Mark(state_->buffers);
 }
 
@@ -125,25 +180,34 @@ absl::Status ParameterServer::Step(Schedule schedule) {
   if (!state.begun) GRADWIRE_RETURN_IF_ERROR(state.Begin(/*too_late=*/true));
   const int64_t next = state.count + 1;
   state.step.clear();
-  for (const auto& [name, replicas, id] : state.model) {
+  for (const auto& [name, replicas, id, is_buffer] : state.model) {
     if (id && replicas[0].requires_grad())
       state.step.push_back({*id, schedule(name, next), replicas});
   }
-  GRADWIRE_ASSIGN_OR_RETURN(const StepResult result,
-                            state.run->Step(state.step, next, state.buffers));
-  state.progress.gradient_norm = result.gradient_norm;
+  const absl::StatusOr<StepResult> result =
+      state.run->Step(state.step, next, state.buffers, state.model);
+  GRADWIRE_RETURN_IF_ERROR(state.run->exchanges() ? state.Reported(result.status())
+                                                  : result.status());
+  if (result->interrupted) return absl::OkStatus();
+  state.progress.gradient_norm = result->gradient_norm;
   state.progress.user_state = state.user_state;
   state.unsaved = true;
-  if (result.not_finite) {
+  if (result->not_finite) {
     ++state.progress.skipped_steps;
-    return absl::OkStatus();
+  } else {
+    state.count = next;
+    ++state.progress.steps;
   }
-  state.count = next;
-  ++state.progress.steps;
 
   const int64_t every = state.checkpoint ? state.checkpoint->every_steps : 0;
-  if (every > 0 && state.progress.steps % every == 0) return state.StartSaving();
-  return state.run->Idle() ? state.run->Wait() : absl::OkStatus();
+  const bool requested = state.checkpoint && state.checkpoint_requested;
+  const bool due = state.run->exchanges() ? result->save_now
+                                          : requested || (!result->not_finite && every > 0 &&
+                                                          state.progress.steps % every == 0);
+  if (!due) return state.run->Idle() ? state.run->Wait() : absl::OkStatus();
+  if (!requested) return state.StartSaving();
+  const absl::Cleanup done = [&] { state.checkpoint_requested = false; };
+  return state.Save();
 }
 
 int64_t ParameterServer::count() const {
@@ -163,9 +227,29 @@ void ParameterServer::SetUserState(std::string state) {
 
 absl::Status ParameterServer::SaveCheckpoint() {
   const absl::MutexLock lock(&state_->mutex);
-  absl::Status status = state_->StartSaving();
-  if (!absl::IsDeadlineExceeded(status)) status.Update(state_->run->Wait());
-  return state_->Saved(status);
+  return state_->Save();
+}
+
+void ParameterServer::RequestCheckpoint() {
+  state_->checkpoint_requested = state_->checkpoint.has_value();
+  state_->run->RequestCheckpoint();
+}
+
+bool ParameterServer::CheckpointRequested() const { return state_->checkpoint_requested; }
+
+absl::Status ParameterServer::Finish() {
+  const absl::MutexLock lock(&state_->mutex);
+  return state_->Finish();
+}
+
+absl::StatusOr<TensorMap> ParameterServer::Result() {
+  const absl::MutexLock lock(&state_->mutex);
+  return state_->run->Result(state_->model);
+}
+
+absl::StatusOr<std::map<int, std::string>> ParameterServer::AllGather(std::string bytes) {
+  const absl::MutexLock lock(&state_->mutex);
+  return state_->run->Gather("sharing a value", std::move(bytes));
 }
 
 }  // namespace gradwire

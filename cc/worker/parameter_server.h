@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,6 +16,7 @@
 #include "absl/strings/string_view.h"
 #include "cc/base/status_macros.h"
 #include "cc/optim/optimizer.h"
+#include "cc/tensor/tensor_map.h"
 #include "cc/worker/run_options.h"
 
 namespace gradwire {
@@ -37,6 +39,12 @@ class ParameterServer {
     std::optional<double> gradient_norm;
     // The program's own, such as its position in the data.
     std::string user_state;
+
+    // With compression or a cluster: the bytes of the tensors that this worker's
+    // steps have sent and received, and what either would be with no compression.
+    uint64_t bytes_up = 0;
+    uint64_t bytes_down = 0;
+    uint64_t dense_bytes = 0;
   };
 
   // The learning rate of a parameter at update number `count`, from 1.
@@ -47,8 +55,9 @@ class ParameterServer {
   static absl::StatusOr<std::unique_ptr<ParameterServer>> Create(const Optimizer& optimizer,
                                                                  const RunOptions& options = {});
 
-  // Saves a last checkpoint, if anything is unsaved, and reports a failure on
-  // standard error. Call SaveCheckpoint first to get it as a status.
+  // Does Finish, and reports a failure on standard error. In a cluster it then waits
+  // for the other workers, which may need this one's shard. But if an exception is
+  // unwinding or a gradient is not zero, it leaves at once, and they are told so.
   ~ParameterServer();
 
   // Adds a parameter, and keeps a reference to each of its `replicas`, which may
@@ -80,6 +89,7 @@ class ParameterServer {
     return absl::OkStatus();
   }
 
+  // Joins any cluster, and takes the first worker's weights.
   // Restores the newest good checkpoint, if there is one: the registered tensors,
   // the optimizer, LibTorch's generators and progress(). Call it once all is
   // registered and before the first forward pass; without it, Step refuses to
@@ -96,6 +106,9 @@ class ParameterServer {
   // If RunOptions has gradients checked, one that is not finite gives
   // InvalidArgument too, but zeroes every `.grad` and puts the buffers back. If a
   // checkpoint could not be written, the next step is applied and then says so.
+  //
+  // A worker with dedicated servers that has lost its job joins it again. The step
+  // is then dropped, and progress() says where the job stands.
   absl::Status Step(double rate);
   absl::Status Step(Schedule schedule);
 
@@ -107,8 +120,27 @@ class ParameterServer {
   // Sets what the next step records for checkpoints as Progress::user_state.
   void SetUserState(std::string state);
 
-  // Saves the state at the end of the last step, and waits until it is durable.
+  // Saves the state at the end of the last step, and waits until it is durable. In a
+  // cluster, every worker must call it at the same step.
   absl::Status SaveCheckpoint();
+
+  // Has the next step, on every worker, save a checkpoint and wait for it. It is
+  // safe in a signal handler. CheckpointRequested is true until that is done.
+  void RequestCheckpoint();
+  bool CheckpointRequested() const;
+
+  // Ends training: waits for the other workers to do so, saves a checkpoint if
+  // anything is unsaved, and makes one exact exchange that leaves all with the same
+  // weights. Those are the average, if there is one. Training may go on afterwards.
+  absl::Status Finish();
+
+  // Returns copies of the weights that the shards would now end training with. They
+  // are the model's own, unless it compresses or averages.
+  absl::StatusOr<TensorMap> Result();
+
+  // Waits for every worker that is training to call it too, and returns their
+  // `bytes` by rank. Together those may be 8 MiB.
+  absl::StatusOr<std::map<int, std::string>> AllGather(std::string bytes);
 
  private:
   struct State;

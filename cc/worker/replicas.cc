@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/string_view.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/tensor/describe.h"
@@ -132,6 +133,14 @@ void Replicas::Release() {
     tensors->erase(tensors->begin(), tensors->end());
   }
   sum.reset();
+}
+
+bool HasGradient(const at::Tensor& weight, bool other_than_zeros) {
+  if (!weight.defined()) return false;
+  const at::Tensor& gradient = weight.unsafeGetTensorImpl()->grad();
+  if (!gradient.defined() || !other_than_zeros) return gradient.defined();
+  return weight.requires_grad() &&
+         (gradient.is_sparse() ? gradient._values() : gradient).any().item<bool>();
 }
 
 void SumGradients(absl::Span<Replicas* const> parameters) {

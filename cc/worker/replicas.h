@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "cc/optim/update.h"
+#include "cc/tensor/kinds.h"
 
 namespace gradwire {
 
@@ -38,6 +39,9 @@ struct Replicas {
 
 // The functions below use ATen operators, and throw what those throw. The
 // caller must have turned autograd off.
+
+// Whether `weight` has a `.grad` or, if `other_than_zeros`, one that a step would use.
+bool HasGradient(const at::Tensor& weight, bool other_than_zeros);
 
 // Sums each parameter's gradients in order, into a dense tensor on the device of
 // its first weight, in that weight's ComputeType.

@@ -1,26 +1,42 @@
 #include "cc/worker/run.h"
 
+#include <ATen/core/Tensor.h>
+
+#include <cstddef>
 #include <set>
 #include <string>
 #include <utility>
 
 #include "absl/memory/memory.h"
+#include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/checkpoint/checkpoint.h"
+#include "cc/checkpoint/flattener.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/norm.h"
+#include "cc/worker/job_spec.h"
+#include "cc/worker/session.h"
+#include "proto/cluster.pb.h"
 
 namespace gradwire {
 namespace {
 
-// A tensor that is infinite before any step, such as an attention mask, is meant
-// to be.
-std::set<std::string> NotFiniteAlready(ModelSpan model) {
-  std::set<std::string> names;
-  for (const auto& [name, replicas, id] : model) {
-    if (!replicas[0].requires_grad() && !IsFinite(replicas[0])) names.insert(name);
-  }
-  return names;
+// A gathering is for small values, and every worker gets them all in one message.
+constexpr size_t kMostGatheredBytes = 8 << 20;
+
+absl::Status CheckPayload(const Cluster& cluster, absl::string_view payload) {
+  const size_t most = kMostGatheredBytes / cluster.workers;
+  if (payload.size() <= most) return absl::OkStatus();
+  return Invalid("each of ", cluster.workers, " workers may share ", most,
+                 " bytes, but this one has ", payload.size());
+}
+
+std::map<int, std::string> ByRank(absl::Span<const proto::Contribution> all) {
+  std::map<int, std::string> payloads;
+  for (const proto::Contribution& each : all)
+    payloads[static_cast<int>(each.rank())] = each.payload();
+  return payloads;
 }
 
 }  // namespace
@@ -28,14 +44,20 @@ std::set<std::string> NotFiniteAlready(ModelSpan model) {
 absl::StatusOr<std::unique_ptr<Run>> Run::Create(std::shared_ptr<LocalPair> pair,
                                                  RunOptions options) {
   if (options.clip_global_norm) GRADWIRE_RETURN_IF_ERROR(CheckMaxNorm(*options.clip_global_norm));
+  GRADWIRE_RETURN_IF_ERROR(CheckJobOptions(pair->optimizer, options));
   auto run = absl::WrapUnique(new Run(std::move(pair), std::move(options)));
   if (const std::optional<CheckpointOptions>& checkpoint = run->options_.checkpoint) {
     if (checkpoint->every_steps < 0)
       return Invalid("the steps between checkpoints must be at least 0");
     if (checkpoint->timeout <= absl::ZeroDuration()) return Invalid("the timeout must be above 0");
-    GRADWIRE_ASSIGN_OR_RETURN(
-        run->folder_,
-        CheckpointFolder::Open(*checkpoint->files, checkpoint->folder, checkpoint->keep));
+    GRADWIRE_ASSIGN_OR_RETURN(run->folder_,
+                              CheckpointFolder::Open(*checkpoint->files, checkpoint->folder,
+                                                     checkpoint->keep, run->options_.cluster.rank));
+  }
+  if (run->options_.compression || !run->options_.cluster.IsAlone()) {
+    run->member_ = std::make_unique<Member>(*run->pair_, run->options_, run->folder_,
+                                            run->boundary_, run->report_);
+    run->checks_finite_ = true;
   }
   return run;
 }
@@ -46,38 +68,53 @@ Run::Run(std::shared_ptr<LocalPair> pair, RunOptions options)
       checks_finite_(options_.check_finite || options_.skip_non_finite ||
                      options_.clip_global_norm) {}
 
-absl::StatusOr<std::optional<proto::RunState>> Run::Resume(ModelSpan model, bool too_late,
-                                                           Warn warn) {
-  if (!options_.checkpoint) return std::nullopt;
-  if (!folder_) return absl::FailedPreconditionError("this run has already begun");
-  const CheckpointOptions& options = *options_.checkpoint;
-  return CatchAsStatus([&]() -> absl::StatusOr<std::optional<proto::RunState>> {
-    boundary_.WatchGenerator(at::kCPU);
-    for (const ModelTensor& each : model) {
-      for (const at::Tensor& replica : each.replicas) boundary_.WatchGenerator(replica.device());
-    }
-    GRADWIRE_ASSIGN_OR_RETURN(std::optional<Checkpoint> checkpoint, folder_->ReadNewest(warn));
-    std::optional<proto::RunState> state;
-    if (checkpoint) {
-      const std::string context =
-          absl::StrCat("cannot resume from step ", checkpoint->run.step(), " in ", options.folder);
-      if (too_late) {
-        return absl::FailedPreconditionError(
-            absl::StrCat(context,
-                         " once training has begun. First call Trainer.initialize or "
-                         "BlockOptimizer.resume in Java, or Resume in C++"));
+absl::Status Run::Resume(ModelSpan model, bool too_late) {
+  if (!options_.checkpoint && !member_) return absl::OkStatus();
+  if (begun_) return absl::FailedPreconditionError("this run has already begun");
+  return CatchAsStatus([&]() -> absl::Status {
+    if (options_.checkpoint) {
+      boundary_.WatchGenerator(at::kCPU);
+      for (const ModelTensor& each : model) {
+        for (const at::Tensor& replica : each.replicas) boundary_.WatchGenerator(replica.device());
       }
-      GRADWIRE_RETURN_IF_ERROR(Annotate(
-          context, RestoreModel(*checkpoint, model, *pair_, options.allow_optimizer_change)));
-      resumed_random_ = checkpoint->parts[kRandomPart];
-      boundary_.SetGenerators(resumed_random_);
-      state = checkpoint->run;
     }
-    std::set<std::string> may_be_infinite = NotFiniteAlready(model);
-    writer_ = std::make_unique<BackgroundWriter>(std::move(folder_), options.timeout,
-                                                 std::move(may_be_infinite));
-    return state;
+    if (member_) {
+      GRADWIRE_ASSIGN_OR_RETURN(resumed_random_, member_->Begin(model, too_late));
+    } else {
+      GRADWIRE_RETURN_IF_ERROR(ResumeAlone(model, too_late));
+    }
+    boundary_.SetGenerators(resumed_random_);
+    begun_ = true;
+    return absl::OkStatus();
   });
+}
+
+absl::Status Run::ResumeAlone(ModelSpan model, bool too_late) {
+  if (!options_.checkpoint) return absl::OkStatus();
+  GRADWIRE_ASSIGN_OR_RETURN(
+      std::optional<Checkpoint> found,
+      folder_->ReadNewest([&](absl::string_view message) { report_.add_warnings(message); }));
+  if (found) {
+    Flattener flattener(found->run, /*rank=*/0);
+    for (auto& [part, tensors] : found->parts)
+      GRADWIRE_RETURN_IF_ERROR(flattener.Add(part, std::move(tensors)));
+    Checkpoint checkpoint = std::move(flattener).Finish();
+    GRADWIRE_RETURN_IF_ERROR(
+        ResumeModel(checkpoint, model, *pair_, *options_.checkpoint, too_late));
+    if (checkpoint.run.has_exchange()) report_.add_warnings(FlattenedWarning(checkpoint.run));
+    resumed_random_ = checkpoint.parts[kRandomPart];
+    *report_.mutable_run() = checkpoint.run;
+  }
+  writer_ =
+      std::make_unique<BackgroundWriter>(options_.checkpoint->timeout, NotFiniteAlready(model));
+  return absl::OkStatus();
+}
+
+proto::RunReport Run::TakeReport() {
+  if (member_) member_->Report();
+  proto::RunReport report = std::exchange(report_, {});
+  if (report.has_traffic()) *report_.mutable_traffic() = report.traffic();
+  return report;
 }
 
 absl::Status Run::RewindRandom() {
@@ -96,10 +133,12 @@ absl::Status Run::Mark(TensorSpan buffers) {
 }
 
 absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters, int64_t count,
-                                     TensorSpan buffers, bool measure_only) {
-  GRADWIRE_ASSIGN_OR_RETURN(StepResult result, pair_->worker->Step(parameters, count,
-                                                                   {options_.clip_global_norm,
-                                                                    checks_finite_, measure_only}));
+                                     TensorSpan buffers, ModelSpan model, bool measure_only) {
+  GRADWIRE_ASSIGN_OR_RETURN(
+      StepResult result,
+      member_ ? CatchAsStatus([&] { return member_->Step(parameters, count, model); })
+              : pair_->worker->Step(parameters, count,
+                                    {options_.clip_global_norm, checks_finite_, measure_only}));
   if (result.not_finite) {
     GRADWIRE_RETURN_IF_ERROR(CatchAsStatus([&] {
       for (const at::Tensor& buffer : buffers) Overwrite(buffer, boundary_.AsMarked(buffer));
@@ -107,11 +146,14 @@ absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters,
     }));
     if (!options_.skip_non_finite) {
       return AboutParameter(
-          *result.not_finite,
-          Invalid(
-              "its gradient holds a NaN or an infinity. The step was not applied and the gradients "
-              "were cleared, so training can go on. Check the data and the learning rate, or have "
-              "such steps skipped"));
+          result.not_finite->parameter,
+          Invalid("its gradient holds a NaN or an infinity",
+                  result.not_finite->worker
+                      ? absl::StrCat(" on worker ", *result.not_finite->worker)
+                      : "",
+                  ". The step was not applied and the gradients were cleared, "
+                  "so training can go on. Check the data and the learning rate, or have "
+                  "such steps skipped"));
     }
   }
   GRADWIRE_RETURN_IF_ERROR(Mark(buffers));
@@ -119,14 +161,81 @@ absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters,
 }
 
 absl::Status Run::Save(ModelSpan model, proto::RunState state) {
-  if (!writer_)
+  if (!options_.checkpoint || !begun_) {
     return absl::FailedPreconditionError(
         "no checkpoint folder was given, or the run has not begun");
+  }
   return CatchAsStatus([&] {
+    if (member_) return member_->Save(model, std::move(state));
     Checkpoint checkpoint{std::move(state), {}};
     CaptureModel(model, *pair_, boundary_, checkpoint);
-    return writer_->Start(checkpoint);
+    return writer_->Start(
+        checkpoint, [folder = folder_](const Checkpoint& snapshot, const absl::Status& refusal) {
+          return refusal.ok() ? folder->Write(snapshot) : refusal;
+        });
   });
+}
+
+absl::Status Run::Wait() {
+  if (member_) return member_->Wait();
+  return writer_ ? writer_->Wait() : absl::OkStatus();
+}
+
+bool Run::Idle() const { return member_ ? member_->Idle() : !writer_ || writer_->Idle(); }
+
+absl::Status Run::Finish(ModelSpan model, proto::RunState state, bool unsaved) {
+  return CatchAsStatus([&] {
+    return member_ ? member_->Finish(model, std::move(state), unsaved) : absl::OkStatus();
+  });
+}
+
+absl::Status Run::Leave(ModelSpan model) {
+  return CatchAsStatus([&] { return member_ ? member_->Leave(model) : absl::OkStatus(); });
+}
+
+void Run::Abandon(absl::string_view reason) {
+  if (member_) member_->Abandon(reason);
+}
+
+absl::StatusOr<std::map<int, std::string>> Run::Gather(std::string purpose, std::string payload) {
+  if (options_.cluster.IsAlone() || !begun_)
+    return GatherOnce(options_.cluster, std::move(purpose), std::move(payload));
+  GRADWIRE_RETURN_IF_ERROR(CheckPayload(options_.cluster, payload));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto all,
+                            member_->Gather(std::move(purpose), std::move(payload)));
+  return ByRank(all);
+}
+
+absl::StatusOr<TensorMap> Run::Result(ModelSpan model) {
+  return CatchAsStatus([&]() -> absl::StatusOr<TensorMap> {
+    TensorMap result;
+    for (const ModelTensor& each : model)
+      result[each.name] = OnHost(each.replicas[0], each.replicas[0].scalar_type(), /*copy=*/true);
+    if (member_) GRADWIRE_RETURN_IF_ERROR(member_->ReadResult(result));
+    return result;
+  });
+}
+
+void Run::RequestCheckpoint() {
+  if (member_) member_->signals().wants_checkpoint = true;
+}
+
+void Run::SetDataFingerprint(uint32_t fingerprint) {
+  if (member_) member_->signals().data_fingerprint = fingerprint;
+}
+
+absl::StatusOr<std::map<int, std::string>> GatherOnce(const Cluster& cluster, std::string purpose,
+                                                      std::string payload) {
+  GRADWIRE_RETURN_IF_ERROR(CheckPayload(cluster, payload));
+  if (cluster.IsAlone()) return std::map<int, std::string>{{0, std::move(payload)}};
+  RunOptions options;
+  options.cluster = cluster;
+  GRADWIRE_ASSIGN_OR_RETURN(const proto::JobSpec spec, MakeJobSpec({}, options, {}));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto session, Session::Join(cluster, spec, /*recovering=*/false));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto all,
+                            session->Gather(std::move(purpose), std::move(payload)));
+  GRADWIRE_RETURN_IF_ERROR(session->Leave());
+  return ByRank(all);
 }
 
 }  // namespace gradwire

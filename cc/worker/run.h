@@ -2,27 +2,35 @@
 #define GRADWIRE_CC_WORKER_RUN_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "cc/checkpoint/background_writer.h"
 #include "cc/checkpoint/checkpoint_folder.h"
+#include "cc/tensor/kinds.h"
+#include "cc/tensor/tensor_map.h"
+#include "cc/worker/cluster.h"
 #include "cc/worker/local_pair.h"
+#include "cc/worker/member.h"
 #include "cc/worker/model_state.h"
 #include "cc/worker/run_options.h"
 #include "cc/worker/step_boundary.h"
 #include "cc/worker/worker.h"
 #include "proto/checkpoint.pb.h"
+#include "proto/run.pb.h"
 
 namespace gradwire {
 
 // One training run on a LocalPair, under RunOptions: it clips, refuses or skips
-// steps, and saves and resumes. The C++ and Java faces both use it, and each
-// decides when to save. It holds none of the model's tensors.
-// Not safe for concurrent use.
+// steps, exchanges them with other workers, and saves and resumes. The C++ and Java
+// faces both use it. It holds none of the model's tensors.
+// Not safe for concurrent use, except where it says so.
 class Run {
  public:
   // Locks the checkpoint folder, if there is one. Returns InvalidArgument for an
@@ -30,10 +38,16 @@ class Run {
   static absl::StatusOr<std::unique_ptr<Run>> Create(std::shared_ptr<LocalPair> pair,
                                                      RunOptions options);
 
-  // Restores the newest good checkpoint, if any, and returns its state. If
-  // `too_late`, because a forward pass has run, a checkpoint is an error instead.
-  // Once it has succeeded, Save may be called. A failure changes nothing.
-  absl::StatusOr<std::optional<proto::RunState>> Resume(ModelSpan model, bool too_late, Warn warn);
+  // Whether steps go through codecs or a cluster.
+  bool exchanges() const { return member_ != nullptr; }
+
+  // Joins any cluster, and restores the newest good checkpoint, if any. If
+  // `too_late`, because a forward pass has run, either is an error instead. Once
+  // it has succeeded, Save may be called.
+  absl::Status Resume(ModelSpan model, bool too_late);
+
+  // Returns the warnings since the last call, and any state that the run has moved to.
+  proto::RunReport TakeReport();
 
   // Gives LibTorch's generators the states that Resume gave them, once more.
   absl::Status RewindRandom();
@@ -43,27 +57,61 @@ class Run {
   absl::Status Mark(TensorSpan buffers);
 
   // Does Worker::Step. If a gradient is not finite it also puts `buffers` back,
-  // and returns InvalidArgument unless such steps are skipped.
+  // and returns InvalidArgument unless such steps are skipped. Only a run that
+  // exchanges needs the `model`. It also says when to save; the others' faces decide.
   absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters, int64_t count,
-                                  TensorSpan buffers, bool measure_only = false);
+                                  TensorSpan buffers, ModelSpan model, bool measure_only = false);
 
-  // Starts to write a checkpoint. It, Wait and Idle are as in BackgroundWriter.
+  // Starts to write a checkpoint. It, Wait and Idle are as in BackgroundWriter. In
+  // a cluster every worker must call it at the same step.
   absl::Status Save(ModelSpan model, proto::RunState state);
-  absl::Status Wait() { return writer_ ? writer_->Wait() : absl::OkStatus(); }
-  bool Idle() const { return !writer_ || writer_->Idle(); }
+  absl::Status Wait();
+  bool Idle() const;
+
+  // The rest is for a run that exchanges, and does nothing in another.
+
+  // Waits until every worker is finishing, saves a checkpoint if any has anything
+  // `unsaved`, and makes the last exchange. Training may go on afterwards.
+  absl::Status Finish(ModelSpan model, proto::RunState state, bool unsaved);
+
+  // Waits until every worker is leaving, since they may need this one's shard.
+  absl::Status Leave(ModelSpan model);
+
+  // Leaves at once. The other workers are told that this one "failed: `reason`".
+  void Abandon(absl::string_view reason);
+
+  // Returns the payload of every worker that is training, by rank.
+  absl::StatusOr<std::map<int, std::string>> Gather(std::string purpose, std::string payload);
+
+  // Returns copies of the weights that training would end with now, less the
+  // changes that have not been sent.
+  absl::StatusOr<TensorMap> Result(ModelSpan model);
+
+  // Any thread may call these. The first has Step say, soon, that all must save.
+  void RequestCheckpoint();
+  void SetDataFingerprint(uint32_t fingerprint);
 
  private:
   Run(std::shared_ptr<LocalPair> pair, RunOptions options);
 
+  absl::Status ResumeAlone(ModelSpan model, bool too_late);
+
   const std::shared_ptr<LocalPair> pair_;
   const RunOptions options_;
-  const bool checks_finite_;
+  bool checks_finite_;
+  bool begun_ = false;
   StepBoundary boundary_;
   TensorMap resumed_random_;
-  // Resume hands the folder to the writer.
-  std::unique_ptr<CheckpointFolder> folder_;
+  proto::RunReport report_;
+  std::shared_ptr<CheckpointFolder> folder_;
+  // A run has at most one of these.
   std::unique_ptr<BackgroundWriter> writer_;
+  std::unique_ptr<Member> member_;
 };
+
+// Does Run::Gather among workers that have no run, in a job of its own.
+absl::StatusOr<std::map<int, std::string>> GatherOnce(const Cluster& cluster, std::string purpose,
+                                                      std::string payload);
 
 }  // namespace gradwire
 

@@ -7,6 +7,8 @@
 
 #include "absl/time/time.h"
 #include "cc/base/file_system.h"
+#include "cc/codec/compression.h"
+#include "cc/worker/cluster.h"
 
 namespace gradwire {
 
@@ -36,6 +38,12 @@ struct RunOptions {
   bool skip_non_finite = false;
 
   std::optional<CheckpointOptions> checkpoint;
+
+  // With no cluster, steps still go through the codecs, and their bytes are counted.
+  std::optional<Compression> compression;
+  // Of the codecs' random choices.
+  uint64_t seed = 0;
+  Cluster cluster;
 };
 
 }  // namespace gradwire

@@ -1,5 +1,6 @@
 #include "cc/worker/worker.h"
 
+#include <ATen/core/Tensor.h>
 #include <c10/core/GradMode.h>
 
 #include <cmath>
@@ -9,9 +10,11 @@
 #include "absl/base/optimization.h"
 #include "absl/base/prefetch.h"
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/optim/simd_pass.h"
+#include "cc/optim/update.h"
 #include "cc/tensor/norm.h"
 
 namespace gradwire {
@@ -47,10 +50,10 @@ void PrefetchHeaders(absl::Span<const ParameterStep> parameters) {
 
 }  // namespace
 
-Worker::Worker(std::unique_ptr<Link> link) : link_(std::move(link)) {}
+Worker::Worker(std::unique_ptr<FusedUpdater> local) : local_(std::move(local)) {}
 
 absl::StatusOr<ParameterId> Worker::Declare(std::string name) {
-  GRADWIRE_ASSIGN_OR_RETURN(const ParameterId id, link_->Declare(name));
+  GRADWIRE_ASSIGN_OR_RETURN(const ParameterId id, local_->Declare(name));
   names_.resize(id + 1);
   names_[id] = std::move(name);
   return id;
@@ -67,8 +70,9 @@ absl::StatusOr<StepResult> Worker::Step(absl::Span<const ParameterStep> paramete
     PrefetchHeaders(parameters);
     GRADWIRE_RETURN_IF_ERROR(Gather(parameters));
     GRADWIRE_RETURN_IF_ERROR(MergeTies(parameters));
-    Reduce(parameters);
-    return Exchange(count, options);
+    Updater& updater = options.updater != nullptr ? *options.updater : *local_;
+    Reduce(parameters, updater.Fuses());
+    return Apply(updater, count, options);
   });
 }
 
@@ -102,10 +106,9 @@ absl::Status Worker::MergeTies(absl::Span<const ParameterStep> parameters) {
 }
 
 // Fills `pushes_`, summing the gradients of what the shard cannot fuse.
-void Worker::Reduce(absl::Span<const ParameterStep> parameters) {
+void Worker::Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse) {
   pushes_.clear();
   unfused_.clear();
-  const bool can_fuse = link_->SharesMemory();
   for (size_t i = 0; i < parameters.size(); ++i) {
     Replicas& each = replicas_[i];
     if (each.weights.empty()) continue;
@@ -119,24 +122,25 @@ void Worker::Reduce(absl::Span<const ParameterStep> parameters) {
   SumGradients(unfused_);
 }
 
-absl::StatusOr<StepResult> Worker::Exchange(int64_t count, const StepOptions& options) {
+absl::StatusOr<StepResult> Worker::Apply(Updater& updater, int64_t count,
+                                         const StepOptions& options) {
   const bool measure = options.check_finite || options.clip_global_norm;
-  GRADWIRE_ASSIGN_OR_RETURN(const PushReport report, link_->Prepare({count, pushes_, measure}));
+  GRADWIRE_ASSIGN_OR_RETURN(const PushReport report, updater.Prepare({count, pushes_, measure}));
   StepResult result;
   if (measure) result.gradient_norm = std::sqrt(report.square_sum);
   if (report.not_finite) {
-    link_->Abort();
+    updater.Abort();
     for (Replicas& each : replicas_) ClearGradients({&each});
-    result.not_finite = names_[*report.not_finite];
+    result.not_finite = report.not_finite;
     return result;
   }
   if (options.clip_global_norm)
     result.clip_factor = ClipFactor(std::sqrt(report.square_sum), *options.clip_global_norm);
   if (options.measure_only) {
-    link_->Abort();
+    updater.Abort();
     return result;
   }
-  GRADWIRE_RETURN_IF_ERROR(link_->Commit(result.clip_factor));
+  GRADWIRE_RETURN_IF_ERROR(updater.Commit(result.clip_factor));
   BroadcastWeights(unfused_);
   ClearGradients(unfused_);
   return result;

@@ -11,9 +11,11 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "cc/server/push.h"
-#include "cc/worker/link.h"
+#include "cc/tensor/kinds.h"
+#include "cc/worker/fused_updater.h"
 #include "cc/worker/replicas.h"
 #include "cc/worker/tie_finder.h"
+#include "cc/worker/updater.h"
 
 namespace gradwire {
 
@@ -35,6 +37,8 @@ struct StepOptions {
   // Stops once the gradients have been measured, for a caller that updates the
   // weights by itself.
   bool measure_only = false;
+  // Takes the place of the worker's own shard.
+  Updater* updater = nullptr;
 };
 
 struct StepResult {
@@ -44,7 +48,12 @@ struct StepResult {
   double clip_factor = 1;
   // A parameter whose gradient is not finite. If there is one, the step has only
   // zeroed the gradients.
-  std::optional<std::string> not_finite;
+  std::optional<NotFinite> not_finite;
+
+  // The rest is for a Run that exchanges. Every worker must now save a checkpoint.
+  bool save_now = false;
+  // The step was not applied: the worker had to join its job again.
+  bool interrupted = false;
 };
 
 // Reduces the gradients of each parameter's replicas, has a shard update the
@@ -53,7 +62,7 @@ struct StepResult {
 // Not safe for concurrent use.
 class Worker {
  public:
-  explicit Worker(std::unique_ptr<Link> link);
+  explicit Worker(std::unique_ptr<FusedUpdater> local);
 
   // Adds a parameter. Returns AlreadyExists if the name is taken.
   absl::StatusOr<ParameterId> Declare(std::string name);
@@ -68,10 +77,10 @@ class Worker {
  private:
   absl::Status Gather(absl::Span<const ParameterStep> parameters);
   absl::Status MergeTies(absl::Span<const ParameterStep> parameters);
-  void Reduce(absl::Span<const ParameterStep> parameters);
-  absl::StatusOr<StepResult> Exchange(int64_t count, const StepOptions& options);
+  void Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse);
+  absl::StatusOr<StepResult> Apply(Updater& updater, int64_t count, const StepOptions& options);
 
-  const std::unique_ptr<Link> link_;
+  const std::unique_ptr<FusedUpdater> local_;
   std::vector<std::string> names_;
 
   // Room for a step, kept so that the next allocates nothing.

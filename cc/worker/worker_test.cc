@@ -1,19 +1,26 @@
 #include "cc/worker/worker.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/core/Tensor.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/InferenceMode.h>
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <memory>
 #include <utility>
 #include <vector>
 
+#include "cc/optim/adam.h"
+#include "cc/optim/optimizer.h"
+#include "cc/optim/sgd.h"
+#include "cc/server/fused_shard.h"
+#include "cc/server/push.h"
 #include "cc/testing/fake_devices.h"
 #include "cc/testing/reference_optimizer.h"
 #include "cc/testing/status_matchers.h"
 #include "cc/testing/tensors.h"
-#include "cc/worker/local_link.h"
+#include "cc/worker/fused_updater.h"
 
 namespace gradwire {
 namespace {
@@ -27,14 +34,15 @@ using testing::Trainable;
 using Tensors = std::vector<at::Tensor>;
 
 // Makes the worker reduce, broadcast and clear by itself, as for a remote shard.
-class UnfusedLink : public LocalLink {
+class UnfusedUpdater : public FusedUpdater {
  public:
-  using LocalLink::LocalLink;
-  bool SharesMemory() const override { return false; }
+  using FusedUpdater::FusedUpdater;
+  bool Fuses() const override { return false; }
 };
 
 std::unique_ptr<Worker> LocalWorker(const Optimizer& optimizer) {
-  return std::make_unique<Worker>(std::make_unique<LocalLink>(Shard::Create(optimizer).value()));
+  return std::make_unique<Worker>(
+      std::make_unique<FusedUpdater>(FusedShard::Create(optimizer).value()));
 }
 
 // Trains three replicas of `size` elements, and returns the last.
@@ -55,7 +63,7 @@ at::Tensor TrainReplicas(Worker& worker, int64_t size) {
 
 TEST(WorkerPathsTest, TheFusedPassGivesTheBitsOfTheUnfusedOne) {
   for (const auto& [name, optimizer] : testing::EveryOptimizer()) {
-    Worker unfused(std::make_unique<UnfusedLink>(Shard::Create(optimizer).value()));
+    Worker unfused(std::make_unique<UnfusedUpdater>(FusedShard::Create(optimizer).value()));
     EXPECT_TRUE(Equal(TrainReplicas(*LocalWorker(optimizer), 1003), TrainReplicas(unfused, 1003)))
         << name;
   }

@@ -4,10 +4,11 @@ import ai.djl.ndarray.NDManager;
 import ai.djl.nn.Block;
 import ai.djl.training.dataset.Dataset;
 import ai.djl.training.optimizer.Optimizer;
-import java.util.Arrays;
 import java.util.List;
 import java.util.OptionalDouble;
+import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
+import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -37,13 +38,15 @@ public final class BlockOptimizer implements AutoCloseable {
   private final RunProgress progress;
   private final Consumer<BlockOptimizer> onClose;
 
-  /** Both are null without a checkpoint folder. */
-  private final Checkpoints checkpoints;
+  /** Each is null in a run whose options do not need it. */
+  private final Resumer resumer;
 
+  private final Checkpoints checkpoints;
+  private final Membership membership;
   private final ExitHook exitHook;
 
   private volatile boolean begun;
-  private boolean stepped;
+  private volatile boolean stepped;
   private boolean exiting;
   private boolean closed;
 
@@ -55,11 +58,9 @@ public final class BlockOptimizer implements AutoCloseable {
       DataPositions data,
       Consumer<BlockOptimizer> onClose) {
     boolean saves = options.saves();
-    if (saves && OptimizerSettings.of(optimizer).isEmpty()) {
-      throw new GradwireException(
-          "the state of "
-              + optimizer.getClass().getName()
-              + " cannot be saved. Checkpoints need one of DJL's own optimizers.");
+    if (saves || options.exchanges()) {
+      OptimizerSettings.require(
+          optimizer, saves ? "Checkpoints need" : "Compression and clusters need");
     }
     this.optimizer = optimizer;
     this.options = options;
@@ -67,33 +68,47 @@ public final class BlockOptimizer implements AutoCloseable {
     this.onClose = onClose;
     begun = !saves && !options.measuresGradients();
     state = BlockState.of(block);
-    watch = new CloseWatch(state, this::finishSavingOrLog);
+    watch = new CloseWatch(state, this::leaveOrLog);
     parameters = new ParameterTable(block, placement, state, watch);
     progress = new RunProgress(data);
     updater = state.acquire(optimizer);
+    Supplier<ModelWords> model = () -> parameters.model(updater.worker());
     try {
       run =
           new NativeRun(
-              updater.worker(), options.toSpec(), begun ? Buffers.NONE : parameters::buffers);
+              updater.worker(),
+              options.toSpec(),
+              begun ? Buffers.NONE : parameters::buffers,
+              options.exchanges() ? model : null);
     } catch (RuntimeException e) {
       state.release(optimizer);
       throw e;
     }
-    checkpoints =
-        saves
-            ? new Checkpoints(
-                options,
-                run,
-                () -> parameters.model(updater.worker()),
-                new UpdateCounts(optimizer),
-                progress)
+    UpdateCounts counts = saves || options.exchanges() ? new UpdateCounts(optimizer) : null;
+    resumer =
+        counts == null
+            ? null
+            : new Resumer(options, run, model, counts, progress, this::rewindLibTorch);
+    checkpoints = saves ? new Checkpoints(options, run, model, counts, progress) : null;
+    membership =
+        options.exchanges()
+            ? new Membership(options, run, model, progress, resumer, checkpoints)
             : null;
-    exitHook = saves ? new ExitHook(this::atExit, options.timeout.toMillis()) : null;
+    // In a cluster every wait has a deadline of its own, and the others may train on for long.
+    long exitMillis = options.inCluster() ? Long.MAX_VALUE : options.timeout().toMillis();
+    exitHook = saves || options.inCluster() ? new ExitHook(this::atExit, exitMillis) : null;
+    if (options.inCluster() && counts.hasUpdatedAny()) {
+      logger.warn(
+          "This optimizer has been used before. In a cluster its moments end with each trainer, so"
+              + " they may start again from zero while its count goes on. Use a new optimizer, or a"
+              + " checkpoint folder.");
+    }
   }
 
   /**
-   * Restores the newest checkpoint, if there is one. It is needed only where the block was not yet
-   * initialized when this was made: call it once it is, before the first forward pass.
+   * Joins any cluster, and restores the newest checkpoint, if there is one. It is needed only where
+   * the block was not yet initialized when this was made: call it once it is, before the first
+   * forward pass.
    *
    * @throws GradwireException if no checkpoint is good, or it is for another model or optimizer
    */
@@ -120,17 +135,37 @@ public final class BlockOptimizer implements AutoCloseable {
       if (!stepped) {
         checkSomeGradientExists(updates);
       }
-      boolean applied = updater.apply(run, updates);
-      stepped = true;
-      if (applied) {
-        progress.steps++;
+      if (membership == null) {
+        apply(updates);
       } else {
-        progress.skippedSteps++;
-      }
-      if (checkpoints != null) {
-        checkpoints.afterStep(applied && !exiting);
+        membership.step(() -> apply(updates));
       }
     }
+  }
+
+  /**
+   * Ends training as {@link Gradwire#finish} does. Closing does so too.
+   *
+   * @throws GradwireException if a checkpoint could not be written, or the job has failed
+   */
+  public void finish() {
+    synchronized (state) {
+      checkOpen();
+      if (membership != null) {
+        membership.finish();
+      } else if (checkpoints != null) {
+        checkpoints.finish();
+      }
+    }
+  }
+
+  /**
+   * Returns the bytes that steps have sent and received, counting those before a resume.
+   *
+   * @return the counts, which are 0 with neither compression nor a cluster
+   */
+  public ByteCounts getBytes() {
+    return progress.bytes;
   }
 
   /**
@@ -163,7 +198,8 @@ public final class BlockOptimizer implements AutoCloseable {
   }
 
   /**
-   * Saves the state at the end of the last step, and waits until it is durable.
+   * Saves the state at the end of the last step, and waits until it is durable. In a cluster, every
+   * worker must call it at the same step.
    *
    * @throws GradwireException if it, or the checkpoint before, could not be written
    * @throws IllegalStateException if there is no checkpoint folder, or this is closed
@@ -196,7 +232,7 @@ public final class BlockOptimizer implements AutoCloseable {
         return;
       }
       try {
-        finishSaving();
+        leave();
       } finally {
         closed = true;
         if (exitHook != null) {
@@ -222,8 +258,11 @@ public final class BlockOptimizer implements AutoCloseable {
     synchronized (state) {
       checkOpen();
       boolean initialized = parameters.isInitialized();
-      if (checkpoints != null) {
-        checkpoints.resume(afterForward || !initialized, this::rewindLibTorch);
+      if (resumer != null && !resumer.hasStarted()) {
+        resumer.start(afterForward || !initialized);
+        if (checkpoints != null) {
+          checkpoints.begin();
+        }
       }
       if (!afterForward) {
         markBuffers();
@@ -250,13 +289,34 @@ public final class BlockOptimizer implements AutoCloseable {
     }
   }
 
-  /** Saves whatever is unsaved, and waits for it. */
-  void finishSaving() {
+  /** Does what the end of training calls for, which may have come by an exception. */
+  void end() {
     synchronized (state) {
-      if (checkpoints != null && !closed) {
-        checkpoints.finish();
+      if (closed) {
+        return;
+      }
+      if (membership != null) {
+        membership.end();
+      } else {
+        finish();
       }
     }
+  }
+
+  /** Notes a forward pass for training, unless {@code isInitializing} says that it is not one. */
+  void noteTraining(BooleanSupplier isInitializing) {
+    if (membership != null && !membership.midBatch && (stepped || !isInitializing.getAsBoolean())) {
+      membership.midBatch = true;
+    }
+  }
+
+  Collectives collectives() {
+    return new Collectives(
+        (purpose, payload) -> {
+          synchronized (state) {
+            return options.gather(closed ? 0 : run.handle(), purpose, payload);
+          }
+        });
   }
 
   DataPositions.Cursor cursorFor(Dataset dataset) {
@@ -285,10 +345,31 @@ public final class BlockOptimizer implements AutoCloseable {
     return progress;
   }
 
-  private void checkNotOverwritten() {
+  private void apply(List<Update> updates) {
+    progress.forgetMove();
+    boolean applied;
+    try {
+      applied = updater.apply(run, updates);
+    } finally {
+      if (resumer != null) {
+        resumer.afterStep();
+      }
+    }
+    stepped = true;
+    if (applied) {
+      progress.steps++;
+    } else if (!run.wasInterrupted()) {
+      progress.skippedSteps++;
+    }
     if (checkpoints != null) {
+      checkpoints.afterStep(applied && !exiting);
+    }
+  }
+
+  private void checkNotOverwritten() {
+    if (resumer != null) {
       synchronized (state) {
-        checkpoints.checkNotOverwritten();
+        resumer.checkNotOverwritten();
       }
     }
   }
@@ -299,18 +380,36 @@ public final class BlockOptimizer implements AutoCloseable {
     }
   }
 
-  private void finishSavingOrLog() {
-    try {
-      finishSaving();
-    } catch (GradwireException | IllegalStateException e) {
-      logger.error("The last checkpoint was not saved.", e);
+  private void leave() {
+    if (membership == null) {
+      end();
+    } else if (!closed) {
+      membership.leave();
     }
   }
 
+  private void leaveOrLog() {
+    logFailure(this::leave);
+  }
+
   private void atExit() {
+    if (options.inCluster()) {
+      logFailure(() -> membership.atExit(state));
+      return;
+    }
     synchronized (state) {
-      finishSavingOrLog();
+      if (!closed) {
+        logFailure(checkpoints::finish);
+      }
       exiting = true; // From now on, no write is left running in the background.
+    }
+  }
+
+  private static void logFailure(Runnable ending) {
+    try {
+      ending.run();
+    } catch (GradwireException | IllegalStateException e) {
+      logger.error("The last checkpoint was not saved, or the last exchange not made.", e);
     }
   }
 
@@ -321,11 +420,7 @@ public final class BlockOptimizer implements AutoCloseable {
   }
 
   private static void checkSomeGradientExists(List<Update> updates) {
-    long[] weights =
-        updates.stream()
-            .flatMapToLong(update -> Arrays.stream(Handles.of(update.name, update.weights)))
-            .toArray();
-    if (!Native.anyHasGradient(weights)) {
+    if (!Native.anyHasGradient(Handles.ofWeights(updates), false)) {
       throw new IllegalStateException(
           updates.isEmpty()
               ? "there is nothing to train: every parameter is frozen or uninitialized"

@@ -5,6 +5,7 @@ import ai.djl.training.dataset.Batch;
 import ai.djl.training.dataset.Dataset;
 import ai.djl.translate.TranslateException;
 import dev.gradwire.proto.DataPosition;
+import dev.gradwire.proto.RunState;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -28,28 +29,64 @@ final class DataPositions {
   private static final Logger logger = LoggerFactory.getLogger(DataPositions.class);
 
   private final long seed;
+  private final Dealer dealer;
   private final List<Cursor> cursors = new ArrayList<>();
   private final Map<Dataset, Cursor> byDataset = new WeakHashMap<>();
   private int cursorsInUse;
   private Cursor latest;
 
-  DataPositions(long seed) {
-    this.seed = seed;
+  /** The batches that a worker which has joined a running job still has to pass over. */
+  private long toSkip;
+
+  DataPositions(Options options) {
+    seed = options.seed;
+    dealer = new Dealer(options.cluster, true);
   }
 
-  /** Takes saved positions. {@code rewindRandom} runs when the latest of them is reached. */
-  synchronized void restore(List<DataPosition> saved, Runnable rewindRandom) {
-    // A later trainer of the same program keeps the positions that the one before has reached.
-    if (cursors.isEmpty()) {
-      for (DataPosition each : saved) {
-        Cursor cursor = new Cursor(each);
-        cursors.add(cursor);
-        latest = each.getLatest() ? cursor : latest;
+  /**
+   * Takes saved positions. {@code rewindRandom} runs when the latest of them is reached. Unless
+   * told to {@code goBack}, a later trainer keeps the positions that the one before has reached.
+   */
+  synchronized void restore(RunState state, Runnable rewindRandom, boolean goBack) {
+    if (cursors.isEmpty() || goBack) {
+      toSkip = 0;
+      cursors.forEach(each -> each.take(DataPosition.getDefaultInstance()));
+      for (int i = 0; i < state.getDataCount(); i++) {
+        if (i == cursors.size()) {
+          cursors.add(new Cursor());
+        }
+        cursors
+            .get(i)
+            .take(redealt(state.getData(i), Math.max(1, state.getExchange().getWorkers())));
+        latest = state.getData(i).getLatest() ? cursors.get(i) : latest;
       }
     }
     if (latest != null) {
       latest.onArrival = rewindRandom;
     }
+  }
+
+  synchronized void skip(long batches) {
+    toSkip = batches;
+  }
+
+  /** Whether a restarted program has yet to pass over some of the data that it has trained on. */
+  synchronized boolean isOnItsWayBack() {
+    return toSkip > 0 || cursors.stream().anyMatch(Cursor::isBehind);
+  }
+
+  synchronized boolean isMidEpoch() {
+    return cursors.stream().anyMatch(each -> each.midEpoch);
+  }
+
+  /** Says that any epoch under way was cut short on purpose. */
+  synchronized void closeEpochs() {
+    cursors.forEach(each -> each.midEpoch = false);
+  }
+
+  /** Returns a hash of the data that the last batch came from, or 0. */
+  synchronized int fingerprint() {
+    return latest == null ? 0 : latest.position.getContentFingerprint();
   }
 
   synchronized List<DataPosition> save() {
@@ -68,23 +105,53 @@ final class DataPositions {
         dataset,
         key -> {
           if (cursorsInUse == cursors.size()) {
-            cursors.add(new Cursor(DataPosition.getDefaultInstance()));
+            cursors.add(new Cursor());
           }
           return cursors.get(cursorsInUse++);
         });
   }
 
+  /** Returns a position that was reached with another number of workers, as one of ours. */
+  private DataPosition redealt(DataPosition position, int workersThen) {
+    DataPosition.Builder ours = position.toBuilder();
+    for (int epoch = 0; epoch < ours.getBatchesCount(); epoch++) {
+      ours.setBatches(epoch, ours.getBatches(epoch) * workersThen / dealer.workers);
+    }
+    return ours.build();
+  }
+
   /** The position in one data set. One thread at a time opens its epochs. */
   final class Cursor {
     private final int number = cursors.size();
-    private final DataPosition saved;
-    private final DataPosition.Builder position;
+    private DataPosition saved = DataPosition.getDefaultInstance();
+    private DataPosition.Builder position = saved.toBuilder();
     private Runnable onArrival = () -> {};
     private int nextEpoch;
+    private boolean passedOver;
+    private volatile boolean midEpoch;
 
-    private Cursor(DataPosition saved) {
-      this.saved = saved;
-      position = saved.toBuilder();
+    private Cursor() {}
+
+    int nextEpoch() {
+      return nextEpoch;
+    }
+
+    /** Whether the epoch that was opened last had been finished before, and so was empty. */
+    boolean passedOver() {
+      return passedOver;
+    }
+
+    void goBackTo(int epoch) {
+      nextEpoch = epoch;
+    }
+
+    /** Has the epoch under way opened again, so many batches from where it is now. */
+    void reopenEpoch(long batches) {
+      edit(
+          () -> {
+            toSkip = position.getBatches(--nextEpoch) + batches;
+            saved = DataPosition.getDefaultInstance();
+          });
     }
 
     /** Returns a name for the next epoch that is the same after a restart. */
@@ -92,7 +159,7 @@ final class DataPositions {
       return number + "/" + nextEpoch;
     }
 
-    boolean nextEpochIsFinished() {
+    private boolean nextEpochIsFinished() {
       return nextEpoch < saved.getBatchesCount() - 1;
     }
 
@@ -103,14 +170,14 @@ final class DataPositions {
 
     Iterator<Batch> openNextEpoch(Dataset dataset, NDManager manager, ExecutorService executor)
         throws IOException, TranslateException {
-      EpochSource source = EpochSource.of(dataset);
+      EpochSource source = EpochSource.of(dataset, dealer);
       if (nextEpoch == 0) {
         checkContent(new JavaRandom(seed).load(() -> source.contentFingerprint(manager)));
       }
-      boolean finished = nextEpochIsFinished();
+      passedOver = nextEpochIsFinished();
       int epoch = nextEpoch++;
       JavaRandom random = new JavaRandom(seed, number, epoch);
-      if (finished) {
+      if (passedOver) {
         source.skipEpoch(random, saved.getBatches(epoch));
         if (!nextEpochIsFinished() && saved.getBatches(nextEpoch) == 0) {
           arrive(); // The checkpoint was taken as this epoch ended.
@@ -119,12 +186,21 @@ final class DataPositions {
       }
 
       boolean resuming = epoch == saved.getBatchesCount() - 1;
-      long skip = resuming ? saved.getBatches(epoch) : 0;
+      boolean catchingUp = toSkip > 0;
+      long skip = resuming ? saved.getBatches(epoch) : toSkip;
       if (epoch == position.getBatchesCount()) {
         edit(() -> position.addBatches(0));
       }
       Iterator<Batch> batches =
-          source.open(manager, executor, random, skip, first -> checkOrder(first, skip > 0));
+          source.open(
+              manager, executor, random, skip, first -> checkOrder(first, resuming && skip > 0));
+      edit(
+          () -> {
+            position.setBatches(epoch, source.skipped());
+            toSkip -= catchingUp ? source.skipped() : 0;
+          });
+      // A worker joins only at a step, so the others have ended an epoch that has none left.
+      passedOver = catchingUp && !batches.hasNext();
       if (resuming) {
         arrive();
         if (executor != null && source.transformsOnOtherThreads()) {
@@ -140,7 +216,20 @@ final class DataPositions {
                   () -> {
                     position.setBatches(epoch, skip + index + 1);
                     latest = this;
-                  }));
+                    midEpoch = true;
+                  }),
+          () -> midEpoch = false);
+    }
+
+    private void take(DataPosition restored) {
+      saved = restored;
+      position = restored.toBuilder();
+      midEpoch = false;
+    }
+
+    private boolean isBehind() {
+      return nextEpochIsFinished()
+          || nextEpoch == saved.getBatchesCount() - 1 && saved.getBatches(nextEpoch) > 0;
     }
 
     private void arrive() {

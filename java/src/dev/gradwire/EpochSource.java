@@ -15,17 +15,28 @@ import java.util.Arrays;
 import java.util.Iterator;
 import java.util.List;
 import java.util.concurrent.ExecutorService;
+import java.util.concurrent.atomic.LongAdder;
+import java.util.function.Consumer;
 import java.util.function.IntConsumer;
 import java.util.stream.Stream;
 import java.util.zip.CRC32C;
 
-/** Opens an epoch of a data set in an order that a seed decides, at any batch. */
+/**
+ * Opens an epoch of a data set in an order that a seed decides, at any batch of one worker's share.
+ */
 abstract class EpochSource {
+  final Dealer dealer;
+  private long skipped;
+
+  private EpochSource(Dealer dealer) {
+    this.dealer = dealer;
+  }
+
   /** Returns the source that skips batches most cheaply for this data set. */
-  static EpochSource of(Dataset dataset) {
+  static EpochSource of(Dataset dataset, Dealer dealer) {
     return dataset instanceof RandomAccessDataset && usesItsSampler(dataset)
-        ? new Sampled((RandomAccessDataset) dataset)
-        : new Streamed(dataset);
+        ? new Sampled((RandomAccessDataset) dataset, dealer)
+        : new Streamed(dataset, dealer);
   }
 
   /** Returns a hash of the data that does not depend on its order, or 0. */
@@ -42,6 +53,17 @@ abstract class EpochSource {
       long skip,
       IntConsumer firstBatch)
       throws IOException, TranslateException;
+
+  /** Returns how many batches {@link #open} has skipped. An epoch may have too few. */
+  final long skipped() {
+    return skipped;
+  }
+
+  final <T> void skip(Iterator<T> items, long count, Consumer<T> discard) {
+    for (skipped = 0; skipped < count && items.hasNext(); skipped++) {
+      discard.accept(items.next());
+    }
+  }
 
   /** Whether transforms would run on the executor's threads, in no fixed order. */
   boolean transformsOnOtherThreads() {
@@ -72,7 +94,8 @@ abstract class EpochSource {
 
     private final RandomAccessDataset dataset;
 
-    Sampled(RandomAccessDataset dataset) {
+    Sampled(RandomAccessDataset dataset, Dealer dealer) {
+      super(dealer);
       this.dataset = dataset;
     }
 
@@ -94,9 +117,7 @@ abstract class EpochSource {
     @Override
     void skipEpoch(JavaRandom random, long batches) {
       Iterator<List<Long>> indices = sample(random, first -> {});
-      for (long i = 0; i < batches && indices.hasNext(); i++) {
-        indices.next();
-      }
+      skip(indices, batches, each -> {});
       indices.hasNext();
     }
 
@@ -109,10 +130,8 @@ abstract class EpochSource {
         IntConsumer firstBatch)
         throws IOException, TranslateException {
       Iterator<List<Long>> indices = sample(random, firstBatch);
-      long skippedRecords = 0;
-      for (long i = 0; i < skip && indices.hasNext(); i++) {
-        skippedRecords += indices.next().size();
-      }
+      LongAdder skippedRecords = new LongAdder();
+      skip(indices, skip, each -> skippedRecords.add(each.size()));
       Sampler rest =
           new Sampler() {
             @Override
@@ -126,10 +145,10 @@ abstract class EpochSource {
             }
           };
       PrivateField progress = new PrivateField(Batch.class, "progress");
-      long done = skippedRecords;
+      long done = skippedRecords.sum();
       return new Watching<>(
           dataset.getData(manager, rest, executor).iterator(),
-          (batch, index) -> progress.set(batch, batch.getProgress() + done));
+          (batch, index) -> progress.set(batch, (batch.getProgress() + done) * dealer.workers));
     }
 
     @Override
@@ -140,13 +159,15 @@ abstract class EpochSource {
 
     private Iterator<List<Long>> sample(JavaRandom random, IntConsumer firstBatch) {
       Sampler sampler = field("sampler", Sampler.class);
-      return new Watching<>(
-          random.around(random.get(() -> sampler.sample(dataset))),
-          (indices, index) -> {
-            if (index == 0) {
-              firstBatch.accept(indices.hashCode());
-            }
-          });
+      return dealer.deal(
+          new Watching<>(
+              random.around(random.get(() -> sampler.sample(dataset))),
+              (indices, index) -> {
+                if (index == 0) {
+                  firstBatch.accept(indices.hashCode());
+                }
+              }),
+          indices -> {});
     }
 
     private <T> T field(String name, Class<T> type) {
@@ -158,7 +179,8 @@ abstract class EpochSource {
   private static final class Streamed extends EpochSource {
     private final Dataset dataset;
 
-    Streamed(Dataset dataset) {
+    Streamed(Dataset dataset, Dealer dealer) {
+      super(dealer);
       this.dataset = dataset;
     }
 
@@ -189,10 +211,9 @@ abstract class EpochSource {
                   firstBatch.accept(hash(batch.getData(), batch.getLabels()));
                 }
               });
-      for (long i = 0; i < skip && batches.hasNext(); i++) {
-        batches.next().close();
-      }
-      return batches;
+      Iterator<Batch> mine = dealer.deal(batches, Batch::close);
+      skip(mine, skip, Batch::close);
+      return mine;
     }
   }
 }

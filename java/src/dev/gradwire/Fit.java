@@ -1,5 +1,6 @@
 package dev.gradwire;
 
+import ai.djl.ndarray.NDManager;
 import ai.djl.training.EasyTrain;
 import ai.djl.training.Trainer;
 import ai.djl.training.dataset.Batch;
@@ -7,11 +8,12 @@ import ai.djl.training.dataset.Dataset;
 import ai.djl.training.listener.EarlyStoppingListener;
 import ai.djl.training.listener.EarlyStoppingListener.EarlyStoppedException;
 import ai.djl.translate.TranslateException;
+import ai.djl.util.Progress;
 import java.io.IOException;
 import java.util.Iterator;
 import java.util.Map;
 
-/** {@code EasyTrain.fit}, for a run that may be resuming. */
+/** {@code EasyTrain.fit}, for a run that may be resuming, or one of several workers. */
 final class Fit {
   private static final String STOPPED = "stopped/";
 
@@ -20,6 +22,8 @@ final class Fit {
   private final Dataset training;
   private final DataPositions.Cursor cursor;
   private final Map<String, Double> remembered;
+  private final EvaluatorSums sums;
+  private final boolean inCluster;
 
   Fit(Trainer trainer, BlockOptimizer run, Dataset training) {
     this.trainer = trainer;
@@ -27,58 +31,115 @@ final class Fit {
     this.training = training;
     cursor = run.cursorFor(training);
     remembered = run.progress().listeners;
-    if (run.progress().takeListenersToRestore()) {
-      ListenerState.restore(trainer, remembered);
-    }
+    sums = new EvaluatorSums(trainer);
+    inCluster = run.options().inCluster();
+    restoreListeners();
   }
 
   void run(int epochs, Dataset validation) throws IOException, TranslateException {
-    for (int epoch = 1; epoch <= epochs; epoch++) {
+    int first = cursor.nextEpoch();
+    while (cursor.nextEpoch() - first < epochs) {
       String stopped = STOPPED + cursor.nextEpochName();
-      boolean finished = cursor.nextEpochIsFinished();
       Iterator<Batch> batches =
           cursor.openNextEpoch(
               training, trainer.getManager(), trainer.getExecutorService().orElse(null));
-      if (!finished) {
-        train(batches);
-        EasyTrain.evaluateDataset(trainer, validation);
+      if (cursor.passedOver()) {
+        if (remembered.containsKey(stopped)
+            && !ListenerState.listeners(trainer, EarlyStoppingListener.class).isEmpty()) {
+          finish();
+          throw new EarlyStoppedException(
+              remembered.get(stopped).intValue(), "the checkpoint's run stopped early here");
+        }
+      } else if (train(batches, first)) {
+        EasyTrain.evaluateDataset(trainer, shareOf(validation));
         endEpoch(stopped);
-      } else if (remembered.containsKey(stopped)
-          && !ListenerState.listeners(trainer, EarlyStoppingListener.class).isEmpty()) {
-        throw new EarlyStoppedException(
-            remembered.get(stopped).intValue(), "the checkpoint's run stopped early here");
       }
     }
-    run.finishSaving();
+    finish();
   }
 
-  private void train(Iterator<Batch> batches) {
+  /** Returns false if the run has been moved to another step, and the cursor with it. */
+  private boolean train(Iterator<Batch> batches, int firstEpoch) {
     while (batches.hasNext()) {
       try (Batch batch = batches.next()) {
         EasyTrain.trainBatch(trainer, batch);
         if (run.options().saves()) {
-          ListenerState.saveSums(trainer, remembered);
+          sums.save(remembered);
         }
         trainer.step();
       }
+      if (run.progress().followMove(cursor, firstEpoch)) {
+        restoreListeners();
+        return false;
+      }
     }
+    return true;
+  }
+
+  private Dataset shareOf(Dataset validation) {
+    if (validation == null || !inCluster || !sums.areAllAddable()) {
+      return validation;
+    }
+    return new Dataset() {
+      @Override
+      public Iterable<Batch> getData(NDManager manager) throws IOException, TranslateException {
+        Iterator<Batch> batches =
+            EpochSource.of(validation, new Dealer(run.options().cluster, false))
+                .open(
+                    manager,
+                    trainer.getExecutorService().orElse(null),
+                    new JavaRandom(run.options().seed),
+                    0,
+                    hash -> {});
+        return () -> batches;
+      }
+
+      @Override
+      public void prepare(Progress progress) throws IOException, TranslateException {
+        validation.prepare(progress);
+      }
+    };
   }
 
   private void endEpoch(String stopped) {
+    if (inCluster) {
+      sums.addUp(run.collectives());
+    }
+    EarlyStoppedException stop = null;
     try {
       trainer.notifyListeners(listener -> listener.onEpoch(trainer));
     } catch (EarlyStoppedException e) {
-      remembered.put(stopped, (double) e.getStopEpoch());
-      markFinished();
-      run.finishSaving();
-      throw e;
+      stop = e;
     }
-    markFinished();
-  }
-
-  private void markFinished() {
+    if (inCluster
+        && run.collectives().sum("deciding whether to stop", stop == null ? 0 : 1)[0] > 0
+        && stop == null) {
+      stop = new EarlyStoppedException(cursor.nextEpoch(), "another worker has stopped early");
+    }
+    if (stop != null) {
+      remembered.put(stopped, (double) stop.getStopEpoch());
+    }
     cursor.finishEpoch();
+    sums.save(remembered);
     ListenerState.save(trainer, remembered);
     run.markBoundary();
+    if (stop != null) {
+      finish();
+      throw stop;
+    }
+  }
+
+  private void finish() {
+    // A resumed program may pass through whole calls of fit on the way to its position.
+    if (!run.progress().data.isOnItsWayBack()) {
+      run.finish();
+    }
+  }
+
+  private void restoreListeners() {
+    if (run.progress().takeListenersToRestore()) {
+      sums.restore(remembered);
+      ListenerState.restore(trainer, remembered);
+    }
   }
 }

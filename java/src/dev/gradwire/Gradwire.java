@@ -7,6 +7,7 @@ import ai.djl.training.Trainer;
 import ai.djl.training.dataset.Dataset;
 import ai.djl.training.dataset.RandomAccessDataset;
 import ai.djl.training.listener.DivergenceCheckTrainingListener;
+import ai.djl.training.listener.TrainingListener;
 import ai.djl.training.listener.TrainingListenerAdapter;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.translate.TranslateException;
@@ -103,7 +104,9 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
   }
 
   /**
-   * Saves a last checkpoint, if anything is unsaved. DJL calls this as the trainer closes.
+   * Does what {@link #finish} does. DJL calls this as the trainer closes. In a cluster, a trainer
+   * that closes in the middle of a batch or of a sharded epoch has failed, and the others are told
+   * so.
    *
    * @param trainer the trainer that is closing
    * @throws GradwireException if a checkpoint could not be written
@@ -115,7 +118,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
       return;
     }
     try {
-      installed.finishSaving();
+      installed.end();
     } catch (RuntimeException e) {
       // The exception cuts the trainer's own close short, which would leave the folder locked.
       try (installed) {
@@ -126,7 +129,9 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
 
   /**
    * Trains as {@code EasyTrain.fit} does, shuffling from the seed. A resumed run skips its finished
-   * epochs, with their validation and listeners, and goes on in the middle of the next.
+   * epochs, with their validation and listeners, and goes on in the middle of the next. In a
+   * cluster each worker takes its share of both sets, evaluators cover them all, and all stop
+   * together. It ends with {@link #finish}.
    *
    * @param trainer a trainer that has this listener
    * @param epochs the number of epochs, counting any that a checkpoint has finished
@@ -153,8 +158,9 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
 
   /**
    * Returns a view of the data for a training loop of one's own. Each iteration over it is the next
-   * epoch, shuffled from the seed. In a resumed run the finished epochs are empty and the next
-   * starts where it stopped, so the loop counts its epochs from 0 as always.
+   * epoch, shuffled from the seed, of which each worker gets the same number of batches. In a
+   * resumed run the finished epochs are empty and the next starts where it stopped, so the loop
+   * counts its epochs from 0 as always.
    *
    * @param dataset any data set
    * @return the view
@@ -183,6 +189,72 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    */
   public void saveCheckpoint() {
     requireLatest().saveCheckpoint();
+  }
+
+  /**
+   * Ends training, which {@link #fit} and closing do by themselves: waits for the other workers,
+   * saves a checkpoint if anything is unsaved, and makes one exact exchange that leaves all with
+   * the same weights. A loop of one's own calls it before saving the model. Training may go on
+   * after it.
+   */
+  public void finish() {
+    requireLatest().finish();
+  }
+
+  /**
+   * Returns the bytes that the last trainer's steps have sent and received.
+   *
+   * @return the counts, which are 0 with neither compression nor a cluster
+   */
+  public ByteCounts getBytes() {
+    BlockOptimizer optimizer = latest;
+    return optimizer == null ? ByteCounts.NONE : optimizer.getBytes();
+  }
+
+  /**
+   * Returns this worker's place, which has its rank and its device.
+   *
+   * @return the cluster, or else one in which this worker is alone
+   */
+  public Cluster getCluster() {
+    return options.cluster;
+  }
+
+  /**
+   * Picks listeners that only worker 0 should have, such as those that log or save the model.
+   *
+   * @param listeners any listeners
+   * @return those on worker 0, and none elsewhere
+   */
+  public TrainingListener[] onRankZero(TrainingListener... listeners) {
+    return options.cluster.getRank() == 0 ? listeners : new TrainingListener[0];
+  }
+
+  /** Waits until every worker that is training has called this. No trainer need be open. */
+  public void barrier() {
+    collectives().barrier();
+  }
+
+  /**
+   * Waits as {@link #barrier} does, and adds up the workers' values.
+   *
+   * @param values as many on each worker
+   * @return the sums, with the same bits on every worker
+   */
+  public double[] allReduce(double... values) {
+    return collectives().sum("in an all-reduce", values);
+  }
+
+  /**
+   * Waits as {@link #barrier} does, and gives every worker the value of worker 0.
+   *
+   * @param value at most 8 MiB divided by the number of workers; ignored except on worker 0
+   * @return worker 0's value
+   */
+  public byte[] broadcast(byte[] value) {
+    return collectives()
+        .broadcast(
+            options.cluster.getRank() == 0 ? Objects.requireNonNull(value, "value") : new byte[0]);
   }
 
   /**
@@ -248,6 +320,15 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
         .orElseGet(() -> optional ? latest : requireLatest());
   }
 
+  private Collectives collectives() {
+    BlockOptimizer optimizer = latest;
+    if (optimizer != null) {
+      return optimizer.collectives();
+    }
+    NativeLoader.load();
+    return new Collectives((purpose, payload) -> options.gather(0, purpose, payload));
+  }
+
   private BlockOptimizer requireLatest() {
     BlockOptimizer optimizer = latest;
     if (optimizer == null) {
@@ -262,6 +343,10 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     if (closed) {
       throw new IllegalStateException("this Gradwire has been closed");
     }
+    if (options.inCluster() && !open.isEmpty()) {
+      throw new IllegalStateException(
+          "a cluster serves one trainer at a time: close the one before");
+    }
     if (latest != null && options.saves() && !options.resumeLaterTrainers) {
       throw new GradwireException(
           "a second trainer would resume from the first one's checkpoints in "
@@ -270,9 +355,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     }
     // A trainer that goes on from the one before goes on in the data too.
     DataPositions data =
-        latest != null && options.saves()
-            ? latest.progress().data
-            : new DataPositions(options.seed);
+        latest != null && options.saves() ? latest.progress().data : new DataPositions(options);
     BlockOptimizer opened =
         new BlockOptimizer(block, optimizer, options, placement, data, open::remove);
     open.add(opened);
@@ -372,7 +455,30 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     }
 
     /**
-     * Sets the seed of {@link Gradwire#fit}, {@link Gradwire#shard} and {@link
+     * Compresses what steps send. With no cluster they still go through the codecs, so that {@link
+     * Gradwire#getBytes} shows what a cluster would send. It implies {@link #optCheckFinite}.
+     *
+     * @param compression what to send
+     * @return this builder
+     */
+    public Builder optCompression(Compression compression) {
+      options.compression = Objects.requireNonNull(compression, "compression");
+      return this;
+    }
+
+    /**
+     * Trains together with other processes. It implies {@link #optCheckFinite}.
+     *
+     * @param cluster this worker's place
+     * @return this builder
+     */
+    public Builder optCluster(Cluster cluster) {
+      options.cluster = Objects.requireNonNull(cluster, "cluster");
+      return this;
+    }
+
+    /**
+     * Sets the seed of the codecs, {@link Gradwire#fit}, {@link Gradwire#shard} and {@link
      * Gradwire#randomSplit}.
      *
      * @param seed 0 by default
@@ -384,9 +490,10 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     }
 
     /**
-     * Sets the longest wait for a checkpoint to be written.
+     * Sets the longest wait for a checkpoint to be written and for a cluster to start, and the time
+     * within which a dead worker, a dead server or a cut link is noticed.
      *
-     * @param timeout 10 minutes by default
+     * @param timeout by default 10 minutes for the waits, and 1 minute for the rest
      * @return this builder
      */
     public Builder optTimeout(Duration timeout) {
@@ -400,10 +507,11 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      *
      * @return a new listener
      * @throws GradwireException if Gradwire cannot run here, saying what was found and what is
-     *     needed
+     *     needed, or if the options do not go together
      */
     public Gradwire build() {
       NativeLoader.load();
+      Native.checkRunSpec(options.toSpec().toByteArray());
       return new Gradwire(false, options.copy());
     }
 

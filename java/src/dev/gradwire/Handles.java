@@ -4,6 +4,8 @@ import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
 import ai.djl.pytorch.engine.PtNDArray;
 import ai.djl.pytorch.engine.PtNDManager;
+import java.util.Arrays;
+import java.util.Collection;
 
 /** Converts between DJL's arrays and native tensor handles, which change and are never kept. */
 final class Handles {
@@ -38,6 +40,12 @@ final class Handles {
       handles[i] = of(name, arrays[i]);
     }
     return handles;
+  }
+
+  static long[] ofWeights(Collection<Update> updates) {
+    return updates.stream()
+        .flatMapToLong(each -> Arrays.stream(of(each.name, each.weights)))
+        .toArray();
   }
 
   /** Returns an array that owns the tensor {@code handle}. */

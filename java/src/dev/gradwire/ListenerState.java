@@ -1,18 +1,13 @@
 package dev.gradwire;
 
 import ai.djl.training.Trainer;
-import ai.djl.training.evaluator.Evaluator;
 import ai.djl.training.listener.EarlyStoppingListener;
 import ai.djl.training.listener.EpochTrainingListener;
 import ai.djl.training.listener.EvaluatorTrainingListener;
 import ai.djl.training.listener.LoggingTrainingListener;
 import ai.djl.training.listener.SaveModelTrainingListener;
-import ai.djl.training.loss.AbstractCompositeLoss;
-import java.lang.reflect.Field;
 import java.util.List;
 import java.util.Map;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.function.BiConsumer;
 import java.util.stream.Collectors;
 
 /** What DJL's own listeners remember from epoch to epoch, as named numbers. */
@@ -26,7 +21,6 @@ final class ListenerState {
               List.of("prevMetricValue", "numberOfEpochsWithoutImprovements"));
 
   private static final String EVALUATION = "evaluation/";
-  private static final String SUM = EvaluatorTrainingListener.TRAIN_EPOCH;
 
   private ListenerState() {}
 
@@ -35,14 +29,7 @@ final class ListenerState {
     return all.stream().filter(type::isInstance).map(type::cast).collect(Collectors.toList());
   }
 
-  /** Saves the evaluators' sums over the epoch so far, on which early stopping may depend. */
-  static void saveSums(Trainer trainer, Map<String, Double> state) {
-    forEachSum(
-        "sum", trainer.getEvaluators(), (key, sums) -> state.put(key, sums.get(SUM).doubleValue()));
-  }
-
   static void save(Trainer trainer, Map<String, Double> state) {
-    saveSums(trainer, state);
     forEachField(
         trainer,
         (key, field, listener) -> state.put(key, field.get(listener, Number.class).doubleValue()));
@@ -53,10 +40,6 @@ final class ListenerState {
   }
 
   static void restore(Trainer trainer, Map<String, Double> state) {
-    forEachSum(
-        "sum",
-        trainer.getEvaluators(),
-        (key, sums) -> sums.compute(SUM, (name, old) -> like(old, state.get(key))));
     forEachField(
         trainer,
         (key, field, listener) ->
@@ -74,7 +57,7 @@ final class ListenerState {
   }
 
   /** Returns {@code value} in the type of {@code old}, or {@code old} if there is no value. */
-  private static Number like(Number old, Double value) {
+  static Number like(Number old, Double value) {
     if (value == null) {
       return old;
     } else if (old instanceof Integer) {
@@ -85,33 +68,6 @@ final class ListenerState {
       return value.floatValue();
     }
     return old instanceof Double ? value : old;
-  }
-
-  /** An evaluator keeps its sums in fields that map an accumulator's name to a number. */
-  @SuppressWarnings("unchecked")
-  private static void forEachSum(
-      String prefix,
-      List<? extends Evaluator> evaluators,
-      BiConsumer<String, Map<String, Number>> visitor) {
-    for (int i = 0; i < evaluators.size(); i++) {
-      Evaluator evaluator = evaluators.get(i);
-      if (evaluator instanceof AbstractCompositeLoss) {
-        forEachSum(prefix + '/' + i, ((AbstractCompositeLoss) evaluator).getComponents(), visitor);
-      }
-      for (Class<?> type = evaluator.getClass();
-          type != Object.class;
-          type = type.getSuperclass()) {
-        for (Field field : type.getDeclaredFields()) {
-          Object map =
-              field.getType() == Map.class
-                  ? new PrivateField(type, field.getName()).get(evaluator, Map.class)
-                  : null;
-          if (map instanceof ConcurrentHashMap && ((Map<?, ?>) map).get(SUM) instanceof Number) {
-            visitor.accept(prefix + '/' + i + '/' + field.getName(), (Map<String, Number>) map);
-          }
-        }
-      }
-    }
   }
 
   private static void forEachField(Trainer trainer, Visitor visitor) {

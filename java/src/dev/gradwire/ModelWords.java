@@ -7,7 +7,8 @@ import java.util.Map;
 
 /**
  * Every tensor of a model, for saving or resuming. For each name the words hold a parameter's
- * native id and its counted replicas, or {@code MODULE} and a module's handle.
+ * native id, whether it is a buffer, and its counted replicas; or {@code MODULE} and a module's
+ * handle.
  */
 final class ModelWords {
   private static final long MODULE = -1;
@@ -18,7 +19,7 @@ final class ModelWords {
   /** The same object for as long as a parameter keeps its array. */
   final Map<String, Update> arraysByName = new HashMap<>();
 
-  void addParameter(String name, Update arrays, NativeWorker worker) {
+  void addParameter(String name, Update arrays, boolean isBuffer, NativeWorker worker) {
     if (arraysByName.put(name, arrays) != null) {
       throw new GradwireException(
           Handles.about(
@@ -26,7 +27,13 @@ final class ModelWords {
     }
     names.add(name);
     words.add(worker.idOf(arrays));
+    words.add(isBuffer ? 1 : 0);
     words.addCounted(name, arrays.weights);
+  }
+
+  /** Whether a backward pass has left anything but zeros. */
+  boolean hasGradient() {
+    return Native.anyHasGradient(Handles.ofWeights(arraysByName.values()), true);
   }
 
   void addModule(TorchScriptModule module) {

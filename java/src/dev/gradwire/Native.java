@@ -1,5 +1,7 @@
 package dev.gradwire;
 
+import com.google.protobuf.InvalidProtocolBufferException;
+import com.google.protobuf.Parser;
 import java.nio.charset.StandardCharsets;
 import java.util.Collection;
 
@@ -20,6 +22,18 @@ final class Native {
     return texts.stream().map(Native::utf8).toArray(byte[][]::new);
   }
 
+  static String text(byte[] utf8) {
+    return new String(utf8, StandardCharsets.UTF_8);
+  }
+
+  static <T> T parse(Parser<T> parser, byte[] message) {
+    try {
+      return parser.parseFrom(message);
+    } catch (InvalidProtocolBufferException e) {
+      throw new GradwireException("Gradwire's jar does not match its native library", e);
+    }
+  }
+
   /** Takes a serialized {@code dev.gradwire.proto.OptimizerSpec}. */
   static native long createWorker(byte[] optimizer);
 
@@ -33,17 +47,29 @@ final class Native {
 
   static native void destroyRun(long run);
 
+  /** Throws if the settings of a serialized {@code RunSpec} do not go together. */
+  static native void checkRunSpec(byte[] spec);
+
   /**
-   * Applies update number {@code count}; {@link NativeRun} writes the words. If the gradients are
-   * measured, {@code measured} gets their norm, or NaN for a skipped step, and the clip factor.
+   * Applies update number {@code count}; {@link NativeRun} writes the words and reads the result.
+   * If the gradients are measured, {@code measured} gets their norm and the clip factor.
    */
-  static native void step(
-      long run, long count, long[] words, int length, boolean measureOnly, double[] measured);
+  static native int step(
+      long run,
+      long count,
+      byte[][] names,
+      long[] words,
+      int length,
+      boolean measureOnly,
+      double[] measured);
 
   static native void mark(long run, long[] words, int length);
 
-  /** Takes {@link ModelWords}, and returns a serialized {@code ResumeReport}. */
-  static native byte[] resume(long run, byte[][] names, long[] words, int length, boolean tooLate);
+  /** Takes {@link ModelWords}. */
+  static native void resume(long run, byte[][] names, long[] words, int length, boolean tooLate);
+
+  /** Returns a serialized {@code RunReport}. */
+  static native byte[] takeReport(long run);
 
   static native void rewindRandom(long run);
 
@@ -52,6 +78,36 @@ final class Native {
 
   /** Returns whether no write is in progress, and throws if the last one failed. */
   static native boolean finishSaving(long run, boolean wait);
+
+  static native void finish(
+      long run, byte[][] names, long[] words, int length, byte[] state, boolean unsaved);
+
+  static native void leave(long run, byte[][] names, long[] words, int length);
+
+  static native void abandon(long run, byte[] reason);
+
+  /** May be called during a step. */
+  static native void requestCheckpoint(long run);
+
+  static native void setDataFingerprint(long run, int fingerprint);
+
+  /**
+   * Returns a serialized {@code Gathered}. With the run 0, the workers meet in a job of its own.
+   */
+  static native byte[] gather(long run, byte[] spec, byte[] purpose, byte[] payload);
+
+  /** Returns a serialized {@code ClusterSpec}. */
+  static native byte[] clusterFromEnvironment();
+
+  /** Each checks a spec, and returns it in its standard form. */
+  static native byte[] codecSpec(byte[] spec);
+
+  static native byte[] compressionSpec(byte[] spec);
+
+  /** The residual may be 0. */
+  static native byte[] compress(byte[] codec, long tensor, long seed, long residual);
+
+  static native long decompress(byte[] message, long[] limits);
 
   static native long[] split(long tensor, int parts, int dimension);
 
@@ -74,7 +130,7 @@ final class Native {
 
   static native long[] average(long averager, byte[][] names);
 
-  static native boolean anyHasGradient(long[] weights);
+  static native boolean anyHasGradient(long[] weights, boolean otherThanZeros);
 
   /** Returns a new tensor: the scaled sum of the gradients or, given none, of the weights' own. */
   static native long reduce(byte[] name, long[] weights, long[] gradients, double scale);

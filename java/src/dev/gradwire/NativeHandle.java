@@ -27,8 +27,12 @@ class NativeHandle implements AutoCloseable {
     return handle;
   }
 
+  final boolean isOpen() {
+    return !closed;
+  }
+
   @Override
-  public final void close() {
+  public final synchronized void close() {
     closed = true;
     destroy.clean();
   }

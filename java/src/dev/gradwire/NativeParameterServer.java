@@ -4,8 +4,11 @@ import ai.djl.ndarray.NDArray;
 import ai.djl.training.ParameterServer;
 import ai.djl.training.optimizer.Optimizer;
 import dev.gradwire.proto.RunSpec;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
+import java.util.Optional;
 
 /**
  * A native replacement for DJL's {@code LocalParameterServer}.
@@ -21,6 +24,15 @@ import java.util.Objects;
 public final class NativeParameterServer implements ParameterServer {
   private final Updater updater;
   private final NativeRun run;
+
+  /** Null for no compression. */
+  private final Compression compression;
+
+  /** With compression each parameter has a run of its own, since DJL marks no step's end. */
+  private final Map<String, NativeRun> compressedRuns = new HashMap<>();
+
+  private final Map<String, ByteCounts> bytes = new HashMap<>();
+  private Update current;
   private boolean closed;
 
   /**
@@ -31,10 +43,39 @@ public final class NativeParameterServer implements ParameterServer {
    *     the optimizer is out of range
    */
   public NativeParameterServer(Optimizer optimizer) {
+    this(optimizer, Optional.empty());
+  }
+
+  /**
+   * Constructs a server whose updates go through codecs, as they would in a cluster of one worker.
+   * Rules by name see the parameters' keys. It makes no last exchange, and so does not average.
+   *
+   * @param optimizer one of DJL's own optimizers
+   * @param compression what to send
+   */
+  public NativeParameterServer(Optimizer optimizer, Compression compression) {
+    this(optimizer, Optional.of(compression));
+  }
+
+  private NativeParameterServer(Optimizer optimizer, Optional<Compression> compression) {
     Objects.requireNonNull(optimizer, "optimizer");
     NativeLoader.load();
+    this.compression = compression.orElse(null);
+    if (compression.isPresent()) {
+      OptimizerSettings.require(optimizer, "Compression needs");
+      Native.checkRunSpec(compressedSpec(0).toByteArray());
+    }
     updater = Updater.of(optimizer);
-    run = new NativeRun(updater.worker(), RunSpec.getDefaultInstance(), Buffers.NONE);
+    run = new NativeRun(updater.worker(), RunSpec.getDefaultInstance(), Buffers.NONE, null);
+  }
+
+  /**
+   * Returns the bytes that the updates would have sent and received.
+   *
+   * @return the counts, which are 0 with no compression
+   */
+  public synchronized ByteCounts getBytes() {
+    return bytes.values().stream().reduce(ByteCounts.NONE, ByteCounts::plus);
   }
 
   /**
@@ -63,7 +104,7 @@ public final class NativeParameterServer implements ParameterServer {
   public synchronized void update(String parameterId, NDArray[] params) {
     Update update = newUpdate(parameterId, Update.OWN_GRADIENTS, params);
     Update.checkCollectsGradients(parameterId, params[0]);
-    updater.apply(run, List.of(update));
+    apply(update);
   }
 
   /**
@@ -77,8 +118,7 @@ public final class NativeParameterServer implements ParameterServer {
    */
   @Override
   public synchronized void update(String parameterId, NDArray[] grads, NDArray[] params) {
-    updater.apply(
-        run, List.of(newUpdate(parameterId, checkNotEmpty(parameterId, grads, "grads"), params)));
+    apply(newUpdate(parameterId, checkNotEmpty(parameterId, grads, "grads"), params));
   }
 
   /** Waits for an update in progress, and frees the optimizer's state. May be called again. */
@@ -86,7 +126,41 @@ public final class NativeParameterServer implements ParameterServer {
   public synchronized void close() {
     closed = true;
     run.close();
+    compressedRuns.values().forEach(NativeRun::close);
     updater.worker().close();
+  }
+
+  private void apply(Update update) {
+    if (compression == null) {
+      updater.apply(run, List.of(update));
+      return;
+    }
+    NativeRun own =
+        compressedRuns.computeIfAbsent(
+            update.id,
+            id ->
+                new NativeRun(
+                    updater.worker(),
+                    compressedSpec(compressedRuns.size()),
+                    Buffers.NONE,
+                    this::currentModel));
+    current = update;
+    try {
+      updater.apply(own, List.of(update));
+    } finally {
+      current = null;
+    }
+    bytes.put(update.id, new ByteCounts(own.takeReport().getTraffic()));
+  }
+
+  private RunSpec compressedSpec(long seed) {
+    return RunSpec.newBuilder().setCompression(compression.toString()).setSeed(seed).build();
+  }
+
+  private ModelWords currentModel() {
+    ModelWords model = new ModelWords();
+    model.addParameter(current.name, current, false, updater.worker());
+    return model;
   }
 
   private Update newUpdate(String parameterId, NDArray[] grads, NDArray[] params) {

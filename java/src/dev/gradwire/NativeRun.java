@@ -1,7 +1,6 @@
 package dev.gradwire;
 
-import com.google.protobuf.InvalidProtocolBufferException;
-import dev.gradwire.proto.ResumeReport;
+import dev.gradwire.proto.RunReport;
 import dev.gradwire.proto.RunSpec;
 import dev.gradwire.proto.RunState;
 import java.lang.ref.Reference;
@@ -11,28 +10,44 @@ import java.util.function.Supplier;
 
 /** One trainer's run in the core: its options, its step boundary and its checkpoint folder. */
 final class NativeRun extends NativeHandle {
+  private static final int SKIPPED = 1;
+  private static final int INTERRUPTED = 2;
+  private static final int SAVE_NOW = 4;
+
   private final NativeWorker worker;
   private final Supplier<Buffers> buffers;
+
+  /** Null unless the run exchanges, when each step needs the whole model. */
+  private final Supplier<ModelWords> model;
+
+  private int outcome;
   private final Words words = new Words();
 
   /** The last step's norm, which is negative if it was not measured, and its clip factor. */
   private final double[] measured = {-1, 1};
 
-  NativeRun(NativeWorker worker, RunSpec spec, Supplier<Buffers> buffers) {
+  NativeRun(
+      NativeWorker worker, RunSpec spec, Supplier<Buffers> buffers, Supplier<ModelWords> model) {
     super(Native.createRun(worker.handle(), spec.toByteArray()), Native::destroyRun);
     this.worker = worker;
     this.buffers = buffers;
+    this.model = model;
   }
 
   /**
-   * Runs a step, in one JNI call. The words are the buffers and then, for each parameter, its id,
-   * the bits of its rate, and its counted weights and gradients.
+   * Runs a step, in one JNI call. The words are any model, the buffers and then, for each
+   * parameter, its id, the bits of its rate, and its counted weights and gradients.
    *
-   * @return false if the step was skipped
+   * @return false if the step was skipped or interrupted
    */
   boolean step(List<Update> updates, float[] rates, int count, boolean measureOnly) {
     long run = handle();
     words.clear();
+    outcome = 0;
+    ModelWords tensors = model == null ? null : model.get();
+    if (tensors != null) {
+      words.addAll(tensors.words);
+    }
     buffers.get().addTo(words);
     for (int i = 0; i < updates.size(); i++) {
       Update update = updates.get(i);
@@ -42,12 +57,30 @@ final class NativeRun extends NativeHandle {
       words.addCounted(update.name, update.gradients);
     }
     try {
-      Native.step(run, count, words.array, words.length, measureOnly, measured);
+      outcome =
+          Native.step(
+              run,
+              count,
+              tensors == null ? null : Native.utf8(tensors.names),
+              words.array,
+              words.length,
+              measureOnly,
+              measured);
     } finally {
       // An array can be the only owner of the Java buffer that holds its elements.
       Reference.reachabilityFence(updates);
     }
-    return !Double.isNaN(measured[0]);
+    return (outcome & (SKIPPED | INTERRUPTED)) == 0;
+  }
+
+  /** Whether the last step was dropped because the worker had to join its job again. */
+  boolean wasInterrupted() {
+    return (outcome & INTERRUPTED) != 0;
+  }
+
+  /** Whether all the workers save a checkpoint after the last step. */
+  boolean mustSaveNow() {
+    return (outcome & SAVE_NOW) != 0;
   }
 
   OptionalDouble gradientNorm() {
@@ -65,22 +98,46 @@ final class NativeRun extends NativeHandle {
     Native.mark(handle(), words.array, words.length);
   }
 
-  ResumeReport resume(ModelWords model, boolean tooLate) {
-    try {
-      return ResumeReport.parseFrom(
-          Native.resume(
-              handle(), Native.utf8(model.names), model.words.array, model.words.length, tooLate));
-    } catch (InvalidProtocolBufferException e) {
-      throw new GradwireException("Gradwire's jar does not match its native library", e);
-    }
+  void resume(ModelWords tensors, boolean tooLate) {
+    Native.resume(
+        handle(), Native.utf8(tensors.names), tensors.words.array, tensors.words.length, tooLate);
   }
 
-  void startSaving(ModelWords model, RunState state) {
+  RunReport takeReport() {
+    return Native.parse(RunReport.parser(), Native.takeReport(handle()));
+  }
+
+  void startSaving(ModelWords tensors, RunState state) {
     Native.startSaving(
         handle(),
-        Native.utf8(model.names),
-        model.words.array,
-        model.words.length,
+        Native.utf8(tensors.names),
+        tensors.words.array,
+        tensors.words.length,
         state.toByteArray());
+  }
+
+  void finish(ModelWords tensors, RunState state, boolean unsaved) {
+    Native.finish(
+        handle(),
+        Native.utf8(tensors.names),
+        tensors.words.array,
+        tensors.words.length,
+        state.toByteArray(),
+        unsaved);
+  }
+
+  void leave(ModelWords tensors) {
+    Native.leave(handle(), Native.utf8(tensors.names), tensors.words.array, tensors.words.length);
+  }
+
+  void setDataFingerprint(int fingerprint) {
+    Native.setDataFingerprint(handle(), fingerprint);
+  }
+
+  /** Any thread may call this, even during a step or after closing. */
+  synchronized void requestCheckpoint() {
+    if (isOpen()) {
+      Native.requestCheckpoint(handle());
+    }
   }
 }

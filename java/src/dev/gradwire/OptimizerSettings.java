@@ -17,6 +17,18 @@ import java.util.Optional;
 final class OptimizerSettings {
   private OptimizerSettings() {}
 
+  /** Throws unless the core can run this optimizer. {@code need} says what needs that. */
+  static void require(Optimizer optimizer, String need) {
+    if (of(optimizer).isEmpty()) {
+      throw new GradwireException(
+          "the state of "
+              + optimizer.getClass().getName()
+              + " cannot be saved or sent. "
+              + need
+              + " one of DJL's own optimizers.");
+    }
+  }
+
   /** Returns the settings, or nothing for a class of the user's, whose update may do anything. */
   static Optional<OptimizerSpec> of(Optimizer optimizer) {
     OptimizerSpec.Builder spec = OptimizerSpec.newBuilder();

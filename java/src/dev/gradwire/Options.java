@@ -1,5 +1,6 @@
 package dev.gradwire;
 
+import dev.gradwire.proto.Gathered;
 import dev.gradwire.proto.RunSpec;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -20,10 +21,30 @@ final class Options implements Cloneable {
   boolean allowOptimizerChange;
   boolean resumeLaterTrainers;
   long seed;
-  Duration timeout = Duration.ofMinutes(10);
+
+  /** Null for the defaults. */
+  Duration timeout;
+
+  /** Null for none. */
+  Compression compression;
+
+  Cluster cluster = Cluster.ALONE;
+
+  /** Returns the longest wait for a checkpoint. */
+  Duration timeout() {
+    return timeout == null ? Duration.ofMinutes(10) : timeout;
+  }
+
+  boolean inCluster() {
+    return !cluster.isAlone();
+  }
+
+  boolean exchanges() {
+    return compression != null || inCluster();
+  }
 
   boolean measuresGradients() {
-    return clipGlobalNorm > 0 || checkFinite || skipNonFinite;
+    return clipGlobalNorm > 0 || checkFinite || skipNonFinite || exchanges();
   }
 
   boolean saves() {
@@ -37,7 +58,16 @@ final class Options implements Cloneable {
             .setSkipNonFinite(skipNonFinite)
             .setKeepCheckpoints(keepCheckpoints)
             .setAllowOptimizerChange(allowOptimizerChange)
-            .setTimeoutMillis(timeout.toMillis());
+            .setTimeoutMillis(timeout().toMillis())
+            .setCheckpointEverySteps(checkpointEverySteps)
+            .setSeed(seed)
+            .setCluster(cluster.spec());
+    if (timeout != null) {
+      spec.getClusterBuilder().setTimeoutMillis(timeout.toMillis());
+    }
+    if (compression != null) {
+      spec.setCompression(compression.toString());
+    }
     if (clipGlobalNorm > 0) {
       spec.setClipGlobalNorm(clipGlobalNorm);
     }
@@ -45,6 +75,13 @@ final class Options implements Cloneable {
       spec.setCheckpointFolder(checkpointFolder.toString());
     }
     return spec.build();
+  }
+
+  /** Gathers among the workers of a native run or, given 0, in a job of its own. */
+  Gathered gather(long run, String purpose, byte[] payload) {
+    return Native.parse(
+        Gathered.parser(),
+        Native.gather(run, toSpec().toByteArray(), Native.utf8(purpose), payload));
   }
 
   Options copy() {

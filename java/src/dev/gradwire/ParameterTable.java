@@ -99,7 +99,8 @@ final class ParameterTable {
     for (Pair<String, Parameter> each : block.getParameters()) {
       Row row = row(each.getValue());
       if (row.hasHadArray() && seen.add(row.parameter)) {
-        model.addParameter(each.getKey(), row.open(), worker);
+        model.addParameter(
+            each.getKey(), row.open(), row.isBuffer() && !row.parameter.requiresGradient(), worker);
       }
     }
     for (TorchScriptModule module : buffers.modules) {

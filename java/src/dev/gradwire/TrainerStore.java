@@ -57,6 +57,9 @@ final class TrainerStore extends ParameterStore {
       // A TorchScript module does not ask for its parameters, so it may have run already.
       optimizer.begin(optimizer.parameters().hasModules() && !isInitializing());
     }
+    if (training) {
+      optimizer.noteTraining(TrainerStore::isInitializing);
+    }
     return optimizer.parameters().value(parameter, device);
   }
 
@@ -78,6 +81,10 @@ final class TrainerStore extends ParameterStore {
     if (metrics != null && optimizer.options().measuresGradients()) {
       optimizer.getGradientNorm().ifPresent(norm -> metrics.addMetric("gradient_norm", norm));
       metrics.addMetric("skipped_steps", optimizer.getSkippedSteps());
+    }
+    if (metrics != null && optimizer.options().exchanges()) {
+      metrics.addMetric("bytes_up", optimizer.getBytes().getUp());
+      metrics.addMetric("bytes_down", optimizer.getBytes().getDown());
     }
   }
 

@@ -41,6 +41,10 @@ final class UpdateCounts {
     Maximum.HANDLE.set(optimizer, count);
   }
 
+  boolean hasUpdatedAny() {
+    return !counts.isEmpty();
+  }
+
   boolean hasUpdated(String id) {
     return counts.containsKey(id);
   }

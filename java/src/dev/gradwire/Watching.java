@@ -7,16 +7,26 @@ import java.util.function.ObjLongConsumer;
 final class Watching<T> implements Iterator<T> {
   private final Iterator<T> elements;
   private final ObjLongConsumer<T> observer;
+  private final Runnable atEnd;
   private long index;
 
   Watching(Iterator<T> elements, ObjLongConsumer<T> observer) {
+    this(elements, observer, () -> {});
+  }
+
+  Watching(Iterator<T> elements, ObjLongConsumer<T> observer, Runnable atEnd) {
+    this.atEnd = atEnd;
     this.elements = elements;
     this.observer = observer;
   }
 
   @Override
   public boolean hasNext() {
-    return elements.hasNext();
+    boolean more = elements.hasNext();
+    if (!more) {
+      atEnd.run();
+    }
+    return more;
   }
 
   @Override

@@ -19,6 +19,12 @@ final class Words {
     array[length++] = word;
   }
 
+  void addAll(Words other) {
+    for (int i = 0; i < other.length; i++) {
+      add(other.array[i]);
+    }
+  }
+
   /** Adds the number of arrays, and then their handles. */
   void addCounted(String name, NDArray[] arrays) {
     add(arrays.length);

@@ -1,0 +1,418 @@
+#include "cc/server/job.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "cc/base/errors.h"
+#include "cc/server/plan.h"
+
+namespace gradwire {
+namespace {
+
+std::string Purpose(const proto::CoordinatorRequest& request) {
+  if (request.has_gather()) return request.gather().purpose();
+  if (request.has_leave()) return "leaving";
+  return request.vote().kind() == proto::Vote::SETTLE ? "in the last exchange" : "in a step";
+}
+
+bool InBackground(const proto::CoordinatorRequest& request) {
+  return !request.gather().background_members().empty();
+}
+
+void Contribute(const proto::CoordinatorRequest& request, proto::CoordinatorReply& reply) {
+  proto::Contribution& each = *reply.add_gathered();
+  each.set_rank(request.rank());
+  each.set_member(request.member());
+  each.set_payload(request.gather().payload());
+}
+
+}  // namespace
+
+std::string NameWorkers(absl::Span<const uint32_t> ranks) {
+  constexpr size_t kShown = 16;
+  return absl::StrCat(
+      ranks.size() == 1 ? "worker " : "workers ", absl::StrJoin(ranks.subspan(0, kShown), ", "),
+      ranks.size() > kShown ? absl::StrCat(" and ", ranks.size() - kShown, " more") : "");
+}
+
+Job::Job(uint64_t id, absl::Span<const proto::CoordinatorRequest* const> founders, absl::Time now)
+    : id_(id),
+      terms_(founders[0]->join()),
+      silence_(absl::Milliseconds(terms_.timeout_millis()) / 2),
+      members_(spec().workers()),
+      last_progress_(now),
+      last_request_(now) {
+  for (uint32_t rank = 0; rank < members_.size(); ++rank) members_[rank].rank = rank;
+  for (const proto::CoordinatorRequest* each : founders)
+    roster_members_.push_back(Seat(*each, now).id);
+  for (Member* each : With(Member::State::kOffered)) Welcome(*each, std::nullopt, now);
+}
+
+std::set<uint32_t> Job::Present() const {
+  std::set<uint32_t> ids;
+  for (const Member& each : members_) {
+    if (each.state != Member::State::kGone) ids.insert(each.id);
+  }
+  return ids;
+}
+
+bool Job::HasVacancy(uint32_t rank) const {
+  return rank < members_.size() && members_[rank].state == Member::State::kGone;
+}
+
+void Job::Offer(const proto::CoordinatorRequest& join, absl::Time now) {
+  Seat(join, now);
+  Advance(now);
+}
+
+std::optional<uint32_t> Job::MemberOf(uint32_t rank, uint64_t token) const {
+  if (rank >= members_.size() || members_[rank].token != token) return std::nullopt;
+  return members_[rank].id;
+}
+
+void Job::Receive(const proto::CoordinatorRequest& request, absl::Time now) {
+  if (!Answer(request).ok()) return;
+  Member& member = members_[request.rank()];
+  // If nobody at all was heard for so long, it is this process that was paused.
+  if (const absl::Duration gap = now - last_request_; gap > silence_ / 2) {
+    for (Member& each : members_) each.last_contact += gap;
+  }
+  member.last_contact = last_request_ = now;
+  while (!unapplied_.empty() && unapplied_.front().version() <= request.applied())
+    unapplied_.pop_front();
+
+  if (request.fail().server_restarted()) {
+    end_ = absl::NotFoundError(request.fail().reason());
+  } else if (request.has_fail()) {
+    GiveUp(member, absl::StrCat("failed: ", request.fail().reason()));
+  } else if (request.has_vote() || request.has_gather() || request.has_leave()) {
+    Lane& lane = InBackground(request) ? member.background : member.main;
+    if (member.state == Member::State::kOffered ||
+        (lane.request && request.serial() <= lane.request->serial()))
+      return Advance(now);
+    lane = {request, std::nullopt, now};
+    if (&lane == &member.main) {
+      member.state = request.has_leave()            ? Member::State::kLeft
+                     : request.gather().finishing() ? Member::State::kFinishing
+                                                    : Member::State::kActive;
+    }
+    if (request.has_vote()) Note(member);
+    if (request.has_vote() && VotesAlone(member)) {
+      last_progress_ = now;
+      if (!member.vote.has_not_finite()) Decide({&member}, With(Member::State::kActive).size());
+    }
+  }
+  Advance(now);
+}
+
+void Job::Advance(absl::Time now) {
+  for (Member& each : members_) {
+    if (each.state == Member::State::kGone || now - each.last_contact <= silence_) continue;
+    GiveUp(each, absl::StrCat("sent nothing for ", absl::FormatDuration(silence_),
+                              ". It may have been killed or frozen, or its link cut; see its log"));
+  }
+  if (!end_.ok()) return;
+  const Members active = With(Member::State::kActive);
+  const Members finishing = With(Member::State::kFinishing);
+  if (active.empty() && finishing.empty()) {
+    end_ = With(Member::State::kLeft).empty()
+               ? absl::NotFoundError("every worker of the job was lost")
+               : absl::OutOfRangeError("the job has finished");
+    return;
+  }
+  if (spec().staleness() != 0) Release(active, now);
+  Meet(active.empty() ? finishing : active, now);
+  MeetInBackground();
+  CheckDeadline(now);
+}
+
+absl::StatusOr<const proto::CoordinatorReply*> Job::Answer(
+    const proto::CoordinatorRequest& request) const {
+  if (request.rank() >= members_.size()) return Invalid("the job has no worker ", request.rank());
+  const Member& member = members_[request.rank()];
+  if (member.id != request.member())
+    return absl::AbortedError("another process has taken this worker's place");
+  if (member.state == Member::State::kGone) {
+    return absl::AbortedError(absl::StrCat("the job has gone on without worker ", member.rank,
+                                           ", which ", member.why_gone));
+  }
+  const Lane& lane = InBackground(request) ? member.background : member.main;
+  if (request.has_heartbeat() || !lane.request || !lane.answer ||
+      lane.request->serial() != request.serial())
+    return nullptr;
+  return &*lane.answer;
+}
+
+void Job::Describe(absl::Time now, proto::JobStatus& status) const {
+  status.set_state("training");
+  for (const Member& each : members_) {
+    proto::JobStatus::Worker& worker = *status.add_workers();
+    worker.set_rank(each.rank);
+    worker.set_state(std::array{"gone", "joining", "training", "finished",
+                                "finished"}[static_cast<size_t>(each.state)]);
+    worker.set_steps(each.vote.position().steps());
+    status.set_steps(std::max(status.steps(), worker.steps()));
+    if (each.id == 0) continue;
+    worker.set_silent_seconds(absl::ToDoubleSeconds(now - each.last_contact));
+    if (each.state != Member::State::kGone && each.main.request && !each.main.answer) {
+      worker.set_waiting_in(each.state == Member::State::kOffered ? "joining"
+                                                                  : Purpose(*each.main.request));
+      worker.set_waiting_seconds(absl::ToDoubleSeconds(now - each.main.since));
+    }
+    worker.set_total_wait_seconds(absl::ToDoubleSeconds(each.waited));
+    *worker.mutable_traffic() = each.vote.traffic();
+  }
+}
+
+Job::Member& Job::Seat(const proto::CoordinatorRequest& join, absl::Time now) {
+  // Its answer is that of a request with the serial 0.
+  return members_[join.rank()] = {Member::State::kOffered,
+                                  join.rank(),
+                                  next_member_++,
+                                  join.join().token(),
+                                  join.join().address(),
+                                  "",
+                                  now,
+                                  {proto::CoordinatorRequest(), std::nullopt, now},
+                                  {},
+                                  news_.size()};
+}
+
+Job::Members Job::With(Member::State state) {
+  Members found;
+  for (Member& each : members_) {
+    if (each.state == state) found.push_back(&each);
+  }
+  return found;
+}
+
+bool Job::VotesAlone(const Member& member) const {
+  return spec().staleness() != 0 && member.main.request && !member.main.answer &&
+         member.main.request->has_vote() && member.vote.kind() == proto::Vote::STEP;
+}
+
+void Job::Tell(Member& member, proto::CoordinatorReply reply, absl::Time now) {
+  reply.mutable_decisions()->Assign(unapplied_.begin(), unapplied_.end());
+  for (; member.news_told < news_.size(); ++member.news_told)
+    reply.add_news(news_[member.news_told]);
+  member.state = Member::State::kActive;
+  member.main.answer = std::move(reply);
+  member.waited += now - member.main.since;
+  last_progress_ = now;
+}
+
+void Job::Welcome(Member& member, const std::optional<proto::Position>& position, absl::Time now) {
+  proto::CoordinatorReply reply;
+  proto::Welcome& welcome = *reply.mutable_welcome();
+  welcome.set_job(id_);
+  welcome.set_member(member.id);
+  welcome.set_roster(roster_);
+  if (spec().servers() == 0) {
+    for (const Member& each : members_) welcome.add_addresses(each.address);
+  }
+  if (position) {
+    *welcome.mutable_position() = *member.vote.mutable_position() = *position;
+    member.clock = position->attempts();
+    news_.push_back(
+        absl::StrCat("Worker ", member.rank, " has joined at step ", position->steps(), "."));
+  }
+  Tell(member, std::move(reply), now);
+}
+
+void Job::GiveUp(Member& member, const std::string& why) {
+  const bool was_offered =
+      std::exchange(member.state, Member::State::kGone) == Member::State::kOffered;
+  member.why_gone = why;
+  if (was_offered) return;
+  if (spec().servers() > 0)
+    return news_.push_back(
+        absl::StrCat("Worker ", member.rank, " ", why, ". The job goes on without it."));
+  end_.Update(absl::FailedPreconditionError(absl::StrCat(
+      "worker ", member.rank, " ", why,
+      ". It hosted a shard, so the job cannot go on. A restart resumes from the last checkpoint")));
+}
+
+void Job::Note(Member& voter) {
+  if (!voter.main.request) return;
+  voter.vote = voter.main.request->vote();
+  const int64_t attempts =
+      std::clamp<int64_t>(voter.vote.position().attempts(), 0, int64_t{1} << 62);
+  voter.clock = attempts + (voter.vote.kind() == proto::Vote::SETTLE ? 0 : 1);
+  const Members active = With(Member::State::kActive);
+  if (voter.vote.wants_checkpoint() && voter.clock > save_at_) {
+    save_at_ = voter.clock;
+    // With staleness, every other worker must be told before it gets there.
+    for (const Member* each : active)
+      save_at_ = std::max(save_at_, each->clock + (spec().staleness() == 0 ? 0 : 1));
+  }
+  for (const Member* each : active) {
+    const uint32_t theirs = each->vote.data_fingerprint();
+    if (data_compared_ || theirs == 0 || voter.vote.data_fingerprint() == 0 ||
+        theirs == voter.vote.data_fingerprint())
+      continue;
+    data_compared_ = true;
+    news_.push_back(absl::StrCat("The training data of workers ", std::min(each->rank, voter.rank),
+                                 " and ", std::max(each->rank, voter.rank),
+                                 " differs, though each takes only its share of it. If it comes "
+                                 "from randomSplit, which is not "
+                                 "seeded, use Gradwire.randomSplit."));
+  }
+}
+
+void Job::Decide(const Members& voters, uint32_t members) {
+  proto::Decision& decision = unapplied_.emplace_back();
+  decision.set_version(++version_);
+  decision.set_members(members);
+  decision.set_roster(roster_);
+  decision.set_settles(voters[0]->vote.kind() == proto::Vote::SETTLE);
+  *decision.mutable_position() = voters[0]->vote.position();
+  for (const Member* each : voters) {
+    proto::PushId& push = *decision.add_pushes();
+    push.set_rank(each->rank);
+    push.set_member(each->id);
+    push.set_serial(each->vote.push());
+  }
+}
+
+proto::CoordinatorReply Job::Verdict(const Members& voters) const {
+  proto::CoordinatorReply reply;
+  proto::Verdict& verdict = *reply.mutable_verdict();
+  verdict.set_roster(roster_);
+  verdict.set_save_at(save_at_);
+  const auto refused =
+      absl::c_find_if(voters, [](const Member* each) { return each->vote.has_not_finite(); });
+  if (refused != voters.end()) {
+    verdict.set_not_finite((*refused)->vote.not_finite());
+    verdict.set_not_finite_rank((*refused)->rank);
+  }
+  return reply;
+}
+
+// With staleness, lets each worker go on that is not too far ahead.
+void Job::Release(const Members& active, absl::Time now) {
+  const Member* slowest = nullptr;
+  for (const Member* each : active) {
+    // One that is in a meeting cannot step until the others come to it.
+    if (each->main.waiting() && !VotesAlone(*each)) continue;
+    if (slowest == nullptr || each->clock < slowest->clock) slowest = each;
+  }
+  if (slowest == nullptr || Present().size() < spec().min_workers()) return;
+  for (Member* each : active) {
+    if (!VotesAlone(*each) ||
+        (spec().staleness() != kAsynchronous && each->clock - slowest->clock > spec().staleness()))
+      continue;
+    // A newcomer starts with this worker's step, which no meeting has followed yet.
+    if (each->clock == slowest->clock && absl::c_none_of(active, [&](const Member* other) {
+          return other->main.waiting() && !VotesAlone(*other);
+        })) {
+      for (Member* offered : With(Member::State::kOffered))
+        Welcome(*offered, each->vote.position(), now);
+    }
+    Tell(*each, Verdict({each}), now);
+  }
+}
+
+void Job::Meet(const Members& active, absl::Time now) {
+  if (!absl::c_all_of(
+          active, [&](const Member* each) { return each->main.waiting() && !VotesAlone(*each); }))
+    return;
+  std::vector<const proto::CoordinatorRequest*> requests;
+  for (const Member* each : active) {
+    if (each->main.request) requests.push_back(&*each->main.request);
+  }
+  const proto::CoordinatorRequest& first = *requests[0];
+  proto::CoordinatorReply gathered;
+  for (const proto::CoordinatorRequest* each : requests) {
+    if (Purpose(*each) != Purpose(first) || each->body_case() != first.body_case()) {
+      end_ = absl::FailedPreconditionError(absl::StrCat(
+          "worker ", first.rank(), " is ", Purpose(first), " while worker ", each->rank(), " is ",
+          Purpose(*each), ". Every worker must make these calls, in the same order"));
+      return;
+    }
+    Contribute(*each, gathered);
+  }
+  if (first.has_vote()) return CountVotes(active, now);
+  saving_ |= first.gather().purpose() == kSavingPurpose;
+  for (Member* each : active) Tell(*each, gathered, now);
+}
+
+void Job::CountVotes(const Members& voters, absl::Time now) {
+  const proto::Vote& first = voters[0]->vote;
+  if (first.kind() != proto::Vote::SETTLE) {
+    const Members offered =
+        first.kind() == proto::Vote::CHANGE ? Members() : With(Member::State::kOffered);
+    if (first.kind() != proto::Vote::CHANGE && Present().size() < spec().min_workers()) return;
+    std::vector<uint32_t> ids;
+    for (const Member& each : members_) {
+      if (each.state == Member::State::kActive || absl::c_linear_search(offered, &each))
+        ids.push_back(each.id);
+    }
+    if (std::exchange(roster_members_, ids) != ids) ++roster_;
+    for (Member* each : offered) Welcome(*each, first.position(), now);
+  }
+  const proto::CoordinatorReply reply = Verdict(voters);
+  const bool current =
+      absl::c_all_of(voters, [&](const Member* each) { return each->vote.roster() == roster_; });
+  if (current && !reply.verdict().has_not_finite() && first.kind() != proto::Vote::CHECK)
+    Decide(voters, voters.size());
+  for (Member* each : voters) {
+    // Nothing is decided until all have voted under the same roster.
+    if (current || each->vote.roster() != roster_) Tell(*each, reply, now);
+  }
+}
+
+void Job::MeetInBackground() {
+  for (const Member& host : members_) {
+    if (host.state == Member::State::kGone || !host.background.request || host.background.answer)
+      continue;
+    const auto& ids = host.background.request->gather().background_members();
+    const absl::flat_hash_set<uint32_t> wanted(ids.begin(), ids.end());
+    Members guests;
+    for (Member& each : members_) {
+      if (each.state != Member::State::kGone && wanted.contains(each.id)) guests.push_back(&each);
+    }
+    if (!absl::c_all_of(guests, [](const Member* each) { return each->background.waiting(); }))
+      return;
+    proto::CoordinatorReply reply;
+    for (const Member* each : guests) {
+      if (each->background.request) Contribute(*each->background.request, reply);
+    }
+    for (Member* each : guests) each->background.answer = reply;
+    saving_ &= host.background.request->gather().purpose() != kSavedPurpose;
+    return;
+  }
+}
+
+void Job::CheckDeadline(absl::Time now) {
+  absl::Time since = absl::InfiniteFuture();
+  std::vector<uint32_t> awaited;
+  std::vector<uint32_t> gone;
+  for (const Member& each : members_) {
+    if (each.state == Member::State::kGone) {
+      gone.push_back(each.rank);
+    } else if (!each.main.waiting()) {
+      awaited.push_back(each.rank);
+    } else if (each.state != Member::State::kOffered) {
+      since = std::min(since, std::max(each.main.since, last_progress_));
+    }
+  }
+  const absl::Duration idle = absl::Milliseconds(terms_.idle_timeout_millis());
+  if (const size_t left = members_.size() - gone.size();
+      left < spec().min_workers() && now - since > silence_) {
+    end_.Update(absl::FailedPreconditionError(
+        absl::StrCat("only ", left, " of the minimum of ", spec().min_workers(),
+                     " workers remain, and ", NameWorkers(gone), " did not come back. Worker ",
+                     gone[0], " ", members_[gone[0]].why_gone)));
+  } else if (now - since > idle) {
+    end_.Update(absl::FailedPreconditionError(absl::StrCat(
+        "the others waited ", absl::FormatDuration(idle), " for ", NameWorkers(awaited),
+        ", alive but not stepping. See its log, or raise the idle timeout")));
+  }
+}
+
+}  // namespace gradwire

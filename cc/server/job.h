@@ -1,0 +1,134 @@
+#ifndef GRADWIRE_CC_SERVER_JOB_H_
+#define GRADWIRE_CC_SERVER_JOB_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "absl/types/span.h"
+#include "proto/cluster.pb.h"
+
+namespace gradwire {
+
+// The members of one job, their meetings, and the decisions that come of those.
+// It has no clock, thread or socket: time passes when a request arrives.
+// Not safe for concurrent use.
+class Job {
+ public:
+  // Starts with the workers that have sent these requests to join.
+  Job(uint64_t id, absl::Span<const proto::CoordinatorRequest* const> founders, absl::Time now);
+
+  uint64_t id() const { return id_; }
+  const proto::JobSpec& spec() const { return terms_.spec(); }
+
+  // OK while the job lasts, OutOfRange once all have left, and otherwise its failure.
+  const absl::Status& end() const { return end_; }
+
+  // The members that have not been given up.
+  std::set<uint32_t> Present() const;
+
+  // Whether a checkpoint is being taken or written.
+  bool IsSaving() const { return saving_; }
+
+  // Whether a worker of this rank could join now.
+  bool HasVacancy(uint32_t rank) const;
+
+  // Takes a worker for a vacancy. It is welcomed between two steps.
+  void Offer(const proto::CoordinatorRequest& join, absl::Time now);
+
+  // Returns the member that joined with this token, if any.
+  std::optional<uint32_t> MemberOf(uint32_t rank, uint64_t token) const;
+
+  // Takes a request, or a repeat of one, and does all that has become possible.
+  void Receive(const proto::CoordinatorRequest& request, absl::Time now);
+
+  // Gives up the silent, and does all that has become possible.
+  void Advance(absl::Time now);
+
+  // Returns the answer to a request, null if it has none yet, or Aborted if the
+  // worker has been given up.
+  absl::StatusOr<const proto::CoordinatorReply*> Answer(
+      const proto::CoordinatorRequest& request) const;
+
+  void Describe(absl::Time now, proto::JobStatus& status) const;
+
+ private:
+  // A member's latest request of a sequence.
+  struct Lane {
+    bool waiting() const { return request && !answer; }
+
+    std::optional<proto::CoordinatorRequest> request;
+    std::optional<proto::CoordinatorReply> answer;
+    absl::Time since;
+  };
+
+  struct Member {
+    enum class State : uint8_t { kGone, kOffered, kActive, kFinishing, kLeft };
+
+    State state = State::kGone;
+    uint32_t rank = 0;
+    uint32_t id = 0;
+    uint64_t token = 0;
+    std::string address;
+    std::string why_gone = "never joined";
+    absl::Time last_contact;
+    Lane main;
+    Lane background;
+    size_t news_told = 0;
+    // Its latest vote, and the attempts that it has made with that one.
+    proto::Vote vote;
+    int64_t clock = 0;
+    absl::Duration waited;
+  };
+
+  using Members = std::vector<Member*>;
+
+  Member& Seat(const proto::CoordinatorRequest& join, absl::Time now);
+  Members With(Member::State state);
+  bool VotesAlone(const Member& member) const;
+  void Tell(Member& member, proto::CoordinatorReply reply, absl::Time now);
+  void Welcome(Member& member, const std::optional<proto::Position>& position, absl::Time now);
+  void GiveUp(Member& member, const std::string& why);
+
+  void Note(Member& voter);
+  void Decide(const Members& voters, uint32_t members);
+  proto::CoordinatorReply Verdict(const Members& voters) const;
+  void Release(const Members& active, absl::Time now);
+  void Meet(const Members& active, absl::Time now);
+  void CountVotes(const Members& voters, absl::Time now);
+  void MeetInBackground();
+  void CheckDeadline(absl::Time now);
+
+  const uint64_t id_;
+  const proto::Join terms_;
+  const absl::Duration silence_;
+  absl::Status end_;
+  std::vector<Member> members_;
+  uint32_t next_member_ = 1;
+
+  // The members of the last step.
+  std::vector<uint32_t> roster_members_;
+  uint32_t roster_ = 0;
+  uint64_t version_ = 0;
+  std::deque<proto::Decision> unapplied_;
+  int64_t save_at_ = 0;
+  bool saving_ = false;
+  std::vector<std::string> news_;
+  bool data_compared_ = false;
+  absl::Time last_progress_;
+  absl::Time last_request_;
+};
+
+// Returns "worker 3" or "workers 1, 3", with only the first few of many.
+std::string NameWorkers(absl::Span<const uint32_t> ranks);
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_SERVER_JOB_H_

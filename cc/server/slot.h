@@ -1,0 +1,95 @@
+#ifndef GRADWIRE_CC_SERVER_SLOT_H_
+#define GRADWIRE_CC_SERVER_SLOT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "cc/checkpoint/state_names.h"
+#include "cc/server/plan.h"
+#include "cc/tensor/reals.h"
+#include "cc/tensor/tensor_map.h"
+#include "proto/cluster.pb.h"
+#include "proto/compressed.pb.h"
+
+namespace gradwire {
+
+// What one shard has of one worker's push.
+struct StagedPush {
+  proto::PushId id;
+  // By the segment's number in the job.
+  absl::flat_hash_map<uint64_t, proto::Segment> segments;
+  // By the tensor's number.
+  absl::flat_hash_map<uint32_t, double> rates;
+  int64_t update_count = 0;
+};
+
+// A Decision, with the pushes that it names.
+struct Commitment {
+  proto::Decision decision;
+  std::vector<std::shared_ptr<const StagedPush>> pushes;
+  int64_t update_count = 0;
+  bool resets_memories = false;
+};
+
+// One segment on its shard: its weights and state, and the arithmetic of a step.
+// All of it runs on the calling thread. Not safe for concurrent use.
+class Slot {
+ public:
+  // `plan` must outlive this.
+  Slot(const Plan& plan, uint64_t index);
+
+  // Takes one Piece of a Load.
+  absl::Status Load(const proto::Piece& piece);
+
+  bool loaded() const { return state_.count(kWeightsState) > 0; }
+  size_t bytes() const;
+
+  // Returns the sum of the squares of the averaged gradient, if this trains.
+  std::optional<double> Measure(const Commitment& commitment) const;
+
+  // Does nothing for a version that it has applied already. Throws std::bad_alloc.
+  void Apply(const Commitment& commitment);
+
+  // Appends what a Read asks for. In a synchronous job the pieces share this
+  // slot's memory, which no step changes until their reader has voted again.
+  void Read(proto::ShardRequest::Read::What what, uint32_t rank, proto::ShardReply& reply) const;
+
+ private:
+  std::optional<double> Rate(const Commitment& commitment) const;
+  // Adds up the pushes, and returns their number.
+  size_t Sum(const Commitment& commitment, Reals sum) const;
+  // Returns a state, which starts as `first` or else as zeros.
+  Reals State(const std::string& name, Reals first = {});
+
+  void Step(const Commitment& commitment, Reals sum, bool pushed);
+  void Optimize(const Commitment& commitment, double rate, double factor, Reals gradient,
+                Reals weights);
+  void SendChange(const Commitment& commitment, Reals updated);
+  void SendModels(const Commitment& commitment);
+  void Settle(const Commitment& commitment, Reals sum);
+  void ForgetKnown();
+
+  const Plan& plan_;
+  const uint64_t index_;
+  const Plan::Segment& segment_;
+  const Plan::Tensor& tensor_;
+
+  TensorMap state_;
+  uint64_t version_ = 0;
+  // Whether anything has changed since the starting weights.
+  bool touched_ = false;
+  // The last step's downlink: the weights, or a message by rank, or one for all.
+  bool sends_whole_ = false;
+  std::map<uint32_t, proto::Segment> downlinks_;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_SERVER_SLOT_H_

@@ -1,0 +1,361 @@
+#include "cc/worker/exchange.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <map>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/codec/compression.h"
+#include "cc/codec/encoding.h"
+#include "cc/optim/formula.h"
+#include "cc/tensor/element_type.h"
+#include "cc/tensor/kinds.h"
+#include "cc/tensor/norm.h"
+#include "cc/tensor/square_sums.h"
+#include "cc/worker/shard_calls.h"
+#include "proto/compressed.pb.h"
+
+namespace gradwire {
+namespace {
+
+using Role = proto::JobSpec::Tensor;
+using What = proto::ShardRequest::Read;
+
+absl::Status ModelChanged(absl::string_view name, absl::string_view how) {
+  return AboutParameter(name, absl::FailedPreconditionError(absl::StrCat(
+                                  "it ", how,
+                                  " since training began, and in a cluster the model must stay as "
+                                  "it is. Close the trainer, and make a new one")));
+}
+
+}  // namespace
+
+Exchange::Exchange(const Plan& plan, Session& session, int rank, FusedShard& local,
+                   ExchangeSignals& signals)
+    : plan_(plan),
+      session_(session),
+      rank_(rank),
+      local_(local),
+      signals_(signals),
+      roster_(session.welcome().roster()) {
+  for (uint32_t number = 0; number < plan.tensors.size(); ++number) {
+    numbers_[plan.tensors[number].name] = number;
+    tensors_.emplace_back(plan, number);
+  }
+}
+
+absl::StatusOr<Exchange::Binding> Exchange::Bind(ModelSpan model) {
+  Binding binding(this, [](Exchange* self) { self->Unbind(); });
+  bound_.assign(tensors_.size(), nullptr);
+  for (const ModelTensor& each : model) {
+    const auto found = numbers_.find(each.name);
+    if (found == numbers_.end()) continue;
+    const proto::JobSpec::Tensor& spec = plan_.spec.tensors(static_cast<int>(found->second));
+    const absl::StatusOr<ElementType> type = ElementTypeOf(each.replicas[0].scalar_type());
+    if (!absl::c_equal(spec.shape(), each.replicas[0].sizes()) || !type.ok() ||
+        type->wire != spec.type()) {
+      return ModelChanged(each.name, "has changed its shape or type");
+    }
+    bound_[found->second] = &each;
+    if (each.id) by_id_[*each.id] = found->second;
+  }
+  for (uint32_t number = 0; number < bound_.size(); ++number) {
+    if (bound_[number] == nullptr)
+      return ModelChanged(plan_.tensors[number].name, "has been removed");
+    BindTensor(number);
+  }
+  return binding;
+}
+
+absl::Status Exchange::Start(const proto::Position& position, const proto::Traffic& traffic,
+                             bool pull, bool unsettled) {
+  if (pull) GRADWIRE_RETURN_IF_ERROR(Receive(What::WEIGHTS));
+  for (uint32_t number = 0; number < tensors_.size(); ++number) {
+    if (plan_.tensors[number].role == Role::BUFFER) tensors_[number].KeepShared();
+  }
+  position_ = position;
+  traffic_ = traffic;
+  unsettled_ = unsettled;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<PushReport> Exchange::Prepare(const Push& push) {
+  GRADWIRE_RETURN_IF_ERROR(session_.status());
+  GRADWIRE_RETURN_IF_ERROR(TakeInputs(push));
+  GRADWIRE_ASSIGN_OR_RETURN(PushReport report,
+                            plan_.sends_change ? PrepareChanges(push) : PrepareGradients());
+  if (report.not_finite) EndAttempt(/*applied=*/false);
+  return report;
+}
+
+absl::Status Exchange::Commit(double scale) {
+  if (plan_.sends_change) {
+    GRADWIRE_RETURN_IF_ERROR(local_.Commit(scale));
+    for (const Input& input : inputs_) BindTensor(input.tensor);
+    if (ExchangesNow()) GRADWIRE_RETURN_IF_ERROR(SendChanges(proto::Vote::CHANGE));
+  } else {
+    if (plan_.clips_on_shards) session_.decisions().back().set_clip_factor(scale);
+    GRADWIRE_RETURN_IF_ERROR(Receive(What::DOWNLINK));
+  }
+  for (const Input& input : inputs_) {
+    const Plan::Tensor& tensor = plan_.tensors[input.tensor];
+    traffic_.set_dense(traffic_.dense() + tensor.size * c10::elementSize(tensor.type));
+  }
+  EndAttempt(/*applied=*/true);
+  return absl::OkStatus();
+}
+
+void Exchange::Abort() { local_.Abort(); }
+
+absl::Status Exchange::Settle() {
+  inputs_.clear();
+  GRADWIRE_RETURN_IF_ERROR(SendChanges(proto::Vote::SETTLE));
+  unsettled_ = false;
+  return absl::OkStatus();
+}
+
+proto::Standing Exchange::standing() const {
+  proto::Standing standing;
+  standing.set_version(version_);
+  standing.set_unsettled(unsettled_ && plan_.needs_settling);
+  standing.set_between_rosters(between_rosters_);
+  return standing;
+}
+
+void Exchange::Unbind() {
+  for (ExchangedTensor& each : tensors_) each.Unbind();
+  bound_.clear();
+  by_id_.clear();
+  inputs_.clear();
+}
+
+void Exchange::BindTensor(uint32_t number) {
+  const ModelTensor& model = *bound_[number];
+  const bool may_have_master =
+      plan_.sends_change && model.replicas[0].scalar_type() != plan_.tensors[number].type;
+  tensors_[number].Bind(model.replicas, may_have_master && model.id
+                                            ? local_.GetState(*model.id)["master"]
+                                            : at::Tensor());
+}
+
+absl::Status Exchange::TakeInputs(const Push& push) {
+  if (push.count < 1) return Invalid("the update count must be at least 1, but is ", push.count);
+  count_ = push.count;
+  inputs_.clear();
+  for (const auto& [id, update] : push.parameters) {
+    const auto found = by_id_.find(id);
+    if (found == by_id_.end())
+      return ModelChanged(local_.NameOf(id), "is not listed by the model, or has been added");
+    const Plan::Tensor& tensor = plan_.tensors[found->second];
+    if (tensor.role == Role::BUFFER)
+      return ModelChanged(tensor.name, "has changed from a buffer to a parameter");
+    GRADWIRE_RETURN_IF_ERROR(
+        AboutParameter(tensor.name, CheckFinite("the learning rate", update.rate)));
+    inputs_.push_back(
+        {found->second, update.rate,
+         plan_.sends_change ? at::Tensor() : OnHost(update.gradients[0], tensor.type)});
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<PushReport> Exchange::PrepareGradients() {
+  PushReport report;
+  if (plan_.spec.has_clip_global_norm() && !plan_.clips_on_shards) {
+    SquareSums squares;
+    for (const Input& input : inputs_) squares.Add({&input.gradient, 1});
+    const double rescale = plan_.shard_optimizer.rescale;
+    report.square_sum = rescale * rescale * absl::c_accumulate(squares.Run(), 0.0);
+    // What is not finite is found, and named, as it is encoded.
+    if (const double factor =
+            ClipFactor(std::sqrt(report.square_sum), plan_.spec.clip_global_norm());
+        factor > 0 && factor < 1) {
+      for (Input& input : inputs_) input.gradient = input.gradient.mul(factor);
+    }
+  }
+  GRADWIRE_ASSIGN_OR_RETURN(report.not_finite, Offer(proto::Vote::STEP, std::nullopt));
+  if (plan_.clips_on_shards && !report.not_finite) {
+    GRADWIRE_ASSIGN_OR_RETURN(report.square_sum, MeasureOnShards(session_, plan_));
+  }
+  return report;
+}
+
+absl::StatusOr<PushReport> Exchange::PrepareChanges(const Push& push) {
+  for (const Input& input : inputs_) tensors_[input.tensor].KeepShared();
+  GRADWIRE_ASSIGN_OR_RETURN(PushReport report,
+                            local_.Prepare({push.count, push.parameters, /*measure=*/true}));
+  if (!ExchangesNow()) return report;
+  std::optional<uint32_t> not_finite;
+  for (const auto& [id, update] : push.parameters) {
+    if (report.not_finite && report.not_finite->parameter == local_.NameOf(id))
+      not_finite = by_id_.at(id);
+  }
+  GRADWIRE_ASSIGN_OR_RETURN(report.not_finite, Offer(proto::Vote::CHECK, not_finite));
+  return report;
+}
+
+bool Exchange::ExchangesNow() const {
+  return (position_.attempts() + 1) % std::max<int64_t>(plan_.spec.local_steps(), 1) == 0;
+}
+
+absl::StatusOr<std::optional<NotFinite>> Exchange::Offer(proto::Vote::Kind kind,
+                                                         std::optional<uint32_t> not_finite) {
+  for (bool encode = true;; encode = plan_.compression.memory) {
+    if (encode && !not_finite) not_finite = Encode(kind);
+    if (encode && !not_finite && kind != proto::Vote::CHECK) {
+      GRADWIRE_ASSIGN_OR_RETURN(not_finite, SendPush());
+    }
+    proto::Vote vote;
+    vote.set_kind(kind);
+    vote.set_push(pushes_);
+    if (not_finite) vote.set_not_finite(*not_finite);
+    vote.set_roster(roster_);
+    *vote.mutable_position() = position_;
+    vote.set_wants_checkpoint(kind != proto::Vote::SETTLE &&
+                              plan_.spec.has_checkpoint_every_steps() &&
+                              (signals_.wants_checkpoint || server_wants_checkpoint_));
+    vote.set_data_fingerprint(signals_.data_fingerprint);
+    *vote.mutable_traffic() = traffic_;
+    GRADWIRE_ASSIGN_OR_RETURN(const proto::Verdict verdict, session_.Vote(std::move(vote)));
+    save_at_ = verdict.save_at();
+    if (verdict.roster() == roster_) {
+      if (!verdict.has_not_finite()) return std::nullopt;
+      return NotFinite{
+          plan_.tensors.at(verdict.not_finite()).name,
+          plan_.spec.workers() > 1 ? std::optional<int>(verdict.not_finite_rank()) : std::nullopt};
+    }
+    roster_ = verdict.roster();
+    if (plan_.compression.memory ||
+        plan_.compression.downlink != Compression::Downlink::kGradient) {
+      between_rosters_ = true;
+      for (ExchangedTensor& each : tensors_) each.ForgetMemory();
+      session_.AddNews(absl::StrCat("The workers have changed at step ", position_.steps(),
+                                    ", so the memories start again."));
+    }
+  }
+}
+
+std::optional<uint32_t> Exchange::Encode(proto::Vote::Kind kind) {
+  const auto key = [&](Plan::Stream stream, uint32_t tensor) {
+    return plan_.Key(stream, position_.attempts(), rank_, tensor);
+  };
+  for (ExchangedTensor& each : tensors_) each.DropOutgoing();
+  if (static_cast<double>(key(Plan::Stream::kParticipation, 0) >> 11) * 0x1p-53 <
+      plan_.compression.participation) {
+    for (const auto& [number, rate, gradient] : inputs_) {
+      if (kind != proto::Vote::STEP) break;
+      if (!tensors_[number].EncodeGradient(gradient, key(Plan::Stream::kUplink, number),
+                                           position_.steps()))
+        return number;
+    }
+  }
+  for (uint32_t number = 0; number < tensors_.size(); ++number) {
+    ExchangedTensor& each = tensors_[number];
+    if (plan_.tensors[number].role == Role::BUFFER) {
+      if (!each.EncodeBuffer()) return number;
+    } else if (plan_.sends_change && kind != proto::Vote::CHECK && each.has_shared()) {
+      if (!each.EncodeChange(key(Plan::Stream::kUplink, number), kind == proto::Vote::SETTLE))
+        return number;
+    }
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<std::optional<uint32_t>> Exchange::SendPush() {
+  proto::ShardRequest envelope;
+  proto::PushId& id = *envelope.mutable_push()->mutable_id();
+  id.set_rank(rank_);
+  id.set_member(session_.welcome().member());
+  id.set_serial(++pushes_);
+  PieceBatch batch(plan_, envelope);
+  std::vector<proto::ShardRequest::Push::Seal> seals(plan_.shards);
+  std::vector<std::optional<double>> rates(tensors_.size());
+  for (const Input& input : inputs_) rates[input.tensor] = input.rate;
+  for (uint64_t index = 0; index < plan_.segments.size(); ++index) {
+    const Plan::Segment& segment = plan_.segments[index];
+    const std::vector<proto::Segment>& outgoing = tensors_[segment.tensor].outgoing();
+    proto::ShardRequest::Push::Seal& seal = seals[segment.shard];
+    if (!outgoing.empty()) {
+      batch.Add(index, outgoing[segment.index]);
+      seal.set_pieces(seal.pieces() + 1);
+    }
+    const std::optional<double>& rate = rates[segment.tensor];
+    if ((rate || !outgoing.empty()) &&
+        (seal.tensors().empty() || *seal.tensors().rbegin() != segment.tensor)) {
+      seal.add_tensors(segment.tensor);
+      seal.add_rates(rate.value_or(0));
+    }
+  }
+  traffic_.set_up(traffic_.up() + batch.bytes());
+  Session::Requests requests = batch.Take();
+  for (uint32_t shard = 0; shard < plan_.shards; ++shard) {
+    if (requests[shard].empty()) requests[shard].push_back(envelope);
+    seals[shard].set_update_count(count_);
+    *requests[shard].back().mutable_push()->mutable_seal() = std::move(seals[shard]);
+  }
+
+  GRADWIRE_ASSIGN_OR_RETURN(const Session::Replies replies, session_.Call(std::move(requests)));
+  std::optional<uint32_t> not_finite;
+  server_wants_checkpoint_ = false;
+  for (const auto& of_shard : replies) {
+    if (of_shard.size() != 1)
+      return session_.Fail(absl::InternalError("a shard did not answer a push"));
+    server_wants_checkpoint_ |= of_shard[0].wants_checkpoint();
+    if (of_shard[0].has_not_finite() && !not_finite)
+      not_finite = plan_.segments.at(of_shard[0].not_finite()).tensor;
+  }
+  return not_finite;
+}
+
+absl::Status Exchange::SendChanges(proto::Vote::Kind kind) {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::optional<NotFinite> refusal, Offer(kind, std::nullopt));
+  if (!refusal) return Receive(What::DOWNLINK);
+  return session_.Fail(
+      AboutParameter(refusal->parameter,
+                     absl::FailedPreconditionError(absl::StrCat(
+                         "it holds a NaN or an infinity on worker ", refusal->worker.value_or(0),
+                         ", so training has diverged. Lower the learning rate"))));
+}
+
+absl::Status Exchange::Receive(What::What what) {
+  const uint64_t version =
+      session_.decisions().empty() ? version_ : session_.decisions().back().version();
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<proto::Piece> pieces,
+                            ReadShards(session_, plan_, what));
+  version_ = version;
+  between_rosters_ = false;
+  // By tensor: whether all its pieces are whole.
+  std::map<uint32_t, bool> arriving;
+  for (const proto::Piece& piece : pieces) {
+    arriving.try_emplace(plan_.segments[piece.index()].tensor, true).first->second &= piece.whole();
+    traffic_.set_down(traffic_.down() + WireSize(piece));
+  }
+  for (ExchangedTensor& each : tensors_) each.Advance();
+  for (const auto& [number, all_whole] : arriving) tensors_[number].BeginReceiving(all_whole);
+  ForEachInParallel(pieces.size(), [&](size_t i) {
+    tensors_[plan_.segments[pieces[i].index()].tensor].Receive(pieces[i]);
+  });
+  for (const auto& [number, all_whole] : arriving) tensors_[number].Finish();
+  return absl::OkStatus();
+}
+
+void Exchange::EndAttempt(bool applied) {
+  position_.set_attempts(position_.attempts() + 1);
+  if (applied) {
+    position_.set_steps(position_.steps() + 1);
+    position_.set_update_count(count_);
+    unsettled_ = true;
+  } else if (plan_.spec.skip_non_finite()) {
+    position_.set_skipped_steps(position_.skipped_steps() + 1);
+  }
+  const int64_t every = plan_.spec.checkpoint_every_steps();
+  if ((every > 0 && position_.attempts() % every == 0) || position_.attempts() == save_at_)
+    save_due_ = true;
+}
+
+}  // namespace gradwire

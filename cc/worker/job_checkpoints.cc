@@ -1,0 +1,361 @@
+#include "cc/worker/job_checkpoints.h"
+
+#include <google/protobuf/util/message_differencer.h>
+#include <utf8_validity.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+
+#include "absl/algorithm/container.h"
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
+#include "absl/strings/strip.h"
+#include "cc/base/byte_stream.h"
+#include "cc/base/errors.h"
+#include "cc/base/file_system.h"
+#include "cc/base/status_macros.h"
+#include "cc/checkpoint/checkpoint.h"
+#include "cc/checkpoint/checkpoint_files.h"
+#include "cc/checkpoint/flattener.h"
+#include "cc/checkpoint/state_names.h"
+#include "cc/codec/segment.h"
+#include "cc/tensor/tensor_file.h"
+#include "cc/worker/shard_calls.h"
+
+namespace gradwire {
+namespace {
+
+using Contributions = std::vector<proto::Contribution>;
+using Reports = std::map<uint32_t, proto::CheckpointReport>;
+
+proto::CheckpointReport ReportOf(const absl::Status& status) {
+  proto::CheckpointReport report;
+  // A path need not be UTF-8, and a string must.
+  if (!status.ok())
+    report.set_error(utf8_range::IsStructurallyValid(status.message())
+                         ? status.message()
+                         : absl::CHexEscape(status.message()));
+  report.set_damaged(IsDamage(status));
+  return report;
+}
+
+absl::StatusOr<Reports> Share(Session& session, proto::Gather gather, const char* purpose,
+                              const proto::CheckpointReport& report) {
+  gather.set_purpose(purpose);
+  gather.set_payload(report.SerializeAsString());
+  GRADWIRE_ASSIGN_OR_RETURN(const Contributions all, session.Gather(std::move(gather)));
+  Reports reports;
+  for (const proto::Contribution& each : all) {
+    if (!reports[each.rank()].ParseFromString(each.payload()))
+      return Invalid("worker ", each.rank(), " sent a bad report");
+  }
+  return reports;
+}
+
+// DataLoss if all the errors are of damage.
+absl::Status FirstError(const Reports& reports) {
+  absl::Status first;
+  for (const auto& [rank, report] : reports) {
+    if (report.error().empty()) continue;
+    const std::string message =
+        absl::StrCat(reports.size() > 1 ? absl::StrCat("worker ", rank, ": ") : "", report.error());
+    if (!report.damaged()) return absl::FailedPreconditionError(message);
+    first.Update(absl::DataLossError(message));
+  }
+  return first;
+}
+
+// What decides whether residuals and memories can be taken over.
+std::string Settings(const Plan& plan) {
+  const proto::JobSpec& spec = plan.spec;
+  return absl::StrCat(plan.compression.Spec(), "; staleness ", spec.staleness(), "; local steps ",
+                      spec.local_steps(), ", ", spec.outer_momentum(),
+                      spec.sum_over_workers() ? "; sum" : "; mean");
+}
+
+// Shards' parts are dealt out among the workers. A worker that hosts one gets its own.
+bool IsMine(uint32_t shard, int rank, absl::Span<const proto::Contribution> present) {
+  return present[shard % present.size()].rank() == static_cast<uint32_t>(rank);
+}
+
+// Reads the parts that this worker needs, flattened unless it can resume `exactly`.
+absl::StatusOr<Checkpoint> Read(FileSystem& files, const std::string& path,
+                                const JobCheckpoints::Worker& worker,
+                                absl::Span<const proto::Contribution> present, bool& exactly) {
+  GRADWIRE_ASSIGN_OR_RETURN(
+      const proto::RunState run,
+      VisitCheckpoint(files, path, [](const std::string& /*part*/, ByteSource& /*source*/) {
+        return absl::OkStatus();
+      }));
+  const proto::JobSpec& spec = worker.plan.spec;
+  exactly = run.exchange().in_step() && run.exchange().workers() == spec.workers() &&
+            present.size() == spec.workers() &&
+            run.exchange().settings() == Settings(worker.plan) &&
+            run.exchange().by_rank().contains(worker.rank) &&
+            google::protobuf::util::MessageDifferencer::Equals(run.optimizer(), spec.optimizer());
+  Checkpoint checkpoint{run, {}};
+  Flattener flattener(run, worker.rank);
+  const auto read = [&](const std::string& part, ByteSource& source) -> absl::Status {
+    absl::string_view number = part;
+    uint32_t shard = 0;
+    const bool of_shard =
+        absl::ConsumePrefix(&number, kShardPart) && absl::SimpleAtoi(number, &shard);
+    if (exactly &&
+        (of_shard ? !IsMine(shard, worker.rank, present)
+                  : part != kModelPart && part != absl::StrCat(kWorkerPart, worker.rank))) {
+      return absl::OkStatus();
+    }
+    GRADWIRE_ASSIGN_OR_RETURN(TensorMap tensors, ReadTensorFile(source, kOnlyTheFileLimits));
+    if (!exactly) return flattener.Add(part, std::move(tensors));
+    checkpoint.parts[of_shard             ? kShardPart
+                     : part == kModelPart ? part
+                                          : kWorkerPart]
+        .merge(tensors);
+    return absl::OkStatus();
+  };
+  GRADWIRE_RETURN_IF_ERROR(VisitCheckpoint(files, path, read).status());
+  if (!exactly) return std::move(flattener).Finish();
+
+  checkpoint.run = run.exchange().by_rank().at(worker.rank);
+  *checkpoint.run.mutable_optimizer() = run.optimizer();
+  *checkpoint.run.mutable_parameter_counts() = run.parameter_counts();
+  checkpoint.parts[kOptimizerPart] = WithPrefix(checkpoint.parts[kWorkerPart], kOptimizerPrefix);
+  checkpoint.parts[kRandomPart] = WithPrefix(checkpoint.parts[kWorkerPart], kRandomPrefix);
+  return checkpoint;
+}
+
+absl::Status RestoreExchange(const JobCheckpoints::Worker& worker, Checkpoint& checkpoint) {
+  std::map<std::string, TensorMap> states =
+      ByParameter(WithPrefix(checkpoint.parts[kWorkerPart], kExchangePrefix));
+  std::map<std::string, const Plan::Tensor*> by_name;
+  for (size_t number = 0; number < worker.plan.tensors.size(); ++number) {
+    const Plan::Tensor& tensor = worker.plan.tensors[number];
+    by_name[tensor.name] = &tensor;
+    GRADWIRE_RETURN_IF_ERROR(
+        worker.exchange.tensors()[number].Restore(std::move(states[tensor.name])));
+  }
+  StateUpload upload(*worker.session, worker.plan);
+  for (const auto& [name, values] : checkpoint.parts[kShardPart]) {
+    const StateKey key = StateKey::Parse(name, /*of_segment=*/true);
+    const Plan::Tensor* tensor = by_name[key.parameter];
+    if (tensor == nullptr || key.segment >= SegmentCount(tensor->size) ||
+        static_cast<size_t>(values.numel()) != SegmentLength(tensor->size, key.segment)) {
+      return absl::DataLossError(absl::StrCat("\"", name, "\" does not fit the model"));
+    }
+    GRADWIRE_RETURN_IF_ERROR(upload.Add(tensor->first_segment + key.segment, values, key.state));
+  }
+  return upload.Flush();
+}
+
+// The workers' threads that write one checkpoint.
+struct JointWrite {
+  absl::Status operator()(const Checkpoint& snapshot, absl::Status status) const {
+    const bool leads = rank == leader;
+    proto::CheckpointReport report;
+    if (leads && status.ok()) {
+      const absl::StatusOr<std::string> name = folder->Begin(snapshot.run.step());
+      status = name.status();
+      if (name.ok()) report.add_names(*name);
+    }
+    if (!status.ok()) report = ReportOf(status);
+    GRADWIRE_ASSIGN_OR_RETURN(Reports reports,
+                              Share(*session, members, "starting a checkpoint", report));
+    status.Update(Check(reports));
+    const std::string name =
+        status.ok() && !reports[leader].names().empty() ? reports[leader].names(0) : "";
+    const std::string path = absl::StrCat(options.folder, "/", name);
+
+    report = ReportOf(status);
+    for (const auto& [part, tensors] : snapshot.parts) {
+      if (!status.ok()) break;
+      const absl::StatusOr<proto::Manifest::Part> written =
+          WritePart(*options.files, path, part, tensors);
+      status = written.status();
+      written.ok() ? void(*report.add_parts() = *written) : void(report = ReportOf(status));
+    }
+    *report.mutable_run() = snapshot.run;
+    report.mutable_run()->clear_optimizer();
+    report.mutable_run()->clear_parameter_counts();
+    GRADWIRE_ASSIGN_OR_RETURN(reports, Share(*session, members, "writing a checkpoint", report));
+    status.Update(Check(reports));
+    if (leads && status.ok())
+      status = WriteManifest(*options.files, path, Manifest(snapshot.run, reports));
+    if (leads) status.ok() ? void(status = folder->Publish(name)) : folder->Discard();
+
+    GRADWIRE_ASSIGN_OR_RETURN(reports, Share(*session, members, kSavedPurpose, ReportOf(status)));
+    status.Update(FirstError(reports));
+    return status;
+  }
+
+  absl::Status Check(const Reports& reports) const {
+    if (reports.size() == static_cast<size_t>(members.background_members_size()))
+      return FirstError(reports);
+    return absl::AbortedError("a worker was lost while it was being written");
+  }
+
+  proto::Manifest Manifest(const proto::RunState& run, const Reports& reports) const {
+    proto::Manifest manifest;
+    *manifest.mutable_run() = run;
+    proto::ExchangeState& exchange = *manifest.mutable_run()->mutable_exchange();
+    exchange.set_in_step(in_step);
+    for (const auto& [each, report] : reports) {
+      manifest.mutable_parts()->MergeFrom(report.parts());
+      (*exchange.mutable_by_rank())[each] = report.run();
+    }
+    // That puts the model first, and shards before workers.
+    absl::c_sort(*manifest.mutable_parts(),
+                 [](const auto& a, const auto& b) { return a.name() < b.name(); });
+    return manifest;
+  }
+
+  CheckpointOptions options;
+  std::shared_ptr<CheckpointFolder> folder;
+  std::shared_ptr<Session> session;
+  uint32_t rank;
+  uint32_t leader = 0;
+  bool in_step = true;
+  proto::Gather members;
+};
+
+}  // namespace
+
+absl::StatusOr<std::optional<JobCheckpoints::Restored>> JobCheckpoints::Restore(
+    const Worker& worker, absl::Span<const proto::Contribution> present, ModelSpan model,
+    bool too_late, Warn warn) {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> names,
+                            ListShared(worker, IsMine(0, worker.rank, present)));
+  std::string problems;
+  for (const std::string& name : names) {
+    const std::string path = absl::StrCat(options_.folder, "/", name);
+    bool exactly = false;
+    absl::StatusOr<Checkpoint> checkpoint =
+        CatchAsStatus([&] { return Read(*options_.files, path, worker, present, exactly); });
+    GRADWIRE_ASSIGN_OR_RETURN(
+        const Reports reports,
+        Share(*worker.session, {}, "reading a checkpoint", ReportOf(checkpoint.status())));
+    if (const absl::Status status = FirstError(reports); !status.ok()) {
+      if (!absl::IsDataLoss(status)) return status;
+      warn(DamagedWarning(path, status));
+      absl::StrAppend(&problems, "\n  ", status.message());
+      folder_->MarkDamaged(path);
+      continue;
+    }
+    GRADWIRE_RETURN_IF_ERROR(checkpoint.status());
+    GRADWIRE_RETURN_IF_ERROR(ResumeModel(*checkpoint, model, worker.pair, options_, too_late));
+    if (exactly) {
+      GRADWIRE_RETURN_IF_ERROR(Annotate(path, RestoreExchange(worker, *checkpoint)));
+    } else if (checkpoint->run.has_exchange()) {
+      warn(FlattenedWarning(checkpoint->run));
+    }
+    return Restored{checkpoint->run, checkpoint->parts[kRandomPart], exactly};
+  }
+  if (names.empty()) return std::nullopt;
+  return NoGoodCheckpoint(options_.folder, problems);
+}
+
+void JobCheckpoints::BeginSaving(ModelSpan model) {
+  if (!writer_)
+    writer_ = std::make_unique<BackgroundWriter>(options_.timeout, NotFiniteAlready(model));
+}
+
+absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::RunState state) {
+  Session& session = *worker.session;
+  absl::Status earlier = Wait();
+  // The others would wait for this worker's part in vain.
+  if (!Idle()) return session.Fail(earlier);
+  worker.exchange.MarkSaved();
+  GRADWIRE_ASSIGN_OR_RETURN(
+      const Contributions present,
+      session.Gather(kSavingPurpose, worker.exchange.standing().SerializeAsString()));
+  JointWrite write{options_,          folder_,
+                   worker.session,    static_cast<uint32_t>(worker.rank),
+                   present[0].rank(), present.size() == worker.plan.spec.workers()};
+  std::optional<uint64_t> newest;
+  for (const proto::Contribution& each : present) {
+    proto::Standing standing;
+    if (!standing.ParseFromString(each.payload()))
+      return session.Fail(Invalid("worker ", each.rank(), " sent a bad report"));
+    write.members.add_background_members(each.member());
+    if (standing.between_rosters() ||
+        (newest && standing.version() != *newest && worker.plan.synchronous))
+      write.in_step = false;
+    if (!newest || standing.version() > *newest) {
+      newest = standing.version();
+      write.leader = each.rank();
+    }
+  }
+
+  Checkpoint checkpoint{std::move(state), {}};
+  CaptureModel(model, worker.pair, worker.boundary, checkpoint);
+  TensorMap& own = checkpoint.parts[absl::StrCat(kWorkerPart, worker.rank)];
+  for (const auto& [part, prefix] :
+       {std::pair(kOptimizerPart, kOptimizerPrefix), std::pair(kRandomPart, kRandomPrefix)}) {
+    for (const auto& [name, tensor] : checkpoint.parts[part]) own[prefix + name] = tensor;
+    checkpoint.parts.erase(part);
+  }
+  for (size_t number = 0; number < worker.plan.tensors.size(); ++number) {
+    const std::string& name = worker.plan.tensors[number].name;
+    for (const auto& [kind, tensor] :
+         worker.exchange.tensors()[number].Save(checkpoint.parts[kModelPart].at(name))) {
+      own[absl::StrCat(kExchangePrefix, name, "/", kind)] = tensor;
+    }
+  }
+  if (write.rank != write.leader) checkpoint.parts.erase(kModelPart);
+  for (uint32_t shard = 0; shard < worker.plan.shards; ++shard) {
+    if (!IsMine(shard, worker.rank, present)) continue;
+    GRADWIRE_ASSIGN_OR_RETURN(const std::vector<proto::Piece> pieces,
+                              ReadShards(session, worker.plan, proto::ShardRequest::Read::STATE,
+                                         [&](uint32_t each) { return each == shard; }));
+    checkpoint.parts[absl::StrCat(kShardPart, shard)] = StateTensors(worker.plan, pieces);
+  }
+  // Otherwise a worker could push before every shard has been read.
+  if (!worker.plan.synchronous)
+    GRADWIRE_RETURN_IF_ERROR(session.Gather("reading the shards").status());
+
+  proto::ExchangeState& exchange = *checkpoint.run.mutable_exchange();
+  exchange.set_workers(worker.plan.spec.workers());
+  exchange.set_settings(Settings(worker.plan));
+  exchange.set_attempts(worker.exchange.position().attempts());
+  exchange.set_sends_change(worker.plan.sends_change);
+  *exchange.mutable_traffic() = worker.exchange.traffic();
+  earlier.Update(writer_->Start(checkpoint, std::move(write)));
+  return earlier;
+}
+
+// Returns the leader's list of checkpoints, once all have seen a file that it wrote.
+absl::StatusOr<std::vector<std::string>> JobCheckpoints::ListShared(const Worker& worker,
+                                                                    bool leads) {
+  FileSystem& files = *options_.files;
+  const std::string probe =
+      absl::StrCat(options_.folder, "/job-", absl::Hex(worker.session->welcome().job()));
+  const bool probes = worker.plan.spec.workers() > 1;
+  proto::CheckpointReport report;
+  if (leads) {
+    GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> paths,
+                              ListCheckpoints(files, options_.folder));
+    for (const std::string& path : paths) report.add_names(path.substr(options_.folder.size() + 1));
+    if (probes) GRADWIRE_RETURN_IF_ERROR(files.Create(probe).status());
+  }
+  const absl::Cleanup remove = [&] {
+    if (leads && probes) files.Remove(probe).IgnoreError();
+  };
+  GRADWIRE_ASSIGN_OR_RETURN(const Reports listed,
+                            Share(*worker.session, {}, "listing the checkpoints", report));
+  const bool shared = !probes || files.Open(probe).ok();
+  GRADWIRE_ASSIGN_OR_RETURN(
+      const Reports seen,
+      Share(*worker.session, {}, "checking the checkpoint folder",
+            ReportOf(shared ? absl::OkStatus()
+                            : Invalid("its checkpoint folder ", options_.folder,
+                                      " is not the one that the first worker has. All must share "
+                                      "one folder, as over NFS"))));
+  GRADWIRE_RETURN_IF_ERROR(FirstError(seen));
+  const auto& names = listed.begin()->second.names();
+  return std::vector<std::string>(names.begin(), names.end());
+}
+
+}  // namespace gradwire

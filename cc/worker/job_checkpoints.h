@@ -1,0 +1,78 @@
+#ifndef GRADWIRE_CC_WORKER_JOB_CHECKPOINTS_H_
+#define GRADWIRE_CC_WORKER_JOB_CHECKPOINTS_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "cc/checkpoint/background_writer.h"
+#include "cc/checkpoint/checkpoint_folder.h"
+#include "cc/server/plan.h"
+#include "cc/tensor/tensor_map.h"
+#include "cc/worker/exchange.h"
+#include "cc/worker/local_pair.h"
+#include "cc/worker/model_state.h"
+#include "cc/worker/run_options.h"
+#include "cc/worker/session.h"
+#include "cc/worker/step_boundary.h"
+#include "proto/checkpoint.pb.h"
+#include "proto/cluster.pb.h"
+
+namespace gradwire {
+
+// The checkpoints that the workers of a job write and read together, in a folder
+// that they share. Every worker calls the same functions in the same order.
+// Not safe for concurrent use.
+class JobCheckpoints {
+ public:
+  // One worker in one session. All of it must outlive the call that it is given to.
+  struct Worker {
+    int rank;
+    const Plan& plan;
+    const std::shared_ptr<Session>& session;
+    Exchange& exchange;
+    const LocalPair& pair;
+    StepBoundary& boundary;
+  };
+
+  struct Restored {
+    proto::RunState run;
+    TensorMap random;
+    // If so, this worker has given the shards its share of their state. If not, it
+    // has the model and its LocalPair the optimizer's state, as if it trained alone.
+    bool exactly = false;
+  };
+
+  JobCheckpoints(CheckpointOptions options, std::shared_ptr<CheckpointFolder> folder)
+      : options_(std::move(options)), folder_(std::move(folder)) {}
+
+  // Restores the newest checkpoint that is good for all, if there is any.
+  // `present` are the workers that the job has started with.
+  absl::StatusOr<std::optional<Restored>> Restore(const Worker& worker,
+                                                  absl::Span<const proto::Contribution> present,
+                                                  ModelSpan model, bool too_late, Warn warn);
+
+  // Takes this worker's parts, and starts to write them. As in BackgroundWriter.
+  absl::Status Save(const Worker& worker, ModelSpan model, proto::RunState state);
+  absl::Status Wait() { return writer_ ? writer_->Wait() : absl::OkStatus(); }
+  bool Idle() const { return !writer_ || writer_->Idle(); }
+
+  // Call it once the model has its starting values.
+  void BeginSaving(ModelSpan model);
+
+ private:
+  absl::StatusOr<std::vector<std::string>> ListShared(const Worker& worker, bool leads);
+
+  const CheckpointOptions options_;
+  const std::shared_ptr<CheckpointFolder> folder_;
+  std::unique_ptr<BackgroundWriter> writer_;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_WORKER_JOB_CHECKPOINTS_H_

@@ -1,0 +1,106 @@
+#include "cc/worker/job_spec.h"
+
+#include <ATen/core/Tensor.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/string_view.h"
+#include "absl/time/time.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/codec/compression.h"
+#include "cc/optim/optimizer_proto.h"
+#include "cc/tensor/tensor_layout.h"
+#include "cc/worker/cluster.h"
+
+namespace gradwire {
+namespace {
+
+using Role = proto::JobSpec::Tensor;
+
+Role::Role RoleOf(const ModelTensor& tensor) {
+  if (!tensor.replicas[0].is_floating_point()) return Role::CONSTANT;
+  if (tensor.is_buffer) return Role::BUFFER;
+  return tensor.replicas[0].requires_grad() ? Role::TRAINED : Role::FROZEN;
+}
+
+}  // namespace
+
+absl::StatusOr<proto::JobSpec> MakeJobSpec(const Optimizer& optimizer, const RunOptions& options,
+                                           ModelSpan model) {
+  proto::JobSpec spec;
+  std::map<absl::string_view, const ModelTensor*> by_name;
+  std::set<std::pair<const void*, std::vector<int64_t>>> views;
+  for (const ModelTensor& each : model) {
+    const at::Tensor& tensor = each.replicas[0];
+    if (tensor.numel() == 0 || views.emplace(tensor.const_data_ptr(), tensor.sizes().vec()).second)
+      by_name[each.name] = &each;
+  }
+  for (const auto& [name, each] : by_name) {
+    const absl::StatusOr<TensorLayout> layout = LayoutOf(each->replicas[0]);
+    GRADWIRE_RETURN_IF_ERROR(
+        AboutTensor(name, layout.ok() ? CheckTensorName(name) : layout.status()));
+    proto::JobSpec::Tensor& tensor = *spec.add_tensors();
+    tensor.set_name(name);
+    tensor.set_type(layout->type.wire);
+    tensor.mutable_shape()->Assign(layout->shape.begin(), layout->shape.end());
+    tensor.set_role(RoleOf(*each));
+  }
+  *spec.mutable_optimizer() = OptimizerToProto(optimizer);
+  spec.set_compression(options.compression.value_or(Compression()).Spec());
+  spec.set_seed(options.seed);
+  if (options.clip_global_norm) spec.set_clip_global_norm(*options.clip_global_norm);
+  spec.set_skip_non_finite(options.skip_non_finite);
+  if (options.checkpoint) spec.set_checkpoint_every_steps(options.checkpoint->every_steps);
+
+  const Cluster& cluster = options.cluster;
+  spec.set_workers(cluster.workers);
+  spec.set_min_workers(cluster.min_workers);
+  spec.set_servers(cluster.servers.size());
+  spec.set_sum_over_workers(cluster.sum_over_workers);
+  spec.set_staleness(cluster.staleness);
+  if (cluster.local_steps) {
+    spec.set_local_steps(cluster.local_steps->steps < 1 ? -1 : cluster.local_steps->steps);
+    spec.set_outer_rate(cluster.local_steps->outer_rate);
+    spec.set_outer_momentum(cluster.local_steps->outer_momentum);
+  }
+  return spec;
+}
+
+absl::Status CheckJobOptions(const Optimizer& optimizer, const RunOptions& options) {
+  RunOptions checked = options;
+  const Cluster& cluster = options.cluster;
+  if (cluster.rank < 0 || cluster.rank >= cluster.workers) {
+    return Invalid("the rank must be from 0 to below the number of workers, ", cluster.workers,
+                   ", but is ", cluster.rank);
+  }
+  if (std::min({cluster.timeout, cluster.start_timeout, cluster.idle_timeout}) <
+      absl::Milliseconds(1)) {
+    return Invalid("a cluster's timeouts must be at least 1 ms");
+  }
+  // The same program may be run with no launcher.
+  if (cluster.IsAlone()) checked.cluster.min_workers = 1;
+  if (options.compression) GRADWIRE_RETURN_IF_ERROR(options.compression->Validate());
+  GRADWIRE_ASSIGN_OR_RETURN(proto::JobSpec spec, MakeJobSpec(optimizer, checked, {}));
+  return Plan::Create(std::move(spec)).status();
+}
+
+std::vector<std::string> UnusedRules(const Plan& plan) {
+  std::set<std::string> unused;
+  for (const Direction* direction : {&plan.compression.up, &plan.compression.down}) {
+    for (const CodecRule& rule : direction->rules) {
+      const auto matches = [&](const Plan::Tensor& each) {
+        return rule.Matches(each.name, static_cast<int64_t>(each.size));
+      };
+      if (rule.names != "*" && absl::c_none_of(plan.tensors, matches)) unused.insert(rule.names);
+    }
+  }
+  return {unused.begin(), unused.end()};
+}
+
+}  // namespace gradwire

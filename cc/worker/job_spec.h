@@ -1,0 +1,30 @@
+#ifndef GRADWIRE_CC_WORKER_JOB_SPEC_H_
+#define GRADWIRE_CC_WORKER_JOB_SPEC_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "cc/optim/optimizer.h"
+#include "cc/server/plan.h"
+#include "cc/worker/model_state.h"
+#include "cc/worker/run_options.h"
+#include "proto/cluster.pb.h"
+
+namespace gradwire {
+
+// Returns what the workers of a run with this model must agree on. Of tensors that
+// are the same view of the same memory, only the first is listed.
+absl::StatusOr<proto::JobSpec> MakeJobSpec(const Optimizer& optimizer, const RunOptions& options,
+                                           ModelSpan model);
+
+// Returns InvalidArgument if a setting is out of range, or if settings do not go together.
+absl::Status CheckJobOptions(const Optimizer& optimizer, const RunOptions& options);
+
+// Names the compression's rules that match no parameter, which are probably mistakes.
+std::vector<std::string> UnusedRules(const Plan& plan);
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_WORKER_JOB_SPEC_H_

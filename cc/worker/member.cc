@@ -1,0 +1,375 @@
+#include "cc/worker/member.h"
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+#include <c10/core/GradMode.h>
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/checkpoint/checkpoint.h"
+#include "cc/checkpoint/flattener.h"
+#include "cc/checkpoint/state_names.h"
+#include "cc/codec/decoding.h"
+#include "cc/codec/segment.h"
+#include "cc/codec/spec_words.h"
+#include "cc/tensor/element_type.h"
+#include "cc/tensor/kinds.h"
+#include "cc/tensor/reals.h"
+#include "cc/worker/in_process.h"
+#include "cc/worker/job_spec.h"
+#include "cc/worker/replicas.h"
+#include "cc/worker/shard_calls.h"
+
+namespace gradwire {
+namespace {
+
+using Contributions = std::vector<proto::Contribution>;
+
+constexpr int kMostRejoins = 3;
+
+absl::Status NotBegun() {
+  return absl::FailedPreconditionError("this worker has not joined its job, or has left it");
+}
+
+}  // namespace
+
+Member::Member(LocalPair& pair, RunOptions options, std::shared_ptr<CheckpointFolder> folder,
+               StepBoundary& boundary, proto::RunReport& report)
+    : pair_(pair),
+      options_(std::move(options)),
+      alone_(options_.cluster.IsAlone()),
+      boundary_(boundary),
+      report_(report) {
+  if (alone_) options_.cluster = InProcessCluster(1)[0];
+  if (options_.checkpoint)
+    checkpoints_ = std::make_unique<JobCheckpoints>(*options_.checkpoint, std::move(folder));
+}
+
+absl::StatusOr<TensorMap> Member::Begin(ModelSpan model, bool too_late) {
+  if (alone_ && !checkpoints_) return TensorMap();
+  if (too_late && !alone_) {
+    return absl::FailedPreconditionError(
+        "a worker must get the job's weights before its first forward pass. First call "
+        "Trainer.initialize or "
+        "BlockOptimizer.resume in Java, or Resume in C++");
+  }
+  absl::StatusOr<TensorMap> random = Join(model, too_late, /*recovering=*/false);
+  // With nothing to resume, the program may still load weights before its first step.
+  if (alone_ && random.ok() && !report_.has_run()) GRADWIRE_RETURN_IF_ERROR(Leave(model));
+  return random;
+}
+
+absl::StatusOr<StepResult> Member::Step(absl::Span<const ParameterStep> parameters, int64_t count,
+                                        ModelSpan model) {
+  if (alone_ && exchange_ && (model.size() != model_size_ || !exchange_->Bind(model).ok())) {
+    // A worker that is alone can simply start another job with its new model.
+    GRADWIRE_RETURN_IF_ERROR(Wait());
+    if (exchange_->Bind(model).ok()) GRADWIRE_RETURN_IF_ERROR(Finish(model, {}, /*unsaved=*/false));
+    GRADWIRE_RETURN_IF_ERROR(Leave(model));
+  }
+  if (alone_ && !exchange_)
+    GRADWIRE_RETURN_IF_ERROR(Join(model, false, /*recovering=*/false).status());
+  if (!exchange_) return loss_.ok() ? NotBegun() : loss_;
+  absl::StatusOr<StepResult> result = [&]() -> absl::StatusOr<StepResult> {
+    GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_->Bind(model));
+    return pair_.worker->Step(parameters, count,
+                              {options_.clip_global_norm, true, false, exchange_.get()});
+  }();
+  if (result.ok()) {
+    if (!options_.clip_global_norm && !plan_->sends_change && !result->not_finite)
+      result->gradient_norm.reset();
+    result->save_now = exchange_->save_due();
+    return result;
+  }
+  exchange_->Abort();
+  if (!session_->MayRejoin())
+    return Annotate(absl::StrCat("step ", exchange_->position().steps() + 1),
+                    Guard(result.status()));
+  GRADWIRE_RETURN_IF_ERROR(Rejoin(model));
+  const c10::NoGradGuard no_grad;
+  for (const ParameterStep& each : parameters) {
+    Replicas replicas;
+    if (replicas.Assign(each.weights, {}).ok()) ClearGradients({&replicas});
+  }
+  StepResult interrupted;
+  interrupted.interrupted = true;
+  return interrupted;
+}
+
+absl::Status Member::Save(ModelSpan model, proto::RunState state) {
+  if (alone_ && !exchange_)
+    GRADWIRE_RETURN_IF_ERROR(Join(model, false, /*recovering=*/false).status());
+  if (!exchange_ || !checkpoints_) return NotBegun();
+  GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_->Bind(model));
+  signals_.wants_checkpoint = false;
+  const absl::Status status = checkpoints_->Save(AsWorker(), model, std::move(state));
+  // The next step joins again.
+  if (!session_->MayRejoin() && !absl::IsAborted(status)) return status;
+  if (!status.ok())
+    report_.add_warnings(absl::StrCat("A checkpoint was not saved: ", status.message()));
+  return absl::OkStatus();
+}
+
+absl::Status Member::Wait() {
+  const absl::Status status = checkpoints_ ? checkpoints_->Wait() : absl::OkStatus();
+  if (status.ok() || !(absl::IsAborted(status) || (session_ && session_->MayRejoin())))
+    return status;
+  report_.add_warnings(absl::StrCat("A checkpoint was not saved: ", status.message()));
+  return absl::OkStatus();
+}
+
+absl::Status Member::Finish(ModelSpan model, proto::RunState state, bool unsaved) {
+  if (!exchange_) return loss_;
+  absl::Status saving = Wait();
+  proto::Standing own = exchange_->standing();
+  own.set_unsaved(checkpoints_ && (unsaved || !saving.ok()));
+  proto::Gather gather;
+  gather.set_purpose("finishing");
+  gather.set_finishing(true);
+  gather.set_payload(own.SerializeAsString());
+  GRADWIRE_ASSIGN_OR_RETURN(const Contributions all, session_->Gather(std::move(gather)));
+  bool saves = false;
+  bool settles = !session_->decisions().empty();
+  for (const proto::Contribution& each : all) {
+    proto::Standing standing;
+    if (!standing.ParseFromString(each.payload()))
+      return session_->Fail(Invalid("worker ", each.rank(), " sent a bad report"));
+    saves |= standing.unsaved();
+    settles |= standing.unsettled() || standing.version() != own.version();
+  }
+  if (saves) {
+    saving.Update(Save(model, std::move(state)));
+    saving.Update(Wait());
+  }
+  if (settles) {
+    const absl::StatusOr<Exchange::Binding> binding = exchange_->Bind(model);
+    if (const absl::Status status = binding.ok() ? exchange_->Settle() : binding.status();
+        !status.ok())
+      return session_->Fail(status);
+  }
+  return saving;
+}
+
+absl::Status Member::Leave(ModelSpan model) {
+  if (!exchange_) return absl::OkStatus();
+  absl::Status status = Wait();
+  if (alone_) status.Update(TakeBackState(model));
+  status.Update(session_->Leave());
+  Report();
+  position_ = exchange_->position();
+  traffic_ = exchange_->traffic();
+  exchange_.reset();
+  session_.reset();
+  return status;
+}
+
+void Member::Abandon(absl::string_view reason) {
+  if (!session_) return;
+  // A checkpoint that is nearly written is worth a moment.
+  for (const absl::Time deadline = absl::Now() + absl::Seconds(2);
+       !Idle() && absl::Now() < deadline;)
+    absl::SleepFor(absl::Milliseconds(5));
+  loss_ = session_->Fail(absl::CancelledError(reason));
+  Wait().IgnoreError();
+  exchange_.reset();
+  session_.reset();
+}
+
+absl::StatusOr<Contributions> Member::Gather(std::string purpose, std::string payload) {
+  if (!session_) return loss_.ok() ? NotBegun() : loss_;
+  return session_->Gather(std::move(purpose), std::move(payload));
+}
+
+absl::Status Member::ReadResult(TensorMap& result) {
+  if (!exchange_) return absl::OkStatus();
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<proto::Piece> pieces,
+                            ReadShards(*session_, *plan_, proto::ShardRequest::Read::RESULT));
+  for (const proto::Piece& piece : pieces) {
+    const Plan::Segment& segment = plan_->segments[piece.index()];
+    const Plan::Tensor& tensor = plan_->tensors[segment.tensor];
+    at::Tensor& whole = result.at(tensor.name);
+    whole = whole.to(tensor.type);
+    CopySegment(piece.segment(), SegmentOf(Reals(whole), segment.index));
+  }
+  return absl::OkStatus();
+}
+
+void Member::Report() {
+  if (!exchange_) return;
+  for (std::string& line : session_->TakeNews()) report_.add_warnings(std::move(line));
+  *report_.mutable_traffic() = exchange_->traffic();
+  report_.set_attempts(exchange_->position().attempts());
+}
+
+absl::StatusOr<TensorMap> Member::Join(ModelSpan model, bool too_late, bool recovering) {
+  const bool first = plan_ == nullptr;
+  if (!recovering) {
+    GRADWIRE_ASSIGN_OR_RETURN(proto::JobSpec spec, MakeJobSpec(pair_.optimizer, options_, model));
+    GRADWIRE_ASSIGN_OR_RETURN(plan_, Plan::Create(std::move(spec)));
+    model_size_ = model.size();
+  }
+  for (const std::string& rule : first ? UnusedRules(*plan_) : std::vector<std::string>()) {
+    report_.add_warnings(
+        absl::StrCat("The compression's rule for ", Quoted(rule), " matches no parameter."));
+  }
+  GRADWIRE_ASSIGN_OR_RETURN(session_, Session::Join(options_.cluster, plan_->spec, recovering));
+  exchange_ =
+      std::make_unique<Exchange>(*plan_, *session_, options_.cluster.rank, *pair_.shard, signals_);
+  absl::StatusOr<TensorMap> random = CatchAsStatus([&]() -> absl::StatusOr<TensorMap> {
+    GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_->Bind(model));
+    if (!session_->welcome().has_position())
+      return Found(model, too_late, recovering ? loss_ : absl::OkStatus());
+    GRADWIRE_RETURN_IF_ERROR(CatchUp(model));
+    return TensorMap();
+  });
+  if (random.ok()) {
+    if (checkpoints_) checkpoints_->BeginSaving(model);
+    Report();
+    return random;
+  }
+  absl::Status failure = session_->Fail(random.status());
+  exchange_.reset();
+  session_.reset();
+  if (first) plan_.reset();
+  return failure;
+}
+
+// Starts a job: from a checkpoint or, unless the job before was lost, from the first worker's
+// weights.
+absl::StatusOr<TensorMap> Member::Found(ModelSpan model, bool too_late, const absl::Status& loss) {
+  GRADWIRE_ASSIGN_OR_RETURN(const Contributions present,
+                            session_->Gather("starting", std::string(loss.message())));
+  const bool leads = present[0].rank() == static_cast<uint32_t>(options_.cluster.rank);
+  if (leads) GRADWIRE_RETURN_IF_ERROR(OpenShards(*session_, *plan_));
+  std::optional<JobCheckpoints::Restored> restored;
+  if (checkpoints_ && !(alone_ && looked_)) {
+    GRADWIRE_ASSIGN_OR_RETURN(restored, checkpoints_->Restore(AsWorker(), present, model, too_late,
+                                                              [&](absl::string_view message) {
+                                                                report_.add_warnings(message);
+                                                              }));
+    looked_ = true;
+  }
+  for (const proto::Contribution& each : present) {
+    if (restored || each.payload().empty()) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("the job's state is lost (", each.payload(),
+                     "), and there is no checkpoint to go back to"));
+  }
+  if (leads)
+    GRADWIRE_RETURN_IF_ERROR(
+        Upload(/*with_state=*/!plan_->sends_change && !(restored && restored->exactly)));
+  GRADWIRE_RETURN_IF_ERROR(session_->Gather("loading the shards").status());
+  for (const ModelTensor& each : model) {
+    if (each.id && !plan_->sends_change) pair_.shard->SetState(*each.id, each.replicas[0], {});
+  }
+  if (!restored) {
+    GRADWIRE_RETURN_IF_ERROR(
+        exchange_->Start(position_, traffic_, /*pull=*/!leads, /*unsettled=*/false));
+    return TensorMap();
+  }
+  const proto::RunState& run = *report_.mutable_run() = restored->run;
+  report_.set_joined_late(false);
+  proto::Position position;
+  position.set_attempts(run.has_exchange() ? run.exchange().attempts()
+                                           : run.step() + run.skipped_steps());
+  position.set_steps(run.step());
+  position.set_skipped_steps(run.skipped_steps());
+  position.set_update_count(run.update_count());
+  GRADWIRE_RETURN_IF_ERROR(
+      exchange_->Start(position, run.exchange().traffic(), /*pull=*/false, restored->exactly));
+  return restored->random;
+}
+
+absl::Status Member::CatchUp(ModelSpan model) {
+  const proto::Position& position = session_->welcome().position();
+  proto::RunState& run = *report_.mutable_run() = {};
+  report_.set_joined_late(true);
+  run.set_step(position.steps());
+  run.set_skipped_steps(position.skipped_steps());
+  run.set_update_count(std::max(position.update_count(), pair_.optimizer.begin_count));
+  for (const ModelTensor& each : model) {
+    if (each.replicas[0].requires_grad())
+      (*run.mutable_parameter_counts())[each.name] = run.update_count();
+  }
+  report_.add_warnings(
+      absl::StrCat("This worker has joined a running job, at step ", position.steps(), "."));
+  return exchange_->Start(position, traffic_, /*pull=*/true, /*unsettled=*/true);
+}
+
+absl::Status Member::Upload(bool with_state) {
+  StateUpload upload(*session_, *plan_);
+  for (size_t number = 0; number < plan_->tensors.size(); ++number) {
+    const ModelTensor& tensor = *exchange_->bound()[number];
+    const uint64_t first = plan_->tensors[number].first_segment;
+    GRADWIRE_RETURN_IF_ERROR(upload.Add(first, tensor.replicas[0], ""));
+    if (!with_state || !tensor.id) continue;
+    for (const auto& [name, state] : pair_.shard->GetState(*tensor.id)) {
+      if (name != "master") GRADWIRE_RETURN_IF_ERROR(upload.Add(first, state, name));
+    }
+  }
+  return upload.Flush();
+}
+
+absl::Status Member::Rejoin(ModelSpan model) {
+  loss_ = session_->status();
+  Wait().IgnoreError();
+  traffic_ = exchange_->traffic();
+  exchange_.reset();
+  session_.reset();
+  report_.add_warnings(absl::StrCat("This worker joins its job again: ", loss_.message(), "."));
+  absl::StatusOr<TensorMap> random = loss_;
+  for (int tries = 0; tries < kMostRejoins &&
+                      (absl::IsAborted(random.status()) || absl::IsNotFound(random.status()));
+       ++tries) {
+    random = Join(model, /*too_late=*/false, /*recovering=*/true);
+  }
+  loss_ = random.status();
+  if (random.ok()) boundary_.SetGenerators(*random);
+  return loss_;
+}
+
+// Gives the optimizer's state back to the LocalPair, where a later trainer finds it.
+absl::Status Member::TakeBackState(ModelSpan model) {
+  if (plan_->sends_change) return absl::OkStatus();
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<proto::Piece> pieces,
+                            ReadShards(*session_, *plan_, proto::ShardRequest::Read::STATE));
+  TensorMap shapes;
+  for (const proto::JobSpec::Tensor& each : plan_->spec.tensors()) {
+    GRADWIRE_ASSIGN_OR_RETURN(const ElementType type, ElementTypeFromWire(each.type()));
+    shapes[each.name()] =
+        at::empty({}, type.scalar)
+            .expand({each.shape().data(), static_cast<size_t>(each.shape_size())});
+  }
+  Flattener flattener({}, 0);
+  GRADWIRE_RETURN_IF_ERROR(flattener.Add(kModelPart, std::move(shapes)));
+  GRADWIRE_RETURN_IF_ERROR(flattener.Add(kShardPart, StateTensors(*plan_, pieces)));
+  std::map<std::string, TensorMap> states =
+      ByParameter(std::move(flattener).Finish().parts[kOptimizerPart]);
+  for (const ModelTensor& each : model) {
+    const TensorMap& state = states[each.name];
+    if (each.id && pair_.shard->CheckState(each.replicas[0], state).ok())
+      pair_.shard->SetState(*each.id, each.replicas[0], state);
+  }
+  return absl::OkStatus();
+}
+
+// Bad input changes nothing. Any other failure may have left the two ends out of step.
+absl::Status Member::Guard(const absl::Status& status) {
+  return absl::IsInvalidArgument(status) || absl::IsFailedPrecondition(status)
+             ? status
+             : session_->Fail(status);
+}
+
+JobCheckpoints::Worker Member::AsWorker() {
+  return {options_.cluster.rank, *plan_, session_, *exchange_, pair_, boundary_};
+}
+
+}  // namespace gradwire

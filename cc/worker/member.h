@@ -1,0 +1,92 @@
+#ifndef GRADWIRE_CC_WORKER_MEMBER_H_
+#define GRADWIRE_CC_WORKER_MEMBER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+#include "cc/checkpoint/checkpoint_folder.h"
+#include "cc/server/plan.h"
+#include "cc/tensor/tensor_map.h"
+#include "cc/worker/exchange.h"
+#include "cc/worker/job_checkpoints.h"
+#include "cc/worker/local_pair.h"
+#include "cc/worker/model_state.h"
+#include "cc/worker/run_options.h"
+#include "cc/worker/session.h"
+#include "cc/worker/step_boundary.h"
+#include "cc/worker/worker.h"
+#include "proto/checkpoint.pb.h"
+#include "proto/cluster.pb.h"
+#include "proto/run.pb.h"
+
+namespace gradwire {
+
+// A Run's part in a job, from joining to leaving. A worker that compresses but
+// trains alone is the only member of a job in its own process.
+// Not safe for concurrent use.
+class Member {
+ public:
+  // The references must outlive this. It tells what happens in `report`.
+  Member(LocalPair& pair, RunOptions options, std::shared_ptr<CheckpointFolder> folder,
+         StepBoundary& boundary, proto::RunReport& report);
+
+  // Joins, and gives the model the job's weights. Returns the restored random state.
+  absl::StatusOr<TensorMap> Begin(ModelSpan model, bool too_late);
+
+  // The rest is as in Run.
+  absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters, int64_t count,
+                                  ModelSpan model);
+  absl::Status Save(ModelSpan model, proto::RunState state);
+  absl::Status Wait();
+  bool Idle() const { return !checkpoints_ || checkpoints_->Idle(); }
+  absl::Status Finish(ModelSpan model, proto::RunState state, bool unsaved);
+  absl::Status Leave(ModelSpan model);
+  void Abandon(absl::string_view reason);
+  absl::StatusOr<std::vector<proto::Contribution>> Gather(std::string purpose, std::string payload);
+  absl::Status ReadResult(TensorMap& result);
+
+  // Brings `report` up to date.
+  void Report();
+
+  ExchangeSignals& signals() { return signals_; }
+
+ private:
+  absl::StatusOr<TensorMap> Join(ModelSpan model, bool too_late, bool recovering);
+  absl::StatusOr<TensorMap> Found(ModelSpan model, bool too_late, const absl::Status& loss);
+  absl::Status CatchUp(ModelSpan model);
+  absl::Status Upload(bool with_state);
+  absl::Status Rejoin(ModelSpan model);
+  absl::Status TakeBackState(ModelSpan model);
+  absl::Status Guard(const absl::Status& status);
+  JobCheckpoints::Worker AsWorker();
+
+  LocalPair& pair_;
+  RunOptions options_;
+  const bool alone_;
+  StepBoundary& boundary_;
+  proto::RunReport& report_;
+  std::unique_ptr<JobCheckpoints> checkpoints_;
+  ExchangeSignals signals_;
+
+  std::shared_ptr<const Plan> plan_;
+  size_t model_size_ = 0;
+  bool looked_ = false;
+  std::shared_ptr<Session> session_;
+  std::unique_ptr<Exchange> exchange_;
+  // Why the last session ended, while joining again.
+  absl::Status loss_;
+  // Where a worker that trains alone stands while it has no session.
+  proto::Position position_;
+  proto::Traffic traffic_;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_WORKER_MEMBER_H_

@@ -1,0 +1,261 @@
+#include "cc/worker/session.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <future>
+#include <random>
+
+#include "absl/memory/memory.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/server/plan.h"
+
+namespace gradwire {
+namespace {
+
+constexpr absl::Duration kLongestPause = absl::Milliseconds(250);
+
+// Names a shard as a user knows it.
+std::string PeerName(const Cluster& cluster, size_t shard, const std::string& address) {
+  return absl::StrCat(cluster.servers.empty() ? "worker " : "server ", shard, " at ", address);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Session>> Session::Join(const Cluster& cluster,
+                                                       const proto::JobSpec& spec,
+                                                       bool recovering) {
+  if (!cluster.connect)
+    return Invalid(
+        "the cluster has no way to connect. Make it with ClusterFromEnvironment, or call UseGrpc "
+        "on it");
+  GRADWIRE_ASSIGN_OR_RETURN(std::unique_ptr<Network> network, cluster.connect(cluster));
+  auto session = absl::WrapUnique(new Session(cluster, std::move(network)));
+  GRADWIRE_RETURN_IF_ERROR(session->Enter(spec, recovering));
+  return session;
+}
+
+Session::Session(Cluster cluster, std::unique_ptr<Network> network)
+    : cluster_(std::move(cluster)),
+      patience_(cluster_.timeout * 0.65),
+      network_(std::move(network)),
+      coordinator_address_(cluster_.servers.empty() ? cluster_.address : cluster_.servers[0]) {}
+
+Session::~Session() {
+  Fail(absl::CancelledError("it was closed before it had finished")).IgnoreError();
+  if (heartbeat_.joinable()) heartbeat_.join();
+}
+
+absl::Status Session::Enter(const proto::JobSpec& spec, bool recovering) {
+  coordinator_ = {PeerName(cluster_, 0, coordinator_address_),
+                  network_->Connect(coordinator_address_)};
+  proto::CoordinatorRequest request = NewRequest();
+  proto::Join& join = *request.mutable_join();
+  std::random_device random;
+  join.set_protocol(kProtocolVersion);
+  join.set_token(uint64_t{random()} << 32 | random() | 1);
+  *join.mutable_spec() = spec;
+  join.set_address(network_->HostedAddress());
+  join.set_timeout_millis(absl::ToInt64Milliseconds(cluster_.timeout));
+  join.set_start_timeout_millis(absl::ToInt64Milliseconds(cluster_.start_timeout));
+  join.set_idle_timeout_millis(absl::ToInt64Milliseconds(cluster_.idle_timeout));
+  join.set_recovering(recovering);
+  GRADWIRE_ASSIGN_OR_RETURN(
+      const proto::CoordinatorReply reply,
+      Ask(std::move(request), recovering ? cluster_.timeout : cluster_.start_timeout));
+  welcome_ = reply.welcome();
+  decisions_.assign(reply.decisions().begin(), reply.decisions().end());
+
+  std::vector<std::string> addresses = cluster_.servers;
+  if (addresses.empty()) addresses.assign(welcome_.addresses().begin(), welcome_.addresses().end());
+  if (welcome_.job() == 0 ||
+      (cluster_.servers.empty() && welcome_.addresses_size() != cluster_.workers)) {
+    return absl::InternalError(
+        absl::StrCat(coordinator_.name, " sent a welcome that makes no sense"));
+  }
+  for (const std::string& each : addresses)
+    shards_.push_back({PeerName(cluster_, shards_.size(), each), network_->Connect(each)});
+  if (cluster_.workers == 1 && coordinator_.link->IsLocal()) return absl::OkStatus();
+  heartbeat_ = std::thread([this] {
+    // It is never answered, so it is repeated until the job or the session ends.
+    End(CatchAsStatus([&] {
+      proto::CoordinatorRequest heartbeat = NewRequest();
+      heartbeat.mutable_heartbeat();
+      return Ask(std::move(heartbeat), patience_).status();
+    })).IgnoreError();
+  });
+  return absl::OkStatus();
+}
+
+absl::StatusOr<proto::Verdict> Session::Vote(proto::Vote vote) {
+  proto::CoordinatorRequest request = NewRequest();
+  *request.mutable_vote() = std::move(vote);
+  GRADWIRE_ASSIGN_OR_RETURN(const proto::CoordinatorReply reply, Meet(std::move(request)));
+  return reply.verdict();
+}
+
+absl::StatusOr<std::vector<proto::Contribution>> Session::Gather(proto::Gather gather) {
+  proto::CoordinatorRequest request = NewRequest();
+  const bool in_background = !gather.background_members().empty();
+  *request.mutable_gather() = std::move(gather);
+  if (in_background) request.set_serial(++background_serial_);
+  GRADWIRE_ASSIGN_OR_RETURN(
+      const proto::CoordinatorReply reply,
+      in_background ? Ask(std::move(request), patience_) : Meet(std::move(request)));
+  if (reply.gathered().empty()) return Fail(absl::InternalError("a gathering had nobody in it"));
+  return std::vector<proto::Contribution>(reply.gathered().begin(), reply.gathered().end());
+}
+
+absl::StatusOr<std::vector<proto::Contribution>> Session::Gather(std::string purpose,
+                                                                 std::string payload) {
+  proto::Gather gather;
+  gather.set_purpose(std::move(purpose));
+  gather.set_payload(std::move(payload));
+  return Gather(std::move(gather));
+}
+
+absl::Status Session::Leave() {
+  proto::CoordinatorRequest request = NewRequest();
+  request.mutable_leave();
+  if (absl::Status status = Meet(std::move(request)).status(); !absl::IsOutOfRange(status))
+    return status;
+  if (cluster_.rank != 0) return absl::OkStatus();
+  // This only frees memory, which the next job would do as well.
+  proto::ShardRequest close;
+  close.set_job(welcome_.job());
+  close.mutable_close();
+  for (const std::string& address : cluster_.servers)
+    network_->Connect(address)->Call({close}).IgnoreError();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Session::Replies> Session::Call(Requests requests) {
+  Replies replies(shards_.size());
+  const auto call = [&](size_t shard) {
+    const Peer& peer = shards_[shard];
+    auto result = CatchAsStatus(
+        [&] { return Retry(peer, patience_, [&] { return peer.link->Call(requests[shard]); }); });
+    if (result.ok()) {
+      replies[shard] = *std::move(result);
+    } else {
+      Fail(result.status()).IgnoreError();
+    }
+  };
+  std::vector<size_t> here;
+  std::vector<size_t> remote;
+  for (size_t shard = 0; shard < shards_.size(); ++shard) {
+    for (proto::ShardRequest& request : requests[shard]) {
+      request.set_job(welcome_.job());
+      request.set_rank(cluster_.rank);
+    }
+    if (!requests[shard].empty()) (shards_[shard].link->IsLocal() ? here : remote).push_back(shard);
+  }
+  if (here.empty() && remote.size() == 1) here.swap(remote);
+  {
+    std::vector<std::future<void>> calls;
+    calls.reserve(remote.size());
+    for (const size_t shard : remote) calls.push_back(std::async(std::launch::async, call, shard));
+    for (const size_t shard : here) call(shard);
+  }
+  GRADWIRE_RETURN_IF_ERROR(status());
+  return replies;
+}
+
+void Session::MarkApplied() {
+  if (!decisions_.empty()) applied_ = decisions_.back().version();
+  decisions_.clear();
+}
+
+absl::Status Session::Fail(const absl::Status& why) {
+  if (!status().ok() || welcome_.job() == 0) return End(why);
+  proto::CoordinatorRequest request = NewRequest();
+  request.set_wait_millis(0);
+  request.mutable_fail()->set_reason(why.message());
+  request.mutable_fail()->set_server_restarted(absl::IsNotFound(why));
+  // The job's answer to it must not take the place of this failure.
+  {
+    const absl::MutexLock lock(&mutex_);
+    if (!end_.ok()) return end_;
+    end_ = why;
+  }
+  // The heartbeat is about to cancel the usual link.
+  network_->Connect(coordinator_address_)->Ask(request).IgnoreError();
+  return End(why);
+}
+
+absl::Status Session::status() const {
+  const absl::MutexLock lock(&mutex_);
+  return end_;
+}
+
+bool Session::MayRejoin() const {
+  return !cluster_.servers.empty() && (absl::IsAborted(status()) || absl::IsNotFound(status()));
+}
+
+absl::StatusOr<proto::CoordinatorReply> Session::Ask(proto::CoordinatorRequest request,
+                                                     absl::Duration patience) {
+  for (;; patience = request.has_join() ? patience : patience_) {
+    absl::StatusOr<proto::CoordinatorReply> reply =
+        Retry(coordinator_, patience, [&] { return coordinator_.link->Ask(request); });
+    if (!reply.ok()) return End(reply.status());
+    if (!reply->pending()) return reply;
+  }
+}
+
+absl::StatusOr<proto::CoordinatorReply> Session::Meet(proto::CoordinatorRequest request) {
+  request.set_serial(++serial_);
+  GRADWIRE_ASSIGN_OR_RETURN(proto::CoordinatorReply reply, Ask(std::move(request), patience_));
+  decisions_.assign(reply.decisions().begin(), reply.decisions().end());
+  news_.insert(news_.end(), reply.news().begin(), reply.news().end());
+  return reply;
+}
+
+template <class Attempt>
+auto Session::Retry(const Peer& peer, absl::Duration patience, Attempt attempt)
+    -> decltype(attempt()) {
+  absl::Time deadline = absl::InfiniteFuture();
+  for (absl::Duration pause = absl::Milliseconds(1);; pause = std::min(2 * pause, kLongestPause)) {
+    GRADWIRE_RETURN_IF_ERROR(status());
+    auto result = attempt();
+    const absl::Status& failure = result.status();
+    // The coordinator's verdicts on the job speak for themselves.
+    if (result.ok() || (&peer == &coordinator_ &&
+                        (absl::IsFailedPrecondition(failure) || absl::IsAborted(failure))))
+      return result;
+    if (!absl::IsUnavailable(failure)) return Annotate(peer.name, failure);
+    deadline = std::min(deadline, absl::Now() + patience);
+    if (absl::Now() >= deadline) {
+      return Annotate(
+          absl::StrCat(peer.name, " could not be reached for ", absl::FormatDuration(patience)),
+          failure);
+    }
+    const absl::MutexLock lock(&mutex_);
+    mutex_.AwaitWithTimeout(
+        absl::Condition(+[](absl::Status* end) { return !end->ok(); }, &end_), pause);
+  }
+}
+
+proto::CoordinatorRequest Session::NewRequest() const {
+  proto::CoordinatorRequest request;
+  request.set_job(welcome_.job());
+  request.set_rank(cluster_.rank);
+  request.set_member(welcome_.member());
+  request.set_applied(applied_);
+  request.set_wait_millis(absl::ToInt64Milliseconds(
+      std::clamp(cluster_.timeout / 16, absl::Milliseconds(1), absl::Seconds(1))));
+  return request;
+}
+
+absl::Status Session::End(const absl::Status& why) {
+  {
+    const absl::MutexLock lock(&mutex_);
+    end_.Update(why);
+  }
+  if (coordinator_.link) coordinator_.link->Cancel();
+  for (const Peer& each : shards_) each.link->Cancel();
+  return status();
+}
+
+}  // namespace gradwire

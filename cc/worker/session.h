@@ -1,0 +1,106 @@
+#ifndef GRADWIRE_CC_WORKER_SESSION_H_
+#define GRADWIRE_CC_WORKER_SESSION_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "cc/worker/cluster.h"
+#include "cc/worker/link.h"
+#include "proto/cluster.pb.h"
+
+namespace gradwire {
+
+// One worker's membership of one job: its calls, their retries, and its heartbeat.
+// The first failure ends the session, tells the job, and is what every later call
+// returns. One thread may train while another gathers in the background.
+class Session {
+ public:
+  // What to send each shard, or what each has replied.
+  using Requests = std::vector<std::vector<proto::ShardRequest>>;
+  using Replies = std::vector<std::vector<proto::ShardReply>>;
+
+  // Waits until the job has started, or has room between two steps.
+  static absl::StatusOr<std::unique_ptr<Session>> Join(const Cluster& cluster,
+                                                       const proto::JobSpec& spec, bool recovering);
+
+  // Unless Leave has succeeded, the others take this for a failure.
+  ~Session();
+
+  const proto::Welcome& welcome() const { return welcome_; }
+
+  // Each waits for the other workers.
+  absl::StatusOr<proto::Verdict> Vote(proto::Vote vote);
+  absl::StatusOr<std::vector<proto::Contribution>> Gather(proto::Gather gather);
+  absl::StatusOr<std::vector<proto::Contribution>> Gather(std::string purpose,
+                                                          std::string payload = "");
+  absl::Status Leave();
+
+  // Calls all the shards at once.
+  absl::StatusOr<Replies> Call(Requests requests);
+
+  // As of the last vote or gathering, what some shard may not have applied.
+  std::vector<proto::Decision>& decisions() { return decisions_; }
+  // Records that every shard has now applied those.
+  void MarkApplied();
+
+  // Ends the session with `why`, unless it has ended. Returns what it ended with.
+  absl::Status Fail(const absl::Status& why);
+
+  absl::Status status() const;
+
+  // Whether it has ended in a way that joining again may mend.
+  bool MayRejoin() const;
+
+  // Lines for the worker's log.
+  void AddNews(std::string line) { news_.push_back(std::move(line)); }
+  std::vector<std::string> TakeNews() { return std::exchange(news_, {}); }
+
+ private:
+  struct Peer {
+    std::string name;
+    std::unique_ptr<Link> link;
+  };
+
+  Session(Cluster cluster, std::unique_ptr<Network> network);
+
+  absl::Status Enter(const proto::JobSpec& spec, bool recovering);
+  absl::StatusOr<proto::CoordinatorReply> Ask(proto::CoordinatorRequest request,
+                                              absl::Duration patience);
+  absl::StatusOr<proto::CoordinatorReply> Meet(proto::CoordinatorRequest request);
+  template <class Attempt>
+  auto Retry(const Peer& peer, absl::Duration patience, Attempt attempt) -> decltype(attempt());
+  proto::CoordinatorRequest NewRequest() const;
+  absl::Status End(const absl::Status& why);
+
+  const Cluster cluster_;
+  // How long a peer may stay out of reach. The rest of the timeout is for noticing.
+  const absl::Duration patience_;
+  const std::unique_ptr<Network> network_;
+  const std::string coordinator_address_;
+  Peer coordinator_;
+  std::vector<Peer> shards_;
+  proto::Welcome welcome_;
+  std::thread heartbeat_;
+
+  uint64_t serial_ = 0;
+  uint64_t background_serial_ = 0;
+  std::atomic<uint64_t> applied_ = 0;
+  std::vector<proto::Decision> decisions_;
+  std::vector<std::string> news_;
+
+  mutable absl::Mutex mutex_;
+  absl::Status end_;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_WORKER_SESSION_H_

@@ -1,0 +1,179 @@
+#include "cc/worker/shard_calls.h"
+
+#include <ATen/ops/empty.h>
+
+#include <cmath>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/codec/decoding.h"
+#include "cc/codec/encoding.h"
+#include "cc/codec/segment.h"
+#include "cc/tensor/kinds.h"
+#include "cc/tensor/norm.h"
+#include "cc/tensor/reals.h"
+
+namespace gradwire {
+namespace {
+
+using What = proto::ShardRequest::Read;
+
+constexpr uint64_t kUploadBatchBytes = 64 << 20;
+
+proto::ShardRequest LoadRequest() {
+  proto::ShardRequest request;
+  request.mutable_load();
+  return request;
+}
+
+proto::ShardRequest ReadRequest(absl::Span<const proto::Decision> decisions, What::What what) {
+  proto::ShardRequest request;
+  request.mutable_read()->set_what(what);
+  request.mutable_read()->mutable_decisions()->Assign(decisions.begin(), decisions.end());
+  return request;
+}
+
+absl::StatusOr<double> Measure(Session& session, const Plan& plan,
+                               absl::Span<const proto::Decision> decisions) {
+  GRADWIRE_ASSIGN_OR_RETURN(const Session::Replies replies,
+                            session.Call({plan.shards, {ReadRequest(decisions, What::NORM)}}));
+  // In the order of the segments, so that the number of shards changes no bit.
+  std::map<uint64_t, double> sums;
+  for (const auto& of_shard : replies) {
+    for (const proto::ShardReply& reply : of_shard)
+      sums.insert(reply.square_sums().begin(), reply.square_sums().end());
+  }
+  double total = 0;
+  for (const auto& [index, sum] : sums) total += sum;
+  return total * plan.shard_optimizer.rescale * plan.shard_optimizer.rescale;
+}
+
+// A worker that died may have left a decision that some shards have not applied.
+absl::Status FindClipFactors(Session& session, const Plan& plan, size_t count) {
+  for (size_t i = 0; plan.clips_on_shards && i < count; ++i) {
+    proto::Decision& decision = session.decisions()[i];
+    if (decision.settles() || decision.has_clip_factor()) continue;
+    GRADWIRE_ASSIGN_OR_RETURN(const double square_sum,
+                              Measure(session, plan, {session.decisions().data(), i + 1}));
+    decision.set_clip_factor(ClipFactor(std::sqrt(square_sum), plan.spec.clip_global_norm()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void PieceBatch::Add(uint64_t index, proto::Segment segment, const std::string& state) {
+  const uint32_t shard = plan_.segments[index].shard;
+  if (requests_[shard].empty() || filled_[shard] >= kChunkBytes) {
+    requests_[shard].push_back(envelope_);
+    filled_[shard] = 0;
+  }
+  proto::Piece& piece = *requests_[shard].back().add_pieces();
+  piece.set_index(index);
+  *piece.mutable_segment() = std::move(segment);
+  if (!state.empty()) piece.set_state(state);
+  const uint64_t size = WireSize(piece);
+  filled_[shard] += size;
+  bytes_ += size;
+}
+
+Session::Requests PieceBatch::Take() {
+  bytes_ = 0;
+  return std::exchange(requests_, Session::Requests(plan_.shards));
+}
+
+uint64_t WireSize(const proto::Piece& piece) {
+  const uint64_t size = piece.ByteSizeLong();
+  return 1 + google::protobuf::io::CodedOutputStream::VarintSize64(size) + size;
+}
+
+StateUpload::StateUpload(Session& session, const Plan& plan)
+    : session_(session), plan_(plan), batch_(plan, LoadRequest()) {}
+
+absl::Status StateUpload::Add(uint64_t first_segment, const at::Tensor& values,
+                              const std::string& state) {
+  if (values.numel() == 0) return absl::OkStatus();
+  const at::Tensor host =
+      OnHost(values, plan_.tensors[plan_.segments.at(first_segment).tensor].type);
+  for (size_t i = 0; i < SegmentCount(host.numel()); ++i) {
+    // A copy, since a call that is cancelled may hold on to its bytes, and Java can free a
+    // weight's.
+    batch_.Add(first_segment + i, CopiedSegment(SegmentOf(Reals(host), i)), state);
+    if (batch_.bytes() >= kUploadBatchBytes) GRADWIRE_RETURN_IF_ERROR(Flush());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StateUpload::Flush() { return session_.Call(batch_.Take()).status(); }
+
+absl::Status OpenShards(Session& session, const Plan& plan) {
+  Session::Requests requests(plan.shards);
+  for (uint32_t shard = 0; shard < plan.shards; ++shard) {
+    proto::ShardRequest::Open& open = *requests[shard].emplace_back().mutable_open();
+    *open.mutable_spec() = plan.spec;
+    open.set_shard(shard);
+  }
+  return session.Call(std::move(requests)).status();
+}
+
+absl::StatusOr<double> MeasureOnShards(Session& session, const Plan& plan) {
+  if (session.decisions().empty())
+    return session.Fail(absl::InternalError("the coordinator has made no decision"));
+  GRADWIRE_RETURN_IF_ERROR(FindClipFactors(session, plan, session.decisions().size() - 1));
+  return Measure(session, plan, session.decisions());
+}
+
+absl::StatusOr<std::vector<proto::Piece>> ReadShards(
+    Session& session, const Plan& plan, What::What what,
+    absl::FunctionRef<bool(uint32_t shard)> wanted) {
+  GRADWIRE_RETURN_IF_ERROR(FindClipFactors(session, plan, session.decisions().size()));
+  Session::Requests requests(plan.shards);
+  for (uint32_t shard = 0; shard < plan.shards; ++shard) {
+    if (!wanted(shard) && session.decisions().empty()) continue;
+    requests[shard].push_back(
+        ReadRequest(session.decisions(), wanted(shard) ? what : What::NOTHING));
+  }
+  GRADWIRE_ASSIGN_OR_RETURN(Session::Replies replies, session.Call(std::move(requests)));
+  session.MarkApplied();
+
+  std::vector<proto::Piece> pieces;
+  std::vector<bool> seen(plan.segments.size());
+  for (uint32_t shard = 0; shard < plan.shards; ++shard) {
+    for (proto::ShardReply& reply : replies[shard]) {
+      for (proto::Piece& piece : *reply.mutable_pieces()) {
+        const uint64_t index = piece.index();
+        const absl::Status status =
+            index >= seen.size() || (seen[index] && what != What::STATE)
+                ? Invalid("it is out of range or repeated")
+                : CheckSegment(piece.segment(), plan.segments[index].length);
+        if (!status.ok())
+          return session.Fail(
+              Annotate(absl::StrCat("shard ", shard, " sent a bad segment ", index), status));
+        seen[index] = true;
+        pieces.push_back(std::move(piece));
+      }
+    }
+  }
+  return pieces;
+}
+
+absl::StatusOr<std::vector<proto::Piece>> ReadShards(Session& session, const Plan& plan,
+                                                     What::What what) {
+  return ReadShards(session, plan, what, [](uint32_t /*shard*/) { return true; });
+}
+
+TensorMap StateTensors(const Plan& plan, absl::Span<const proto::Piece> pieces) {
+  TensorMap tensors;
+  for (const proto::Piece& piece : pieces) {
+    const Plan::Segment& segment = plan.segments[piece.index()];
+    const Plan::Tensor& tensor = plan.tensors[segment.tensor];
+    const at::Tensor copy = at::empty({static_cast<int64_t>(segment.length)}, tensor.type);
+    CopySegment(piece.segment(), Reals(copy));
+    tensors[absl::StrCat(tensor.name, "/", piece.state(), "@", segment.index)] = copy;
+  }
+  return tensors;
+}
+
+}  // namespace gradwire

@@ -1,0 +1,82 @@
+#ifndef GRADWIRE_CC_WORKER_SHARD_CALLS_H_
+#define GRADWIRE_CC_WORKER_SHARD_CALLS_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "cc/server/plan.h"
+#include "cc/tensor/tensor_map.h"
+#include "cc/worker/session.h"
+#include "proto/cluster.pb.h"
+#include "proto/compressed.pb.h"
+
+namespace gradwire {
+
+// Deals pieces out to the shards that own them, in messages of a pipelined size.
+class PieceBatch {
+ public:
+  // Each message is a copy of `envelope` with some pieces.
+  PieceBatch(const Plan& plan, proto::ShardRequest envelope)
+      : plan_(plan), envelope_(std::move(envelope)), requests_(plan.shards), filled_(plan.shards) {}
+
+  void Add(uint64_t index, proto::Segment segment, const std::string& state = "");
+
+  // Of all the pieces, as they are serialized.
+  uint64_t bytes() const { return bytes_; }
+
+  Session::Requests Take();
+
+ private:
+  const Plan& plan_;
+  const proto::ShardRequest envelope_;
+  Session::Requests requests_;
+  std::vector<size_t> filled_;
+  uint64_t bytes_ = 0;
+};
+
+// What a piece adds to its message.
+uint64_t WireSize(const proto::Piece& piece);
+
+// Gives the shards their state before training. It sends copies, a batch at a time.
+class StateUpload {
+ public:
+  StateUpload(Session& session, const Plan& plan);
+
+  // `values` are a whole tensor, or the segments of one from `first_segment` on.
+  absl::Status Add(uint64_t first_segment, const at::Tensor& values, const std::string& state);
+  absl::Status Flush();
+
+ private:
+  Session& session_;
+  const Plan& plan_;
+  PieceBatch batch_;
+};
+
+absl::Status OpenShards(Session& session, const Plan& plan);
+
+// Returns the square of the norm that the last of the session's decisions would apply.
+absl::StatusOr<double> MeasureOnShards(Session& session, const Plan& plan);
+
+// Has every shard apply the session's decisions, and returns the pieces of those
+// that are `wanted`, checked against the plan.
+absl::StatusOr<std::vector<proto::Piece>> ReadShards(
+    Session& session, const Plan& plan, proto::ShardRequest::Read::What what,
+    absl::FunctionRef<bool(uint32_t shard)> wanted);
+absl::StatusOr<std::vector<proto::Piece>> ReadShards(Session& session, const Plan& plan,
+                                                     proto::ShardRequest::Read::What what);
+
+// Returns copies of the pieces of a STATE read, as PARAMETER/STATE@SEGMENT.
+TensorMap StateTensors(const Plan& plan, absl::Span<const proto::Piece> pieces);
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_WORKER_SHARD_CALLS_H_

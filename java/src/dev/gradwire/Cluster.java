@@ -1,0 +1,337 @@
+package dev.gradwire;
+
+import ai.djl.Device;
+import ai.djl.engine.Engine;
+import dev.gradwire.proto.ClusterSpec;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.List;
+
+/**
+ * One worker's place in a job of several processes.
+ *
+ * <pre>{@code
+ * Gradwire.builder().optCluster(Cluster.fromEnvironment()).build();
+ * Cluster.fromEnvironment().toBuilder().optLocalSteps(20).build();
+ * }</pre>
+ *
+ * <p>It serves several trainers in turn, but one at a time. Immutable.
+ */
+public final class Cluster {
+  /** For {@link Builder#optStaleness}: no worker ever waits for another. */
+  public static final int ASYNCHRONOUS = -1;
+
+  static final Cluster ALONE = builder().build();
+
+  private final ClusterSpec spec;
+
+  private Cluster(ClusterSpec spec) {
+    this.spec = spec;
+  }
+
+  /**
+   * Reads what {@code gradwire launch}, torchrun, Slurm, Open MPI or a plain {@code RANK}, {@code
+   * WORLD_SIZE}, {@code MASTER_ADDR} and {@code MASTER_PORT} have set, and the {@code GRADWIRE_}
+   * variables. With none of them, the program trains alone.
+   *
+   * @return this process's place
+   * @throws GradwireException naming a variable that is missing or wrong
+   */
+  public static Cluster fromEnvironment() {
+    NativeLoader.load();
+    return new Cluster(Native.parse(ClusterSpec.parser(), Native.clusterFromEnvironment()));
+  }
+
+  /**
+   * Returns a builder, which starts as a worker that is alone.
+   *
+   * @return a new builder
+   */
+  public static Builder builder() {
+    return new Builder(ClusterSpec.newBuilder().setWorkers(1));
+  }
+
+  /**
+   * Returns a builder that starts with these settings.
+   *
+   * @return a new builder
+   */
+  public Builder toBuilder() {
+    return new Builder(spec.toBuilder());
+  }
+
+  /**
+   * Returns this worker's number.
+   *
+   * @return from 0 to below the world size
+   */
+  public int getRank() {
+    return spec.getRank();
+  }
+
+  /**
+   * Returns the number of workers.
+   *
+   * @return at least 1
+   */
+  public int getWorldSize() {
+    return spec.getWorkers();
+  }
+
+  /**
+   * Returns this worker's number among those on its machine.
+   *
+   * @return from 0
+   */
+  public int getLocalRank() {
+    return spec.getLocalRank();
+  }
+
+  /**
+   * Returns the device that this worker should train on.
+   *
+   * @return the GPU of its local rank or, with no GPU, the CPU
+   */
+  public Device getDevice() {
+    int gpus = Engine.getInstance().getGpuCount();
+    return gpus == 0 ? Device.cpu() : Device.gpu(getLocalRank() % gpus);
+  }
+
+  /** Says which worker this is, and nothing secret. */
+  @Override
+  public String toString() {
+    return "worker " + getRank() + " of " + getWorldSize();
+  }
+
+  boolean isAlone() {
+    return spec.getWorkers() == 1 && spec.getServersCount() == 0;
+  }
+
+  ClusterSpec spec() {
+    return spec;
+  }
+
+  /** Builds a {@link Cluster}. {@link Gradwire.Builder#build} checks the settings. */
+  public static final class Builder {
+    private final ClusterSpec.Builder spec;
+
+    private Builder(ClusterSpec.Builder spec) {
+      this.spec = spec;
+    }
+
+    /**
+     * Says which worker this is.
+     *
+     * @param rank from 0
+     * @param worldSize the number of workers
+     * @return this builder
+     */
+    public Builder setRank(int rank, int worldSize) {
+      spec.setRank(rank).setWorkers(worldSize);
+      return this;
+    }
+
+    /**
+     * Sets this worker's number among those on its machine.
+     *
+     * @param localRank 0 by default
+     * @return this builder
+     */
+    public Builder optLocalRank(int localRank) {
+      spec.setLocalRank(localRank);
+      return this;
+    }
+
+    /**
+     * Has each worker host a shard.
+     *
+     * @param address the {@code HOST:PORT} at which worker 0 listens
+     * @return this builder
+     */
+    public Builder optAddress(String address) {
+      spec.setAddress(address).clearServers();
+      return this;
+    }
+
+    /**
+     * Puts the shards on processes of {@code gradwire serve}.
+     *
+     * @param addresses each one's {@code HOST:PORT}, in the same order on every worker
+     * @return this builder
+     */
+    public Builder optServers(String... addresses) {
+      spec.clearServers().addAllServers(List.of(addresses));
+      return this;
+    }
+
+    /**
+     * Sets the host name or IP address that this worker's shard listens on.
+     *
+     * @param host by default, the address that faces worker 0
+     * @return this builder
+     */
+    public Builder optBindHost(String host) {
+      spec.setBind(host);
+      return this;
+    }
+
+    /**
+     * Serves Prometheus metrics from a worker that hosts a shard.
+     *
+     * @param address a {@code HOST:PORT}, to whose port the local rank is added
+     * @return this builder
+     */
+    public Builder optMetricsAddress(String address) {
+      spec.setMetrics(address);
+      return this;
+    }
+
+    /**
+     * With dedicated servers, sets how many workers the job needs to go on.
+     *
+     * @param workers 1 by default
+     * @return this builder
+     */
+    public Builder optMinWorkers(int workers) {
+      spec.setMinWorkers(workers);
+      return this;
+    }
+
+    /**
+     * Sums the workers' gradients.
+     *
+     * @param sum whether to; by default they are averaged
+     * @return this builder
+     */
+    public Builder optSumOverWorkers(boolean sum) {
+      spec.setSumOverWorkers(sum);
+      return this;
+    }
+
+    /**
+     * Sets how many steps a worker may be ahead of the slowest.
+     *
+     * @param steps 0 by default, which is synchronous, or {@link Cluster#ASYNCHRONOUS}
+     * @return this builder
+     */
+    public Builder optStaleness(int steps) {
+      spec.setStaleness(steps);
+      return this;
+    }
+
+    /**
+     * Exchanges only after so many steps, with DiLoCo's outer rate 0.7 and momentum 0.9.
+     *
+     * @param steps at least 1
+     * @return this builder
+     */
+    public Builder optLocalSteps(int steps) {
+      return optLocalSteps(steps, 0.7, 0.9);
+    }
+
+    /**
+     * Exchanges only after so many steps, and applies Nesterov's method to the mean change.
+     *
+     * @param steps at least 1
+     * @param outerRate above 0
+     * @param outerMomentum at least 0. With 0 and the rate 1, the weights are simply averaged.
+     * @return this builder
+     */
+    public Builder optLocalSteps(int steps, double outerRate, double outerMomentum) {
+      spec.setLocalSteps(steps).setOuterRate(outerRate).setOuterMomentum(outerMomentum);
+      return this;
+    }
+
+    /**
+     * Sets the secret that every worker and server of the job has.
+     *
+     * @param token printable ASCII
+     * @return this builder
+     */
+    public Builder optToken(String token) {
+      spec.getSecurityBuilder().setToken(token);
+      return this;
+    }
+
+    /**
+     * Encrypts all traffic, and verifies servers.
+     *
+     * @param authority the PEM certificates to trust
+     * @return this builder
+     */
+    public Builder optTls(Path authority) {
+      spec.getSecurityBuilder().setAuthorityFile(authority.toString());
+      return this;
+    }
+
+    /**
+     * Gives this worker a certificate, for its own shard and to show to others.
+     *
+     * @param certificate a PEM chain
+     * @param key its private key
+     * @param mutual whether its shard accepts only callers that have a trusted certificate
+     * @return this builder
+     */
+    public Builder optCertificate(Path certificate, Path key, boolean mutual) {
+      spec.getSecurityBuilder()
+          .setCertificateFile(certificate.toString())
+          .setKeyFile(key.toString())
+          .setMutual(mutual);
+      return this;
+    }
+
+    /**
+     * Sets the name that servers' certificates must have.
+     *
+     * @param name by default, the host in each one's address
+     * @return this builder
+     */
+    public Builder optServerName(String name) {
+      spec.getSecurityBuilder().setServerName(name);
+      return this;
+    }
+
+    /**
+     * Lets this worker's shard listen beyond loopback with neither a token nor mutual TLS. Anyone
+     * who can reach it can then read and change the model.
+     *
+     * @param insecure whether to; false by default
+     * @return this builder
+     */
+    public Builder optInsecure(boolean insecure) {
+      spec.getSecurityBuilder().setInsecure(insecure);
+      return this;
+    }
+
+    /**
+     * Sets the longest wait for all the workers to start.
+     *
+     * @param timeout by default that of {@link Gradwire.Builder#optTimeout}, or else 10 minutes
+     * @return this builder
+     */
+    public Builder optStartTimeout(Duration timeout) {
+      spec.setStartTimeoutMillis(timeout.toMillis());
+      return this;
+    }
+
+    /**
+     * Sets the longest wait for a worker that is alive but does not step.
+     *
+     * @param timeout 30 minutes by default
+     * @return this builder
+     */
+    public Builder optIdleTimeout(Duration timeout) {
+      spec.setIdleTimeoutMillis(timeout.toMillis());
+      return this;
+    }
+
+    /**
+     * Returns the cluster.
+     *
+     * @return the cluster
+     */
+    public Cluster build() {
+      return new Cluster(spec.build());
+    }
+  }
+}

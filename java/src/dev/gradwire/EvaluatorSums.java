@@ -1,0 +1,93 @@
+package dev.gradwire;
+
+import ai.djl.training.Trainer;
+import ai.djl.training.evaluator.Evaluator;
+import ai.djl.training.listener.EvaluatorTrainingListener;
+import ai.djl.training.loss.AbstractCompositeLoss;
+import java.lang.reflect.Field;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.concurrent.ConcurrentHashMap;
+
+/** The sums that DJL's evaluators keep, in fields that map an accumulator's name to a number. */
+final class EvaluatorSums {
+  private static final String TRAIN = EvaluatorTrainingListener.TRAIN_EPOCH;
+  private static final String VALIDATE = EvaluatorTrainingListener.VALIDATE_EPOCH;
+
+  private final Map<String, Map<String, Number>> fields = new TreeMap<>();
+
+  /** Of the evaluators that keep both a count and a total in that way. */
+  private final List<Map<String, Number>> addable = new ArrayList<>();
+
+  private boolean allAddable = true;
+
+  EvaluatorSums(Trainer trainer) {
+    find("sum", trainer.getEvaluators());
+  }
+
+  /** Whether adding the workers' sums gives every evaluator's result over all their data. */
+  boolean areAllAddable() {
+    return allAddable;
+  }
+
+  /** Saves the sums over the epoch so far, on which early stopping may depend. */
+  void save(Map<String, Double> state) {
+    fields.forEach((key, sums) -> state.put(key, sums.get(TRAIN).doubleValue()));
+  }
+
+  void restore(Map<String, Double> state) {
+    fields.forEach(
+        (key, sums) -> sums.compute(TRAIN, (name, old) -> ListenerState.like(old, state.get(key))));
+  }
+
+  /** Replaces this epoch's sums with those of all the workers. */
+  void addUp(Collectives workers) {
+    List<String> names = List.of(TRAIN, VALIDATE);
+    double[] totals =
+        workers.sum(
+            "ending an epoch",
+            addable.stream()
+                .flatMapToDouble(
+                    sums ->
+                        names.stream()
+                            .mapToDouble(name -> sums.getOrDefault(name, 0).doubleValue()))
+                .toArray());
+    for (int i = 0; i < totals.length; i++) {
+      double total = totals[i];
+      addable
+          .get(i / 2)
+          .computeIfPresent(names.get(i % 2), (name, old) -> ListenerState.like(old, total));
+    }
+  }
+
+  @SuppressWarnings("unchecked")
+  private void find(String prefix, List<? extends Evaluator> evaluators) {
+    for (int i = 0; i < evaluators.size(); i++) {
+      Evaluator evaluator = evaluators.get(i);
+      Map<String, Map<String, Number>> own = new TreeMap<>();
+      for (Class<?> type = evaluator.getClass();
+          type != Object.class;
+          type = type.getSuperclass()) {
+        for (Field field : type.getDeclaredFields()) {
+          Object map =
+              field.getType() == Map.class
+                  ? new PrivateField(type, field.getName()).get(evaluator, Map.class)
+                  : null;
+          if (map instanceof ConcurrentHashMap && ((Map<?, ?>) map).get(TRAIN) instanceof Number) {
+            own.put(prefix + '/' + i + '/' + field.getName(), (Map<String, Number>) map);
+          }
+        }
+      }
+      fields.putAll(own);
+      if (evaluator instanceof AbstractCompositeLoss) {
+        find(prefix + '/' + i, ((AbstractCompositeLoss) evaluator).getComponents());
+      } else if (own.size() >= 2) {
+        addable.addAll(own.values());
+      } else {
+        allAddable = false;
+      }
+    }
+  }
+}

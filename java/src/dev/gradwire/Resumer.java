@@ -1,0 +1,126 @@
+package dev.gradwire;
+
+import dev.gradwire.proto.RunReport;
+import java.util.Map;
+import java.util.function.Supplier;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Starts a run, from a checkpoint or from the other workers' weights, and follows it when the core
+ * moves it to another step. Call every method with the step lock held.
+ */
+final class Resumer {
+  private static final Logger logger = LoggerFactory.getLogger(Resumer.class);
+
+  private final Options options;
+  private final NativeRun run;
+  private final Supplier<ModelWords> model;
+  private final UpdateCounts counts;
+  private final RunProgress progress;
+  private final Runnable rewindLibTorch;
+
+  private boolean started;
+  private boolean warnIfDataIsUnused;
+
+  /** From a resume or a join until the first step, the arrays that were given values. */
+  private Map<String, Update> restored;
+
+  Resumer(
+      Options options,
+      NativeRun run,
+      Supplier<ModelWords> model,
+      UpdateCounts counts,
+      RunProgress progress,
+      Runnable rewindLibTorch) {
+    this.options = options;
+    this.run = run;
+    this.model = model;
+    this.counts = counts;
+    this.progress = progress;
+    this.rewindLibTorch = rewindLibTorch;
+  }
+
+  boolean hasStarted() {
+    return started;
+  }
+
+  /** Joins any cluster, and restores any checkpoint. If it is too late, either is an error. */
+  void start(boolean tooLate) {
+    ModelWords tensors = model.get();
+    if (options.inCluster()) {
+      logger.info("This is {}, and it is waiting for the others to join.", options.cluster);
+    }
+    RunReport report;
+    try {
+      run.resume(tensors, tooLate);
+    } finally {
+      report = takeReport();
+    }
+    started = true;
+    if (report.hasRun()) {
+      counts.restore(tensors.arraysByName, report.getRun());
+      progress.restore(report, rewindLibTorch);
+    }
+    if (report.hasRun() && !report.getJoinedLate()) {
+      logger.info("Resumed from step {} in {}.", progress.steps, options.checkpointFolder);
+    }
+    if (report.hasRun() || options.inCluster()) {
+      restored = tensors.arraysByName;
+      warnIfDataIsUnused = true;
+    }
+  }
+
+  /** Throws if the program has loaded other weights over those that it was just given. */
+  void checkNotOverwritten() {
+    if (restored == null) {
+      return;
+    }
+    model
+        .get()
+        .arraysByName
+        .forEach(
+            (name, arrays) -> {
+              if (restored.getOrDefault(name, arrays) != arrays) {
+                throw new GradwireException(
+                    Handles.about(
+                        name,
+                        "it was restored from a checkpoint or from worker 0, and then replaced."
+                            + " Load pretrained weights before Trainer.initialize, not after."));
+              }
+            });
+  }
+
+  /** Call it whether or not the step succeeded. */
+  void afterStep() {
+    restored = null;
+    if (warnIfDataIsUnused && progress.data.isUnused()) {
+      logger.warn(
+          options.inCluster()
+              ? "This worker reads its data through neither Gradwire.fit nor Gradwire.shard. Unless"
+                    + " it has data of its own, every worker trains on all of it, and a resumed run"
+                    + " starts it from the beginning."
+              : "This run has resumed, but reads its data through neither Gradwire.fit nor"
+                  + " Gradwire.shard, so it starts the data from the beginning.");
+    }
+    warnIfDataIsUnused = false;
+    if (!options.exchanges()) {
+      return;
+    }
+    long attemptsBefore = progress.attempts;
+    RunReport report = takeReport();
+    if (report.hasRun()) {
+      counts.restore(model.get().arraysByName, report.getRun());
+      progress.move(report, attemptsBefore, rewindLibTorch);
+      logger.warn("Training goes on from step {}.", progress.steps);
+    }
+  }
+
+  RunReport takeReport() {
+    RunReport report = run.takeReport();
+    report.getWarningsList().forEach(warning -> logger.warn("{}", warning));
+    progress.bytes = new ByteCounts(report.getTraffic());
+    progress.attempts = report.getAttempts();
+    return report;
+  }
+}

@@ -1,0 +1,50 @@
+#ifndef GRADWIRE_TOOLS_BENCH_TRAINING_PERCEPTRON_H_
+#define GRADWIRE_TOOLS_BENCH_TRAINING_PERCEPTRON_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cc/optim/optimizer.h"
+#include "cc/worker/parameter_server.h"
+#include "cc/worker/run_options.h"
+#include "tools/bench/training/images.h"
+
+namespace gradwire::bench {
+
+// How a perceptron with ReLU learns to classify images. The defaults are those of
+// the Fashion-MNIST trial.
+struct Training {
+  std::vector<int64_t> hidden = {1024, 512};
+  int64_t epochs = 4;
+  // Over all the workers, which take equal parts of it.
+  int64_t batch = 256;
+  Optimizer optimizer = {Adam{}};
+  // It falls to zero along a cosine.
+  double rate = 0.001;
+  // Its seed also decides the starting weights and the order of the data.
+  RunOptions options;
+  // If set, workers test after so many steps, and all stop once the first has reached
+  // `target`.
+  int64_t test_every = 0;
+  double target = 1;
+};
+
+struct Outcome {
+  // On the test images, after the last exchange.
+  double accuracy = 0;
+  // Spent on steps and the last exchange, and not on joining or testing.
+  double seconds = 0;
+  ParameterServer::Progress progress;
+};
+
+// Trains as the worker that `training.options.cluster` names.
+absl::StatusOr<Outcome> Train(const Training& training, const ImageSet& images);
+
+// Trains with so many workers in this process, and returns the first one's outcome.
+absl::StatusOr<Outcome> TrainInProcess(const Training& training, const ImageSet& images,
+                                       int workers);
+
+}  // namespace gradwire::bench
+
+#endif  // GRADWIRE_TOOLS_BENCH_TRAINING_PERCEPTRON_H_
