@@ -4,11 +4,13 @@
 
 #include "absl/strings/string_view.h"
 #include "cc/cli/command.h"
+#include "cc/cli/compare_command.h"
 #include "cc/cli/inspect_command.h"
 
 int main(int argc, char** argv) {
   const std::vector<gradwire::Command> commands = {
       gradwire::InspectCommand(),
+      gradwire::CompareCommand(),
   };
   return gradwire::RunCommand(commands, std::vector<absl::string_view>(argv + 1, argv + argc));
 }

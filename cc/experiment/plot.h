@@ -1,0 +1,45 @@
+#ifndef GRADWIRE_CC_EXPERIMENT_PLOT_H_
+#define GRADWIRE_CC_EXPERIMENT_PLOT_H_
+
+#include <limits>
+#include <string>
+#include <vector>
+
+namespace gradwire {
+
+// A line chart.
+struct Plot {
+  // A point of a line, and the extent of the band around it.
+  struct Point {
+    double x;
+    double y;
+    double low;
+    double high;
+  };
+
+  struct Line {
+    std::string name;
+    // Finite, in order of x.
+    std::vector<Point> points;
+  };
+
+  // Returns a whole SVG file.
+  std::string Svg() const;
+
+  std::string title;
+  std::string subtitle;
+  std::string x_label;
+  std::string y_label;
+  // If so, x is the log10 of a number of bytes, and its ticks read 1 kB, 10 kB and so on.
+  bool x_is_log_bytes = false;
+  // Lines that rise above this leave the chart.
+  double ceiling = std::numeric_limits<double>::infinity();
+  std::vector<Line> lines;
+};
+
+// Returns a size such as "1.25 MB", in powers of 1,000.
+std::string FormatBytes(double bytes);
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_EXPERIMENT_PLOT_H_

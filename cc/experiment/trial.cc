@@ -1,0 +1,206 @@
+#include "cc/experiment/trial.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <future>
+#include <memory>
+#include <random>
+#include <utility>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/time/time.h"
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/experiment/test_bed.h"
+#include "cc/worker/in_process.h"
+#include "cc/worker/parameter_server.h"
+
+namespace gradwire {
+namespace {
+
+constexpr const char* kParameter = "weight";
+constexpr double kDivergedLoss = 1000;
+
+// Returns rounds that are close together on a linear axis and on a logarithmic one.
+std::vector<int64_t> SampledRounds(int64_t rounds) {
+  const int64_t widest = std::max<int64_t>(rounds / 100, 1);
+  std::vector<int64_t> sampled;
+  for (int64_t round = 0; round < rounds; round += std::clamp<int64_t>(round / 8, 1, widest))
+    sampled.push_back(round);
+  sampled.push_back(rounds);
+  return sampled;
+}
+
+void CopyOut(const at::Tensor& tensor, std::vector<double>& values) {
+  if (tensor.scalar_type() == at::kDouble) {
+    std::copy_n(tensor.const_data_ptr<double>(), values.size(), values.begin());
+  } else {
+    std::copy_n(tensor.const_data_ptr<float>(), values.size(), values.begin());
+  }
+}
+
+void CopyIn(const std::vector<double>& values, const at::Tensor& tensor) {
+  if (tensor.scalar_type() == at::kDouble) {
+    absl::c_copy(values, tensor.mutable_data_ptr<double>());
+  } else {
+    absl::c_copy(values, tensor.mutable_data_ptr<float>());
+  }
+}
+
+// One worker. Its curve has its own bytes, and only the first worker's has losses.
+class Trainee {
+ public:
+  Trainee(const Problem& problem, const Training& training, RunOptions options)
+      : problem_(problem),
+        training_(training),
+        options_(std::move(options)),
+        random_(Generator(options_)),
+        values_(problem.objective.points.features),
+        gradient_(values_.size()) {}
+
+  absl::StatusOr<Curve> Run(absl::FunctionRef<void(int64_t)> on_round) {
+    GRADWIRE_RETURN_IF_ERROR(Join());
+    Curve curve;
+    int64_t round = 0;
+    for (const int64_t sampled : SampledRounds(training_.rounds)) {
+      while (round < sampled) {
+        GRADWIRE_ASSIGN_OR_RETURN(const bool finite, Step(++round));
+        if (finite) continue;
+        curve.diverged_by = round;
+        return curve;
+      }
+      if (round == training_.rounds) GRADWIRE_RETURN_IF_ERROR(server_->Finish());
+      GRADWIRE_ASSIGN_OR_RETURN(curve.samples.emplace_back(), Measure(round));
+      if (options_.cluster.rank == 0) on_round(round);
+    }
+    return curve;
+  }
+
+ private:
+  static std::mt19937_64 Generator(const RunOptions& options) {
+    std::seed_seq seeds{options.seed, options.seed >> 32,
+                        static_cast<uint64_t>(options.cluster.rank)};
+    return std::mt19937_64(seeds);
+  }
+
+  absl::Status Join() {
+    weights_ = at::zeros({static_cast<int64_t>(values_.size())},
+                         training_.float64 ? at::kDouble : at::kFloat);
+    weights_.mutable_grad() = at::zeros_like(weights_);
+    weights_.set_requires_grad(true);
+    GRADWIRE_ASSIGN_OR_RETURN(
+        server_, ParameterServer::Create({Sgd{training_.momentum}, problem_.objective.weight_decay},
+                                         options_));
+    GRADWIRE_RETURN_IF_ERROR(server_->Register(kParameter, {weights_}));
+    return server_->Resume();
+  }
+
+  // Returns false, on every worker, if any worker's gradient was not finite.
+  absl::StatusOr<bool> Step(int64_t round) {
+    ComputeGradient();
+    GRADWIRE_RETURN_IF_ERROR(server_->Step(training_.RateAt(round, problem_.smoothness)));
+    return server_->progress().skipped_steps == 0;
+  }
+
+  void ComputeGradient() {
+    const Objective& objective = problem_.objective;
+    const size_t points = objective.points.size();
+    const size_t begin = FirstPointOf(options_.cluster.rank, training_.workers, points);
+    const size_t own = FirstPointOf(options_.cluster.rank + 1, training_.workers, points) - begin;
+    const size_t batch = training_.full_gradient ? own : training_.batch;
+    // The mean over workers must weigh all points alike, though some workers have one more.
+    const double scale = static_cast<double>(own * training_.workers) /
+                         (static_cast<double>(points) * static_cast<double>(batch));
+    CopyOut(weights_, values_);
+    absl::c_fill(gradient_, 0);
+    for (size_t i = 0; i < batch; ++i) {
+      objective.AddGradient(begin + (training_.full_gradient ? i : random_() % own), values_, scale,
+                            absl::MakeSpan(gradient_));
+    }
+    CopyIn(gradient_, weights_.grad());
+  }
+
+  absl::StatusOr<Sample> Measure(int64_t round) {
+    const ParameterServer::Progress progress = server_->progress();
+    Sample sample{round, 0, progress.bytes_up, progress.bytes_down};
+    if (options_.cluster.rank != 0) return sample;
+    GRADWIRE_ASSIGN_OR_RETURN(const TensorMap result, server_->Result());
+    CopyOut(result.at(kParameter), values_);
+    sample.excess_loss = problem_.ExcessLoss(values_);
+    return sample;
+  }
+
+  const Problem& problem_;
+  const Training& training_;
+  const RunOptions options_;
+  std::mt19937_64 random_;
+  std::vector<double> values_;
+  std::vector<double> gradient_;
+  at::Tensor weights_;
+  std::unique_ptr<ParameterServer> server_;
+};
+
+// Adds the other workers' bytes to the first one's curve, and judges whether it diverged.
+Curve Combine(std::vector<Curve> workers, const Problem& problem) {
+  Curve curve = std::move(workers[0]);
+  for (const Curve& other : absl::MakeSpan(workers).subspan(1)) {
+    for (size_t i = 0; i < curve.samples.size(); ++i) {
+      curve.samples[i].bytes_up += other.samples.at(i).bytes_up;
+      curve.samples[i].bytes_down += other.samples.at(i).bytes_down;
+    }
+  }
+  const auto overflow = absl::c_find_if(
+      curve.samples, [](const Sample& each) { return !std::isfinite(each.excess_loss); });
+  if (overflow != curve.samples.end()) {
+    curve.diverged_by = overflow->round;
+    curve.samples.erase(overflow, curve.samples.end());
+  } else if (!curve.diverged_by &&
+             curve.samples.back().excess_loss > kDivergedLoss * problem.first_loss) {
+    curve.diverged_by = curve.samples.back().round;
+  }
+  return curve;
+}
+
+}  // namespace
+
+absl::StatusOr<Curve> RunTrial(const Problem& problem, const Training& training,
+                               const Compression& compression, uint64_t seed,
+                               absl::FunctionRef<void(int64_t round)> on_round) {
+  const size_t points = problem.objective.points.size();
+  if (training.workers < 1 || static_cast<size_t>(training.workers) > points)
+    return Invalid(points, " points cannot be shared among ", training.workers, " workers");
+  std::vector<std::future<absl::StatusOr<Curve>>> threads;
+  for (Cluster& cluster : InProcessCluster(static_cast<int>(training.workers))) {
+    RunOptions options;
+    options.skip_non_finite = true;
+    options.compression = compression;
+    options.seed = seed;
+    options.cluster = std::move(cluster);
+    // No link can be cut here, and a process that was suspended should go on.
+    options.cluster.timeout = options.cluster.idle_timeout = absl::Hours(24);
+    threads.push_back(std::async(std::launch::async, [&, options] {
+      return CatchAsStatus([&] {
+        at::set_num_threads(1);
+        return Trainee(problem, training, options).Run(on_round);
+      });
+    }));
+  }
+  std::vector<Curve> workers(threads.size());
+  for (size_t rank = 0; rank < threads.size(); ++rank) {
+    GRADWIRE_ASSIGN_OR_RETURN(workers[rank], threads[rank].get());
+  }
+  Curve curve = Combine(std::move(workers), problem);
+  curve.seed = seed;
+  return curve;
+}
+
+}  // namespace gradwire
