@@ -98,7 +98,7 @@ absl::StatusOr<Settings> ReadSettings(const Arguments& arguments) {
            arguments.Read("split", kSplitNames, settings.split),
            arguments.Read("features", settings.features),
            arguments.Read("points", settings.points_each),
-           arguments.Read("workers", training.workers),
+           arguments.Read("workers", settings.workers),
            arguments.Read("participation", defaults.participation),
            arguments.Read("rounds", training.rounds),
            arguments.Read("batch", training.batch),

@@ -1,7 +1,5 @@
 #include "cc/cli/inspect_command.h"
 
-#include <google/protobuf/util/json_util.h>
-
 #include <iostream>
 #include <string>
 
@@ -10,24 +8,16 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/cli/inspection.h"
+#include "cc/cli/json.h"
 
 namespace gradwire {
 namespace {
 
 absl::StatusOr<int> Run(const std::string& path, bool as_json, const std::string& export_to) {
   GRADWIRE_ASSIGN_OR_RETURN(const proto::Inspection inspection, Inspect(FileSystem::Posix(), path));
-  if (as_json) {
-    google::protobuf::util::JsonPrintOptions options;
-    options.preserve_proto_field_names = true;
-    options.always_print_fields_with_no_presence = true;
-    options.unquote_int64_if_possible = true;
-    std::string json;
-    GRADWIRE_RETURN_IF_ERROR(
-        google::protobuf::util::MessageToJsonString(inspection, &json, options));
-    std::cout << json << '\n';
-  } else {
-    std::cout << FormatInspection(inspection);
-  }
+  GRADWIRE_ASSIGN_OR_RETURN(const std::string text,
+                            as_json ? ToJsonLine(inspection) : FormatInspection(inspection));
+  std::cout << text;
   if (!export_to.empty())
     GRADWIRE_RETURN_IF_ERROR(ExportWeights(FileSystem::Posix(), inspection, export_to));
   const bool all_good = absl::c_all_of(inspection.checkpoints(),

@@ -6,9 +6,15 @@
 #include "cc/cli/command.h"
 #include "cc/cli/compare_command.h"
 #include "cc/cli/inspect_command.h"
+#include "cc/cli/launch_command.h"
+#include "cc/cli/serve_command.h"
+#include "cc/cli/status_command.h"
 
 int main(int argc, char** argv) {
   const std::vector<gradwire::Command> commands = {
+      gradwire::LaunchCommand(),
+      gradwire::ServeCommand(),
+      gradwire::StatusCommand(),
       gradwire::InspectCommand(),
       gradwire::CompareCommand(),
   };

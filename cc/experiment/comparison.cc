@@ -23,10 +23,6 @@ absl::StatusOr<Points> LoadPoints(FileSystem& files, const Settings& settings) {
       ReadLibsvm(*file, settings.loss == Loss::kLogistic ? Labels::kTwoClasses : Labels::kNumbers,
                  settings.limits);
   if (!points.ok()) return Annotate(Printable(settings.data), points.status());
-  if (points->size() < static_cast<size_t>(settings.training.workers)) {
-    return Invalid(Printable(settings.data), " has ", points->size(), " points, too few for ",
-                   settings.training.workers, " workers. Lower --workers");
-  }
   return Deal(*points, settings.split, settings.seed);
 }
 
@@ -34,7 +30,8 @@ absl::StatusOr<Points> LoadPoints(FileSystem& files, const Settings& settings) {
 
 absl::StatusOr<Problem> LoadProblem(FileSystem& files, const Settings& settings) {
   GRADWIRE_ASSIGN_OR_RETURN(Points points, LoadPoints(files, settings));
-  return Problem::Solve({settings.loss, std::move(points), settings.weight_decay});
+  return Problem::Solve({settings.loss, std::move(points), settings.weight_decay},
+                        settings.workers);
 }
 
 absl::Status CheckMethods(const Problem& problem, const Settings& settings) {

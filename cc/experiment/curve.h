@@ -23,7 +23,7 @@ struct Curve {
   // From round 0. The runs of a comparison are sampled at the same rounds. The
   // last round's sample includes the exchange that ends training.
   std::vector<Sample> samples;
-  // The round by which it overflowed, where its samples stop. That is the last round
+  // The round by which it blew up, where its samples stop. That is the last round
   // if it only ended with a thousand times its first loss.
   std::optional<int64_t> diverged_by;
 };

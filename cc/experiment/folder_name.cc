@@ -77,7 +77,7 @@ std::string FolderName(const Settings& settings, const Points& points) {
   add_if(settings.split != usual.split, kSplitNames[static_cast<size_t>(settings.split)]);
   add_if(settings.features != usual.features, "features", settings.features);
   add_if(settings.points_each != usual.points_each, "points", settings.points_each);
-  add_if(training.workers != usual.training.workers, "workers", training.workers);
+  add_if(settings.workers != usual.workers, "workers", settings.workers);
   add_if(training.rounds != usual.training.rounds, "rounds", training.rounds);
   add_if(training.step_rule != usual.training.step_rule,
          kStepRuleNames[static_cast<size_t>(training.step_rule)]);

@@ -17,6 +17,9 @@ struct Points {
     return {values.data() + index * features, features};
   }
 
+  // The first of a worker's points. Workers hold consecutive runs, as equal as may be.
+  size_t FirstOf(size_t worker, size_t workers) const { return worker * size() / workers; }
+
   size_t features = 0;
   // Row after row.
   std::vector<double> values;

@@ -29,14 +29,15 @@ constexpr double kDamping = 1e-12;
 constexpr double kResolution = 1e-16;
 constexpr double kTolerance = 1e-18;
 
-// Returns X' diag(factor) X / n, from a block of rows at a time.
-at::Tensor Gram(const Points& points, absl::FunctionRef<double(size_t point)> factor) {
+// Returns X' diag(factor) X / n for the rows from `first` to before `last`.
+at::Tensor Gram(const Points& points, size_t first, size_t last,
+                absl::FunctionRef<double(size_t point)> factor) {
   constexpr size_t kBlock = 1024;
   const auto features = static_cast<int64_t>(points.features);
   const at::Tensor sum = at::zeros({features, features}, at::kDouble);
   std::vector<double> block;
-  for (size_t begin = 0; begin < points.size(); begin += kBlock) {
-    const size_t end = std::min(begin + kBlock, points.size());
+  for (size_t begin = first; begin < last; begin += kBlock) {
+    const size_t end = std::min(begin + kBlock, last);
     block.clear();
     for (size_t point = begin; point < end; ++point) {
       const double root = std::sqrt(factor(point));
@@ -46,7 +47,19 @@ at::Tensor Gram(const Points& points, absl::FunctionRef<double(size_t point)> fa
         at::from_blob(block.data(), {static_cast<int64_t>(end - begin), features}, at::kDouble);
     sum.addmm_(rows.t(), rows);
   }
-  return sum.div_(static_cast<double>(points.size()));
+  return sum.div_(static_cast<double>(last - first));
+}
+
+double Smoothness(const Objective& objective, size_t workers) {
+  const Points& points = objective.points;
+  double sum = 0;
+  for (size_t worker = 0; worker < workers; ++worker) {
+    sum += Gram(points, points.FirstOf(worker, workers), points.FirstOf(worker + 1, workers),
+                [&](size_t /*point*/) { return objective.MostCurvature(); })
+               .norm()
+               .item<double>();
+  }
+  return sum / static_cast<double>(workers) + objective.weight_decay;
 }
 
 struct NewtonStep {
@@ -66,8 +79,8 @@ NewtonStep StepFrom(const Objective& objective, const std::vector<double>& weigh
   const at::Tensor gradient =
       at::from_blob(values.data(), {static_cast<int64_t>(values.size()), 1}, at::kDouble);
 
-  const at::Tensor hessian =
-      Gram(points, [&](size_t point) { return objective.Curvature(point, weights); });
+  const at::Tensor hessian = Gram(
+      points, 0, points.size(), [&](size_t point) { return objective.Curvature(point, weights); });
   hessian.diagonal().add_(objective.weight_decay);
   // With this scaling the features' units do not matter.
   const at::Tensor diagonal = hessian.diagonal().unsqueeze(1);
@@ -106,13 +119,14 @@ absl::Status Minimize(Problem& problem) {
 
 }  // namespace
 
-absl::StatusOr<Problem> Problem::Solve(Objective objective) {
+absl::StatusOr<Problem> Problem::Solve(Objective objective, size_t workers) {
+  if (workers < 1 || workers > objective.points.size()) {
+    return Invalid(objective.points.size(), " points cannot be shared among ", workers,
+                   " workers. Change --workers");
+  }
   Problem problem;
-  problem.smoothness =
-      Gram(objective.points, [&](size_t /*point*/) { return objective.MostCurvature(); })
-          .norm()
-          .item<double>() +
-      objective.weight_decay;
+  problem.workers = workers;
+  problem.smoothness = Smoothness(objective, workers);
   problem.best_weights.assign(objective.points.features, 0);
   problem.least_loss = problem.first_loss = objective.Value(problem.best_weights);
   if (!std::isfinite(problem.smoothness) || !std::isfinite(problem.first_loss))

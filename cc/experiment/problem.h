@@ -9,18 +9,20 @@
 
 namespace gradwire {
 
-// An objective whose minimum is known.
+// An objective that workers share, and whose minimum is known.
 struct Problem {
   // Finds the minimum by Newton's method, which for least squares is the normal
   // equations, refined. Features may depend on one another. If a plane separates the
   // classes there is no minimum, and it finds the loss's lower bound instead.
-  static absl::StatusOr<Problem> Solve(Objective objective);
+  static absl::StatusOr<Problem> Solve(Objective objective, size_t workers);
 
   // The loss less its minimum, or the least such difference that a double resolves.
   double ExcessLoss(absl::Span<const double> weights) const;
 
   Objective objective;
-  // L, which bounds the Hessian: |X'X|_F / n times the loss's curvature, plus weight decay.
+  size_t workers = 1;
+  // L, as in the code of the Artemis paper: the mean over workers of |X'X|_F / n, times
+  // the loss's greatest curvature, plus weight decay.
   double smoothness = 0;
   // With all weights at zero, where training starts.
   double first_loss = 0;

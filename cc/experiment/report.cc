@@ -64,7 +64,7 @@ std::string DescribeData(const Settings& settings) {
       settings.data.empty() ? Counted(settings.features, "synthetic feature")
                             : Printable(std::filesystem::path(settings.data).filename().string()),
       ", ",
-      Counted(settings.training.workers,
+      Counted(settings.workers,
               absl::StrCat(kSplitNames[static_cast<size_t>(settings.split)], " worker")));
 }
 

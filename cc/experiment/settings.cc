@@ -30,7 +30,7 @@ absl::Status CheckNumbers(const Settings& settings) {
   const Training& training = settings.training;
   const MethodDefaults& defaults = settings.method_defaults;
   for (const auto& [name, value, least, most] : {
-           Bounded{"--workers", training.workers, 1, kMostWorkers},
+           Bounded{"--workers", settings.workers, 1, kMostWorkers},
            Bounded{"--rounds", training.rounds, 1, kMostCount},
            Bounded{"--batch", training.batch, 1, kMostCount},
            Bounded{"--features", settings.features, 1, kMostCount},
@@ -75,8 +75,7 @@ Settings Settings::For(Loss loss, std::string data) {
 
 absl::Status Settings::Validate() const {
   GRADWIRE_RETURN_IF_ERROR(CheckNumbers(*this));
-  if (data.empty())
-    GRADWIRE_RETURN_IF_ERROR(limits.Check(training.workers * points_each, features));
+  if (data.empty()) GRADWIRE_RETURN_IF_ERROR(limits.Check(workers * points_each, features));
   std::set<std::string> seen;
   for (const std::string& method : methods) {
     GRADWIRE_RETURN_IF_ERROR(ParseMethod(method, method_defaults).status());
@@ -87,7 +86,7 @@ absl::Status Settings::Validate() const {
 }
 
 TestBed Settings::Bed() const {
-  return {loss, split, static_cast<size_t>(training.workers), static_cast<size_t>(points_each),
+  return {loss, split, static_cast<size_t>(workers), static_cast<size_t>(points_each),
           static_cast<size_t>(features)};
 }
 

@@ -27,6 +27,7 @@ struct Settings {
   Loss loss = Loss::kLeastSquares;
   std::string data;
   PointLimits limits;
+  int64_t workers = 10;
   Split split = Split::kLike;
   // Of the test bed.
   int64_t features = 20;

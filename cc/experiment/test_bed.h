@@ -15,12 +15,6 @@ namespace gradwire {
 enum class Split : uint8_t { kLike, kUnlike };
 inline constexpr std::array<absl::string_view, 2> kSplitNames = {"like", "unlike"};
 
-// Returns the first of a worker's points. Workers hold consecutive runs of equal
-// length, as nearly as may be.
-inline size_t FirstPointOf(size_t worker, size_t workers, size_t points) {
-  return worker * points / workers;
-}
-
 // The synthetic data of the Artemis and MCM papers (Philippenko and Dieuleveut).
 // docs/compare.md has the distributions.
 struct TestBed {

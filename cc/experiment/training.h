@@ -22,7 +22,6 @@ struct Training {
     return first / (step_rule == StepRule::kSqrt ? std::sqrt(k) : k);
   }
 
-  int64_t workers = 10;
   int64_t rounds = 3800;
   // Each worker draws so many of its points in a round, with replacement.
   int64_t batch = 1;

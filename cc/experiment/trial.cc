@@ -9,18 +9,18 @@
 #include <cmath>
 #include <cstddef>
 #include <future>
+#include <limits>
 #include <memory>
 #include <random>
 #include <utility>
 #include <vector>
 
 #include "absl/algorithm/container.h"
-#include "absl/time/time.h"
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/experiment/test_bed.h"
 #include "cc/worker/in_process.h"
 #include "cc/worker/parameter_server.h"
 
@@ -28,7 +28,10 @@ namespace gradwire {
 namespace {
 
 constexpr const char* kParameter = "weight";
+// A run has diverged if it ends with this multiple of its first loss, or if a weight
+// or a step passes kBlownUp, which leaves room for sums in float32.
 constexpr double kDivergedLoss = 1000;
+constexpr double kBlownUp = 1e25;
 
 // Returns rounds that are close together on a linear axis and on a logarithmic one.
 std::vector<int64_t> SampledRounds(int64_t rounds) {
@@ -38,6 +41,10 @@ std::vector<int64_t> SampledRounds(int64_t rounds) {
     sampled.push_back(round);
   sampled.push_back(rounds);
   return sampled;
+}
+
+bool AllBelow(const std::vector<double>& values, double bound) {
+  return absl::c_all_of(values, [&](double each) { return std::abs(each) < bound; });
 }
 
 void CopyOut(const at::Tensor& tensor, std::vector<double>& values) {
@@ -104,21 +111,27 @@ class Trainee {
     return server_->Resume();
   }
 
-  // Returns false, on every worker, if any worker's gradient was not finite.
+  // Returns false, on every worker, if any has blown up.
   absl::StatusOr<bool> Step(int64_t round) {
+    const double rate = training_.RateAt(round, problem_.smoothness);
     ComputeGradient();
-    GRADWIRE_RETURN_IF_ERROR(server_->Step(training_.RateAt(round, problem_.smoothness)));
+    // A NaN has the job skip the step, so that all stop at the same one.
+    if (!AllBelow(values_, kBlownUp) || !AllBelow(gradient_, kBlownUp / rate))
+      gradient_[0] = std::numeric_limits<double>::quiet_NaN();
+    CopyIn(gradient_, weights_.grad());
+    GRADWIRE_RETURN_IF_ERROR(server_->Step(rate));
     return server_->progress().skipped_steps == 0;
   }
 
   void ComputeGradient() {
     const Objective& objective = problem_.objective;
     const size_t points = objective.points.size();
-    const size_t begin = FirstPointOf(options_.cluster.rank, training_.workers, points);
-    const size_t own = FirstPointOf(options_.cluster.rank + 1, training_.workers, points) - begin;
+    const size_t begin = objective.points.FirstOf(options_.cluster.rank, problem_.workers);
+    const size_t own =
+        objective.points.FirstOf(options_.cluster.rank + 1, problem_.workers) - begin;
     const size_t batch = training_.full_gradient ? own : training_.batch;
     // The mean over workers must weigh all points alike, though some workers have one more.
-    const double scale = static_cast<double>(own * training_.workers) /
+    const double scale = static_cast<double>(own * problem_.workers) /
                          (static_cast<double>(points) * static_cast<double>(batch));
     CopyOut(weights_, values_);
     absl::c_fill(gradient_, 0);
@@ -126,7 +139,6 @@ class Trainee {
       objective.AddGradient(begin + (training_.full_gradient ? i : random_() % own), values_, scale,
                             absl::MakeSpan(gradient_));
     }
-    CopyIn(gradient_, weights_.grad());
   }
 
   absl::StatusOr<Sample> Measure(int64_t round) {
@@ -175,11 +187,8 @@ Curve Combine(std::vector<Curve> workers, const Problem& problem) {
 absl::StatusOr<Curve> RunTrial(const Problem& problem, const Training& training,
                                const Compression& compression, uint64_t seed,
                                absl::FunctionRef<void(int64_t round)> on_round) {
-  const size_t points = problem.objective.points.size();
-  if (training.workers < 1 || static_cast<size_t>(training.workers) > points)
-    return Invalid(points, " points cannot be shared among ", training.workers, " workers");
   std::vector<std::future<absl::StatusOr<Curve>>> threads;
-  for (Cluster& cluster : InProcessCluster(static_cast<int>(training.workers))) {
+  for (Cluster& cluster : InProcessCluster(static_cast<int>(problem.workers))) {
     RunOptions options;
     options.skip_non_finite = true;
     options.compression = compression;
