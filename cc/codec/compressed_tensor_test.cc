@@ -151,7 +151,7 @@ TEST(DecompressTest, RefusesWhatIsNotFiniteOrNotKnown) {
 }
 
 TEST(DecompressTest, AValueTooLargeForTheTypeBecomesItsLargest) {
-  proto::CompressedTensor message = MessageOf("exact", Floats({-1}).to(at::kDouble) * 1e300);
+  proto::CompressedTensor message = MessageOf("exact", Floats({-1}).to(at::kDouble).mul(1e300));
   message.set_type(proto::ELEMENT_TYPE_FLOAT32);
   EXPECT_EQ(DecodeSealed(message).value().item<float>(), std::numeric_limits<float>::lowest());
   message.set_type(proto::ELEMENT_TYPE_FLOAT16);

@@ -1,4 +1,5 @@
 #include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/string_view.h"
 #include "cc/codec/codec_spec.h"
 #include "cc/codec/compression.h"

@@ -1,6 +1,7 @@
 // What every codec must do. A new one joins the list at the end.
 
 #include <ATen/Parallel.h>
+#include <ATen/TensorOperators.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/zeros.h>
 #include <gmock/gmock.h>
@@ -197,6 +198,9 @@ TEST_P(CodecContractTest, WhatWasSentPlusTheResidualIsWhatCameIn) {
     EXPECT_THAT(Compress(*codec, Floats({1}), 0, &residual), IsInvalid("bound on the variance"));
     return;
   }
+  // The residual stays bounded only if less is left than came in.
+  Encoded(spec, Random({kLong}, 1), 0, &residual);
+  EXPECT_LT(Energy(residual), Energy(Random({kLong}, 1)));
   for (const at::ScalarType type : {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16}) {
     residual = at::Tensor();
     const at::Tensor owed = at::zeros({kLong}, at::kDouble);
@@ -208,16 +212,11 @@ TEST_P(CodecContractTest, WhatWasSentPlusTheResidualIsWhatCameIn) {
   }
 }
 
-TEST_P(CodecContractTest, UnderFeedbackLessIsLeftThanCameIn) {
-  if (!TakesFeedback()) GTEST_SKIP() << "It refuses feedback.";
-  const at::Tensor values = Random({kLong}, 1);
-  at::Tensor residual;
-  Encoded(spec, values, 0, &residual);
-  EXPECT_LT(Energy(residual), Energy(values));
-}
-
 TEST_P(CodecContractTest, IfUnbiasedItsMeanIsTheInputAndItsVarianceIsBounded) {
-  if (!IsUnbiased()) GTEST_SKIP() << "It is not unbiased.";
+  if (!IsUnbiased()) {
+    EXPECT_EQ(codec->Variance(1200).has_value(), codec->loss() == Codec::Loss::kNone);
+    return;
+  }
   constexpr int kDraws = 2000;
   const at::Tensor values = Random({1200}, 1);
   const at::Tensor error_sum = at::zeros({1200}, at::kDouble);
@@ -247,7 +246,7 @@ INSTANTIATE_TEST_SUITE_P(
                       Case{"threshold:0,values=bf16", 16.01}, Case{"qsgd:4", 1.1},
                       Case{"qsgd:1", 0.33}, Case{"qsgd:127,norm=max", 9.1},
                       Case{"qsgd:16,norm=3,bucket=1000", 4.9}, Case{"qsgd:64,norm=1", 1.5},
-                      Case{"qsgd:300,bucket=1000000", 6.8}, Case{"qsgd:32767,bucket=3", 26.7}),
+                      Case{"qsgd:300,bucket=1000000", 6.8}, Case{"qsgd:32767,bucket=3", 27.7}),
     [](const ::testing::TestParamInfo<Case>& each) {
       std::string name = each.param.spec;
       absl::c_replace_if(name, [](char letter) { return !absl::ascii_isalnum(letter); }, '_');

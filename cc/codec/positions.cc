@@ -8,8 +8,8 @@
 #include "absl/numeric/bits.h"
 #include "absl/strings/string_view.h"
 #include "cc/base/errors.h"
-#include "cc/codec/bit_string.h"
 #include "cc/kernels/array_math.h"
+#include "cc/kernels/bit_string.h"
 
 namespace gradwire {
 namespace {
@@ -19,6 +19,7 @@ constexpr size_t kMostWords = 3 * kSegmentSize / 64;
 
 thread_local Scratch<uint64_t, kMostWords> word_room;
 thread_local Scratch<char> byte_room;
+thread_local Scratch<uint16_t> gap_room;
 thread_local Scratch<uint16_t> unpacked_room;
 thread_local Scratch<uint16_t> marked_room;
 
@@ -39,20 +40,15 @@ Positions Ones(const uint64_t* words, size_t bits, uint16_t* out) {
 std::string PackGaps(Positions positions, size_t size) {
   if (positions.empty()) return {};
   const unsigned low_bits = LowBits(size, positions.size());
+  uint16_t* gaps = gap_room.get();
+  const uint16_t* each = positions.data();
+  const size_t count = positions.size();
+  gaps[0] = each[0];
+#pragma omp simd
+  for (size_t i = 1; i < count; ++i) gaps[i] = each[i] - each[i - 1] - 1;
   char* bytes = byte_room.get();
-  char* high_bytes = reinterpret_cast<char*>(word_room.get());
-  BitWriter lows(bytes);
-  BitWriter highs(high_bytes);
-  unsigned next = 0;
-  for (const unsigned position : positions) {
-    const unsigned gap = position - next;
-    next = position + 1;
-    lows.Put(gap & ((1U << low_bits) - 1), low_bits);
-    unsigned zeros = gap >> low_bits;
-    for (; zeros > 48; zeros -= 48) highs.Put(0, 48);
-    highs.Put(uint64_t{1} << zeros, zeros + 1);
-  }
-  return {bytes, std::copy(high_bytes, highs.end(), lows.end())};
+  char* highs = PackLowBits(gaps, count, low_bits, bytes);
+  return {bytes, PackHighBitsInUnary(gaps, count, low_bits, highs)};
 }
 
 absl::StatusOr<Positions> UnpackGaps(absl::string_view bytes, size_t count, size_t size) {

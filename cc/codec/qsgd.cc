@@ -23,7 +23,6 @@
 #include "cc/kernels/array_math.h"
 #include "cc/kernels/levels.h"
 #include "cc/kernels/philox.h"
-#include "cc/kernels/sum_squares.h"
 #include "proto/compressed.pb.h"
 
 namespace gradwire {
@@ -41,7 +40,7 @@ class NormSum {
 
   void Add(Floats values) {
     if (p_ == 2) {
-      sum_ += SumSquares({values.data()}, 0, values.size());
+      sum_ += SumSquaredMagnitudes(values.data(), values.size());
     } else if (p_ == 1) {
       sum_ += SumMagnitudes(values.data(), values.size());
     } else {
@@ -136,6 +135,7 @@ class QsgdCodec : public Codec {
   void EncodeSegment(Encoding& encoding, size_t segment, Floats norms) const {
     thread_local Scratch<uint32_t> word_room;
     thread_local Scratch<uint16_t> position_room;
+    thread_local Scratch<uint16_t> code_room;
     const Floats values = encoding.Read(segment);
     const size_t first = segment * kSegmentSize;
     const double shrink =
@@ -143,6 +143,7 @@ class QsgdCodec : public Codec {
     uint32_t* words = word_room.get();
     size_t count = 0;
     std::vector<float> scales;
+    scales.reserve(values.size() / bucket_ + 2);
     for (size_t at = 0; at < values.size();) {
       const Floats run = values.subspan(at, bucket_ - (first + at) % bucket_);
       NormSum sum(options_.norm);
@@ -155,12 +156,12 @@ class QsgdCodec : public Codec {
     }
 
     uint16_t* positions = position_room.get();
-#pragma omp simd
-    for (size_t i = 0; i < count; ++i) positions[i] = words[i];
+    uint16_t* codes = code_room.get();
+    SplitWords(words, count, positions, codes);
     proto::Segment message;
     PackPositions({positions, count}, values.size(), message);
     if (count > 0) {
-      PackLevels({words, count}, options_.levels, message);
+      PackLevels({codes, count}, options_.levels, message);
       message.mutable_scales()->assign(reinterpret_cast<const char*>(scales.data()),
                                        scales.size() * sizeof(float));
       message.set_bucket(bucket_);

@@ -12,8 +12,8 @@
 #include "absl/strings/cord.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/codec/bit_string.h"
 #include "cc/kernels/array_math.h"
+#include "cc/kernels/bit_string.h"
 #include "cc/kernels/narrow.h"
 
 namespace gradwire {
@@ -181,20 +181,12 @@ void PackValues(Floats values, Precision precision, proto::Segment& segment) {
   }
 }
 
-void PackLevels(absl::Span<const uint32_t> words, uint32_t levels, proto::Segment& segment) {
+void PackLevels(absl::Span<const uint16_t> codes, uint32_t levels, proto::Segment& segment) {
   segment.set_format(proto::Segment::LEVELS);
   segment.set_levels(levels);
-  const unsigned bits = LevelBits(levels);
   char* bytes = reinterpret_cast<char*>(raw_room.get());
-  BitWriter writer(bytes);
-  size_t i = 0;
-  for (; i + 3 <= words.size(); i += 3) {
-    writer.Put(words[i] >> 16 | uint64_t{words[i + 1] >> 16} << bits |
-                   uint64_t{words[i + 2] >> 16} << 2 * bits,
-               3 * bits);
-  }
-  for (; i < words.size(); ++i) writer.Put(words[i] >> 16, bits);
-  SetValues(bytes, writer.end() - bytes, segment);
+  const char* end = PackLowBits(codes.data(), codes.size(), LevelBits(levels), bytes);
+  SetValues(bytes, end - bytes, segment);
 }
 
 absl::StatusOr<Reals> UnpackValues(const proto::Segment& segment,

@@ -29,8 +29,8 @@ inline constexpr uint32_t kMaxLevels = 32767;
 // Sets the format, the scales and the values. `values` must be finite.
 void PackValues(absl::Span<const float> values, Precision precision, proto::Segment& segment);
 
-// The same for the words of RoundToLevels, but leaves the scales and buckets.
-void PackLevels(absl::Span<const uint32_t> words, uint32_t levels, proto::Segment& segment);
+// The same for the numbers q of LEVELS, but leaves the scales and buckets.
+void PackLevels(absl::Span<const uint16_t> codes, uint32_t levels, proto::Segment& segment);
 
 // Returns the values of a segment of `size` elements. They may lie in `segment`,
 // and last until this thread's next call. Returns InvalidArgument if they break

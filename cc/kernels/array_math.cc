@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <numeric>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cc/kernels/array_math.cc"
@@ -75,23 +74,49 @@ void MarkNegativeHere(const float* values, size_t size, uint64_t* words) {
   });
 }
 
-double SumMagnitudesHere(const float* values, size_t size) {
-  // Element i goes to running sum i % kSums, however many a vector holds.
-  constexpr size_t kSums = 16;
+// Element i goes to running sum i % kSums, however many a vector holds, and the
+// sums are then folded in halves. `add(sums, doubles)` returns the new sums.
+template <class Add>
+HWY_INLINE double Sum(const float* values, size_t size, Add add) {
+  constexpr size_t kSums = 32;
   constexpr hn::ScalableTag<double> kDoubles;
   constexpr hn::Rebind<float, decltype(kDoubles)> kNarrow;
-  alignas(64) std::array<double, kSums> sums{};
-  size_t at = 0;
-  for (; at + kSums <= size; at += kSums) {
-    HWY_UNROLL(8)
-    for (size_t i = 0; i < kSums; i += hn::MaxLanes(kDoubles)) {
-      const auto wide = hn::PromoteTo(kDoubles, hn::Abs(hn::LoadU(kNarrow, values + at + i)));
-      hn::Store(hn::Add(hn::Load(kDoubles, &sums[i]), wide), kDoubles, &sums[i]);
+  constexpr size_t kWidth = hn::MaxLanes(kDoubles);
+  hn::Vec<decltype(kDoubles)> sums[kSums / kWidth];  // NOLINT(modernize-avoid-c-arrays)
+  HWY_UNROLL(16)
+  for (auto& sum : sums) sum = hn::Zero(kDoubles);
+  std::array<float, kSums> padded;
+  for (size_t at = 0; at < size; at += kSums) {
+    const float* terms = values + at;
+    if (HWY_UNLIKELY(size - at < kSums)) {
+      padded.fill(0);
+      std::copy_n(terms, size - at, padded.data());
+      terms = padded.data();
+    }
+    HWY_UNROLL(16)
+    for (size_t i = 0; i < kSums / kWidth; ++i) {
+      sums[i] = add(sums[i], hn::PromoteTo(kDoubles, hn::LoadU(kNarrow, terms + i * kWidth)));
     }
   }
-  double total = std::accumulate(sums.begin(), sums.end(), 0.0);
-  for (; at < size; ++at) total += std::abs(values[at]);
-  return total;
+  std::array<double, kSums> totals;
+  HWY_UNROLL(16)
+  for (size_t i = 0; i < kSums / kWidth; ++i) hn::StoreU(sums[i], kDoubles, &totals[i * kWidth]);
+  HWY_UNROLL(5)
+  for (size_t half = kSums / 2; half > 0; half /= 2) {
+    for (size_t i = 0; i < half; ++i) totals[i] += totals[half + i];
+  }
+  return totals[0];
+}
+
+double SumMagnitudesHere(const float* values, size_t size) {
+  return Sum(values, size,
+             [](auto sums, auto each) HWY_ATTR { return hn::Add(sums, hn::Abs(each)); });
+}
+
+double SumSquaredMagnitudesHere(const float* values, size_t size) {
+  // A float's square is exact in double, so fusing changes nothing.
+  return Sum(values, size,
+             [](auto sums, auto each) HWY_ATTR { return hn::MulAdd(each, each, sums); });
 }
 
 }  // namespace
@@ -107,6 +132,7 @@ HWY_EXPORT(LargestKeyHere);
 HWY_EXPORT(MarkAboveHere);
 HWY_EXPORT(MarkNegativeHere);
 HWY_EXPORT(SumMagnitudesHere);
+HWY_EXPORT(SumSquaredMagnitudesHere);
 
 void AddScaled(const float* a, float factor, const float* b, size_t size, float* out) {
   HWY_DYNAMIC_DISPATCH(AddScaledHere)(a, factor, b, size, out);
@@ -130,6 +156,10 @@ void MarkNegative(const float* values, size_t size, uint64_t* words) {
 
 double SumMagnitudes(const float* values, size_t size) {
   return HWY_DYNAMIC_DISPATCH(SumMagnitudesHere)(values, size);
+}
+
+double SumSquaredMagnitudes(const float* values, size_t size) {
+  return HWY_DYNAMIC_DISPATCH(SumSquaredMagnitudesHere)(values, size);
 }
 
 }  // namespace gradwire

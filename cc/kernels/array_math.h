@@ -37,8 +37,9 @@ void MarkAbove(const float* values, size_t size, int32_t key, uint64_t* words);
 // The same for whether it is below zero.
 void MarkNegative(const float* values, size_t size, uint64_t* words);
 
-// Sums in double.
+// These sum in double.
 double SumMagnitudes(const float* values, size_t size);
+double SumSquaredMagnitudes(const float* values, size_t size);
 
 }  // namespace gradwire
 

@@ -36,15 +36,26 @@ __attribute__((target("sse4.2"))) absl::crc32c_t ExtendByLanes(absl::crc32c_t cr
                             lane);
 }
 
+__attribute__((target("sse4.2"))) absl::crc32c_t ExtendByWords(absl::crc32c_t crc,
+                                                               absl::string_view bytes) {
+  uint64_t state = ~static_cast<uint32_t>(crc);
+  for (; bytes.size() >= sizeof(uint64_t); bytes.remove_prefix(sizeof(uint64_t))) {
+    state = _mm_crc32_u64(state, Load(bytes.data()));
+  }
+  for (const char byte : bytes) state = _mm_crc32_u8(state, byte);
+  return absl::crc32c_t{~static_cast<uint32_t>(state)};
+}
+
 }  // namespace
 
 absl::crc32c_t ExtendChecksum(absl::crc32c_t crc, absl::string_view bytes) {
-  if (bytes.size() >= kMinBytes && __builtin_cpu_supports("sse4.2")) {
+  if (!__builtin_cpu_supports("sse4.2")) return absl::ExtendCrc32c(crc, bytes);
+  if (bytes.size() >= kMinBytes) {
     const size_t most = bytes.size() - bytes.size() % (3 * sizeof(uint64_t));
     crc = ExtendByLanes(crc, bytes.substr(0, most));
     bytes.remove_prefix(most);
   }
-  return absl::ExtendCrc32c(crc, bytes);
+  return ExtendByWords(crc, bytes);
 }
 
 }  // namespace gradwire

@@ -14,6 +14,9 @@ namespace gradwire {
 size_t RoundToLevels(const float* values, const float* uniforms, size_t size, float norm,
                      int32_t levels, uint32_t position, uint32_t* out);
 
+// Writes the low and the high half of each word.
+void SplitWords(const uint32_t* words, size_t count, uint16_t* lows, uint16_t* highs);
+
 }  // namespace gradwire
 
 #endif  // GRADWIRE_CC_KERNELS_LEVELS_H_

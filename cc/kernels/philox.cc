@@ -14,7 +14,7 @@ namespace gradwire::HWY_NAMESPACE {
 namespace {
 
 constexpr size_t kRounds = 10;
-constexpr size_t kGroup = 64;
+constexpr size_t kGroup = 128;
 constexpr size_t kCountersInGroup = 16;
 
 // Each 32-bit word is the low half of a 64-bit lane, which is what the processor
@@ -36,13 +36,24 @@ struct Counters {
   Wide a, b, c, d;
 };
 
-template <class... Several>
-HWY_INLINE void Scramble(uint64_t key, Several&... counters) {
+// The two halves of the key, for each round.
+using Schedule = std::array<uint64_t, 2 * kRounds>;
+
+Schedule ScheduleOf(uint64_t key) {
+  Schedule keys;
   HWY_UNROLL(10)
   for (uint64_t round = 0; round < kRounds; ++round) {
-    (counters.Round(hn::Set(kWide, key + round * 0x9E3779B9),
-                    hn::Set(kWide, (key >> 32) + round * 0xBB67AE85)),
-     ...);
+    keys[2 * round] = key + round * 0x9E3779B9;
+    keys[2 * round + 1] = (key >> 32) + round * 0xBB67AE85;
+  }
+  return keys;
+}
+
+template <class... Several>
+HWY_INLINE void Scramble(const Schedule& keys, Several&... counters) {
+  HWY_UNROLL(10)
+  for (size_t round = 0; round < kRounds; ++round) {
+    (counters.Round(hn::Set(kWide, keys[2 * round]), hn::Set(kWide, keys[2 * round + 1])), ...);
   }
 }
 
@@ -50,22 +61,28 @@ HWY_INLINE Counters StartAt(Wide counters) {
   return {counters, hn::ShiftRight<32>(counters), hn::Zero(kWide), hn::Zero(kWide)};
 }
 
-HWY_INLINE void StoreUniform(Wide even, Wide odd, float* out) {
+HWY_INLINE void StoreTop(hn::Vec<decltype(kWords)> words, float* out) {
   constexpr hn::ScalableTag<float> kFloats;
-  const auto words =
-      hn::OddEven(hn::BitCast(kWords, hn::ShiftLeft<32>(odd)), hn::BitCast(kWords, even));
   const auto top = hn::BitCast(hn::ScalableTag<int32_t>(), hn::ShiftRight<8>(words));
   hn::StoreU(hn::Mul(hn::ConvertTo(kFloats, top), hn::Set(kFloats, 0x1p-24F)), kFloats, out);
 }
 
-void FillGroups(uint64_t key, uint64_t first_group, size_t groups, float* out) {
+HWY_INLINE void StoreUniform(Wide even, Wide odd, float* out) {
+  const auto words =
+      hn::OddEven(hn::BitCast(kWords, hn::ShiftLeft<32>(odd)), hn::BitCast(kWords, even));
+  StoreTop(words, out);
+  StoreTop(hn::RotateRight<16>(words), out + kGroup / 2);
+}
+
+HWY_NOINLINE void FillGroups(const Schedule& keys, uint64_t first_group, size_t groups,
+                             float* out) {
   const Wide evens = hn::ShiftLeft<1>(hn::Iota(kWide, 0));
   for (uint64_t group = first_group; group < first_group + groups; ++group, out += kGroup) {
     for (size_t at = 0; at < kCountersInGroup; at += hn::Lanes(kWords)) {
       const uint64_t counter = group * kCountersInGroup + at;
       Counters even = StartAt(hn::Add(evens, hn::Set(kWide, counter)));
       Counters odd = StartAt(hn::Add(evens, hn::Set(kWide, counter + 1)));
-      Scramble(key, even, odd);
+      Scramble(keys, even, odd);
       StoreUniform(even.a, odd.a, out + at);
       StoreUniform(even.b, odd.b, out + at + kCountersInGroup);
       StoreUniform(even.c, odd.c, out + at + 2 * kCountersInGroup);
@@ -75,14 +92,15 @@ void FillGroups(uint64_t key, uint64_t first_group, size_t groups, float* out) {
 }
 
 void FillUniformHere(uint64_t key, uint64_t first, size_t size, float* out) {
+  const Schedule keys = ScheduleOf(key);
   while (size > 0) {
     const size_t skipped = first % kGroup;
     size_t done = size / kGroup * kGroup;
     if (skipped == 0 && done > 0) {
-      FillGroups(key, first / kGroup, done / kGroup, out);
+      FillGroups(keys, first / kGroup, done / kGroup, out);
     } else {
       std::array<float, kGroup> group;
-      FillGroups(key, first / kGroup, 1, group.data());
+      FillGroups(keys, first / kGroup, 1, group.data());
       done = std::min(size, kGroup - skipped);
       std::copy_n(&group[skipped], done, out);
     }
@@ -95,7 +113,7 @@ void FillUniformHere(uint64_t key, uint64_t first, size_t size, float* out) {
 uint64_t DeriveKeyHere(uint64_t key, uint64_t first, uint64_t second) {
   Counters counters = {hn::Set(kWide, first), hn::Set(kWide, first >> 32), hn::Set(kWide, second),
                        hn::Set(kWide, second >> 32)};
-  Scramble(key, counters);
+  Scramble(ScheduleOf(key), counters);
   return (hn::GetLane(counters.a) & 0xFFFFFFFF) | hn::GetLane(counters.b) << 32;
 }
 

@@ -13,8 +13,10 @@ namespace gradwire {
 uint64_t DeriveKey(uint64_t key, uint64_t first, uint64_t second = 0);
 
 // Writes numbers `first` and onwards of the stream of `key`, uniform on [0, 1).
-// Number i is the top 24 bits of word i % 64 / 16 for the counter
-// i / 64 * 16 + i % 16, at every vector width.
+// Number i is the top 24 bits of word i % 64 / 16 for the counter i / 128 * 16 + i % 16,
+// at every vector width. Where i % 128 is 64 or more, the word's halves are swapped
+// first. So each number is exactly uniform, and the two from one word have their top
+// 16 bits to themselves.
 void FillUniform(uint64_t key, uint64_t first, size_t size, float* out);
 
 }  // namespace gradwire

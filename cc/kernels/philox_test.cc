@@ -6,6 +6,8 @@
 
 #include <vector>
 
+#include "absl/numeric/bits.h"
+
 namespace gradwire {
 namespace {
 
@@ -14,13 +16,14 @@ constexpr uint64_t kKey = 0x0123456789ABCDEF;
 TEST(PhiloxTest, AgreesWithLibTorchOnEveryTarget) {
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     hwy::SetSupportedTargetsForTest(target);
-    for (const uint64_t first : {uint64_t{0}, uint64_t{37}, (uint64_t{1} << 34) - 100}) {
+    for (const uint64_t first : {uint64_t{0}, uint64_t{37}, (uint64_t{1} << 35) - 100}) {
       std::vector<float> numbers(300);
       FillUniform(kKey, first, numbers.size(), numbers.data());
       for (uint64_t i = first; i < first + numbers.size(); ++i) {
-        at::Philox4_32 reference(kKey, 0, i / 64 * 16 + i % 16);
+        at::Philox4_32 reference(kKey, 0, i / 128 * 16 + i % 16);
         for (uint64_t word = 0; word < i % 64 / 16; ++word) reference();
-        ASSERT_EQ(numbers[i - first], static_cast<float>(reference() >> 8) * 0x1p-24F) << i;
+        const uint32_t bits = absl::rotr(reference(), i % 128 < 64 ? 0 : 16);
+        ASSERT_EQ(numbers[i - first], static_cast<float>(bits >> 8) * 0x1p-24F) << i;
       }
     }
     at::Philox4_32 reference(kKey, ~uint64_t{7}, 5);
@@ -30,6 +33,18 @@ TEST(PhiloxTest, AgreesWithLibTorchOnEveryTarget) {
   hwy::SetSupportedTargetsForTest(0);
 }
 
-}  // namespace
+TEST(PhiloxTest, TheTwoNumbersFromOneWordAreUnrelated) {
+  std::vector<float> numbers(size_t{128} * 4000);
+  FillUniform(kKey, 0, numbers.size(), numbers.data());
+  std::vector<int> cells(256);
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    if (i % 128 >= 64) continue;
+    ++cells[static_cast<size_t>(numbers[i] * 16) * 16 + static_cast<size_t>(numbers[i + 64] * 16)];
+  }
+  double chi_square = 0;
+  for (const int count : cells) chi_square += (count - 1000) * (count - 1000) / 1000.0;
+  EXPECT_NEAR(chi_square, 255, 4 * 22.6);
+}
 
+}  // namespace
 }  // namespace gradwire

@@ -1,5 +1,5 @@
-#ifndef GRADWIRE_CC_CODEC_BIT_STRING_H_
-#define GRADWIRE_CC_CODEC_BIT_STRING_H_
+#ifndef GRADWIRE_CC_KERNELS_BIT_STRING_H_
+#define GRADWIRE_CC_KERNELS_BIT_STRING_H_
 
 // The strings of bits that compressed.proto describes.
 
@@ -37,6 +37,12 @@ class BitWriter {
   unsigned used_ = 0;
 };
 
+// Each writes a string into memory that has 8 bytes to spare, and returns its end.
+// The first has the low `width` bits of each number, and `width` is at most 16.
+// The second has (number >> width) zeros and a one.
+char* PackLowBits(const uint16_t* numbers, size_t count, unsigned width, char* out);
+char* PackHighBitsInUnary(const uint16_t* numbers, size_t count, unsigned width, char* out);
+
 // Reads up to 56 bits, from memory that has 8 bytes to spare.
 inline uint64_t BitsAt(const char* bytes, size_t first, unsigned width) {
   uint64_t word = 0;
@@ -63,4 +69,4 @@ void ForEachOne(const uint64_t* words, size_t bits, Visit visit) {
 
 }  // namespace gradwire
 
-#endif  // GRADWIRE_CC_CODEC_BIT_STRING_H_
+#endif  // GRADWIRE_CC_KERNELS_BIT_STRING_H_
