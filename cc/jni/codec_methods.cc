@@ -18,6 +18,7 @@
 #include "cc/jni/jni_support.h"
 #include "cc/jni/message_arguments.h"
 #include "cc/jni/tensor_handles.h"
+#include "cc/tensor/describe.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/read_limits.h"
 
@@ -49,6 +50,10 @@ jbyteArray EncodeArray(JNIEnv* env, jclass /*type*/, jbyteArray spec, jlong tens
     GRADWIRE_ASSIGN_OR_RETURN(const proto::CompressedTensor message,
                               CompressToMessage(*codec, FromHandle<at::Tensor>(tensor), seed,
                                                 residual == 0 ? nullptr : &next));
+    if (residual != 0 && FromHandle<at::Tensor>(residual).itemsize() < next.itemsize()) {
+      return Invalid("the residual must be ", TypeName(next.scalar_type()),
+                     ", or it would lose what it is meant to keep");
+    }
     jbyteArray bytes = env->NewByteArray(static_cast<jsize>(message.ByteSizeLong()));
     if (bytes == nullptr) return bytes;
     message.SerializeWithCachedSizesToArray(

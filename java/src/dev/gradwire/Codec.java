@@ -169,7 +169,8 @@ public final class Codec {
    *
    * @param array dense and floating
    * @param seed another for each call, if the codec is random
-   * @param residual of the same shape, and zeros at first. A failure leaves it as it was.
+   * @param residual of the same shape, and zeros at first. It is float32, or float64 for such an
+   *     array. A failure leaves it as it was.
    * @return the bytes of a {@link dev.gradwire.proto.CompressedTensor}
    */
   public byte[] encode(NDArray array, long seed, NDArray residual) {
