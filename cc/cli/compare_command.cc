@@ -144,6 +144,7 @@ absl::StatusOr<std::vector<Outcome>> CompareWithProgress(const Problem& problem,
 absl::StatusOr<int> Run(const Settings& settings, const std::filesystem::path& out) {
   FileSystem& files = FileSystem::Posix();
   std::cout << DescribeData(settings) << '\n' << DescribeTraining(settings) << '\n' << std::flush;
+  if (!settings.data.empty()) std::cerr << "Reading the data, and finding the least loss...\n";
   GRADWIRE_ASSIGN_OR_RETURN(const Problem problem, LoadProblem(files, settings));
   const Points& points = problem.objective.points;
   std::cout
