@@ -19,16 +19,20 @@ double Softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::
 }  // namespace
 
 double Objective::Value(absl::Span<const double> weights) const {
-  // An excess loss is the difference of two of these sums, which are nearly equal.
-  long double sum = 0;
+  // Kahan's sum, since an excess loss is the difference of two that are nearly equal.
+  double sum = 0;
+  double rounding = 0;
   for (size_t point = 0; point < points.size(); ++point) {
     const double score = Dot(points.Row(point), weights);
     const double label = points.labels[point];
-    sum +=
-        loss == Loss::kLeastSquares ? (score - label) * (score - label) : Softplus(-label * score);
+    const double term = (loss == Loss::kLeastSquares ? (score - label) * (score - label)
+                                                     : Softplus(-label * score)) -
+                        rounding;
+    const double next = sum + term;
+    rounding = (next - sum) - term;
+    sum = next;
   }
-  return static_cast<double>(sum / static_cast<long double>(points.size())) +
-         weight_decay / 2 * Dot(weights, weights);
+  return sum / static_cast<double>(points.size()) + weight_decay / 2 * Dot(weights, weights);
 }
 
 void Objective::AddGradient(size_t point, absl::Span<const double> weights, double scale,

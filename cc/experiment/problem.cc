@@ -88,7 +88,7 @@ NewtonStep StepFrom(const Objective& objective, const std::vector<double>& weigh
   hessian.mul_(scale).mul_(scale.t()).diagonal().add_(kDamping);
   const at::Tensor step =
       at::cholesky_solve(gradient.mul(scale), at::linalg_cholesky(hessian)).mul(scale).contiguous();
-  const double* first = step.const_data_ptr<double>();
+  const auto* first = step.const_data_ptr<double>();
   return {{first, first + values.size()}, step.mul(gradient).sum().item<double>() / 2};
 }
 

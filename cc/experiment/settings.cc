@@ -47,14 +47,14 @@ absl::Status CheckNumbers(const Settings& settings) {
     if (value < least || value > most)
       return Invalid(name, " must be from ", least, " to ", most, ", but is ", value);
   }
-  if (!(training.rate > 0 && std::isfinite(training.rate)))
+  if (training.rate <= 0 || !std::isfinite(training.rate))
     return Invalid("--rate must be above 0, but is ", training.rate);
-  if (!(training.momentum >= 0 && training.momentum < 1))
+  if (training.momentum < 0 || training.momentum >= 1)
     return Invalid("--momentum must be at least 0 and below 1, but is ", training.momentum);
   if (!(settings.weight_decay >= 0))
     return Invalid("--weight_decay must be at least 0, but is ", settings.weight_decay);
   if (!(defaults.norm >= 1)) return Invalid("--norm must be at least 1, but is ", defaults.norm);
-  if (!(defaults.participation > 0 && defaults.participation <= 1))
+  if (defaults.participation <= 0 || defaults.participation > 1)
     return Invalid("--participation must be above 0 and at most 1, but is ",
                    defaults.participation);
   return absl::OkStatus();
