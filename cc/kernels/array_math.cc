@@ -74,6 +74,16 @@ void MarkNegativeHere(const float* values, size_t size, uint64_t* words) {
   });
 }
 
+template <class Tag>
+HWY_INLINE double FoldHalves(Tag /*d*/, hn::Vec<Tag> sums) {
+  if constexpr (hn::MaxLanes(Tag()) == 1) {
+    return hn::GetLane(sums);
+  } else {
+    const hn::Half<Tag> half;
+    return FoldHalves(half, hn::Add(hn::LowerHalf(half, sums), hn::UpperHalf(half, sums)));
+  }
+}
+
 // Element i goes to running sum i % kSums, however many a vector holds, and the
 // sums are then folded in halves. `add(sums, doubles)` returns the new sums.
 template <class Add>
@@ -98,14 +108,12 @@ HWY_INLINE double Sum(const float* values, size_t size, Add add) {
       sums[i] = add(sums[i], hn::PromoteTo(kDoubles, hn::LoadU(kNarrow, terms + i * kWidth)));
     }
   }
-  std::array<double, kSums> totals;
-  HWY_UNROLL(16)
-  for (size_t i = 0; i < kSums / kWidth; ++i) hn::StoreU(sums[i], kDoubles, &totals[i * kWidth]);
-  HWY_UNROLL(5)
-  for (size_t half = kSums / 2; half > 0; half /= 2) {
-    for (size_t i = 0; i < half; ++i) totals[i] += totals[half + i];
+  HWY_UNROLL(4)
+  for (size_t half = kSums / kWidth / 2; half > 0; half /= 2) {
+    HWY_UNROLL(8)
+    for (size_t i = 0; i < half; ++i) sums[i] = hn::Add(sums[i], sums[half + i]);
   }
-  return totals[0];
+  return FoldHalves(kDoubles, sums[0]);
 }
 
 double SumMagnitudesHere(const float* values, size_t size) {

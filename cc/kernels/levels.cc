@@ -10,9 +10,6 @@ HWY_BEFORE_NAMESPACE();
 namespace gradwire::HWY_NAMESPACE {
 namespace {
 
-// The next buckets arrive while this one is rounded, so that their norms need not wait.
-constexpr size_t kAhead = 1024;
-
 size_t RoundToLevelsHere(const float* values, const float* uniforms, size_t size, float norm,
                          int32_t levels, uint32_t position, uint32_t* out) {
   size_t count = 0;
@@ -21,7 +18,6 @@ size_t RoundToLevelsHere(const float* values, const float* uniforms, size_t size
     const hn::RebindToSigned<decltype(d)> ints;
     const hn::RebindToUnsigned<decltype(d)> words;
     const auto floats = hn::LoadU(d, values + at);
-    __builtin_prefetch(values + at + kAhead);
     const auto exact = hn::Mul(hn::Div(hn::Abs(floats), hn::Set(d, norm)), hn::Set(d, most));
     const auto level = hn::ConvertInRangeTo(
         ints, hn::Min(hn::Add(exact, hn::LoadU(d, uniforms + at)), hn::Set(d, most)));

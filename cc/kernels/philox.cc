@@ -13,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace gradwire::HWY_NAMESPACE {
 namespace {
 
-constexpr size_t kRounds = 10;
+constexpr size_t kRounds = 7;
 constexpr size_t kGroup = 128;
 constexpr size_t kCountersInGroup = 16;
 
@@ -41,7 +41,7 @@ using Schedule = std::array<uint64_t, 2 * kRounds>;
 
 Schedule ScheduleOf(uint64_t key) {
   Schedule keys;
-  HWY_UNROLL(10)
+  HWY_UNROLL(7)
   for (uint64_t round = 0; round < kRounds; ++round) {
     keys[2 * round] = key + round * 0x9E3779B9;
     keys[2 * round + 1] = (key >> 32) + round * 0xBB67AE85;
@@ -51,7 +51,7 @@ Schedule ScheduleOf(uint64_t key) {
 
 template <class... Several>
 HWY_INLINE void Scramble(const Schedule& keys, Several&... counters) {
-  HWY_UNROLL(10)
+  HWY_UNROLL(7)
   for (size_t round = 0; round < kRounds; ++round) {
     (counters.Round(hn::Set(kWide, keys[2 * round]), hn::Set(kWide, keys[2 * round + 1])), ...);
   }

@@ -1,8 +1,9 @@
 #ifndef GRADWIRE_CC_KERNELS_PHILOX_H_
 #define GRADWIRE_CC_KERNELS_PHILOX_H_
 
-// Philox4x32-10 (Salmon et al., 2011): random numbers that are a function of a
-// key and a counter, so that any thread can draw any part of a stream.
+// Philox4x32-7 (Salmon et al., 2011): random numbers that are a function of a
+// key and a counter, so that any thread can draw any part of a stream. Seven
+// rounds are the fewest with which its authors found it to pass BigCrush.
 
 #include <cstddef>
 #include <cstdint>

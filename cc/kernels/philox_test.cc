@@ -11,6 +11,7 @@
 namespace gradwire {
 namespace {
 
+constexpr int kRounds = 7;
 constexpr uint64_t kKey = 0x0123456789ABCDEF;
 
 TEST(PhiloxTest, AgreesWithLibTorchOnEveryTarget) {
@@ -21,14 +22,14 @@ TEST(PhiloxTest, AgreesWithLibTorchOnEveryTarget) {
       FillUniform(kKey, first, numbers.size(), numbers.data());
       for (uint64_t i = first; i < first + numbers.size(); ++i) {
         at::Philox4_32 reference(kKey, 0, i / 128 * 16 + i % 16);
-        for (uint64_t word = 0; word < i % 64 / 16; ++word) reference();
-        const uint32_t bits = absl::rotr(reference(), i % 128 < 64 ? 0 : 16);
+        for (uint64_t word = 0; word < i % 64 / 16; ++word) reference(kRounds);
+        const uint32_t bits = absl::rotr(reference(kRounds), i % 128 < 64 ? 0 : 16);
         ASSERT_EQ(numbers[i - first], static_cast<float>(bits >> 8) * 0x1p-24F) << i;
       }
     }
     at::Philox4_32 reference(kKey, ~uint64_t{7}, 5);
-    const uint64_t low = reference();
-    EXPECT_EQ(DeriveKey(kKey, 5, ~uint64_t{7}), low | uint64_t{reference()} << 32);
+    const uint64_t low = reference(kRounds);
+    EXPECT_EQ(DeriveKey(kKey, 5, ~uint64_t{7}), low | uint64_t{reference(kRounds)} << 32);
   }
   hwy::SetSupportedTargetsForTest(0);
 }
