@@ -8,7 +8,7 @@ import java.util.function.Consumer;
 
 /** Measurements of Gradwire and of one peer. Less is better. */
 final class Comparison {
-  private static final String ROW = "%-30s %-6s %-4s %-24s %-24s %s";
+  private static final String ROW = "%-32s %-6s %-4s %-24s %-24s %s";
   private static final double WARM_UP_SECONDS = 4;
   private static final double SECONDS = 6;
   private static final int MIN_ROUNDS = 15;
@@ -27,6 +27,12 @@ final class Comparison {
   static Comparison inTurns(String peer, Consumer<Samples> ours, Consumer<Samples> theirs) {
     new Comparison(peer, "ms").alternate(ours, theirs, WARM_UP_SECONDS, 2);
     return new Comparison(peer, "ms").alternate(ours, theirs, SECONDS, MIN_ROUNDS);
+  }
+
+  /** The same in a tenth of the time, for a table of many rows. */
+  static Comparison brieflyInTurns(String peer, Consumer<Samples> ours, Consumer<Samples> theirs) {
+    new Comparison(peer, "ms").alternate(ours, theirs, WARM_UP_SECONDS / 10, 2);
+    return new Comparison(peer, "ms").alternate(ours, theirs, SECONDS / 10, MIN_ROUNDS / 3);
   }
 
   static String heading() {

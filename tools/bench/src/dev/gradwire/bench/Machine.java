@@ -31,8 +31,13 @@ final class Machine {
    * Turns flush-to-zero on for LibTorch's threads, which speeds up the peers. DJL has no way to.
    */
   static void flushDenormals() {
+    load("libflush_denormals.so");
+  }
+
+  /** Loads one of this package's native libraries, after the LibTorch that it needs. */
+  static void load(String library) {
     Engine.getInstance();
-    System.load(System.getProperty("gradwire.runfiles") + "/tools/bench/libflush_denormals.so");
+    System.load(System.getProperty("gradwire.runfiles") + "/tools/bench/" + library);
   }
 
   private static String field(String file, String name) throws IOException {
