@@ -15,6 +15,8 @@
 #include "cc/codec/threshold.h"          // IWYU pragma: export
 #include "cc/codec/top_k.h"              // IWYU pragma: export
 #include "cc/optim/optimizer.h"          // IWYU pragma: export
+#include "cc/rpc/environment.h"          // IWYU pragma: export
+#include "cc/rpc/grpc_network.h"         // IWYU pragma: export
 #include "cc/tensor/averager.h"          // IWYU pragma: export
 #include "cc/tensor/norm.h"              // IWYU pragma: export
 #include "cc/tensor/partition.h"         // IWYU pragma: export

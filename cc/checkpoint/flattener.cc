@@ -85,11 +85,13 @@ absl::Status Flattener::AddWorker(const std::string& part, const TensorMap& tens
     if (key.state != kReplicaState || shared == states.end()) continue;
     GRADWIRE_ASSIGN_OR_RETURN(const at::Tensor unsent,
                               Entry(unsent_, key.parameter, key.parameter));
-    if (replica.sizes() != unsent.sizes() || shared->second.sizes() != unsent.sizes()) {
+    const auto master = tensors.find(absl::StrCat(kOptimizerPrefix, key.parameter, "/master"));
+    const at::Tensor& own = master == tensors.end() ? replica : master->second;
+    if (own.sizes() != unsent.sizes() || shared->second.sizes() != unsent.sizes()) {
       return absl::DataLossError(absl::StrCat("\"", name, "\" does not fit its parameter"));
     }
     shared_.emplace(key.parameter, shared->second);
-    unsent.add_(replica.sub(shared->second),
+    unsent.add_(own.sub(shared->second),
                 1.0 / std::max<size_t>(result_.run.exchange().by_rank().size(), 1));
   }
   return absl::OkStatus();

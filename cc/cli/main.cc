@@ -12,11 +12,8 @@
 
 int main(int argc, char** argv) {
   const std::vector<gradwire::Command> commands = {
-      gradwire::LaunchCommand(),
-      gradwire::ServeCommand(),
-      gradwire::StatusCommand(),
-      gradwire::InspectCommand(),
-      gradwire::CompareCommand(),
+      gradwire::LaunchCommand(),  gradwire::ServeCommand(),   gradwire::StatusCommand(),
+      gradwire::InspectCommand(), gradwire::CompareCommand(),
   };
   return gradwire::RunCommand(commands, std::vector<absl::string_view>(argv + 1, argv + argc));
 }

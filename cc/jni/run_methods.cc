@@ -17,6 +17,7 @@
 #include "cc/jni/module_buffers.h"
 #include "cc/jni/run_spec.h"
 #include "cc/jni/word_reader.h"
+#include "cc/rpc/environment.h"
 #include "cc/server/push.h"
 #include "cc/tensor/kinds.h"
 #include "cc/worker/job_spec.h"
@@ -85,8 +86,7 @@ void WithModel(JNIEnv* env, jlong handle, jobjectArray names, jlongArray words, 
 
 jlong CreateRun(JNIEnv* env, jclass /*type*/, jlong worker, jbyteArray spec) {
   return ValueOrThrow<jlong>(env, [&]() -> absl::StatusOr<jlong> {
-    GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::RunSpec>(env, spec));
-    GRADWIRE_ASSIGN_OR_RETURN(RunOptions options, ToRunOptions(message));
+    GRADWIRE_ASSIGN_OR_RETURN(RunOptions options, ToRunOptions(env, spec));
     auto result = std::make_unique<JavaRun>();
     GRADWIRE_ASSIGN_OR_RETURN(
         result->run,
@@ -182,15 +182,27 @@ void RequestCheckpoint(JNIEnv* /*env*/, jclass /*type*/, jlong run) {
   FromHandle<JavaRun>(run).run->RequestCheckpoint();
 }
 
-void SetDataFingerprint(JNIEnv* /*env*/, jclass /*type*/, jlong run, jint fingerprint) {
-  FromHandle<JavaRun>(run).run->SetDataFingerprint(fingerprint);
+jboolean Recover(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names, jlongArray words,
+                 jint length) {
+  bool rejoined = false;
+  WithModel(env, handle, names, words, length, [&](Run& run, ModelSpan model) -> absl::Status {
+    GRADWIRE_ASSIGN_OR_RETURN(rejoined, run.Recover(model));
+    return absl::OkStatus();
+  });
+  return rejoined ? JNI_TRUE : JNI_FALSE;
+}
+
+void SetData(JNIEnv* env, jclass /*type*/, jlong run, jint fingerprint, jbyteArray position) {
+  CallOrThrow(env, [&] {
+    FromHandle<JavaRun>(run).run->SetData(fingerprint, ToString(env, position));
+    return absl::OkStatus();
+  });
 }
 
 jbyteArray Gather(JNIEnv* env, jclass /*type*/, jlong run, jbyteArray spec, jbyteArray purpose,
                   jbyteArray payload) {
   return ValueOrThrow<jbyteArray>(env, [&]() -> absl::StatusOr<jbyteArray> {
-    GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::RunSpec>(env, spec));
-    GRADWIRE_ASSIGN_OR_RETURN(const RunOptions options, ToRunOptions(message));
+    GRADWIRE_ASSIGN_OR_RETURN(const RunOptions options, ToRunOptions(env, spec));
     GRADWIRE_ASSIGN_OR_RETURN(
         const auto payloads,
         run == 0
@@ -204,9 +216,15 @@ jbyteArray Gather(JNIEnv* env, jclass /*type*/, jlong run, jbyteArray spec, jbyt
 
 void CheckSpec(JNIEnv* env, jclass /*type*/, jbyteArray spec) {
   CallOrThrow(env, [&]() -> absl::Status {
-    GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::RunSpec>(env, spec));
-    GRADWIRE_ASSIGN_OR_RETURN(const RunOptions options, ToRunOptions(message));
+    GRADWIRE_ASSIGN_OR_RETURN(const RunOptions options, ToRunOptions(env, spec));
     return CheckJobOptions({}, options);
+  });
+}
+
+jbyteArray ReadEnvironment(JNIEnv* env, jclass /*type*/) {
+  return ValueOrThrow<jbyteArray>(env, [&]() -> absl::StatusOr<jbyteArray> {
+    GRADWIRE_ASSIGN_OR_RETURN(const proto::ClusterSpec spec, ClusterSpecFromEnvironment());
+    return ToBytes(env, spec.SerializeAsString());
   });
 }
 
@@ -233,9 +251,11 @@ std::vector<JNINativeMethod> RunMethods() {
       Method("leave", "(J[[B[JI)V", Leave),
       Method("abandon", "(J[B)V", Abandon),
       Method("requestCheckpoint", "(J)V", RequestCheckpoint),
-      Method("setDataFingerprint", "(JI)V", SetDataFingerprint),
+      Method("recover", "(J[[B[JI)Z", Recover),
+      Method("setData", "(JI[B)V", SetData),
       Method("gather", "(J[B[B[B)[B", Gather),
       Method("checkRunSpec", "([B)V", CheckSpec),
+      Method("clusterFromEnvironment", "()[B", ReadEnvironment),
       Method("rewindRandom", "(J)V", RewindRandom),
       Method("startSaving", "(J[[B[JI[B)V", StartSaving),
       Method("finishSaving", "(JZ)Z", FinishSaving),

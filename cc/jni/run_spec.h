@@ -1,13 +1,15 @@
 #ifndef GRADWIRE_CC_JNI_RUN_SPEC_H_
 #define GRADWIRE_CC_JNI_RUN_SPEC_H_
 
+#include <jni.h>
+
 #include "absl/status/statusor.h"
 #include "cc/worker/run_options.h"
-#include "proto/run.pb.h"
 
 namespace gradwire::jni {
 
-absl::StatusOr<RunOptions> ToRunOptions(const proto::RunSpec& spec);
+// Reads a serialized proto::RunSpec. Interrupting a Java thread ends its wait for a cluster.
+absl::StatusOr<RunOptions> ToRunOptions(JNIEnv* env, jbyteArray bytes);
 
 }  // namespace gradwire::jni
 

@@ -125,10 +125,10 @@ absl::Status Coordinator::Apply(const proto::CoordinatorRequest& request, absl::
     return refusal;
   }
   const proto::JobSpec& spec = join.spec();
-  if (spec.workers() > kMaxWorkers || request.rank() >= spec.workers() || join.token() == 0 ||
-      join.timeout_millis() <= 0) {
+  if (spec.workers() > kMaxWorkers || request.rank() >= spec.workers() ||
+      spec.min_workers() > spec.workers() || join.token() == 0 || join.timeout_millis() <= 0) {
     return Invalid("worker ", request.rank(), " of ", spec.workers(),
-                   " needs a rank in range, a token and a timeout");
+                   " needs a rank and a minimum in range, a token and a timeout");
   }
   if (const std::optional<uint32_t> member =
           job_ ? job_->MemberOf(request.rank(), join.token()) : std::nullopt;

@@ -50,7 +50,7 @@ Job::Job(uint64_t id, absl::Span<const proto::CoordinatorRequest* const> founder
   for (uint32_t rank = 0; rank < members_.size(); ++rank) members_[rank].rank = rank;
   for (const proto::CoordinatorRequest* each : founders)
     roster_members_.push_back(Seat(*each, now).id);
-  for (Member* each : With(Member::State::kOffered)) Welcome(*each, std::nullopt, now);
+  for (Member* each : With(Member::State::kOffered)) Welcome(*each, nullptr, now);
 }
 
 std::set<uint32_t> Job::Present() const {
@@ -155,7 +155,10 @@ void Job::Describe(absl::Time now, proto::JobStatus& status) const {
     worker.set_rank(each.rank);
     worker.set_state(std::array{"gone", "joining", "training", "finished",
                                 "finished"}[static_cast<size_t>(each.state)]);
-    worker.set_steps(each.vote.position().steps());
+    // A vote comes before its own step is counted.
+    const bool stepped = each.vote.push() > 0 && each.vote.kind() != proto::Vote::SETTLE &&
+                         !each.vote.has_not_finite();
+    worker.set_steps(std::min(each.vote.position().steps(), int64_t{1} << 62) + (stepped ? 1 : 0));
     status.set_steps(std::max(status.steps(), worker.steps()));
     if (each.id == 0) continue;
     worker.set_silent_seconds(absl::ToDoubleSeconds(now - each.last_contact));
@@ -206,7 +209,7 @@ void Job::Tell(Member& member, proto::CoordinatorReply reply, absl::Time now) {
   last_progress_ = now;
 }
 
-void Job::Welcome(Member& member, const std::optional<proto::Position>& position, absl::Time now) {
+void Job::Welcome(Member& member, const proto::Vote* under_way, absl::Time now) {
   proto::CoordinatorReply reply;
   proto::Welcome& welcome = *reply.mutable_welcome();
   welcome.set_job(id_);
@@ -215,11 +218,14 @@ void Job::Welcome(Member& member, const std::optional<proto::Position>& position
   if (spec().servers() == 0) {
     for (const Member& each : members_) welcome.add_addresses(each.address);
   }
-  if (position) {
-    *welcome.mutable_position() = *member.vote.mutable_position() = *position;
-    member.clock = position->attempts();
+  if (under_way != nullptr) {
+    const proto::Position& position = under_way->position();
+    *welcome.mutable_position() = *member.vote.mutable_position() = position;
+    welcome.set_data_position(under_way->data_position());
+    member.clock = std::clamp<int64_t>(position.attempts(), 0, int64_t{1} << 62);
+    member.newcomer = true;
     news_.push_back(
-        absl::StrCat("Worker ", member.rank, " has joined at step ", position->steps(), "."));
+        absl::StrCat("Worker ", member.rank, " has joined at step ", position.steps(), "."));
   }
   Tell(member, std::move(reply), now);
 }
@@ -240,6 +246,7 @@ void Job::GiveUp(Member& member, const std::string& why) {
 void Job::Note(Member& voter) {
   if (!voter.main.request) return;
   voter.vote = voter.main.request->vote();
+  voter.newcomer = false;
   const int64_t attempts =
       std::clamp<int64_t>(voter.vote.position().attempts(), 0, int64_t{1} << 62);
   voter.clock = attempts + (voter.vote.kind() == proto::Vote::SETTLE ? 0 : 1);
@@ -310,8 +317,7 @@ void Job::Release(const Members& active, absl::Time now) {
     if (each->clock == slowest->clock && absl::c_none_of(active, [&](const Member* other) {
           return other->main.waiting() && !VotesAlone(*other);
         })) {
-      for (Member* offered : With(Member::State::kOffered))
-        Welcome(*offered, each->vote.position(), now);
+      for (Member* offered : With(Member::State::kOffered)) Welcome(*offered, &each->vote, now);
     }
     Tell(*each, Verdict({each}), now);
   }
@@ -329,16 +335,26 @@ void Job::Meet(const Members& active, absl::Time now) {
   proto::CoordinatorReply gathered;
   for (const proto::CoordinatorRequest* each : requests) {
     if (Purpose(*each) != Purpose(first) || each->body_case() != first.body_case()) {
-      end_ = absl::FailedPreconditionError(absl::StrCat(
-          "worker ", first.rank(), " is ", Purpose(first), " while worker ", each->rank(), " is ",
-          Purpose(*each), ". Every worker must make these calls, in the same order"));
-      return;
+      return Disagree(active, absl::StrCat("worker ", first.rank(), " is ", Purpose(first),
+                                           " while worker ", each->rank(), " is ", Purpose(*each)));
     }
     Contribute(*each, gathered);
   }
   if (first.has_vote()) return CountVotes(active, now);
   saving_ |= first.gather().purpose() == kSavingPurpose;
   for (Member* each : active) Tell(*each, gathered, now);
+}
+
+// A restarted worker that repeats its program's first calls must not end the others' run.
+void Job::Disagree(const Members& active, const std::string& how) {
+  const auto newcomer = absl::c_find_if(active, [](const Member* each) {
+    return each->newcomer && !(each->main.request && each->main.request->has_vote());
+  });
+  if (newcomer != active.end()) {
+    return GiveUp(**newcomer, absl::StrCat("had joined late and did not begin with a step: ", how));
+  }
+  end_ = absl::FailedPreconditionError(how +
+                                       ". Every worker must make these calls, in the same order");
 }
 
 void Job::CountVotes(const Members& voters, absl::Time now) {
@@ -353,7 +369,7 @@ void Job::CountVotes(const Members& voters, absl::Time now) {
         ids.push_back(each.id);
     }
     if (std::exchange(roster_members_, ids) != ids) ++roster_;
-    for (Member* each : offered) Welcome(*each, first.position(), now);
+    for (Member* each : offered) Welcome(*each, &first, now);
   }
   const proto::CoordinatorReply reply = Verdict(voters);
   const bool current =

@@ -86,6 +86,8 @@ class Job {
     proto::Vote vote;
     int64_t clock = 0;
     absl::Duration waited;
+    // Whether it has joined late, and has not voted yet.
+    bool newcomer = false;
   };
 
   using Members = std::vector<Member*>;
@@ -94,7 +96,7 @@ class Job {
   Members With(Member::State state);
   bool VotesAlone(const Member& member) const;
   void Tell(Member& member, proto::CoordinatorReply reply, absl::Time now);
-  void Welcome(Member& member, const std::optional<proto::Position>& position, absl::Time now);
+  void Welcome(Member& member, const proto::Vote* under_way, absl::Time now);
   void GiveUp(Member& member, const std::string& why);
 
   void Note(Member& voter);
@@ -102,6 +104,7 @@ class Job {
   proto::CoordinatorReply Verdict(const Members& voters) const;
   void Release(const Members& active, absl::Time now);
   void Meet(const Members& active, absl::Time now);
+  void Disagree(const Members& active, const std::string& how);
   void CountVotes(const Members& voters, absl::Time now);
   void MeetInBackground();
   void CheckDeadline(absl::Time now);

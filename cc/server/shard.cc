@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/decoding.h"
@@ -22,6 +23,8 @@ namespace {
 using What = proto::ShardRequest::Read;
 
 constexpr size_t kPastJobsKept = 64;
+// A job that has crashed says nothing, and one that validates says nothing for a while.
+constexpr absl::Duration kReservation = absl::Minutes(10);
 
 std::pair<uint32_t, uint64_t> Order(const proto::PushId& id) { return {id.member(), id.serial()}; }
 
@@ -115,6 +118,7 @@ class Shard::Holding {
         bytes = 0;
       }
     }
+    if (commitment) Release(commitment->decision);
     return bytes > 0 ? sink(std::move(reply)) : absl::OkStatus();
   }
 
@@ -155,6 +159,15 @@ class Shard::Holding {
     stage.push->update_count = seal.update_count();
     stage.sealed = true;
     return absl::OkStatus();
+  }
+
+  // Frees the pushes of a decision that every slot has applied.
+  void Release(const proto::Decision& decision) {
+    const absl::MutexLock lock(&stages_mutex_);
+    for (const proto::PushId& id : decision.pushes()) {
+      StagedPush& push = *stages_.at(id.rank()).push;
+      if (Order(push.id) == Order(id)) push.segments.clear();
+    }
   }
 
   uint64_t version() const { return current_ ? current_->decision.version() : 0; }
@@ -258,6 +271,7 @@ absl::Status Shard::Handle(const proto::ShardRequest& request, Sink sink, bool u
         return absl::NotFoundError("it does not know this job, so it has probably been restarted");
       holding = request.has_close() ? std::exchange(holding_, nullptr) : holding_;
       wants_checkpoint = wants_checkpoint_;
+      last_used_ = absl::Now();
     }
     if (request.has_close()) return absl::OkStatus();
     if (request.has_load()) return holding->Load(request);
@@ -297,6 +311,14 @@ absl::Status Shard::Open(uint64_t job, const proto::ShardRequest::Open& open) {
   const absl::MutexLock lock(&mutex_);
   if (job == job_ && open.shard() != shard_) return Invalid("this server is listed twice");
   if (job == job_ || absl::c_linear_search(past_jobs_, job)) return absl::OkStatus();
+  if (holding_ && open.coordinator() != coordinator_ && absl::Now() - last_used_ < kReservation) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("it holds a shard of the job whose first server is ", coordinator_,
+                     ", and has done work for it in the last ", absl::FormatDuration(kReservation),
+                     ". Give each job its own servers, and list them in the same order each time"));
+  }
+  coordinator_ = open.coordinator();
+  last_used_ = absl::Now();
   holding_ = std::make_shared<Holding>(plan, open.shard());
   past_jobs_.push_back(std::exchange(job_, job));
   shard_ = open.shard();

@@ -6,6 +6,7 @@
 #include <deque>
 #include <limits>
 #include <memory>
+#include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -48,6 +49,8 @@ class Shard {
   mutable absl::Mutex mutex_;
   uint64_t job_ = 0;
   uint32_t shard_ = 0;
+  std::string coordinator_;
+  absl::Time last_used_;
   std::shared_ptr<Holding> holding_;
   // A late message must not bring one of these back.
   std::deque<uint64_t> past_jobs_;

@@ -54,6 +54,9 @@ struct Cluster {
   // The longest wait for a worker that is alive but does not step.
   absl::Duration idle_timeout = absl::Minutes(30);
 
+  // Asked about once a second by a thread that is waiting. If it says so, the worker fails.
+  std::function<bool()> interrupted;
+
   // Makes the worker's Network. InProcessCluster and UseGrpc set it.
   std::function<absl::StatusOr<std::unique_ptr<Network>>(const Cluster&)> connect;
 };

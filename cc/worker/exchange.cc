@@ -220,6 +220,7 @@ absl::StatusOr<std::optional<NotFinite>> Exchange::Offer(proto::Vote::Kind kind,
                               plan_.spec.has_checkpoint_every_steps() &&
                               (signals_.wants_checkpoint || server_wants_checkpoint_));
     vote.set_data_fingerprint(signals_.data_fingerprint);
+    if (plan_.spec.servers() > 0) vote.set_data_position(signals_.data_position);
     *vote.mutable_traffic() = traffic_;
     GRADWIRE_ASSIGN_OR_RETURN(const proto::Verdict verdict, session_.Vote(std::move(vote)));
     save_at_ = verdict.save_at();

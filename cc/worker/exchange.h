@@ -26,10 +26,12 @@
 
 namespace gradwire {
 
-// What a worker's other threads tell its Exchange.
+// What a worker's votes carry besides their steps.
 struct ExchangeSignals {
+  // Any thread may set this one.
   std::atomic<bool> wants_checkpoint = false;
-  std::atomic<uint32_t> data_fingerprint = 0;
+  uint32_t data_fingerprint = 0;
+  std::string data_position;
 };
 
 // A worker's steps in one session: it encodes and pushes, votes, and applies the

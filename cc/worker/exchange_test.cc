@@ -2,20 +2,25 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
+#include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <array>
 #include <cstdint>
+#include <filesystem>
 #include <limits>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "cc/testing/fake_devices.h"
 #include "cc/testing/job.h"
 #include "cc/testing/status_matchers.h"
@@ -160,6 +165,32 @@ TEST(ExchangeTest, ARefusedStepLeavesResidualsAndMemoriesAsTheyWere) {
           TrainTo(worker, rank, 4);
         });
     EXPECT_TRUE(AllNear(interrupted, RunTo(4, Compressing(spec), InProcessCluster(3, 2))));
+  }
+}
+
+TEST(ExchangeTest, TheStoredCheckpointsOfJobsResumeExactly) {
+  for (const auto& [name, spec] :
+       {std::pair("gradients", "preset=dore; average=1"), std::pair("changes", "topk:0.2")}) {
+    const auto run = [](const RunOptions& options, int64_t first, int64_t last) {
+      const std::vector<Cluster> clusters = InProcessCluster(2);
+      TensorMap end;
+      InThreads(2, [&](int rank) {
+        TestWorker worker({{"w", Trainable(at::zeros({20}))}}, {Adam{}}, options, clusters[rank]);
+        ASSERT_OK(worker.server->Resume());
+        ASSERT_EQ(worker.server->progress().steps, first);
+        for (int64_t step = first; step < last; ++step)
+          ASSERT_OK(
+              worker.Step({{"w", at::arange(20).mul(3 + rank + step).remainder(11).sub(5)}}, 0.1));
+        ASSERT_OK(worker.server->Finish());
+        if (rank == 0) end = worker.Values();
+      });
+      return end;
+    };
+    const std::string folder = testing::NewFolder();
+    std::filesystem::copy(absl::StrCat("tests/samples/checkpoint-version-1-of-", name), folder,
+                          std::filesystem::copy_options::recursive);
+    EXPECT_TRUE(AllNear(run(Saving(Compressing(spec), folder), 3, 6), run(Compressing(spec), 0, 6)))
+        << name;
   }
 }
 

@@ -74,7 +74,7 @@ std::string Settings(const Plan& plan) {
   const proto::JobSpec& spec = plan.spec;
   return absl::StrCat(plan.compression.Spec(), "; staleness ", spec.staleness(), "; local steps ",
                       spec.local_steps(), ", ", spec.outer_momentum(),
-                      spec.sum_over_workers() ? "; sum" : "; mean");
+                      spec.sum_over_workers() ? "; sum" : "; mean", "; seed ", spec.seed());
 }
 
 // Shards' parts are dealt out among the workers. A worker that hosts one gets its own.
@@ -347,12 +347,12 @@ absl::StatusOr<std::vector<std::string>> JobCheckpoints::ListShared(const Worker
                             Share(*worker.session, {}, "listing the checkpoints", report));
   const bool shared = !probes || files.Open(probe).ok();
   GRADWIRE_ASSIGN_OR_RETURN(
-      const Reports seen,
-      Share(*worker.session, {}, "checking the checkpoint folder",
-            ReportOf(shared ? absl::OkStatus()
-                            : Invalid("its checkpoint folder ", options_.folder,
-                                      " is not the one that the first worker has. All must share "
-                                      "one folder, as over NFS"))));
+      const Reports seen, Share(*worker.session, {}, "checking the checkpoint folder",
+                                ReportOf(shared ? absl::OkStatus()
+                                                : absl::FailedPreconditionError(absl::StrCat(
+                                                      "its checkpoint folder ", options_.folder,
+                                                      " is not the one that the first worker has. "
+                                                      "All must share one folder, as over NFS")))));
   GRADWIRE_RETURN_IF_ERROR(FirstError(seen));
   const auto& names = listed.begin()->second.names();
   return std::vector<std::string>(names.begin(), names.end());

@@ -9,6 +9,7 @@
 #include <optional>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
@@ -35,6 +36,22 @@ using Contributions = std::vector<proto::Contribution>;
 
 constexpr int kMostRejoins = 3;
 
+std::vector<bool> BuffersOf(ModelSpan model) {
+  std::vector<bool> buffers;
+  for (const ModelTensor& each : model) buffers.push_back(each.is_buffer);
+  return buffers;
+}
+
+std::vector<std::pair<const void*, int64_t>> StampsOf(ModelSpan model) {
+  std::vector<std::pair<const void*, int64_t>> stamps;
+  for (const ModelTensor& each : model) {
+    const at::Tensor& weight = each.replicas[0];
+    if (!each.is_buffer)
+      stamps.emplace_back(weight.const_data_ptr(), weight.is_inference() ? 0 : weight._version());
+  }
+  return stamps;
+}
+
 absl::Status NotBegun() {
   return absl::FailedPreconditionError("this worker has not joined its job, or has left it");
 }
@@ -53,30 +70,36 @@ Member::Member(LocalPair& pair, RunOptions options, std::shared_ptr<CheckpointFo
     checkpoints_ = std::make_unique<JobCheckpoints>(*options_.checkpoint, std::move(folder));
 }
 
-absl::StatusOr<TensorMap> Member::Begin(ModelSpan model, bool too_late) {
-  if (alone_ && !checkpoints_) return TensorMap();
+absl::Status Member::Begin(ModelSpan model, bool too_late) {
+  if (alone_ && !checkpoints_) return absl::OkStatus();
   if (too_late && !alone_) {
     return absl::FailedPreconditionError(
         "a worker must get the job's weights before its first forward pass. First call "
         "Trainer.initialize or "
         "BlockOptimizer.resume in Java, or Resume in C++");
   }
-  absl::StatusOr<TensorMap> random = Join(model, too_late, /*recovering=*/false);
+  GRADWIRE_RETURN_IF_ERROR(Join(model, too_late, /*recovering=*/false));
   // With nothing to resume, the program may still load weights before its first step.
-  if (alone_ && random.ok() && !report_.has_run()) GRADWIRE_RETURN_IF_ERROR(Leave(model));
-  return random;
+  return alone_ && !report_.has_run() ? Leave(model) : absl::OkStatus();
 }
 
 absl::StatusOr<StepResult> Member::Step(absl::Span<const ParameterStep> parameters, int64_t count,
                                         ModelSpan model) {
-  if (alone_ && exchange_ && (model.size() != model_size_ || !exchange_->Bind(model).ok())) {
+  if (alone_ && exchange_ && (BuffersOf(model) != buffers_ || !exchange_->Bind(model).ok())) {
     // A worker that is alone can simply start another job with its new model.
     GRADWIRE_RETURN_IF_ERROR(Wait());
-    if (exchange_->Bind(model).ok()) GRADWIRE_RETURN_IF_ERROR(Finish(model, {}, /*unsaved=*/false));
+    if (exchange_->Bind(model).ok() &&
+        absl::c_all_of(stamps_, [now = StampsOf(model)](const auto& each) {
+          return absl::c_linear_search(now, each);
+        })) {
+      stamps_ = StampsOf(model);
+      GRADWIRE_RETURN_IF_ERROR(Finish(model, {}, /*unsaved=*/false));
+    }
     GRADWIRE_RETURN_IF_ERROR(Leave(model));
   }
-  if (alone_ && !exchange_)
-    GRADWIRE_RETURN_IF_ERROR(Join(model, false, /*recovering=*/false).status());
+  // Where changes are sent, the program's own are simply part of them.
+  if (exchange_ && !plan_->sends_change) GRADWIRE_RETURN_IF_ERROR(AdoptWeights(model));
+  if (alone_ && !exchange_) GRADWIRE_RETURN_IF_ERROR(Join(model, false, /*recovering=*/false));
   if (!exchange_) return loss_.ok() ? NotBegun() : loss_;
   absl::StatusOr<StepResult> result = [&]() -> absl::StatusOr<StepResult> {
     GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_->Bind(model));
@@ -84,6 +107,7 @@ absl::StatusOr<StepResult> Member::Step(absl::Span<const ParameterStep> paramete
                               {options_.clip_global_norm, true, false, exchange_.get()});
   }();
   if (result.ok()) {
+    if (alone_) stamps_ = StampsOf(model);
     if (!options_.clip_global_norm && !plan_->sends_change && !result->not_finite)
       result->gradient_norm.reset();
     result->save_now = exchange_->save_due();
@@ -105,9 +129,9 @@ absl::StatusOr<StepResult> Member::Step(absl::Span<const ParameterStep> paramete
 }
 
 absl::Status Member::Save(ModelSpan model, proto::RunState state) {
-  if (alone_ && !exchange_)
-    GRADWIRE_RETURN_IF_ERROR(Join(model, false, /*recovering=*/false).status());
+  if (alone_ && !exchange_) GRADWIRE_RETURN_IF_ERROR(Join(model, false, /*recovering=*/false));
   if (!exchange_ || !checkpoints_) return NotBegun();
+  if (!plan_->sends_change) GRADWIRE_RETURN_IF_ERROR(AdoptWeights(model));
   GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_->Bind(model));
   signals_.wants_checkpoint = false;
   const absl::Status status = checkpoints_->Save(AsWorker(), model, std::move(state));
@@ -129,6 +153,7 @@ absl::Status Member::Wait() {
 absl::Status Member::Finish(ModelSpan model, proto::RunState state, bool unsaved) {
   if (!exchange_) return loss_;
   absl::Status saving = Wait();
+  GRADWIRE_RETURN_IF_ERROR(AdoptWeights(model));
   proto::Standing own = exchange_->standing();
   own.set_unsaved(checkpoints_ && (unsaved || !saving.ok()));
   proto::Gather gather;
@@ -155,6 +180,7 @@ absl::Status Member::Finish(ModelSpan model, proto::RunState state, bool unsaved
         !status.ok())
       return session_->Fail(status);
   }
+  if (alone_) stamps_ = StampsOf(model);
   return saving;
 }
 
@@ -169,6 +195,12 @@ absl::Status Member::Leave(ModelSpan model) {
   exchange_.reset();
   session_.reset();
   return status;
+}
+
+absl::StatusOr<bool> Member::Recover(ModelSpan model) {
+  if (!session_ || !session_->MayRejoin()) return false;
+  GRADWIRE_RETURN_IF_ERROR(Rejoin(model));
+  return true;
 }
 
 void Member::Abandon(absl::string_view reason) {
@@ -206,15 +238,14 @@ void Member::Report() {
   if (!exchange_) return;
   for (std::string& line : session_->TakeNews()) report_.add_warnings(std::move(line));
   *report_.mutable_traffic() = exchange_->traffic();
-  report_.set_attempts(exchange_->position().attempts());
 }
 
-absl::StatusOr<TensorMap> Member::Join(ModelSpan model, bool too_late, bool recovering) {
+absl::Status Member::Join(ModelSpan model, bool too_late, bool recovering) {
   const bool first = plan_ == nullptr;
   if (!recovering) {
     GRADWIRE_ASSIGN_OR_RETURN(proto::JobSpec spec, MakeJobSpec(pair_.optimizer, options_, model));
     GRADWIRE_ASSIGN_OR_RETURN(plan_, Plan::Create(std::move(spec)));
-    model_size_ = model.size();
+    buffers_ = BuffersOf(model);
   }
   for (const std::string& rule : first ? UnusedRules(*plan_) : std::vector<std::string>()) {
     report_.add_warnings(
@@ -233,7 +264,9 @@ absl::StatusOr<TensorMap> Member::Join(ModelSpan model, bool too_late, bool reco
   if (random.ok()) {
     if (checkpoints_) checkpoints_->BeginSaving(model);
     Report();
-    return random;
+    restored_random_ = *std::move(random);
+    if (alone_) stamps_ = StampsOf(model);
+    return absl::OkStatus();
   }
   absl::Status failure = session_->Fail(random.status());
   exchange_.reset();
@@ -291,6 +324,8 @@ absl::StatusOr<TensorMap> Member::Found(ModelSpan model, bool too_late, const ab
 absl::Status Member::CatchUp(ModelSpan model) {
   const proto::Position& position = session_->welcome().position();
   proto::RunState& run = *report_.mutable_run() = {};
+  if (!run.ParseFromString(session_->welcome().data_position()))
+    return Invalid("another worker has sent a bad position in the data");
   report_.set_joined_late(true);
   run.set_step(position.steps());
   run.set_skipped_steps(position.skipped_steps());
@@ -325,15 +360,19 @@ absl::Status Member::Rejoin(ModelSpan model) {
   exchange_.reset();
   session_.reset();
   report_.add_warnings(absl::StrCat("This worker joins its job again: ", loss_.message(), "."));
-  absl::StatusOr<TensorMap> random = loss_;
-  for (int tries = 0; tries < kMostRejoins &&
-                      (absl::IsAborted(random.status()) || absl::IsNotFound(random.status()));
+  for (int tries = 0; tries < kMostRejoins && (absl::IsAborted(loss_) || absl::IsNotFound(loss_));
        ++tries) {
-    random = Join(model, /*too_late=*/false, /*recovering=*/true);
+    loss_ = Join(model, /*too_late=*/false, /*recovering=*/true);
   }
-  loss_ = random.status();
-  if (random.ok()) boundary_.SetGenerators(*random);
+  if (loss_.ok()) boundary_.SetGenerators(restored_random_);
   return loss_;
+}
+
+// A program that is alone may load or change weights. Its shard must then start from those.
+absl::Status Member::AdoptWeights(ModelSpan model) {
+  if (!alone_ || StampsOf(model) == stamps_) return absl::OkStatus();
+  GRADWIRE_RETURN_IF_ERROR(Leave(model));
+  return Join(model, /*too_late=*/false, /*recovering=*/false);
 }
 
 // Gives the optimizer's state back to the LocalPair, where a later trainer finds it.

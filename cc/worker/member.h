@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -37,8 +38,11 @@ class Member {
   Member(LocalPair& pair, RunOptions options, std::shared_ptr<CheckpointFolder> folder,
          StepBoundary& boundary, proto::RunReport& report);
 
-  // Joins, and gives the model the job's weights. Returns the restored random state.
-  absl::StatusOr<TensorMap> Begin(ModelSpan model, bool too_late);
+  // Joins, and gives the model the job's weights.
+  absl::Status Begin(ModelSpan model, bool too_late);
+
+  // The random state of the checkpoint that it last went on from.
+  const TensorMap& restored_random() const { return restored_random_; }
 
   // The rest is as in Run.
   absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters, int64_t count,
@@ -48,6 +52,7 @@ class Member {
   bool Idle() const { return !checkpoints_ || checkpoints_->Idle(); }
   absl::Status Finish(ModelSpan model, proto::RunState state, bool unsaved);
   absl::Status Leave(ModelSpan model);
+  absl::StatusOr<bool> Recover(ModelSpan model);
   void Abandon(absl::string_view reason);
   absl::StatusOr<std::vector<proto::Contribution>> Gather(std::string purpose, std::string payload);
   absl::Status ReadResult(TensorMap& result);
@@ -58,11 +63,12 @@ class Member {
   ExchangeSignals& signals() { return signals_; }
 
  private:
-  absl::StatusOr<TensorMap> Join(ModelSpan model, bool too_late, bool recovering);
+  absl::Status Join(ModelSpan model, bool too_late, bool recovering);
   absl::StatusOr<TensorMap> Found(ModelSpan model, bool too_late, const absl::Status& loss);
   absl::Status CatchUp(ModelSpan model);
   absl::Status Upload(bool with_state);
   absl::Status Rejoin(ModelSpan model);
+  absl::Status AdoptWeights(ModelSpan model);
   absl::Status TakeBackState(ModelSpan model);
   absl::Status Guard(const absl::Status& status);
   JobCheckpoints::Worker AsWorker();
@@ -76,10 +82,14 @@ class Member {
   ExchangeSignals signals_;
 
   std::shared_ptr<const Plan> plan_;
-  size_t model_size_ = 0;
+  // Of each tensor of the model: whether the plan has it as a buffer.
+  std::vector<bool> buffers_;
+  // The address and version of each weight, as the last exchange left it.
+  std::vector<std::pair<const void*, int64_t>> stamps_;
   bool looked_ = false;
   std::shared_ptr<Session> session_;
   std::unique_ptr<Exchange> exchange_;
+  TensorMap restored_random_;
   // Why the last session ended, while joining again.
   absl::Status loss_;
   // Where a worker that trains alone stands while it has no session.

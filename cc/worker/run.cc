@@ -79,11 +79,11 @@ absl::Status Run::Resume(ModelSpan model, bool too_late) {
       }
     }
     if (member_) {
-      GRADWIRE_ASSIGN_OR_RETURN(resumed_random_, member_->Begin(model, too_late));
+      GRADWIRE_RETURN_IF_ERROR(member_->Begin(model, too_late));
     } else {
       GRADWIRE_RETURN_IF_ERROR(ResumeAlone(model, too_late));
     }
-    boundary_.SetGenerators(resumed_random_);
+    GRADWIRE_RETURN_IF_ERROR(RewindRandom());
     begun_ = true;
     return absl::OkStatus();
   });
@@ -119,7 +119,7 @@ proto::RunReport Run::TakeReport() {
 
 absl::Status Run::RewindRandom() {
   return CatchAsStatus([&] {
-    boundary_.SetGenerators(resumed_random_);
+    boundary_.SetGenerators(member_ ? member_->restored_random() : resumed_random_);
     return absl::OkStatus();
   });
 }
@@ -220,8 +220,14 @@ void Run::RequestCheckpoint() {
   if (member_) member_->signals().wants_checkpoint = true;
 }
 
-void Run::SetDataFingerprint(uint32_t fingerprint) {
-  if (member_) member_->signals().data_fingerprint = fingerprint;
+absl::StatusOr<bool> Run::Recover(ModelSpan model) {
+  return CatchAsStatus([&] { return member_ ? member_->Recover(model) : false; });
+}
+
+void Run::SetData(uint32_t fingerprint, std::string position) {
+  if (!member_) return;
+  member_->signals().data_fingerprint = fingerprint;
+  member_->signals().data_position = std::move(position);
 }
 
 absl::StatusOr<std::map<int, std::string>> GatherOnce(const Cluster& cluster, std::string purpose,

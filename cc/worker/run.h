@@ -87,9 +87,15 @@ class Run {
   // changes that have not been sent.
   absl::StatusOr<TensorMap> Result(ModelSpan model);
 
-  // Any thread may call these. The first has Step say, soon, that all must save.
+  // If the job has gone on without this worker, or a server has restarted, joins again as a
+  // step would and returns true.
+  absl::StatusOr<bool> Recover(ModelSpan model);
+
+  // What the next step tells the job, as in proto::Vote.
+  void SetData(uint32_t fingerprint, std::string position);
+
+  // Has Step say, soon, that all must save. Any thread may call it.
   void RequestCheckpoint();
-  void SetDataFingerprint(uint32_t fingerprint);
 
  private:
   Run(std::shared_ptr<LocalPair> pair, RunOptions options);

@@ -22,6 +22,12 @@ std::string PeerName(const Cluster& cluster, size_t shard, const std::string& ad
   return absl::StrCat(cluster.servers.empty() ? "worker " : "server ", shard, " at ", address);
 }
 
+bool IsInterrupted(const Cluster& cluster) { return cluster.interrupted && cluster.interrupted(); }
+
+absl::Status Interruption() {
+  return absl::CancelledError("its thread was interrupted while it waited");
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Join(const Cluster& cluster,
@@ -201,6 +207,7 @@ absl::StatusOr<proto::CoordinatorReply> Session::Ask(proto::CoordinatorRequest r
         Retry(coordinator_, patience, [&] { return coordinator_.link->Ask(request); });
     if (!reply.ok()) return End(reply.status());
     if (!reply->pending()) return reply;
+    if (!request.has_heartbeat() && IsInterrupted(cluster_)) return Fail(Interruption());
   }
 }
 
@@ -225,6 +232,7 @@ auto Session::Retry(const Peer& peer, absl::Duration patience, Attempt attempt)
                         (absl::IsFailedPrecondition(failure) || absl::IsAborted(failure))))
       return result;
     if (!absl::IsUnavailable(failure)) return Annotate(peer.name, failure);
+    if (IsInterrupted(cluster_)) return Interruption();
     deadline = std::min(deadline, absl::Now() + patience);
     if (absl::Now() >= deadline) {
       return Annotate(

@@ -36,6 +36,7 @@ class Session {
   ~Session();
 
   const proto::Welcome& welcome() const { return welcome_; }
+  const std::string& coordinator_address() const { return coordinator_address_; }
 
   // Each waits for the other workers.
   absl::StatusOr<proto::Verdict> Vote(proto::Vote vote);

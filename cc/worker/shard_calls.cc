@@ -114,6 +114,7 @@ absl::Status OpenShards(Session& session, const Plan& plan) {
     proto::ShardRequest::Open& open = *requests[shard].emplace_back().mutable_open();
     *open.mutable_spec() = plan.spec;
     open.set_shard(shard);
+    open.set_coordinator(session.coordinator_address());
   }
   return session.Call(std::move(requests)).status();
 }

@@ -52,6 +52,12 @@ def gradwire_dependencies():
             "pytorch-native-cpu-linux-x86_64.jar!pytorch/cpu/linux-x86_64",
         ]},
     )
+    _pinned(
+        name = "spark",
+        list = Label(":spark.xml"),
+        build_file = Label(":spark.BUILD"),
+        links = {"lib": "."},
+    )
     _pinned(name = "lint_env", list = Label(":lint.txt"))
     _pinned(name = "fuzz_env", list = Label(":fuzz.txt"), build_file = Label(":fuzz.BUILD"))
     native.register_toolchains("@cc_env//:toolchain")

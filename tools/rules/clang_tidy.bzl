@@ -11,6 +11,9 @@ _FLAGS = [
     "-isystem%s/include/torch/csrc/api/include" % CC,
     "-std=c++17",
     "-DNDEBUG",
+    # The analyzer spends its whole budget on every function that calls LibTorch or Protobuf.
+    "-Xclang=-analyzer-config",
+    "-Xclang=max-nodes=20000",
 ]
 
 def _clang_tidy_impl(target, ctx):

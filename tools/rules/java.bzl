@@ -79,6 +79,7 @@ def _java_program_impl(ctx):
         is_executable = True,
         substitutions = {
             "@CLASS_PATH@": " ".join([jar.short_path for jar in jars]),
+            "@ENVIRONMENT@": " ".join(["%s=%s" % each for each in ctx.attr.environment.items()]),
             "@JAVA@": JDK + "/bin/java",
             "@JVM_FLAGS@": " ".join(ctx.attr.jvm_flags),
             "@LIBTORCH@": ctx.files._libtorch[0].short_path.rpartition("/")[0],
@@ -92,6 +93,7 @@ def _java_program_impl(ctx):
 
 _PROGRAM_ATTRS = _LIBRARY_ATTRS | {
     "data": attr.label_list(allow_files = True),
+    "environment": attr.string_dict(),
     "jvm_flags": attr.string_list(),
     "main_class": attr.string(mandatory = True),
     "_launcher": attr.label(default = ":launch_java.sh", allow_single_file = True),

@@ -12,7 +12,7 @@ flags=(@JVM_FLAGS@)
 class_path=$(IFS=: && echo "${jars[*]/#/$root/}")
 
 # Without these DJL calls a cloud metadata address, and may try downloads.
-export DJL_OFFLINE=true OPT_OUT_TRACKING=true
+export DJL_OFFLINE=true OPT_OUT_TRACKING=true @ENVIRONMENT@
 # DJL's LibTorch, already unpacked, which saves each test 450 MB of copying.
 export PYTORCH_LIBRARY_PATH=$root/@LIBTORCH@ PYTORCH_VERSION=2.7.1 PYTORCH_FLAVOR=cpu
 

@@ -12,7 +12,7 @@ def cc_proto(name, imports = []):
 
     Args:
       name: the file, without its suffix.
-      imports: the names of all the files that it imports, directly or not, as "proto/NAME.proto".
+      imports: the names of all the files that it imports, directly or not.
     """
     native.genrule(
         name = name + "_cc_sources",
@@ -35,4 +35,21 @@ def java_proto_sources(name, srcs):
         srcs = srcs,
         outs = [name + ".srcjar"],
         cmd = _protoc(["--java_out=$@"]) + "$(SRCS)",
+    )
+
+def cc_grpc(name, imports):
+    """Defines NAME_grpc, with the services of NAME.proto, beside cc_proto's NAME_cc."""
+    plugin = "--plugin=protoc-gen-grpc=%s/bin/grpc_cpp_plugin" % PREFIX
+    native.genrule(
+        name = name + "_grpc_sources",
+        srcs = [each + ".proto" for each in [name] + imports],
+        outs = [name + ".grpc.pb.h", name + ".grpc.pb.cc"],
+        cmd = _protoc([plugin, "--grpc_out=$(BINDIR)/ROOT"]) + "$(location %s.proto)" % name,
+    )
+    native.cc_library(
+        name = name + "_grpc",
+        srcs = [name + ".grpc.pb.cc"],
+        hdrs = [name + ".grpc.pb.h"],
+        linkstatic = True,
+        deps = [name + "_cc", Label("@cc_env//:grpc")],
     )

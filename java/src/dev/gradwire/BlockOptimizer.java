@@ -152,7 +152,10 @@ public final class BlockOptimizer implements AutoCloseable {
     synchronized (state) {
       checkOpen();
       if (membership != null) {
-        membership.finish();
+        // A resumed program passes through the calls that it has made before.
+        if (!progress.data.isOnItsWayBack()) {
+          membership.finish();
+        }
       } else if (checkpoints != null) {
         checkpoints.finish();
       }
@@ -307,6 +310,19 @@ public final class BlockOptimizer implements AutoCloseable {
   void noteTraining(BooleanSupplier isInitializing) {
     if (membership != null && !membership.midBatch && (stepped || !isInitializing.getAsBoolean())) {
       membership.midBatch = true;
+    }
+  }
+
+  /** Has closing count as a failure, unless a step or {@link #finish} comes first. */
+  void noteFailure() {
+    if (membership != null) {
+      membership.midBatch = true;
+    }
+  }
+
+  boolean recover() {
+    synchronized (state) {
+      return !closed && membership != null && membership.recover();
     }
   }
 

@@ -35,9 +35,6 @@ final class DataPositions {
   private int cursorsInUse;
   private Cursor latest;
 
-  /** The batches that a worker which has joined a running job still has to pass over. */
-  private long toSkip;
-
   DataPositions(Options options) {
     seed = options.seed;
     dealer = new Dealer(options.cluster, true);
@@ -49,7 +46,6 @@ final class DataPositions {
    */
   synchronized void restore(RunState state, Runnable rewindRandom, boolean goBack) {
     if (cursors.isEmpty() || goBack) {
-      toSkip = 0;
       cursors.forEach(each -> each.take(DataPosition.getDefaultInstance()));
       for (int i = 0; i < state.getDataCount(); i++) {
         if (i == cursors.size()) {
@@ -66,13 +62,25 @@ final class DataPositions {
     }
   }
 
-  synchronized void skip(long batches) {
-    toSkip = batches;
+  /** Returns where the step that is about to be made began, for a worker that joins at it. */
+  synchronized RunState beginStep() {
+    RunState.Builder state = RunState.newBuilder().addAllData(save());
+    state.getExchangeBuilder().setWorkers(dealer.workers);
+    for (Cursor each : cursors) {
+      int epoch = each.position.getBatchesCount() - 1;
+      if (each.midEpoch) {
+        state
+            .getDataBuilder(each.number)
+            .setBatches(epoch, each.position.getBatches(epoch) - each.sinceStep);
+      }
+      each.sinceStep = 0;
+    }
+    return state.build();
   }
 
   /** Whether a restarted program has yet to pass over some of the data that it has trained on. */
   synchronized boolean isOnItsWayBack() {
-    return toSkip > 0 || cursors.stream().anyMatch(Cursor::isBehind);
+    return cursors.stream().anyMatch(Cursor::isBehind);
   }
 
   synchronized boolean isMidEpoch() {
@@ -129,6 +137,7 @@ final class DataPositions {
     private int nextEpoch;
     private boolean passedOver;
     private volatile boolean midEpoch;
+    private int sinceStep;
 
     private Cursor() {}
 
@@ -143,15 +152,6 @@ final class DataPositions {
 
     void goBackTo(int epoch) {
       nextEpoch = epoch;
-    }
-
-    /** Has the epoch under way opened again, so many batches from where it is now. */
-    void reopenEpoch(long batches) {
-      edit(
-          () -> {
-            toSkip = position.getBatches(--nextEpoch) + batches;
-            saved = DataPosition.getDefaultInstance();
-          });
     }
 
     /** Returns a name for the next epoch that is the same after a restart. */
@@ -186,21 +186,16 @@ final class DataPositions {
       }
 
       boolean resuming = epoch == saved.getBatchesCount() - 1;
-      boolean catchingUp = toSkip > 0;
-      long skip = resuming ? saved.getBatches(epoch) : toSkip;
+      long skip = resuming ? saved.getBatches(epoch) : 0;
       if (epoch == position.getBatchesCount()) {
         edit(() -> position.addBatches(0));
       }
+      midEpoch = true;
+      sinceStep = 0;
       Iterator<Batch> batches =
           source.open(
               manager, executor, random, skip, first -> checkOrder(first, resuming && skip > 0));
-      edit(
-          () -> {
-            position.setBatches(epoch, source.skipped());
-            toSkip -= catchingUp ? source.skipped() : 0;
-          });
-      // A worker joins only at a step, so the others have ended an epoch that has none left.
-      passedOver = catchingUp && !batches.hasNext();
+      edit(() -> position.setBatches(epoch, source.skipped()));
       if (resuming) {
         arrive();
         if (executor != null && source.transformsOnOtherThreads()) {
@@ -217,6 +212,7 @@ final class DataPositions {
                     position.setBatches(epoch, skip + index + 1);
                     latest = this;
                     midEpoch = true;
+                    sinceStep++;
                   }),
           () -> midEpoch = false);
     }

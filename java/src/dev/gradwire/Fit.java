@@ -38,6 +38,31 @@ final class Fit {
 
   void run(int epochs, Dataset validation) throws IOException, TranslateException {
     int first = cursor.nextEpoch();
+    boolean ended = false;
+    try {
+      while (!ended) {
+        try {
+          runFrom(first, epochs, validation);
+          ended = true;
+        } catch (GradwireException e) {
+          // The job can also be lost between steps, as in validation.
+          if (!run.recover() || !followMove(first)) {
+            throw e;
+          }
+        }
+      }
+    } catch (EarlyStoppedException e) {
+      ended = true;
+      throw e;
+    } finally {
+      if (!ended) {
+        run.noteFailure();
+      }
+    }
+  }
+
+  private void runFrom(int first, int epochs, Dataset validation)
+      throws IOException, TranslateException {
     while (cursor.nextEpoch() - first < epochs) {
       String stopped = STOPPED + cursor.nextEpochName();
       Iterator<Batch> batches =
@@ -68,12 +93,20 @@ final class Fit {
         }
         trainer.step();
       }
-      if (run.progress().followMove(cursor, firstEpoch)) {
-        restoreListeners();
+      if (followMove(firstEpoch)) {
         return false;
       }
     }
     return true;
+  }
+
+  private boolean followMove(int firstEpoch) {
+    boolean moved = run.progress().followMove();
+    if (moved) {
+      cursor.goBackTo(firstEpoch);
+      restoreListeners();
+    }
+    return moved;
   }
 
   private Dataset shareOf(Dataset validation) {

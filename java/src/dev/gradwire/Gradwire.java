@@ -221,6 +221,17 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
   }
 
   /**
+   * Returns whether the last trainer has joined a job that was under way, as a restarted worker
+   * does. It must then leave out any barrier, all-reduce or broadcast before its first step.
+   *
+   * @return false except with dedicated servers
+   */
+  public boolean hasJoinedLate() {
+    BlockOptimizer optimizer = latest;
+    return optimizer != null && optimizer.progress().joinedLate;
+  }
+
+  /**
    * Picks listeners that only worker 0 should have, such as those that log or save the model.
    *
    * @param listeners any listeners

@@ -2,8 +2,7 @@ package dev.gradwire;
 
 import dev.gradwire.proto.RunState;
 import java.util.Arrays;
-import java.util.concurrent.CountDownLatch;
-import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -22,16 +21,19 @@ final class Membership {
   private final RunProgress progress;
   private final Resumer resumer;
   private final Checkpoints checkpoints;
-  private final CountDownLatch stopped = new CountDownLatch(1);
 
-  /** Whether a forward pass for training has run since the last step. */
+  /** Whether a forward pass for training has run since the last step, or a fit has thrown. */
   volatile boolean midBatch;
 
   private volatile Thread trainingThread = Thread.currentThread();
   private volatile boolean stepping;
+  private volatile boolean unfinished;
   private volatile boolean toldToStop;
   private boolean finished;
   private boolean left;
+
+  /** Whether it has left since its last step. One that is alone may still step again. */
+  private boolean resting;
 
   /** {@code checkpoints} is null without a folder. */
   Membership(
@@ -53,9 +55,14 @@ final class Membership {
   void step(Runnable step) {
     trainingThread = Thread.currentThread();
     finished = false;
+    resting = false;
     midBatch = true;
     stepping = true;
-    run.setDataFingerprint(progress.data.fingerprint());
+    unfinished = true;
+    if (options.inCluster()) {
+      Native.setData(
+          run.handle(), progress.data.fingerprint(), progress.data.beginStep().toByteArray());
+    }
     try {
       step.run();
     } finally {
@@ -71,6 +78,15 @@ final class Membership {
       throw new GradwireException(
           "this worker was told to stop, and the job has saved step " + progress.steps);
     }
+  }
+
+  /** Returns whether this worker had lost its job between steps, and has joined it again. */
+  boolean recover() {
+    if (left || !run.recover(model.get())) {
+      return false;
+    }
+    resumer.afterStep();
+    return true;
   }
 
   /** Waits for the others, saves what is unsaved, and makes the last exchange. */
@@ -91,6 +107,7 @@ final class Membership {
         checkpoints.finishWith(run::finish);
       }
     } finally {
+      unfinished = false;
       resumer.takeReport();
     }
     run.mark();
@@ -101,7 +118,7 @@ final class Membership {
 
   /** Finishes or, if the program is evidently failing, leaves at once. */
   void end() {
-    if (left || finished && !midBatch || !resumer.hasStarted()) {
+    if (left || resting || finished && !midBatch || !resumer.hasStarted()) {
       return;
     }
     if (options.inCluster()
@@ -121,7 +138,8 @@ final class Membership {
   void leave() {
     try {
       end();
-      if (!left && resumer.hasStarted()) {
+      if (!left && !resting && resumer.hasStarted()) {
+        resting = true;
         run.leave(model.get());
       }
     } finally {
@@ -152,12 +170,14 @@ final class Membership {
     }
     toldToStop = true;
     run.requestCheckpoint();
-    try {
-      if (!stopped.await(options.timeout().toMillis(), TimeUnit.MILLISECONDS)) {
+    long start = System.nanoTime();
+    // Before its first step and after finishing, a worker has nothing to save.
+    while (unfinished) {
+      if ((System.nanoTime() - start) / 1_000_000 > options.timeout().toMillis()) {
         logger.error("This worker was told to stop, but no step came at which the job could save.");
+        return;
       }
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
+      LockSupport.parkNanos(10_000_000);
     }
   }
 
@@ -166,6 +186,6 @@ final class Membership {
       left = true;
       Native.abandon(run.handle(), Native.utf8(reason));
     }
-    stopped.countDown();
+    unfinished = false;
   }
 }

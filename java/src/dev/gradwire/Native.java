@@ -89,7 +89,11 @@ final class Native {
   /** May be called during a step. */
   static native void requestCheckpoint(long run);
 
-  static native void setDataFingerprint(long run, int fingerprint);
+  /** Returns whether the worker had lost its job, and has joined it again. */
+  static native boolean recover(long run, byte[][] names, long[] words, int length);
+
+  /** Takes a serialized {@code RunState}. */
+  static native void setData(long run, int fingerprint, byte[] position);
 
   /**
    * Returns a serialized {@code Gathered}. With the run 0, the workers meet in a job of its own.

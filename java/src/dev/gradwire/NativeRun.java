@@ -130,8 +130,9 @@ final class NativeRun extends NativeHandle {
     Native.leave(handle(), Native.utf8(tensors.names), tensors.words.array, tensors.words.length);
   }
 
-  void setDataFingerprint(int fingerprint) {
-    Native.setDataFingerprint(handle(), fingerprint);
+  boolean recover(ModelWords tensors) {
+    return Native.recover(
+        handle(), Native.utf8(tensors.names), tensors.words.array, tensors.words.length);
   }
 
   /** Any thread may call this, even during a step or after closing. */

@@ -98,8 +98,8 @@ final class Resumer {
       logger.warn(
           options.inCluster()
               ? "This worker reads its data through neither Gradwire.fit nor Gradwire.shard. Unless"
-                    + " it has data of its own, every worker trains on all of it, and a resumed run"
-                    + " starts it from the beginning."
+                  + " it has data of its own, every worker trains on all of it, and a resumed run"
+                  + " starts it from the beginning."
               : "This run has resumed, but reads its data through neither Gradwire.fit nor"
                   + " Gradwire.shard, so it starts the data from the beginning.");
     }
@@ -107,11 +107,10 @@ final class Resumer {
     if (!options.exchanges()) {
       return;
     }
-    long attemptsBefore = progress.attempts;
     RunReport report = takeReport();
     if (report.hasRun()) {
       counts.restore(model.get().arraysByName, report.getRun());
-      progress.move(report, attemptsBefore, rewindLibTorch);
+      progress.move(report, rewindLibTorch);
       logger.warn("Training goes on from step {}.", progress.steps);
     }
   }
@@ -120,7 +119,6 @@ final class Resumer {
     RunReport report = run.takeReport();
     report.getWarningsList().forEach(warning -> logger.warn("{}", warning));
     progress.bytes = new ByteCounts(report.getTraffic());
-    progress.attempts = report.getAttempts();
     return report;
   }
 }

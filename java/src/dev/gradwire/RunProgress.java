@@ -4,7 +4,6 @@ import dev.gradwire.proto.RunReport;
 import dev.gradwire.proto.RunState;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.function.ObjIntConsumer;
 
 /** The Java half of how far a run has come. It changes under the step lock. */
 final class RunProgress {
@@ -12,8 +11,7 @@ final class RunProgress {
   volatile long skippedSteps;
   volatile ByteCounts bytes = ByteCounts.NONE;
 
-  /** The steps that the core has tried, if the run exchanges. */
-  long attempts;
+  volatile boolean joinedLate;
 
   final DataPositions data;
 
@@ -22,8 +20,8 @@ final class RunProgress {
 
   private boolean listenersToRestore;
 
-  /** Takes a cursor, and the first epoch of a fit, to where the last step has moved the run. */
-  private ObjIntConsumer<DataPositions.Cursor> move;
+  /** Takes the data's positions to where the run has last been moved. */
+  private Runnable move;
 
   RunProgress(DataPositions data) {
     this.data = data;
@@ -42,34 +40,24 @@ final class RunProgress {
   /** Takes the state that a run starts from. {@code rewindLibTorch} rewinds its generators. */
   void restore(RunReport report, Runnable rewindLibTorch) {
     RunState state = takeSteps(report);
-    if (report.getJoinedLate()) {
-      data.skip(report.getAttempts());
-    } else {
-      data.restore(state, takeRest(state, rewindLibTorch), false);
-    }
+    joinedLate = report.getJoinedLate();
+    data.restore(state, takeRest(state, rewindLibTorch), joinedLate);
   }
 
-  /** Takes the state that a step has moved the run to. Only a fit can follow that in the data. */
-  void move(RunReport report, long attemptsBefore, Runnable rewindLibTorch) {
+  /**
+   * Takes the state that rejoining has moved the run to. Only a fit can follow that in the data.
+   */
+  void move(RunReport report, Runnable rewindLibTorch) {
     RunState state = takeSteps(report);
-    move =
-        (cursor, firstEpoch) -> {
-          if (report.getJoinedLate()) {
-            // The interrupted step has already taken a batch.
-            cursor.reopenEpoch(report.getAttempts() - attemptsBefore - 1);
-          } else {
-            data.restore(state, takeRest(state, rewindLibTorch), true);
-            cursor.goBackTo(firstEpoch);
-          }
-        };
+    move = () -> data.restore(state, takeRest(state, rewindLibTorch), true);
   }
 
-  /** Returns whether the last step has moved the run, and if so moves the cursor. */
-  boolean followMove(DataPositions.Cursor cursor, int firstEpoch) {
-    ObjIntConsumer<DataPositions.Cursor> pending = move;
+  /** Returns whether the run has just been moved, and if so moves the data's positions. */
+  boolean followMove() {
+    Runnable pending = move;
     forgetMove();
     if (pending != null) {
-      pending.accept(cursor, firstEpoch);
+      pending.run();
     }
     return pending != null;
   }

@@ -13,7 +13,7 @@ import ai.djl.training.dataset.Dataset;
 import ai.djl.training.listener.TrainingListenerAdapter;
 import ai.djl.translate.TranslateException;
 import dev.gradwire.Gradwire;
-import dev.gradwire.testing.ChildJvm;
+import dev.gradwire.testing.Child;
 import dev.gradwire.testing.Digits;
 import java.io.IOException;
 import java.nio.file.Path;
@@ -50,18 +50,18 @@ class KillTest {
   @ParameterizedTest
   @EnumSource
   void endsWithTheSameBitsAsRunThatWasNeverStopped(Program program) throws Exception {
-    String expected = weightsIn(ChildJvm.run(child(program, folder.resolve("whole"), -1)));
+    String expected = weightsIn(Child.run(child(program, folder.resolve("whole"), -1)));
 
     Random random = new Random(program.ordinal());
     for (int kill = 1; kill <= 4; kill++) {
       int moment = kill * program.steps / 5 - random.nextInt(3);
       // The child goes on past that step, but no further than the next kill's.
-      try (ChildJvm child = ChildJvm.start(child(program, folder, moment + 5))) {
+      try (Child child = Child.start(child(program, folder, moment + 5))) {
         child.await("step " + moment + "\n");
         Thread.sleep(random.nextInt(15));
       }
     }
-    String last = ChildJvm.run(child(program, folder, -1));
+    String last = Child.run(child(program, folder, -1));
     assertContains(last, "Resumed from step");
     assertFalse(last.contains("WARN"), last);
     assertEquals(expected, weightsIn(last));
@@ -69,18 +69,18 @@ class KillTest {
 
   @Test
   void secondJobIsRefusedAndExitSavesTrainerThatWasNeverClosed() throws Exception {
-    try (ChildJvm child = ChildJvm.start(child(Program.PREFETCHING, folder, 7))) {
+    try (Child child = Child.start(child(Program.PREFETCHING, folder, 7))) {
       child.await("step 7\n");
-      try (ChildJvm second = ChildJvm.start(child(Program.PREFETCHING, folder, -1))) {
+      try (Child second = Child.start(child(Program.PREFETCHING, folder, -1))) {
         second.await("another job or trainer is using the checkpoint folder");
       }
       child.terminate();
     }
-    assertContains(ChildJvm.run(child(Program.PREFETCHING, folder, -1)), "Resumed from step 7 ");
+    assertContains(Child.run(child(Program.PREFETCHING, folder, -1)), "Resumed from step 7 ");
   }
 
   private static ProcessBuilder child(Program program, Path checkpoints, int pauseAt) {
-    return ChildJvm.command(Child.class, program, checkpoints, pauseAt);
+    return Child.java(Child.class, program, checkpoints, pauseAt);
   }
 
   private static String weightsIn(String output) {

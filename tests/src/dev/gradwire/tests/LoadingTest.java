@@ -14,7 +14,7 @@ import ai.djl.util.passthrough.PassthroughNDManager;
 import dev.gradwire.Gradwire;
 import dev.gradwire.GradwireException;
 import dev.gradwire.NativeParameterServer;
-import dev.gradwire.testing.ChildJvm;
+import dev.gradwire.testing.Child;
 import dev.gradwire.testing.Digits;
 import dev.gradwire.testing.Optimizers;
 import dev.gradwire.testing.Side;
@@ -42,16 +42,16 @@ class LoadingTest {
 
   @Test
   void jvmsThatStartTogetherShareOneCopy() throws Exception {
-    List<ChildJvm> children = new ArrayList<>();
+    List<Child> children = new ArrayList<>();
     try {
       for (int i = 0; i < 4; i++) {
-        children.add(ChildJvm.start(child("plain")));
+        children.add(Child.start(child("plain")));
       }
-      for (ChildJvm child : children) {
+      for (Child child : children) {
         assertContains(child.finish(), WORKS);
       }
     } finally {
-      children.forEach(ChildJvm::close);
+      children.forEach(Child::close);
     }
     Map<Path, FileTime> unpacked = unpacked();
     assertEquals(1, unpacked.keySet().stream().map(Path::getParent).distinct().count());
@@ -59,26 +59,26 @@ class LoadingTest {
         unpacked.keySet().stream().allMatch(file -> file.toString().contains(".so")),
         unpacked.toString());
 
-    assertContains(ChildJvm.run(child("plain")), WORKS);
+    assertContains(Child.run(child("plain")), WORKS);
     assertEquals(unpacked, unpacked(), "a later JVM unpacked again");
   }
 
   @Test
   void mendsFilesThatWereRemovedOrCutShort() throws Exception {
-    ChildJvm.run(child("plain"));
+    Child.run(child("plain"));
     Path folder = unpacked().keySet().iterator().next().getParent();
     Files.delete(folder.resolve("libhwy.so.1"));
     try (FileChannel file =
         FileChannel.open(folder.resolve("libgradwire_jni.so"), StandardOpenOption.WRITE)) {
       file.truncate(5000);
     }
-    assertContains(ChildJvm.run(child("plain")), WORKS);
+    assertContains(Child.run(child("plain")), WORKS);
   }
 
   @Test
   void usesOnlyItsOwnLibrariesAndOneThreadPool() throws Exception {
     List<String> mapped =
-        ChildJvm.run(child("maps"))
+        Child.run(child("maps"))
             .lines()
             .filter(line -> line.startsWith("/"))
             .collect(Collectors.toList());
@@ -105,7 +105,7 @@ class LoadingTest {
 
   @Test
   void wrongEngine() throws Exception {
-    String output = ChildJvm.run(child("otherEngine"));
+    String output = Child.run(child("otherEngine"));
     assertContains(
         output,
         "needs DJL's PyTorch engine, but this model is on Other. Training goes on with DJL's own");
@@ -115,7 +115,7 @@ class LoadingTest {
 
   @Test
   void missingEngine() throws Exception {
-    String output = ChildJvm.run(without("pytorch-engine", child("noTrainer")));
+    String output = Child.run(without("pytorch-engine", child("noTrainer")));
     assertContains(
         output,
         "builder: Gradwire needs DJL's PyTorch engine, but the engines on the class path are");
@@ -133,7 +133,7 @@ class LoadingTest {
   }
 
   private static void assertUnavailable(ProcessBuilder command, String reason) throws Exception {
-    String output = ChildJvm.run(command);
+    String output = Child.run(command);
     assertContains(output, "listener: stock");
     for (String start : List.of("[main] WARN dev.gradwire.Gradwire", "builder: ", "server: ")) {
       assertTrue(
@@ -142,7 +142,7 @@ class LoadingTest {
   }
 
   private ProcessBuilder child(String mode) {
-    ProcessBuilder command = ChildJvm.command(Child.class, mode);
+    ProcessBuilder command = Child.java(Child.class, mode);
     command.environment().put("DJL_CACHE_DIR", cache.toString());
     return command;
   }

@@ -15,7 +15,7 @@ import ai.djl.training.ParameterServer;
 import ai.djl.training.Trainer;
 import ai.djl.training.initializer.Initializer;
 import dev.gradwire.NativeParameterServer;
-import dev.gradwire.testing.ChildJvm;
+import dev.gradwire.testing.Child;
 import dev.gradwire.testing.Digits;
 import dev.gradwire.testing.Optimizers;
 import dev.gradwire.testing.Side;
@@ -48,12 +48,12 @@ class MemoryTest {
   }
 
   private static void assertFlat(String program, int megabytes) throws Exception {
-    ProcessBuilder command = ChildJvm.command(Child.class, program);
+    ProcessBuilder command = Child.java(Child.class, program);
     command
         .command()
         .addAll(1, List.of("-Xms96m", "-Xmx96m", "-XX:+AlwaysPreTouch", "-XX:+UseSerialGC"));
     command.environment().put("OMP_NUM_THREADS", "1");
-    String output = ChildJvm.run(command);
+    String output = Child.run(command);
     Matcher growth = Pattern.compile("grew by (-?\\d+) KiB").matcher(output);
     assertTrue(growth.find(), output);
     assertTrue(Long.parseLong(growth.group(1)) < megabytes * 1024L, growth.group());

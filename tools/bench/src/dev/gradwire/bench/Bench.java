@@ -22,7 +22,16 @@ import picocli.CommandLine.Spec;
     footer = "%nExample:%n  tools/bazel run //tools/bench -- step/adam --json")
 public final class Bench implements Callable<Integer> {
   private final Map<String, List<Case>> suites =
-      new TreeMap<>(Map.of("step", StepSuite.cases(), "wire", WireSuite.cases()));
+      new TreeMap<>(
+          Map.of(
+              "step",
+              StepSuite.cases(),
+              "wire",
+              WireSuite.cases(),
+              "codec",
+              CodecSuite.cases(),
+              "cluster",
+              ClusterSuite.cases()));
 
   @Parameters(
       paramLabel = "NAME",

@@ -1,6 +1,7 @@
 package dev.gradwire.testing;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertNotEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.io.IOException;
@@ -11,18 +12,18 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
 
-/** Another JVM, with this one's class path and environment. Closing it kills it. */
-public final class ChildJvm implements AutoCloseable {
+/** Another process. Closing it kills it. */
+public final class Child implements AutoCloseable {
   private final Path output;
   private final Process process;
 
-  private ChildJvm(ProcessBuilder builder) throws IOException {
+  private Child(ProcessBuilder builder) throws IOException {
     output = Files.createTempFile("child", ".log");
     process = builder.redirectErrorStream(true).redirectOutput(output.toFile()).start();
   }
 
-  /** Returns the command, for the caller to change and then {@link #start}. */
-  public static ProcessBuilder command(Class<?> main, Object... args) {
+  /** Returns the command for a JVM with this one's class path and environment. */
+  public static ProcessBuilder java(Class<?> main, Object... args) {
     List<String> words = new ArrayList<>();
     words.add(Path.of(System.getProperty("java.home"), "bin", "java").toString());
     words.add("-XX:TieredStopAtLevel=1");
@@ -35,24 +36,39 @@ public final class ChildJvm implements AutoCloseable {
     return builder;
   }
 
-  public static ChildJvm start(ProcessBuilder command) throws IOException {
-    return new ChildJvm(command);
+  public static Child start(ProcessBuilder command) throws IOException {
+    return new Child(command);
   }
 
   /** Runs a command that must succeed, and returns what it printed. */
   public static String run(ProcessBuilder command) throws IOException, InterruptedException {
-    try (ChildJvm child = start(command)) {
+    try (Child child = start(command)) {
       return child.finish();
     }
   }
 
   /** Waits for a successful exit, and returns what the child printed. */
   public String finish() throws IOException, InterruptedException {
+    assertEquals(0, status(), output());
+    return output();
+  }
+
+  /** Does the same for an exit that is not successful. */
+  public String fail() throws IOException, InterruptedException {
+    assertNotEquals(0, status(), output());
+    return output();
+  }
+
+  /** Waits for the exit status. */
+  public int status() throws IOException, InterruptedException {
     boolean ended = process.waitFor(4, TimeUnit.MINUTES);
-    String printed = output();
-    assertTrue(ended, "the child did not end:\n" + printed);
-    assertEquals(0, process.exitValue(), printed);
-    return printed;
+    assertTrue(ended, "the child did not end:\n" + output());
+    return process.exitValue();
+  }
+
+  /** Sends a signal, such as STOP. */
+  public void signal(String name) throws IOException, InterruptedException {
+    run(new ProcessBuilder("sh", "-c", "kill -" + name + " " + process.pid()));
   }
 
   /** Waits until the child has printed {@code text}. */

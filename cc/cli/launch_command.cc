@@ -1,0 +1,133 @@
+#include "cc/cli/launch_command.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <fstream>
+#include <iostream>
+#include <map>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/time.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/cli/supervisor.h"
+#include "cc/rpc/address.h"
+#include "cc/rpc/environment.h"
+
+namespace gradwire {
+namespace {
+
+constexpr int64_t kMostWorkers = 256;
+
+struct Launch {
+  std::vector<std::string> command;
+  int64_t workers = 0;
+  int64_t restarts = 0;
+  int64_t port = 0;
+  double grace = 25;
+};
+
+std::string NewToken() {
+  std::random_device random("/dev/urandom");
+  return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(), random());
+}
+
+// The cores that this process may use, with the threads of each physical one side by side.
+std::vector<int> OwnCores() {
+  cpu_set_t allowed;
+  CPU_ZERO(&allowed);
+  sched_getaffinity(0, sizeof(allowed), &allowed);
+  std::multimap<int, int> by_sibling;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (!CPU_ISSET(core, &allowed)) continue;
+    int first = 0;
+    const bool known =
+        static_cast<bool>(std::ifstream(absl::StrCat("/sys/devices/system/cpu/cpu", core,
+                                                     "/topology/thread_siblings_list")) >>
+                          first);
+    by_sibling.emplace(known ? first : core, core);
+  }
+  std::vector<int> cores;
+  cores.reserve(by_sibling.size());
+  for (const auto& [first, core] : by_sibling) cores.push_back(core);
+  return cores;
+}
+
+absl::StatusOr<std::vector<Process>> Workers(const Launch& launch, const std::string& token) {
+  GRADWIRE_ASSIGN_OR_RETURN(const BoundSocket free,
+                            BoundSocket::At({"127.0.0.1", static_cast<int>(launch.port)}));
+  const std::vector<int> cores = OwnCores();
+  const int64_t share = static_cast<int64_t>(cores.size()) / launch.workers;
+  std::vector<Process> workers(launch.workers, {launch.command});
+  for (int64_t rank = 0; rank < launch.workers; ++rank) {
+    std::map<std::string, std::string>& variables = workers[rank].variables;
+    variables["RANK"] = variables["LOCAL_RANK"] = std::to_string(rank);
+    variables["WORLD_SIZE"] = variables["LOCAL_WORLD_SIZE"] = std::to_string(launch.workers);
+    variables["MASTER_ADDR"] = "127.0.0.1";
+    variables["MASTER_PORT"] = variables["GRADWIRE_PORT"] = std::to_string(free.port());
+    if (!token.empty()) variables["GRADWIRE_TOKEN"] = token;
+    if (!ProcessEnvironment("OMP_NUM_THREADS").empty()) continue;
+    variables["OMP_NUM_THREADS"] = std::to_string(std::max<int64_t>(share, 1));
+    workers[rank].cores.assign(cores.begin() + rank * share, cores.begin() + (rank + 1) * share);
+  }
+  return workers;
+}
+
+absl::StatusOr<int> Supervise(const Launch& launch) {
+  GRADWIRE_ASSIGN_OR_RETURN(const Security security, SecurityFromEnvironment());
+  const std::string token =
+      security.token.empty() && ProcessEnvironment("GRADWIRE_SERVERS").empty() ? NewToken() : "";
+  for (int64_t restarts = 0;; ++restarts) {
+    GRADWIRE_ASSIGN_OR_RETURN(const std::vector<Process> workers, Workers(launch, token));
+    GRADWIRE_ASSIGN_OR_RETURN(const Ending ending,
+                              RunTogether(workers, absl::Seconds(launch.grace)));
+    if (ending.status == 0 || ending.told_to_stop || restarts == launch.restarts)
+      return ending.status;
+    std::cerr << absl::StrCat("gradwire: starting the job again (restart ", restarts + 1, " of ",
+                              launch.restarts, ").\n");
+  }
+}
+
+absl::StatusOr<Command::Action> Prepare(const Arguments& arguments) {
+  Launch launch{arguments.positional()};
+  GRADWIRE_RETURN_IF_ERROR(arguments.Read("workers", launch.workers));
+  GRADWIRE_RETURN_IF_ERROR(arguments.Read("restarts", launch.restarts));
+  GRADWIRE_RETURN_IF_ERROR(arguments.Read("port", launch.port));
+  GRADWIRE_RETURN_IF_ERROR(arguments.Read("grace", launch.grace));
+  if (launch.workers < 1 || launch.workers > kMostWorkers)
+    return Invalid("it needs -n, with from 1 to ", kMostWorkers, " workers");
+  if (launch.restarts < 0 || launch.grace < 0)
+    return Invalid("--restarts and --grace must be at least 0");
+  if (launch.port < 0 || launch.port > 65535) return Invalid("--port must be from 0 to 65535");
+  if (launch.command.empty()) return Invalid("it needs a command, after --");
+  return [launch] { return RunSupervisor([&] { return Supervise(launch); }); };
+}
+
+}  // namespace
+
+Command LaunchCommand() {
+  return {
+      "launch",
+      "Runs a job's workers on this machine.",
+      "-n WORKERS [FLAGS] -- COMMAND...",
+      "Runs the command once for each worker, with the variables that Cluster.fromEnvironment\n"
+      "reads and, unless there is one, a new token. Each gets its own share of the cores,\n"
+      "unless OMP_NUM_THREADS is set. If one fails, the rest are stopped. SIGTERM or Ctrl-C\n"
+      "lets them save a checkpoint, and a second one kills them. No process is left behind.",
+      {{"workers", "N", "The number of workers.", 'n'},
+       {"restarts", "N",
+        "How often to start a failed job again. One that saves checkpoints resumes. Default: 0."},
+       {"port", "PORT", "Where worker 0 listens, for gradwire status. Default: a free one."},
+       {"grace", "SECONDS", "How long the workers get to end after a signal. Default: 25."}},
+      {"gradwire launch -n 4 --restarts 2 -- java -cp app.jar Train"},
+      Prepare};
+}
+
+}  // namespace gradwire

@@ -1,0 +1,109 @@
+#include "cc/cli/serve_command.h"
+
+#include <malloc.h>
+
+#include <csignal>
+#include <iostream>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/rpc/environment.h"
+#include "cc/rpc/grpc_server.h"
+
+namespace gradwire {
+namespace {
+
+// Before any thread starts, so that all inherit it.
+sigset_t BlockStopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return signals;
+}
+
+// Prints what has changed about the job.
+void Log(const proto::JobStatus& before, const proto::JobStatus& now) {
+  if (before.state() == now.state() && before.last_end() == now.last_end()) return;
+  if (before.state() == "training" || before.last_end() != now.last_end())
+    std::cout << "The job has ended: " << now.last_end() << ".\n";
+  if (now.state() == "training")
+    std::cout << "A job has started, with workers: " << now.workers_size() << ".\n";
+  std::cout.flush();
+}
+
+absl::StatusOr<int> Run(ServeOptions options, bool insecure, absl::Duration grace) {
+  const sigset_t signals = BlockStopSignals();
+  std::signal(SIGPIPE, SIG_IGN);
+  // Each step's messages then reuse the memory of the last one's, with no page faults.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+  GRADWIRE_ASSIGN_OR_RETURN(options.security, SecurityFromEnvironment());
+  options.security.insecure |= insecure;
+  GRADWIRE_ASSIGN_OR_RETURN(const auto hosted, GrpcServer::Start(options));
+  if (options.metrics)
+    std::cout << "Metrics are at http://"
+              << Address{options.metrics->host, hosted->metrics_port()}.ToString() << "/metrics\n";
+  std::cout << "Serving on " << Address{options.address.host, hosted->port()}.ToString() << '\n'
+            << std::flush;
+
+  Server& server = *hosted->server();
+  const timespec second{1, 0};
+  for (proto::JobStatus last; sigtimedwait(&signals, nullptr, &second) < 0;) {
+    const proto::JobStatus now = server.coordinator.Describe();
+    Log(std::exchange(last, now), now);
+  }
+  // This thread now takes a second signal, which ends the process at once.
+  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+  std::cout << "Stopping, once any job has saved a checkpoint.\n" << std::flush;
+  const absl::Time deadline = absl::Now() + grace;
+  const bool saved = server.shard.AwaitCheckpoint(deadline);
+  server.coordinator.AwaitCheckpointWritten(deadline);
+  if (!saved) std::cout << "No step came at which the job could save.\n";
+  return 0;
+}
+
+absl::StatusOr<Command::Action> Prepare(const Arguments& arguments) {
+  if (!arguments.positional().empty())
+    return Invalid("it takes only flags. Give an address as --address HOST:PORT");
+  std::string address = "127.0.0.1:29500";
+  std::string metrics;
+  double grace = 25;
+  GRADWIRE_RETURN_IF_ERROR(arguments.Read("address", address));
+  GRADWIRE_RETURN_IF_ERROR(arguments.Read("metrics", metrics));
+  GRADWIRE_RETURN_IF_ERROR(arguments.Read("grace", grace));
+  if (grace < 0) return Invalid("--grace must be at least 0");
+  ServeOptions options;
+  GRADWIRE_ASSIGN_OR_RETURN(options.address, Address::Parse(address));
+  if (arguments.Has("metrics")) {
+    GRADWIRE_ASSIGN_OR_RETURN(options.metrics, Address::Parse(metrics));
+  }
+  return [=] { return Run(options, arguments.Has("insecure"), absl::Seconds(grace)); };
+}
+
+}  // namespace
+
+Command ServeCommand() {
+  return {"serve",
+          "Runs a shard as a process of its own.",
+          "[FLAGS]",
+          "Serves one shard of one job after another. Workers bring the model and the optimizer,\n"
+          "and list their servers in GRADWIRE_SERVERS. The token comes from GRADWIRE_TOKEN or\n"
+          "GRADWIRE_TOKEN_FILE, and TLS from GRADWIRE_TLS_CERT, _KEY, _CA and _MUTUAL.\n"
+          "On SIGTERM it has the job save a checkpoint, and then stops.",
+          {{"address", "HOST:PORT",
+            "Where to listen. The port 0 picks a free one. Default: 127.0.0.1:29500."},
+           {"metrics", "HOST:PORT", "Where to serve Prometheus metrics, which need no token."},
+           {"grace", "SECONDS", "The longest wait for that checkpoint. Default: 25."},
+           {"insecure", "", "Listens beyond loopback with neither a token nor mutual TLS."}},
+          {"GRADWIRE_TOKEN_FILE=token gradwire serve --address 10.0.0.5:29500"},
+          Prepare};
+}
+
+}  // namespace gradwire

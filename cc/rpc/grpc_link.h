@@ -1,0 +1,41 @@
+#ifndef GRADWIRE_CC_RPC_GRPC_LINK_H_
+#define GRADWIRE_CC_RPC_GRPC_LINK_H_
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "cc/rpc/security.h"
+#include "cc/worker/link.h"
+#include "proto/cluster.pb.h"
+
+namespace gradwire {
+
+// Makes Links to GrpcServers, each with a connection of its own. Their errors give the
+// likely cause.
+class Dialer {
+ public:
+  // A call to a frozen server, or over a cut link, fails within a quarter of
+  // `timeout`. One to a live shard may take as long as `longest_call`.
+  static absl::StatusOr<Dialer> Create(const Security& security, absl::Duration timeout,
+                                       absl::Duration longest_call);
+
+  std::unique_ptr<Link> Connect(const std::string& address) const;
+
+  // Asks once.
+  absl::StatusOr<proto::JobStatus> FetchStatus(const std::string& address) const;
+
+ private:
+  struct Settings;
+  class GrpcLink;
+
+  explicit Dialer(std::shared_ptr<const Settings> settings) : settings_(std::move(settings)) {}
+
+  std::shared_ptr<const Settings> settings_;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_RPC_GRPC_LINK_H_

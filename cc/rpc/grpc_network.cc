@@ -1,0 +1,106 @@
+#include "cc/rpc/grpc_network.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/rpc/address.h"
+#include "cc/rpc/grpc_link.h"
+#include "cc/rpc/grpc_server.h"
+#include "cc/worker/in_process.h"
+#include "cc/worker/link.h"
+
+namespace gradwire {
+namespace {
+
+class GrpcNetwork : public Network {
+ public:
+  GrpcNetwork(Dialer dialer, std::unique_ptr<GrpcServer> hosted, std::string address)
+      : dialer_(std::move(dialer)), hosted_(std::move(hosted)), address_(std::move(address)) {}
+
+  ~GrpcNetwork() override {
+    // Otherwise the others would learn only that this worker has gone, and not why.
+    if (hosted_) hosted_->server()->coordinator.AwaitAllTold(absl::Now() + absl::Seconds(2));
+  }
+
+  std::string HostedAddress() const override { return address_; }
+
+  std::unique_ptr<Link> Connect(const std::string& address) override {
+    if (hosted_ && address == address_) return std::make_unique<LocalLink>(hosted_->server());
+    return dialer_.Connect(address);
+  }
+
+ private:
+  const Dialer dialer_;
+  const std::unique_ptr<GrpcServer> hosted_;
+  const std::string address_;
+};
+
+absl::StatusOr<Address> ParseTarget(const std::string& text) {
+  GRADWIRE_ASSIGN_OR_RETURN(Address address, Address::Parse(text));
+  if (address.port == 0) return Invalid("the address ", text, " needs a port above 0");
+  return address;
+}
+
+// Under Kubernetes, worker 0's name may come to exist only after its peers have started.
+absl::StatusOr<std::string> AwaitHostFacing(const Address& first, const Cluster& cluster) {
+  for (const absl::Time deadline = absl::Now() + cluster.start_timeout;;
+       absl::SleepFor(absl::Milliseconds(250))) {
+    absl::StatusOr<std::string> host = HostFacing(first);
+    if (host.ok()) return host;
+    if (absl::Now() >= deadline || (cluster.interrupted && cluster.interrupted()))
+      return Annotate(absl::StrCat("worker 0 at ", first.ToString()), host.status());
+  }
+}
+
+absl::StatusOr<std::unique_ptr<Network>> Host(const Cluster& cluster, const GrpcOptions& options,
+                                              Dialer dialer) {
+  if (cluster.address.empty())
+    return Invalid("a cluster of several workers needs worker 0's address, or servers");
+  GRADWIRE_ASSIGN_OR_RETURN(const Address first, ParseTarget(cluster.address));
+  const bool leads = cluster.rank == 0;
+  Address own{options.bind, leads ? first.port : 0};
+  ServeOptions serve{own, options.security};
+  if (own.host.empty() || (own.IsWildcard() && !leads)) {
+    GRADWIRE_ASSIGN_OR_RETURN(own.host, AwaitHostFacing(first, cluster));
+    if (options.bind.empty()) serve.address.host = leads ? first.host : own.host;
+  }
+  if (!options.metrics.empty()) {
+    GRADWIRE_ASSIGN_OR_RETURN(Address metrics, ParseTarget(options.metrics));
+    metrics.port += cluster.local_rank;
+    GRADWIRE_ASSIGN_OR_RETURN(serve.metrics, Address::Parse(metrics.ToString()));
+  }
+  absl::StatusOr<std::unique_ptr<GrpcServer>> server = GrpcServer::Start(serve);
+  if (absl::IsNotFound(server.status())) {
+    return Invalid(
+        server.status().message(),
+        ". The cluster's address must be worker 0's; if it is forwarded there, set GRADWIRE_BIND");
+  }
+  GRADWIRE_RETURN_IF_ERROR(server.status());
+  own.port = (*server)->port();
+  return std::make_unique<GrpcNetwork>(std::move(dialer), *std::move(server),
+                                       leads ? cluster.address : own.ToString());
+}
+
+}  // namespace
+
+void UseGrpc(Cluster& cluster, GrpcOptions options) {
+  cluster.connect = [options = std::move(options)](
+                        const Cluster& self) -> absl::StatusOr<std::unique_ptr<Network>> {
+    GRADWIRE_ASSIGN_OR_RETURN(
+        Dialer dialer,
+        Dialer::Create(options.security, self.timeout, std::max(self.idle_timeout, self.timeout)));
+    if (self.servers.empty()) return Host(self, options, std::move(dialer));
+    for (const std::string& each : self.servers)
+      GRADWIRE_RETURN_IF_ERROR(ParseTarget(each).status());
+    return std::make_unique<GrpcNetwork>(std::move(dialer), nullptr, "");
+  };
+}
+
+}  // namespace gradwire

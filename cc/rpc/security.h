@@ -1,0 +1,49 @@
+#ifndef GRADWIRE_CC_RPC_SECURITY_H_
+#define GRADWIRE_CC_RPC_SECURITY_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace gradwire {
+
+// Who may call a server, and how traffic is protected. Files are PEM.
+struct Security {
+  bool UsesTls() const { return !authority_file.empty() || !certificate_file.empty(); }
+
+  // A secret of printable ASCII that every call must carry. Without TLS, anyone who
+  // can read the traffic can read it.
+  std::string token;
+  // The certificates to trust.
+  std::string authority_file;
+  // This process's own chain and private key, which a server needs under TLS.
+  std::string certificate_file;
+  std::string key_file;
+  // The name that servers' certificates must have, in place of each one's host.
+  std::string server_name;
+  // A server accepts only callers that have a trusted certificate.
+  bool mutual = false;
+  // A server may listen beyond loopback with neither a token nor `mutual`.
+  bool insecure = false;
+};
+
+// The contents of the files, each empty if it was not named.
+struct TlsFiles {
+  // Also checks that the settings go together. No error shows a secret.
+  static absl::StatusOr<TlsFiles> Read(const Security& security);
+
+  std::string authority;
+  std::string certificate;
+  std::string key;
+};
+
+// Reads a token or a PEM file, of at most 4 MiB.
+absl::StatusOr<std::string> ReadSecretFile(const std::string& path);
+
+// Compares in a time that does not depend on where the two differ.
+bool IsSameSecret(absl::string_view given, absl::string_view secret);
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_RPC_SECURITY_H_

@@ -1,0 +1,15 @@
+#ifndef GRADWIRE_CC_RPC_TRANSPORT_H_
+#define GRADWIRE_CC_RPC_TRANSPORT_H_
+
+namespace gradwire {
+
+// What the two ends of a connection agree on.
+
+inline constexpr int kMostMessageBytes = 32 << 20;
+
+inline constexpr const char* kTokenHeader = "authorization";
+inline constexpr const char* kTokenPrefix = "Bearer ";
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_RPC_TRANSPORT_H_

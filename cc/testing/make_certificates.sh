@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Makes an authority, a certificate for loopback that it has signed, and one that it has not.
+#
+#   make_certificates.sh OPENSSL FOLDER
+set -euo pipefail
+
+openssl=$1 folder=$2
+trap 'rm -f "$folder/authority.key"' EXIT
+
+make() {
+  local name=$1
+  shift
+  "$openssl" req -x509 -config /dev/null -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -quiet \
+    -not_before 20200101000000Z -not_after 21200101000000Z -subj "/CN=$name" \
+    -keyout "$folder/$name.key" -out "$folder/$name.pem" "$@"
+}
+
+loopback=(-addext 'subjectAltName=DNS:localhost,IP:127.0.0.1')
+make authority -addext basicConstraints=critical,CA:TRUE
+make member "${loopback[@]}" -CA "$folder/authority.pem" -CAkey "$folder/authority.key"
+make rogue "${loopback[@]}"

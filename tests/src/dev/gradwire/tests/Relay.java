@@ -1,0 +1,74 @@
+package dev.gradwire.tests;
+
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.ServerSocket;
+import java.net.Socket;
+
+/** A TCP relay to a loopback port, which can be slow, or drop everything as a cut cable does. */
+final class Relay implements AutoCloseable {
+  private static final int BUFFER = 16_384;
+
+  volatile boolean cut;
+  volatile long bytesPerSecond = Long.MAX_VALUE;
+
+  private final ServerSocket listener = new ServerSocket();
+
+  Relay(String target) throws IOException {
+    InetAddress loopback = InetAddress.getLoopbackAddress();
+    int port = Integer.parseInt(target.substring(target.indexOf(':') + 1));
+    listener.bind(new InetSocketAddress(loopback, 0));
+    inBackground(
+        () -> {
+          while (!listener.isClosed()) {
+            Socket near = listener.accept();
+            Socket far = new Socket(loopback, port);
+            inBackground(() -> copy(near, far));
+            inBackground(() -> copy(far, near));
+          }
+        });
+  }
+
+  String address() {
+    return "127.0.0.1:" + listener.getLocalPort();
+  }
+
+  @Override
+  public void close() throws IOException {
+    listener.close();
+  }
+
+  private void copy(Socket from, Socket to) throws IOException, InterruptedException {
+    byte[] bytes = new byte[BUFFER];
+    try (from;
+        to) {
+      to.setTcpNoDelay(true);
+      for (int size; (size = from.getInputStream().read(bytes)) > 0; ) {
+        while (cut && !listener.isClosed()) {
+          Thread.sleep(100);
+        }
+        Thread.sleep(1000L * size / bytesPerSecond);
+        to.getOutputStream().write(bytes, 0, size);
+      }
+    }
+  }
+
+  private static void inBackground(Task task) {
+    Thread thread =
+        new Thread(
+            () -> {
+              try {
+                task.run();
+              } catch (IOException | InterruptedException e) {
+                // One end has closed, which ends this task.
+              }
+            });
+    thread.setDaemon(true);
+    thread.start();
+  }
+
+  private interface Task {
+    void run() throws IOException, InterruptedException;
+  }
+}

@@ -1,0 +1,83 @@
+package dev.gradwire.bench;
+
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.io.UncheckedIOException;
+import java.net.InetAddress;
+import java.net.ServerSocket;
+import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.UUID;
+import java.util.function.IntFunction;
+
+/** The processes of one job, which share out the cores and answer with lines of numbers. */
+final class Ranks implements AutoCloseable {
+  private final List<Process> processes = new ArrayList<>();
+  private final List<BufferedReader> outputs = new ArrayList<>();
+
+  /** {@code host} is that of rank 0. */
+  Ranks(int count, String host, IntFunction<List<String>> command) throws IOException {
+    int port;
+    try (ServerSocket free = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
+      port = free.getLocalPort();
+    }
+    Map<String, String> common =
+        Map.of(
+            "WORLD_SIZE", Integer.toString(count),
+            "MASTER_ADDR", host,
+            "MASTER_PORT", Integer.toString(port),
+            "GRADWIRE_TOKEN", UUID.randomUUID().toString(),
+            "GLOO_SOCKET_IFNAME", "lo",
+            "OMP_NUM_THREADS",
+                Integer.toString(Math.max(1, Runtime.getRuntime().availableProcessors() / count)));
+    for (int rank = 0; rank < count; rank++) {
+      ProcessBuilder builder = new ProcessBuilder(command.apply(rank));
+      builder.environment().putAll(common);
+      builder.environment().put("RANK", Integer.toString(rank));
+      Process process = builder.redirectError(ProcessBuilder.Redirect.INHERIT).start();
+      processes.add(process);
+      outputs.add(
+          new BufferedReader(
+              new InputStreamReader(process.getInputStream(), StandardCharsets.UTF_8)));
+    }
+  }
+
+  /** Gives each a line, and returns what {@link #read} does. */
+  double[] ask() {
+    try {
+      for (Process each : processes) {
+        each.getOutputStream().write('\n');
+        each.getOutputStream().flush();
+      }
+      return read();
+    } catch (IOException e) {
+      throw new UncheckedIOException(e);
+    }
+  }
+
+  /** Reads a line from each, and returns the largest number at each place. */
+  double[] read() throws IOException {
+    double[] largest = null;
+    for (BufferedReader output : outputs) {
+      String line = output.readLine();
+      if (line == null) {
+        throw new IOException("a worker has failed");
+      }
+      double[] numbers = Arrays.stream(line.split(" ")).mapToDouble(Double::parseDouble).toArray();
+      double[] before = largest == null ? numbers : largest;
+      Arrays.setAll(numbers, i -> Math.max(numbers[i], before[i]));
+      largest = numbers;
+    }
+    return largest;
+  }
+
+  @Override
+  public void close() {
+    processes.forEach(Process::destroyForcibly);
+    processes.forEach(each -> each.onExit().join());
+  }
+}
