@@ -25,6 +25,9 @@ class DecodedSegment {
     return Of(segment, size).value();
   }
 
+  // Without the zeros that a sparse segment leaves out.
+  Reals values() const { return values_; }
+
   bool IsFinite() const { return AreFinite(values_); }
 
   // sum += factor * this. A sparse segment touches only its own positions.
