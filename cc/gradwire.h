@@ -3,28 +3,35 @@
 
 // Gradwire's public C++ API. docs/cpp.md is its manual.
 
-#include "cc/base/file_system.h"         // IWYU pragma: export
-#include "cc/base/status_macros.h"       // IWYU pragma: export
-#include "cc/base/string_stream.h"       // IWYU pragma: export
-#include "cc/codec/codec_spec.h"         // IWYU pragma: export
-#include "cc/codec/compressed_tensor.h"  // IWYU pragma: export
-#include "cc/codec/compression.h"        // IWYU pragma: export
-#include "cc/codec/low_precision.h"      // IWYU pragma: export
-#include "cc/codec/qsgd.h"               // IWYU pragma: export
-#include "cc/codec/random_k.h"           // IWYU pragma: export
-#include "cc/codec/threshold.h"          // IWYU pragma: export
-#include "cc/codec/top_k.h"              // IWYU pragma: export
-#include "cc/optim/optimizer.h"          // IWYU pragma: export
-#include "cc/rpc/environment.h"          // IWYU pragma: export
-#include "cc/rpc/grpc_network.h"         // IWYU pragma: export
-#include "cc/tensor/averager.h"          // IWYU pragma: export
-#include "cc/tensor/norm.h"              // IWYU pragma: export
-#include "cc/tensor/partition.h"         // IWYU pragma: export
-#include "cc/tensor/precision.h"         // IWYU pragma: export
-#include "cc/tensor/safetensors.h"       // IWYU pragma: export
-#include "cc/tensor/tensor_file.h"       // IWYU pragma: export
-#include "cc/tensor/tensor_message.h"    // IWYU pragma: export
-#include "cc/worker/in_process.h"        // IWYU pragma: export
-#include "cc/worker/parameter_server.h"  // IWYU pragma: export
+#include "cc/base/file_system.h"            // IWYU pragma: export
+#include "cc/base/status_macros.h"          // IWYU pragma: export
+#include "cc/base/string_stream.h"          // IWYU pragma: export
+#include "cc/codec/codec_spec.h"            // IWYU pragma: export
+#include "cc/codec/compressed_tensor.h"     // IWYU pragma: export
+#include "cc/codec/compression.h"           // IWYU pragma: export
+#include "cc/codec/low_precision.h"         // IWYU pragma: export
+#include "cc/codec/qsgd.h"                  // IWYU pragma: export
+#include "cc/codec/random_k.h"              // IWYU pragma: export
+#include "cc/codec/threshold.h"             // IWYU pragma: export
+#include "cc/codec/top_k.h"                 // IWYU pragma: export
+#include "cc/federated/federated_client.h"  // IWYU pragma: export
+#include "cc/federated/federated_server.h"  // IWYU pragma: export
+#include "cc/federated/spec_builders.h"     // IWYU pragma: export
+#include "cc/federated/spec_text.h"         // IWYU pragma: export
+#include "cc/optim/optimizer.h"             // IWYU pragma: export
+#include "cc/rpc/client_token.h"            // IWYU pragma: export
+#include "cc/rpc/environment.h"             // IWYU pragma: export
+#include "cc/rpc/grpc_link.h"               // IWYU pragma: export
+#include "cc/rpc/grpc_network.h"            // IWYU pragma: export
+#include "cc/rpc/grpc_server.h"             // IWYU pragma: export
+#include "cc/tensor/averager.h"             // IWYU pragma: export
+#include "cc/tensor/norm.h"                 // IWYU pragma: export
+#include "cc/tensor/partition.h"            // IWYU pragma: export
+#include "cc/tensor/precision.h"            // IWYU pragma: export
+#include "cc/tensor/safetensors.h"          // IWYU pragma: export
+#include "cc/tensor/tensor_file.h"          // IWYU pragma: export
+#include "cc/tensor/tensor_message.h"       // IWYU pragma: export
+#include "cc/worker/in_process.h"           // IWYU pragma: export
+#include "cc/worker/parameter_server.h"     // IWYU pragma: export
 
 #endif  // GRADWIRE_CC_GRADWIRE_H_

@@ -9,6 +9,7 @@ _LAYERS = [
     "checkpoint",
     "server",
     "worker",
+    "federated",
     "rpc",
     "experiment",
     "jni",

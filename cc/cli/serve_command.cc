@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <csignal>
+#include <cstdint>
 #include <iostream>
 #include <string>
 #include <utility>
@@ -12,6 +13,7 @@
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/cli/federated_serving.h"
 #include "cc/rpc/environment.h"
 #include "cc/rpc/grpc_server.h"
 
@@ -38,14 +40,28 @@ void Log(const proto::JobStatus& before, const proto::JobStatus& now) {
   std::cout.flush();
 }
 
-absl::StatusOr<int> Run(ServeOptions options, bool insecure, absl::Duration grace) {
+struct Serving {
+  ServeOptions options;
+  bool insecure = false;
+  double grace = 25;
+  // Empty for a shard.
+  std::string federated;
+  int64_t rounds = 0;
+};
+
+absl::StatusOr<int> Run(Serving serving) {
+  ServeOptions& options = serving.options;
   const sigset_t signals = BlockStopSignals();
   std::signal(SIGPIPE, SIG_IGN);
-  // Each step's messages then reuse the memory of the last one's, with no page faults.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+  if (serving.federated.empty()) {
+    // Each step's messages then reuse the memory of the last one's, with no page faults.
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 256 << 20);
+  } else {
+    GRADWIRE_ASSIGN_OR_RETURN(options.federated, OpenFederation(serving.federated));
+  }
   GRADWIRE_ASSIGN_OR_RETURN(options.security, SecurityFromEnvironment());
-  options.security.insecure |= insecure;
+  options.security.insecure |= serving.insecure;
   GRADWIRE_ASSIGN_OR_RETURN(const auto hosted, GrpcServer::Start(options));
   if (options.metrics)
     std::cout << "Metrics are at http://"
@@ -53,6 +69,13 @@ absl::StatusOr<int> Run(ServeOptions options, bool insecure, absl::Duration grac
   std::cout << "Serving on " << Address{options.address.host, hosted->port()}.ToString() << '\n'
             << std::flush;
 
+  if (options.federated) {
+    const timespec at_once{};
+    GRADWIRE_RETURN_IF_ERROR(
+        RunFederation(*options.federated, serving.federated, serving.rounds,
+                      [&] { return sigtimedwait(&signals, nullptr, &at_once) > 0; }));
+    return 0;
+  }
   Server& server = *hosted->server();
   const timespec second{1, 0};
   for (proto::JobStatus last; sigtimedwait(&signals, nullptr, &second) < 0;) {
@@ -62,7 +85,7 @@ absl::StatusOr<int> Run(ServeOptions options, bool insecure, absl::Duration grac
   // This thread now takes a second signal, which ends the process at once.
   pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
   std::cout << "Stopping, once any job has saved a checkpoint.\n" << std::flush;
-  const absl::Time deadline = absl::Now() + grace;
+  const absl::Time deadline = absl::Now() + absl::Seconds(serving.grace);
   const bool saved = server.shard.AwaitCheckpoint(deadline);
   server.coordinator.AwaitCheckpointWritten(deadline);
   if (!saved) std::cout << "No step came at which the job could save.\n";
@@ -74,24 +97,30 @@ absl::StatusOr<Command::Action> Prepare(const Arguments& arguments) {
     return Invalid("it takes only flags. Give an address as --address HOST:PORT");
   std::string address = "127.0.0.1:29500";
   std::string metrics;
-  double grace = 25;
+  Serving serving{{}, arguments.Has("insecure")};
   GRADWIRE_RETURN_IF_ERROR(arguments.Read("address", address));
   GRADWIRE_RETURN_IF_ERROR(arguments.Read("metrics", metrics));
-  GRADWIRE_RETURN_IF_ERROR(arguments.Read("grace", grace));
-  if (grace < 0) return Invalid("--grace must be at least 0");
-  ServeOptions options;
+  GRADWIRE_RETURN_IF_ERROR(arguments.Read("grace", serving.grace));
+  GRADWIRE_RETURN_IF_ERROR(arguments.Read("federated", serving.federated));
+  GRADWIRE_RETURN_IF_ERROR(arguments.Read("rounds", serving.rounds));
+  if (serving.grace < 0) return Invalid("--grace must be at least 0");
+  if (serving.federated.empty() ? arguments.Has("rounds")
+                                : serving.rounds < 1 || arguments.Has("metrics")) {
+    return Invalid("--federated goes with --rounds, which is at least 1, and not with --metrics");
+  }
+  ServeOptions& options = serving.options;
   GRADWIRE_ASSIGN_OR_RETURN(options.address, Address::Parse(address));
   if (arguments.Has("metrics")) {
     GRADWIRE_ASSIGN_OR_RETURN(options.metrics, Address::Parse(metrics));
   }
-  return [=] { return Run(options, arguments.Has("insecure"), absl::Seconds(grace)); };
+  return [serving] { return Run(serving); };
 }
 
 }  // namespace
 
 Command ServeCommand() {
   return {"serve",
-          "Runs a shard as a process of its own.",
+          "Runs a shard, or a federated server, as a process of its own.",
           "[FLAGS]",
           "Serves one shard of one job after another. Workers bring the model and the optimizer,\n"
           "and list their servers in GRADWIRE_SERVERS. The token comes from GRADWIRE_TOKEN or\n"
@@ -101,8 +130,14 @@ Command ServeCommand() {
             "Where to listen. The port 0 picks a free one. Default: 127.0.0.1:29500."},
            {"metrics", "HOST:PORT", "Where to serve Prometheus metrics, which need no token."},
            {"grace", "SECONDS", "The longest wait for that checkpoint. Default: 25."},
+           {"federated", "FOLDER",
+            "Runs federated rounds instead, on the folder's model.spec, weights.safetensors and "
+            "settings.txtpb. It saves each round and resumes there, and ends by writing "
+            "trained.safetensors."},
+           {"rounds", "N", "With --federated: how many, counting those before a resume."},
            {"insecure", "", "Listens beyond loopback with neither a token nor mutual TLS."}},
-          {"GRADWIRE_TOKEN_FILE=token gradwire serve --address 10.0.0.5:29500"},
+          {"GRADWIRE_TOKEN_FILE=token gradwire serve --address 10.0.0.5:29500",
+           "gradwire serve --federated run --rounds 300"},
           Prepare};
 }
 

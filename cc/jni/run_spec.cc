@@ -2,36 +2,15 @@
 
 #include <optional>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/time/time.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/compression.h"
+#include "cc/jni/interrupts.h"
 #include "cc/jni/jni_support.h"
 #include "cc/rpc/cluster_spec.h"
 #include "proto/run.pb.h"
 
 namespace gradwire::jni {
-namespace {
-
-// False on a thread that is not Java's.
-bool IsInterrupted(JavaVM* vm) {
-  JNIEnv* env = nullptr;
-  if (vm->GetEnv(reinterpret_cast<void**>(&env), JNI_VERSION_10) != JNI_OK ||
-      env->ExceptionCheck() || env->PushLocalFrame(2) != JNI_OK)
-    return false;
-  const absl::Cleanup pop = [env] {
-    env->ExceptionClear();
-    env->PopLocalFrame(nullptr);
-  };
-  jclass type = env->FindClass("java/lang/Thread");
-  if (type == nullptr) return false;
-  jobject thread = env->CallStaticObjectMethod(
-      type, env->GetStaticMethodID(type, "currentThread", "()Ljava/lang/Thread;"));
-  return !env->ExceptionCheck() &&
-         env->CallBooleanMethod(thread, env->GetMethodID(type, "isInterrupted", "()Z"));
-}
-
-}  // namespace
 
 absl::StatusOr<RunOptions> ToRunOptions(JNIEnv* env, jbyteArray bytes) {
   GRADWIRE_ASSIGN_OR_RETURN(const auto spec, ToMessage<proto::RunSpec>(env, bytes));
@@ -47,9 +26,7 @@ absl::StatusOr<RunOptions> ToRunOptions(JNIEnv* env, jbyteArray bytes) {
   }
   options.seed = spec.seed();
   if (spec.has_cluster()) options.cluster = ToCluster(spec.cluster());
-  JavaVM* vm = nullptr;
-  if (env->GetJavaVM(&vm) == JNI_OK)
-    options.cluster.interrupted = [vm] { return IsInterrupted(vm); };
+  options.cluster.interrupted = InterruptCheck(env);
   return options;
 }
 

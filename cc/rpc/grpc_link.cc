@@ -36,7 +36,7 @@ absl::Status FromGrpc(const grpc::Status& status) {
     return absl::StrContains(lower, words);
   };
   if (code == absl::StatusCode::kUnimplemented)
-    return absl::UnimplementedError("what listens there is not a Gradwire server");
+    return absl::UnimplementedError("what listens there is not this kind of Gradwire server");
   if (code != absl::StatusCode::kUnavailable && code != absl::StatusCode::kDeadlineExceeded &&
       code != absl::StatusCode::kCancelled && code != absl::StatusCode::kUnknown &&
       !says("rst_stream")) {
@@ -118,6 +118,16 @@ class Dialer::GrpcLink : public Link {
           return proto::CoordinatorService::Stub(channel).Status(&context, {}, &status);
         }));
     return status;
+  }
+
+  absl::StatusOr<proto::ClientReply> AskFederated(const proto::ClientRequest& request) {
+    proto::ClientReply reply;
+    const absl::Status status =
+        Attempt(settings_->longest_call, [&](const Channel& channel, grpc::ClientContext& context) {
+          return proto::FederatedService::Stub(channel).Ask(&context, request, &reply);
+        });
+    if (!status.ok()) return Annotate(address_, status);
+    return reply;
   }
 
   bool IsLocal() const override { return false; }
@@ -216,6 +226,19 @@ std::unique_ptr<Link> Dialer::Connect(const std::string& address) const {
 
 absl::StatusOr<proto::JobStatus> Dialer::FetchStatus(const std::string& address) const {
   return GrpcLink(settings_, address).FetchStatus();
+}
+
+FederatedLink Dialer::ConnectFederated(const std::string& address) const {
+  return [link = std::make_shared<GrpcLink>(settings_, address)](
+             const proto::ClientRequest& request) { return link->AskFederated(request); };
+}
+
+absl::StatusOr<FederatedLink> DialFederatedServer(const std::string& address,
+                                                  const Security& security) {
+  GRADWIRE_RETURN_IF_ERROR(Address::Parse(address).status());
+  GRADWIRE_ASSIGN_OR_RETURN(const Dialer dialer,
+                            Dialer::Create(security, absl::Minutes(2), absl::Minutes(10)));
+  return dialer.ConnectFederated(address);
 }
 
 }  // namespace gradwire

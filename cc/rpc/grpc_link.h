@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "cc/federated/federated_link.h"
 #include "cc/rpc/security.h"
 #include "cc/worker/link.h"
 #include "proto/cluster.pb.h"
@@ -27,6 +28,8 @@ class Dialer {
   // Asks once.
   absl::StatusOr<proto::JobStatus> FetchStatus(const std::string& address) const;
 
+  FederatedLink ConnectFederated(const std::string& address) const;
+
  private:
   struct Settings;
   class GrpcLink;
@@ -35,6 +38,10 @@ class Dialer {
 
   std::shared_ptr<const Settings> settings_;
 };
+
+// Returns a client's link to a federated server. It does not dial yet.
+absl::StatusOr<FederatedLink> DialFederatedServer(const std::string& address,
+                                                  const Security& security);
 
 }  // namespace gradwire
 

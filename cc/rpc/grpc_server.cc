@@ -17,79 +17,14 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/rpc/metrics.h"
+#include "cc/rpc/services.h"
 #include "cc/rpc/transport.h"
-#include "proto/services.grpc.pb.h"
 
 namespace gradwire {
 namespace {
 
-// Longer texts could pass gRPC's limit on headers, and hide the error.
-constexpr size_t kMostErrorBytes = 2000;
 constexpr int kKeepaliveMillis = 60'000;
 constexpr int kMostCallsOnAConnection = 16;
-
-grpc::Status ToGrpc(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.code()),
-          std::string(status.message().substr(0, kMostErrorBytes))};
-}
-
-class Services : public proto::CoordinatorService::Service, public proto::ShardService::Service {
- public:
-  Services(Server& server, std::string token) : server_(server), token_(std::move(token)) {}
-
-  grpc::Status Ask(grpc::ServerContext* context, const proto::CoordinatorRequest* request,
-                   proto::CoordinatorReply* reply) override {
-    return Guarded(*context, [&] {
-      GRADWIRE_ASSIGN_OR_RETURN(*reply, server_.coordinator.Handle(*request));
-      return absl::OkStatus();
-    });
-  }
-
-  grpc::Status Status(grpc::ServerContext* context, const proto::StatusRequest* /*request*/,
-                      proto::JobStatus* reply) override {
-    return Guarded(*context, [&] {
-      *reply = server_.Describe();
-      return absl::OkStatus();
-    });
-  }
-
-  grpc::Status Call(
-      grpc::ServerContext* context,
-      grpc::ServerReaderWriter<proto::ShardReply, proto::ShardRequest>* stream) override {
-    return Guarded(*context, [&] {
-      const auto send = [&](const proto::ShardReply& reply) {
-        return stream->Write(reply) ? absl::OkStatus()
-                                    : absl::UnavailableError("the caller has gone");
-      };
-      proto::ShardRequest request;
-      bool any = false;
-      for (; stream->Read(&request); any = true)
-        GRADWIRE_RETURN_IF_ERROR(server_.shard.Handle(request, send));
-      // A message that does not parse looks like the end of the stream.
-      return any && !stream->Read(&request) ? absl::OkStatus()
-                                            : Invalid("a request is missing or malformed");
-    });
-  }
-
- private:
-  template <class Function>
-  grpc::Status Guarded(const grpc::ServerContext& context, Function function) const {
-    if (!token_.empty()) {
-      const auto found = context.client_metadata().find(kTokenHeader);
-      if (found == context.client_metadata().end())
-        return {grpc::UNAUTHENTICATED, "it needs the job's token, as in GRADWIRE_TOKEN"};
-      if (!IsSameSecret(
-              absl::StripPrefix({found->second.data(), found->second.size()}, kTokenPrefix),
-              token_)) {
-        return {grpc::UNAUTHENTICATED, "it has another token, so it may belong to another job"};
-      }
-    }
-    return ToGrpc(CatchAsStatus(function));
-  }
-
-  Server& server_;
-  const std::string token_;
-};
 
 absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Credentials(const Security& security) {
   GRADWIRE_ASSIGN_OR_RETURN(const TlsFiles files, TlsFiles::Read(security));
@@ -129,12 +64,10 @@ absl::StatusOr<std::vector<Address>> OwnAddresses(const ServeOptions& options) {
 }  // namespace
 
 struct GrpcServer::State {
-  explicit State(const std::string& token) : services(*server, token) {}
-
   // A job whose weights alone would fill the machine is refused.
   const std::shared_ptr<Server> server = std::make_shared<Server>(
       static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE)));
-  Services services;
+  std::vector<std::unique_ptr<grpc::Service>> services;
   std::unique_ptr<MetricsServer> metrics;
   std::unique_ptr<grpc::Server> grpc;
   int port = 0;
@@ -143,7 +76,9 @@ struct GrpcServer::State {
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ServeOptions& options) {
   GRADWIRE_ASSIGN_OR_RETURN(const auto credentials, Credentials(options.security));
   GRADWIRE_ASSIGN_OR_RETURN(const std::vector<Address> addresses, OwnAddresses(options));
-  auto state = std::make_unique<State>(options.security.token);
+  auto state = std::make_unique<State>();
+  state->services = options.federated ? FederatedServices(options.federated, options.security)
+                                      : JobServices(*state->server, options.security);
   if (options.metrics) {
     GRADWIRE_ASSIGN_OR_RETURN(state->metrics,
                               MetricsServer::Start(*options.metrics, [server = state->server] {
@@ -155,8 +90,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ServeOptions
   grpc::ServerBuilder builder;
   for (const Address& each : addresses)
     builder.AddListeningPort(each.ToString(), credentials, &state->port);
-  builder.RegisterService(static_cast<proto::CoordinatorService::Service*>(&state->services));
-  builder.RegisterService(static_cast<proto::ShardService::Service*>(&state->services));
+  for (const auto& each : state->services) builder.RegisterService(each.get());
   builder.SetMaxReceiveMessageSize(kMostMessageBytes);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMostCallsOnAConnection);

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "cc/federated/federated_server.h"
 #include "cc/rpc/address.h"
 #include "cc/rpc/security.h"
 #include "cc/server/server.h"
@@ -18,6 +19,8 @@ struct ServeOptions {
   Security security;
   // Where to serve Prometheus metrics, to anyone who asks.
   std::optional<Address> metrics;
+  // If set, it serves this one's clients, and no shard.
+  std::shared_ptr<FederatedServer> federated;
 };
 
 // A Server on the network, for as long as this lives.

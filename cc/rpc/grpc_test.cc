@@ -15,6 +15,7 @@
 #include <cstdint>
 #include <future>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -25,6 +26,8 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "cc/base/status_macros.h"
+#include "cc/federated/federated_client.h"
+#include "cc/rpc/client_token.h"
 #include "cc/rpc/grpc_link.h"
 #include "cc/rpc/grpc_network.h"
 #include "cc/rpc/grpc_server.h"
@@ -201,6 +204,31 @@ TEST(GrpcTest, MutualTlsVerifiesTheCaller) {
   EXPECT_OK(Fetch(At(server->port()), Tls("member")));
   for (const Security& stranger : {Tls(), Tls("rogue")})
     EXPECT_THAT(Fetch(At(server->port()), stranger).status().message(), HasSubstr("certificate"));
+}
+
+TEST(GrpcTest, AFederatedClientCannotAnswerForAnother) {
+  proto::Federation settings;
+  settings.set_clients(5);
+  const auto ask = [&](const Security& of_server, const Security& of_client, int64_t client) {
+    const auto server = GrpcServer::Start({{kLoopback, 0},
+                                           of_server,
+                                           std::nullopt,
+                                           FederatedServer::Create({}, {}, settings).value()})
+                            .value();
+    EXPECT_THAT(Fetch(At(server->port()), of_client),
+                FailsWith(Code::kUnimplemented, "not this kind"));
+    return FederatedClient(DialFederatedServer(At(server->port()), of_client).value(), {client})
+        .Next(/*wait=*/false)
+        .status();
+  };
+  EXPECT_OK(ask({"secret"}, {"secret"}, 4));
+  EXPECT_OK(ask({"secret"}, {ClientToken("secret", 3)}, 3));
+  EXPECT_THAT(ask({"secret"}, {ClientToken("secret", 3)}, 4),
+              FailsWith(Code::kUnauthenticated, "not that of client 4"));
+  EXPECT_THAT(ask({"secret"}, {}, 4), FailsWith(Code::kUnauthenticated, "not that of client 4"));
+  EXPECT_OK(ask(Tls("member", /*mutual=*/true), Tls("client-3"), 3));
+  EXPECT_THAT(ask(Tls("member", /*mutual=*/true), Tls("client-3"), 4),
+              FailsWith(Code::kUnauthenticated, "common name client-4"));
 }
 
 TEST(GrpcTest, BadTlsFilesAreNamed) {

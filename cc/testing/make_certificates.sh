@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Makes an authority, a certificate for loopback that it has signed, and one that it has not.
+# Makes an authority, certificates that it has signed for loopback and for a federated client,
+# and one that it has not.
 #
 #   make_certificates.sh OPENSSL FOLDER
 set -euo pipefail
@@ -18,4 +19,5 @@ make() {
 loopback=(-addext 'subjectAltName=DNS:localhost,IP:127.0.0.1')
 make authority -addext basicConstraints=critical,CA:TRUE
 make member "${loopback[@]}" -CA "$folder/authority.pem" -CAkey "$folder/authority.key"
+make client-3 -CA "$folder/authority.pem" -CAkey "$folder/authority.key"
 make rogue "${loopback[@]}"

@@ -115,6 +115,7 @@ cc_library(
         "synchronization",
         "throw_delegate",
         "time",
+        "tracing_internal",
     ]],
 )
 
@@ -129,6 +130,11 @@ cc_library(
         "reflection",
     ]],
     deps = [":abseil"],
+)
+
+cc_library(
+    name = "crypto",
+    linkopts = ["-lcrypto"],
 )
 
 cc_library(

@@ -24,6 +24,10 @@ final class NamedHandles {
     }
   }
 
+  NamedHandles(Map<String, NDArray> arrays) {
+    arrays.forEach((name, array) -> handles.put(name, Handles.of(name, array)));
+  }
+
   List<String> names() {
     return new ArrayList<>(handles.keySet());
   }

@@ -4,6 +4,7 @@ import com.google.protobuf.InvalidProtocolBufferException;
 import com.google.protobuf.Parser;
 import java.nio.charset.StandardCharsets;
 import java.util.Collection;
+import java.util.function.LongConsumer;
 
 /**
  * Every native method, bound by cc/jni when {@link NativeLoader} loads the library.
@@ -160,4 +161,52 @@ final class Native {
   static native long takeFirstTensor(long tensors);
 
   static native void destroyTensors(long tensors);
+
+  /** Each converts between a serialized {@code ModelSpec} and its text. */
+  static native byte[] parseModelSpec(byte[] text);
+
+  static native byte[] modelSpecText(byte[] spec);
+
+  static native long keptWidth(long size, long multiple, double rate);
+
+  /** Overwrites the tensors {@code to} with a random sub-model of those {@code from}. */
+  static native void cutAtRandom(byte[] spec, byte[][] names, long[] from, double rate, long[] to);
+
+  static native byte[] clientToken(byte[] token, long client);
+
+  /** Takes a serialized {@code ModelSpec}, {@code Federation} and {@code ClusterSpec}. */
+  static native long createFederatedServer(
+      byte[] spec, byte[][] names, long[] weights, byte[] settings, byte[] network);
+
+  static native void destroyFederatedServer(long server);
+
+  static native int federatedPort(long server);
+
+  static native long roundNumber(long server);
+
+  /** Returns a serialized {@code RoundReport}. Unless {@code play} is null, it is simulated. */
+  static native byte[] runRound(long server, LongConsumer play);
+
+  static native byte[] roundText(byte[] report);
+
+  /** May be called during a round. */
+  static native void finishRounds(long server);
+
+  /** Overwrites the tensors. */
+  static native void globalWeights(long server, byte[][] names, long[] tensors);
+
+  /** With the server 0, it dials the address of a serialized {@code ClusterSpec}. */
+  static native long createFederatedClient(
+      long server, byte[] network, long id, double maxRate, long patienceMillis);
+
+  static native void destroyFederatedClient(long client);
+
+  /** Returns a serialized {@code Assignment}, which is empty if there is none. */
+  static native byte[] nextTask(long client, boolean wait);
+
+  static native void takeTaskWeights(long client, byte[][] names, long[] tensors);
+
+  /** Returns why the server did not accept the reply, if it did not. */
+  static native byte[] reply(
+      long client, byte[][] names, long[] tensors, long samples, long[] labels);
 }

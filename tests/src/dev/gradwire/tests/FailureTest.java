@@ -169,7 +169,8 @@ class FailureTest {
   void aLinkSoSlowThatAStepOutlastsTheTimeoutIsNoDeath() throws Exception {
     job.serve(0);
     try (Relay relay = new Relay(job.servers.get(0))) {
-      relay.bytesPerSecond = 600_000;
+      relay.bytesUpPerSecond = 600_000;
+      relay.bytesDownPerSecond = 600_000;
       String flags = "--steps=1 --timeout=4s --min_workers=2";
       ProcessBuilder slow = oracle(flags);
       slow.environment().put("GRADWIRE_SERVERS", relay.address());

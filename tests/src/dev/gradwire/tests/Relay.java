@@ -5,13 +5,16 @@ import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.ServerSocket;
 import java.net.Socket;
+import java.util.concurrent.atomic.AtomicLong;
 
 /** A TCP relay to a loopback port, which can be slow, or drop everything as a cut cable does. */
 final class Relay implements AutoCloseable {
   private static final int BUFFER = 16_384;
 
   volatile boolean cut;
-  volatile long bytesPerSecond = Long.MAX_VALUE;
+  volatile long bytesUpPerSecond = Long.MAX_VALUE;
+  volatile long bytesDownPerSecond = Long.MAX_VALUE;
+  final AtomicLong bytesUp = new AtomicLong();
 
   private final ServerSocket listener = new ServerSocket();
 
@@ -24,8 +27,8 @@ final class Relay implements AutoCloseable {
           while (!listener.isClosed()) {
             Socket near = listener.accept();
             Socket far = new Socket(loopback, port);
-            inBackground(() -> copy(near, far));
-            inBackground(() -> copy(far, near));
+            inBackground(() -> copy(near, far, true));
+            inBackground(() -> copy(far, near, false));
           }
         });
   }
@@ -39,7 +42,7 @@ final class Relay implements AutoCloseable {
     listener.close();
   }
 
-  private void copy(Socket from, Socket to) throws IOException, InterruptedException {
+  private void copy(Socket from, Socket to, boolean up) throws IOException, InterruptedException {
     byte[] bytes = new byte[BUFFER];
     try (from;
         to) {
@@ -48,7 +51,8 @@ final class Relay implements AutoCloseable {
         while (cut && !listener.isClosed()) {
           Thread.sleep(100);
         }
-        Thread.sleep(1000L * size / bytesPerSecond);
+        Thread.sleep(1000L * size / (up ? bytesUpPerSecond : bytesDownPerSecond));
+        bytesUp.addAndGet(up ? size : 0);
         to.getOutputStream().write(bytes, 0, size);
       }
     }

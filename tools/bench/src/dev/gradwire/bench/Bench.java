@@ -31,7 +31,9 @@ public final class Bench implements Callable<Integer> {
               "codec",
               CodecSuite.cases(),
               "cluster",
-              ClusterSuite.cases()));
+              ClusterSuite.cases(),
+              "federated",
+              FederatedSuite.cases()));
 
   @Parameters(
       paramLabel = "NAME",

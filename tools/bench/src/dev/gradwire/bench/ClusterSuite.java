@@ -1,16 +1,13 @@
 package dev.gradwire.bench;
 
 import java.io.IOException;
-import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.function.IntFunction;
 
 /** Jobs of several processes over TCP. cluster_worker.cc says what each answers. */
 final class ClusterSuite {
-  private static final String ROOT = System.getProperty("gradwire.runfiles");
-  private static final String WORKER = ROOT + "/tools/bench/training/cluster_worker";
-  private static final String LOOPBACK = "127.0.0.1";
+  private static final String WORKER = Machine.file("training/cluster_worker");
   private static final double MIB = 1 << 20;
   private static final double MODEL_MIB = 64;
   private static final String FASHION =
@@ -30,32 +27,22 @@ final class ClusterSuite {
   }
 
   private static List<Comparison> denseStep() throws IOException {
-    List<String> gloo = List.of(python(), ROOT + "/tools/bench/training/gloo_worker.py");
-    try (Ranks ours = new Ranks(2, LOOPBACK, rank -> List.of(WORKER, "steps"));
-        Ranks theirs = new Ranks(2, LOOPBACK, rank -> gloo)) {
-      for (int step = 0; step < 3; step++) {
-        double ourNorm = ours.ask()[1];
-        double theirNorm = theirs.ask()[1];
-        if (!(Math.abs(ourNorm / theirNorm - 1) < 1e-3)) {
-          throw new IllegalStateException(
-              "the weights' norm is " + ourNorm + ", and the peer's " + theirNorm);
-        }
-      }
-      return List.of(
-          Comparison.inTurns(
-              "gloo", times -> times.add(ours.ask()[0]), times -> times.add(theirs.ask()[0])));
+    List<String> gloo = List.of(Machine.python("torch"), Machine.file("training/gloo_worker.py"));
+    try (Ranks ours = new Ranks(2, Ranks.LOOPBACK, rank -> List.of(WORKER, "steps"));
+        Ranks theirs = new Ranks(2, Ranks.LOOPBACK, rank -> gloo)) {
+      return List.of(ours.against("gloo", theirs));
     }
   }
 
   /** A worker's bytes beside the model both ways, and a shard's beside all weights and moments. */
   private static List<Comparison> sizes(int workers) throws IOException {
-    try (Ranks job = new Ranks(workers, LOOPBACK, rank -> List.of(WORKER, "steps"))) {
+    try (Ranks job = new Ranks(workers, Ranks.LOOPBACK, rank -> List.of(WORKER, "steps"))) {
       job.ask();
       job.ask();
       double[] answer = job.ask();
       return List.of(
-          once("bytes", "MiB", answer[2] / MIB, 2 * MODEL_MIB),
-          once("shard", "MiB", answer[3] / MIB, 3 * MODEL_MIB));
+          Comparison.once("bytes", "MiB", answer[2] / MIB, 2 * MODEL_MIB),
+          Comparison.once("shard", "MiB", answer[3] / MIB, 3 * MODEL_MIB));
     }
   }
 
@@ -68,7 +55,7 @@ final class ClusterSuite {
       if (Math.min(ours[1], theirs[1]) < 0.85) {
         throw new IllegalStateException("the accuracies are " + ours[1] + " and " + theirs[1]);
       }
-      return List.of(once("dense", "s", ours[0], theirs[0]));
+      return List.of(Comparison.once("dense", "s", ours[0], theirs[0]));
     }
   }
 
@@ -78,7 +65,7 @@ final class ClusterSuite {
     double fewest = Double.POSITIVE_INFINITY;
     for (String rate : RATES) {
       List<String> command = List.of(WORKER, "train", FASHION, spec, rate);
-      double[] answer = train(LOOPBACK, rank -> command);
+      double[] answer = train(Ranks.LOOPBACK, rank -> command);
       System.err.printf(
           "%s at the rate %s: %.1f%% after %.0f steps%n", spec, rate, 100 * answer[1], answer[2]);
       if (best == null || answer[2] < fewest && answer[1] >= 0.85) {
@@ -93,25 +80,5 @@ final class ClusterSuite {
     try (Ranks job = new Ranks(2, host, command)) {
       return job.read();
     }
-  }
-
-  private static Comparison once(String peer, String unit, double ours, double theirs) {
-    Comparison comparison = new Comparison(peer, unit);
-    comparison.ours.add(ours);
-    comparison.theirs.add(theirs);
-    return comparison;
-  }
-
-  private static String python() throws IOException {
-    Process ensure =
-        new ProcessBuilder(ROOT + "/tools/deps/ensure", "torch")
-            .redirectError(ProcessBuilder.Redirect.INHERIT)
-            .start();
-    String folder =
-        new String(ensure.getInputStream().readAllBytes(), StandardCharsets.UTF_8).trim();
-    if (folder.isEmpty()) {
-      throw new IOException("PyTorch could not be installed");
-    }
-    return folder + "/bin/python";
   }
 }

@@ -35,6 +35,13 @@ final class Comparison {
     return new Comparison(peer, "ms").alternate(ours, theirs, SECONDS / 10, MIN_ROUNDS / 3);
   }
 
+  static Comparison once(String peer, String unit, double ours, double theirs) {
+    Comparison comparison = new Comparison(peer, unit);
+    comparison.ours.add(ours);
+    comparison.theirs.add(theirs);
+    return comparison;
+  }
+
   static String heading() {
     return String.format(ROW, "case", "peer", "unit", "ours", "theirs", "theirs/ours");
   }

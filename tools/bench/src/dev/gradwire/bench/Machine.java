@@ -3,6 +3,7 @@ package dev.gradwire.bench;
 import ai.djl.engine.Engine;
 import ai.djl.pytorch.jni.JniUtils;
 import java.io.IOException;
+import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 
@@ -37,7 +38,26 @@ final class Machine {
   /** Loads one of this package's native libraries, after the LibTorch that it needs. */
   static void load(String library) {
     Engine.getInstance();
-    System.load(System.getProperty("gradwire.runfiles") + "/tools/bench/" + library);
+    System.load(file(library));
+  }
+
+  /** Returns the path of a file of this package. */
+  static String file(String name) {
+    return System.getProperty("gradwire.runfiles") + "/tools/bench/" + name;
+  }
+
+  /** Returns the Python of a peer's environment, which it installs on first use. */
+  static String python(String environment) throws IOException {
+    Process ensure =
+        new ProcessBuilder(file("../deps/ensure"), environment)
+            .redirectError(ProcessBuilder.Redirect.INHERIT)
+            .start();
+    String folder =
+        new String(ensure.getInputStream().readAllBytes(), StandardCharsets.UTF_8).trim();
+    if (folder.isEmpty()) {
+      throw new IOException(environment + " could not be installed");
+    }
+    return folder + "/bin/python";
   }
 
   private static String field(String file, String name) throws IOException {

@@ -16,6 +16,8 @@ import java.util.function.IntFunction;
 
 /** The processes of one job, which share out the cores and answer with lines of numbers. */
 final class Ranks implements AutoCloseable {
+  static final String LOOPBACK = "127.0.0.1";
+
   private final List<Process> processes = new ArrayList<>();
   private final List<BufferedReader> outputs = new ArrayList<>();
 
@@ -44,6 +46,23 @@ final class Ranks implements AutoCloseable {
           new BufferedReader(
               new InputStreamReader(process.getInputStream(), StandardCharsets.UTF_8)));
     }
+  }
+
+  static Ranks alone(String... command) throws IOException {
+    return new Ranks(1, LOOPBACK, rank -> List.of(command));
+  }
+
+  /** Times two jobs whose answers are milliseconds, and then a result that they must agree on. */
+  Comparison against(String peer, Ranks theirs) {
+    for (int turn = 0; turn < 3; turn++) {
+      double own = ask()[1];
+      double other = theirs.ask()[1];
+      if (!(Math.abs(own / other - 1) < 1e-3)) {
+        throw new IllegalStateException("our result is " + own + ", and the peer's " + other);
+      }
+    }
+    return Comparison.inTurns(
+        peer, times -> times.add(ask()[0]), times -> times.add(theirs.ask()[0]));
   }
 
   /** Gives each a line, and returns what {@link #read} does. */

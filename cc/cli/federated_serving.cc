@@ -1,0 +1,95 @@
+#include "cc/cli/federated_serving.h"
+
+#include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/text_format.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+
+#include "absl/strings/str_replace.h"
+#include "absl/strings/string_view.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "cc/base/atomic_file.h"
+#include "cc/base/errors.h"
+#include "cc/base/file_system.h"
+#include "cc/base/status_macros.h"
+#include "cc/checkpoint/checkpoint_files.h"
+#include "cc/federated/spec_text.h"
+#include "cc/tensor/safetensors.h"
+
+namespace gradwire {
+namespace {
+
+absl::StatusOr<std::string> ReadText(const std::string& path) {
+  constexpr uintmax_t kMostBytes = 16 << 20;
+  std::error_code error;
+  const uintmax_t size = std::filesystem::file_size(path, error);
+  if (error) return absl::ErrnoToStatus(error.value(), path);
+  if (size > kMostBytes) return Invalid(path, " is larger than ", kMostBytes, " bytes");
+  std::string text(size, '\0');
+  if (!std::ifstream(path, std::ios::binary).read(text.data(), static_cast<std::streamsize>(size)))
+    return absl::ErrnoToStatus(errno, path);
+  return text;
+}
+
+absl::StatusOr<proto::Federation> ReadSettings(const std::string& path) {
+  struct FirstError : google::protobuf::io::ErrorCollector {
+    void RecordError(int line, int /*column*/, absl::string_view message) override {
+      status.Update(Invalid("line ", line + 1, ": ", message));
+    }
+
+    absl::Status status;
+  } first;
+  GRADWIRE_ASSIGN_OR_RETURN(const std::string text, ReadText(path));
+  google::protobuf::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&first);
+  proto::Federation settings;
+  if (!parser.ParseFromString(absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"),
+                                                  {{"\r\n", "\n"}, {"\r", "\n"}}),
+                              &settings))
+    first.status.Update(Invalid("it does not parse"));
+  GRADWIRE_RETURN_IF_ERROR(Annotate(path, first.status));
+  return settings;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<FederatedServer>> OpenFederation(const std::string& folder) {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::string text, ReadText(folder + "/model.spec"));
+  const absl::StatusOr<proto::ModelSpec> spec = ParseModelSpec(text);
+  if (!spec.ok()) return Annotate(folder + "/model.spec", spec.status());
+  GRADWIRE_ASSIGN_OR_RETURN(proto::Federation settings, ReadSettings(folder + "/settings.txtpb"));
+  if (settings.checkpoint_folder().empty()) settings.set_checkpoint_folder(folder + "/checkpoints");
+  GRADWIRE_ASSIGN_OR_RETURN(const auto source,
+                            FileSystem::Posix().Open(folder + "/weights.safetensors"));
+  const absl::StatusOr<TensorMap> weights = ReadSafetensors(*source, kOnlyTheFileLimits);
+  if (!weights.ok()) return Annotate(folder + "/weights.safetensors", weights.status());
+  return FederatedServer::Create(*spec, *weights, settings);
+}
+
+absl::Status RunFederation(FederatedServer& server, const std::string& folder, int64_t rounds,
+                           absl::FunctionRef<bool()> stop) {
+  std::cout << "Starting at round " << server.round() << ".\n" << std::flush;
+  while (server.round() < rounds) {
+    const absl::StatusOr<proto::RoundReport> report =
+        server.RunRound([&] { return stop() ? absl::CancelledError("") : absl::OkStatus(); });
+    if (absl::IsCancelled(report.status())) break;
+    GRADWIRE_RETURN_IF_ERROR(report.status());
+    for (const std::string& warning : report->warnings()) std::cerr << warning << '\n';
+    std::cout << DescribeRound(*report) << '\n' << std::flush;
+  }
+  GRADWIRE_ASSIGN_OR_RETURN(const TensorMap weights, server.Weights());
+  GRADWIRE_RETURN_IF_ERROR(
+      WriteAtomically(FileSystem::Posix(), folder + "/trained.safetensors",
+                      [&](ByteSink& sink) { return WriteSafetensors(weights, sink); }));
+  // After a signal, clients wait for the server to come back.
+  if (server.round() < rounds) return absl::OkStatus();
+  server.Finish();
+  absl::SleepFor(kFarewell);
+  return absl::OkStatus();
+}
+
+}  // namespace gradwire

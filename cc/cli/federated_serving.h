@@ -1,0 +1,26 @@
+#ifndef GRADWIRE_CC_CLI_FEDERATED_SERVING_H_
+#define GRADWIRE_CC_CLI_FEDERATED_SERVING_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "cc/federated/federated_server.h"
+
+namespace gradwire {
+
+// Makes the server that a folder describes, with model.spec, weights.safetensors and
+// settings.txtpb. Unless the settings say otherwise, it saves to checkpoints/ there.
+absl::StatusOr<std::unique_ptr<FederatedServer>> OpenFederation(const std::string& folder);
+
+// Runs rounds, and prints each, until there have been `rounds` or `stop` says so. Then it
+// writes the model to trained.safetensors in the folder.
+absl::Status RunFederation(FederatedServer& server, const std::string& folder, int64_t rounds,
+                           absl::FunctionRef<bool()> stop);
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_CLI_FEDERATED_SERVING_H_

@@ -1,0 +1,44 @@
+#include "cc/cli/token_command.h"
+
+#include <cstdint>
+#include <iostream>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/numbers.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/rpc/client_token.h"
+#include "cc/rpc/environment.h"
+
+namespace gradwire {
+namespace {
+
+absl::StatusOr<Command::Action> Prepare(const Arguments& arguments) {
+  int64_t client = -1;
+  if (arguments.positional().size() != 1 || !absl::SimpleAtoi(arguments.positional()[0], &client) ||
+      client < 0)
+    return Invalid("it takes one client's number");
+  return [client]() -> absl::StatusOr<int> {
+    GRADWIRE_ASSIGN_OR_RETURN(const Security security, SecurityFromEnvironment());
+    if (security.token.empty())
+      return Invalid("it needs the server's token, in GRADWIRE_TOKEN or GRADWIRE_TOKEN_FILE");
+    std::cout << ClientToken(security.token, client) << '\n';
+    return 0;
+  };
+}
+
+}  // namespace
+
+Command TokenCommand() {
+  return {
+      "token",
+      "Prints the token of one federated client.",
+      "CLIENT",
+      "Derives it from the server's own token, which is in GRADWIRE_TOKEN or GRADWIRE_TOKEN_FILE.\n"
+      "With it a client can call that server, but only under its own number.",
+      {},
+      {"GRADWIRE_TOKEN_FILE=token gradwire token 7 > client-7.token"},
+      Prepare};
+}
+
+}  // namespace gradwire

@@ -1,0 +1,218 @@
+#include "cc/federated/federated_server.h"
+
+#include <algorithm>
+#include <optional>
+#include <random>
+#include <string>
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/string_view.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/checkpoint/checkpoint_folder.h"
+#include "cc/federated/global_model.h"
+#include "cc/federated/round.h"
+
+namespace gradwire {
+namespace {
+
+constexpr int kCheckpointsKept = 3;
+
+}  // namespace
+
+struct FederatedServer::State {
+  absl::Status Resume(FileSystem& files) {
+    const std::string& path = schedule.settings().checkpoint_folder();
+    if (path.empty()) return absl::OkStatus();
+    GRADWIRE_ASSIGN_OR_RETURN(folder, CheckpointFolder::Open(files, path, kCheckpointsKept));
+    GRADWIRE_ASSIGN_OR_RETURN(
+        std::optional<Checkpoint> found,
+        folder->ReadNewest([&](absl::string_view warning) { report.add_warnings(warning); }));
+    if (!found) return absl::OkStatus();
+    applied = found->run.step();
+    return Annotate(absl::StrCat("the checkpoint in ", path), model->Restore(*std::move(found)));
+  }
+
+  const ModelLayout layout;
+  const Schedule schedule;
+  const Codecs codecs;
+  std::unique_ptr<GlobalModel> model;
+  std::unique_ptr<CheckpointFolder> folder;
+
+  // Held for a whole round, and taken first.
+  absl::Mutex driving;
+  absl::Mutex mutex;
+  std::unique_ptr<Round> round;
+  proto::RoundReport report;
+  int64_t applied = 0;
+  int64_t attempt = 0;
+  bool finished = false;
+};
+
+absl::StatusOr<std::unique_ptr<FederatedServer>> FederatedServer::Create(
+    const proto::ModelSpec& spec, const TensorMap& weights, const proto::Federation& settings,
+    FileSystem& files) {
+  return CatchAsStatus([&]() -> absl::StatusOr<std::unique_ptr<FederatedServer>> {
+    GRADWIRE_ASSIGN_OR_RETURN(ModelLayout layout, ModelLayout::Of(spec));
+    GRADWIRE_ASSIGN_OR_RETURN(Schedule schedule, Schedule::Of(settings));
+    GRADWIRE_ASSIGN_OR_RETURN(Codecs codecs, Codecs::Parse(schedule.settings().compression()));
+    auto state =
+        absl::WrapUnique(new State{std::move(layout), std::move(schedule), std::move(codecs)});
+    GRADWIRE_ASSIGN_OR_RETURN(state->model,
+                              GlobalModel::Create(state->layout, state->schedule, weights));
+    GRADWIRE_RETURN_IF_ERROR(state->Resume(files));
+    return absl::WrapUnique(new FederatedServer(std::move(state)));
+  });
+}
+
+FederatedServer::FederatedServer(std::unique_ptr<State> state) : state_(std::move(state)) {}
+
+FederatedServer::~FederatedServer() = default;
+
+absl::StatusOr<proto::RoundReport> FederatedServer::RunRound(
+    absl::FunctionRef<absl::Status()> meanwhile) {
+  return Run([&, &state = *state_](const std::vector<int64_t>& /*clients*/) {
+    const absl::Time deadline =
+        absl::Now() + absl::Milliseconds(state.schedule.settings().deadline_millis());
+    const auto over = [&] { return state.finished || state.round->IsComplete(); };
+    while (absl::Now() < deadline) {
+      GRADWIRE_RETURN_IF_ERROR(meanwhile());
+      const absl::MutexLock lock(&state.mutex);
+      if (state.mutex.AwaitWithDeadline(absl::Condition(&over),
+                                        std::min(deadline, absl::Now() + absl::Milliseconds(100))))
+        break;
+    }
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<proto::RoundReport> FederatedServer::SimulateRound(
+    absl::FunctionRef<absl::Status(int64_t client)> play) {
+  return Run([&](const std::vector<int64_t>& clients) {
+    for (const int64_t client : clients) GRADWIRE_RETURN_IF_ERROR(play(client));
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<proto::RoundReport> FederatedServer::Run(
+    absl::FunctionRef<absl::Status(const std::vector<int64_t>& clients)> await) {
+  State& state = *state_;
+  const absl::MutexLock driving(&state.driving);
+  absl::Status status = CatchAsStatus([&] {
+    absl::ReleasableMutexLock lock(&state.mutex);
+    if (state.finished) return absl::FailedPreconditionError("this server has finished");
+    std::random_device random;
+    state.round = std::make_unique<Round>(
+        Round::Context{state.layout, state.schedule, state.codecs, *state.model, state.report},
+        state.applied, state.attempt, uint64_t{random()} << 32 | random());
+    lock.Release();
+    return await(state.round->clients());
+  });
+
+  absl::ReleasableMutexLock lock(&state.mutex);
+  const std::unique_ptr<Round> round = std::move(state.round);
+  if (status.ok() && state.finished && !round->IsComplete())
+    status = absl::CancelledError("this server was closed in the middle of a round");
+  if (!status.ok()) {
+    state.model->Discard();
+    return status;
+  }
+  return CatchAsStatus([&]() -> absl::StatusOr<proto::RoundReport> {
+    round->Finish();
+    proto::RoundReport report = std::exchange(state.report, {});
+    state.attempt = report.applied() ? 0 : state.attempt + 1;
+    state.applied += report.applied() ? 1 : 0;
+    // Only the next round changes the weights.
+    lock.Release();
+    if (report.applied() && state.folder) {
+      GRADWIRE_RETURN_IF_ERROR(
+          Annotate(absl::StrCat("round ", report.round(), " was applied, but not saved"),
+                   state.folder->Write(state.model->Save(report.round() + 1))));
+    }
+    return report;
+  });
+}
+
+absl::StatusOr<proto::ClientReply> FederatedServer::Handle(const proto::ClientRequest& request,
+                                                           bool use_threads) {
+  State& state = *state_;
+  if (request.protocol() != kFederatedProtocol) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the client speaks version ", request.protocol(),
+                     " of the protocol, and the server version ", kFederatedProtocol));
+  }
+  if (const int64_t clients = state.schedule.settings().clients();
+      request.client() < 0 || request.client() >= clients) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "clients are numbered from 0 to ", clients - 1, ", and this one is ", request.client()));
+  }
+  return CatchAsStatus([&]() -> absl::StatusOr<proto::ClientReply> {
+    const absl::MutexLock lock(&state.mutex);
+    if (state.round && !state.finished && state.round->Takes(request))
+      return state.round->Handle(request, absl::Now(), use_threads);
+    if (request.has_upload()) state.report.set_late(state.report.late() + 1);
+    if (!request.has_poll())
+      return absl::AbortedError(absl::StrCat("round ", request.ticket().round(),
+                                             " is over for client ", request.client()));
+    proto::ClientReply reply;
+    state.finished ? reply.set_finished(true) : reply.set_wait(true);
+    return reply;
+  });
+}
+
+void FederatedServer::Finish() {
+  const absl::MutexLock lock(&state_->mutex);
+  state_->finished = true;
+}
+
+int64_t FederatedServer::round() const {
+  const absl::MutexLock lock(&state_->mutex);
+  return state_->applied;
+}
+
+absl::StatusOr<TensorMap> FederatedServer::Weights() const {
+  const absl::MutexLock lock(&state_->mutex);
+  return CatchAsStatus([&]() -> absl::StatusOr<TensorMap> { return state_->model->Weights(); });
+}
+
+FederatedLink SimulatedLink(std::shared_ptr<FederatedServer> server) {
+  return [server = std::move(server)](const proto::ClientRequest& request) {
+    return server->Handle(request, /*use_threads=*/true);
+  };
+}
+
+std::string DescribeRound(const proto::RoundReport& report) {
+  std::string text = absl::StrFormat(
+      "Round %d %s: %d of %d clients, %.2f MB down and %.2f MB up, coverage %.1f%%.",
+      report.round(), report.applied() ? "is done" : "had no quorum", report.accepted(),
+      report.clients_size(), static_cast<double>(report.bytes_down()) / 1e6,
+      static_cast<double>(report.bytes_up()) / 1e6, 100 * report.coverage());
+  if (report.late() + report.repeated() + report.misshapen() + report.not_finite() > 0) {
+    absl::StrAppendFormat(&text, " Refused: %d late, %d repeated, %d misshapen, %d not finite.",
+                          report.late(), report.repeated(), report.misshapen(),
+                          report.not_finite());
+  }
+  return text;
+}
+
+absl::StatusOr<TensorMap> CutAtRandom(const proto::ModelSpec& spec, const TensorMap& weights,
+                                      double rate) {
+  GRADWIRE_RETURN_IF_ERROR(CheckRate(rate));
+  proto::Federation settings;
+  settings.set_clients(1);
+  settings.set_scheme(proto::Federation::RANDOM);
+  return CatchAsStatus([&]() -> absl::StatusOr<TensorMap> {
+    GRADWIRE_ASSIGN_OR_RETURN(const ModelLayout layout, ModelLayout::Of(spec));
+    GRADWIRE_ASSIGN_OR_RETURN(const Schedule schedule, Schedule::Of(settings));
+    GRADWIRE_ASSIGN_OR_RETURN(const auto model, GlobalModel::Create(layout, schedule, weights));
+    return model->Cut(SubModel(layout, schedule, 0, 0, rate, /*permute=*/true));
+  });
+}
+
+}  // namespace gradwire

@@ -1,0 +1,379 @@
+#include "cc/federated/global_model.h"
+
+#include <ATen/ops/empty.h>
+#include <c10/core/InferenceMode.h>
+#include <google/protobuf/util/message_differencer.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <deque>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/functional/function_ref.h"
+#include "absl/memory/memory.h"
+#include "absl/numeric/bits.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/types/span.h"
+#include "cc/base/errors.h"
+#include "cc/base/huge_pages.h"
+#include "cc/base/status_macros.h"
+#include "cc/codec/decoding.h"
+#include "cc/codec/encoding.h"
+#include "cc/codec/segment.h"
+#include "cc/federated/server_optimizer.h"
+#include "cc/kernels/array_math.h"
+#include "cc/tensor/describe.h"
+#include "cc/tensor/kinds.h"
+#include "cc/tensor/tensor_layout.h"
+
+namespace gradwire {
+namespace {
+
+using Role = ModelLayout::Role;
+
+constexpr const char* kCoveragePart = "coverage";
+// Neither its square nor a weighted sum of such values overflows.
+constexpr double kLargestValue = 1e18;
+constexpr int64_t kMostSamples = int64_t{1} << 31;
+
+at::Tensor Zeros(at::IntArrayRef shape, at::ScalarType type) {
+  const c10::InferenceMode ordinary_tensors(false);
+  at::Tensor zeros = at::empty(shape, type);
+  PreferHugePages(zeros.mutable_data_ptr(), zeros.nbytes());
+  return zeros.zero_();
+}
+
+void ForEach(size_t count, bool use_threads, absl::FunctionRef<void(size_t)> function) {
+  if (use_threads) return ForEachInParallel(count, function);
+  for (size_t i = 0; i < count; ++i) function(i);
+}
+
+bool IsModest(Reals values) {
+  if (!values.wide()) return LargestKey(values.floats(), values.size()) <= KeyOf(kLargestValue);
+  return std::all_of(values.doubles(), values.doubles() + values.size(),
+                     [](double each) { return std::abs(each) <= kLargestValue; });
+}
+
+absl::Status CheckWeights(const ModelLayout& layout, const ModelLayout::Tensor& tensor,
+                          const at::Tensor& value) {
+  GRADWIRE_RETURN_IF_ERROR(LayoutOf(value).status());
+  if (const std::vector<int64_t> shape = layout.Shape(tensor, 1); value.sizes() != shape) {
+    return Invalid("it is ", Describe(value), ", but the spec has the shape [",
+                   absl::StrJoin(shape, ", "), "]");
+  }
+  if (value.is_complex() ||
+      (!value.is_floating_point() && tensor.GoesUp() && tensor.role != Role::COUNTER))
+    return Invalid("it is ", Describe(value), ", which cannot be averaged");
+  return !value.is_floating_point() || IsFinite(value) ? absl::OkStatus()
+                                                       : Invalid("it holds a NaN or an infinity");
+}
+
+absl::Status CheckLabels(const ModelLayout& layout, std::vector<int64_t>& labels) {
+  absl::c_sort(labels);
+  int64_t classes = 0;
+  for (const ModelLayout::Group& each : layout.groups)
+    classes = std::max(classes, each.kind == ModelLayout::Kind::LABELS ? each.size : 0);
+  if (labels.empty() || classes == 0 || (labels.front() >= 0 && labels.back() < classes))
+    return absl::OkStatus();
+  return Invalid("its labels must be from 0 to below ", classes);
+}
+
+}  // namespace
+
+// One segment of a reply.
+struct GlobalModel::Piece {
+  size_t tensor;
+  const Window* window;
+  size_t index;
+  const proto::Segment* segment = nullptr;
+  absl::Status problem;
+  double square_sum = 0;
+
+  size_t length() const { return SegmentLength(window->size(), index); }
+};
+
+absl::StatusOr<std::unique_ptr<GlobalModel>> GlobalModel::Create(const ModelLayout& layout,
+                                                                 const Schedule& schedule,
+                                                                 const TensorMap& weights) {
+  auto model = absl::WrapUnique(new GlobalModel(layout, schedule));
+  TensorMap rest = weights;
+  for (const ModelLayout::Tensor& tensor : layout.tensors) {
+    const auto value = rest.extract(tensor.name);
+    Held& held = model->held_.emplace_back();
+    if (!tensor.GoesDown()) continue;
+    GRADWIRE_RETURN_IF_ERROR(
+        AboutTensor(tensor.name, value ? CheckWeights(layout, tensor, value.mapped())
+                                       : Invalid("the spec has it, and the model does not")));
+    const at::IntArrayRef shape = value.mapped().sizes();
+    held.type = value.mapped().scalar_type();
+    held.weights = Zeros(shape, HeldType(held.type));
+    Overwrite(held.weights, value.mapped());
+    if (tensor.GoesUp()) held.sum = Zeros(shape, HeldType(held.type));
+    if (tensor.role != Role::PARAMETER) continue;
+    held.covered = Zeros({(held.weights.numel() + 7) / 8}, at::kByte);
+    for (size_t i = 0; i < MomentNames(schedule.settings().optimizer()).size(); ++i)
+      held.moments.push_back(Zeros(shape, HeldType(held.type)));
+  }
+  if (!rest.empty())
+    return AboutTensor(rest.begin()->first, Invalid("the model has it, and the spec does not"));
+  return model;
+}
+
+void GlobalModel::Cut(size_t number, const Window& window, size_t first, Reals out) const {
+  out.Visit([&](auto* to) {
+    const auto* from = static_cast<decltype(to)>(held_[number].weights.data_ptr());
+    window.ForEachRun(first, out.size(), [&](size_t local, size_t global, size_t length) {
+      std::copy_n(from + global, length, to + (local - first));
+    });
+  });
+}
+
+TensorMap GlobalModel::Cut(const SubModel& part) const {
+  TensorMap tensors;
+  for (size_t number = 0; number < held_.size(); ++number) {
+    const ModelLayout::Tensor& tensor = layout_.tensors[number];
+    if (!tensor.GoesDown()) continue;
+    const at::Tensor cut =
+        at::empty(layout_.Shape(tensor, part.rate()), held_[number].weights.options());
+    Cut(number, part.Of(tensor), 0, Reals(cut));
+    tensors[tensor.name] = cut.to(held_[number].type);
+  }
+  return WithAliases(std::move(tensors));
+}
+
+TensorMap GlobalModel::Weights() const {
+  TensorMap tensors;
+  for (size_t number = 0; number < held_.size(); ++number) {
+    if (held_[number].weights.defined())
+      tensors[layout_.tensors[number].name] =
+          OnHost(held_[number].weights, held_[number].type, /*copy=*/true);
+  }
+  return WithAliases(std::move(tensors));
+}
+
+absl::Status GlobalModel::Add(const SubModel& part, SubModelReply reply, bool use_threads) {
+  GRADWIRE_RETURN_IF_ERROR(CheckLabels(layout_, reply.labels));
+  if (reply.samples < 1 || reply.samples > kMostSamples)
+    return Invalid("its number of samples must be from 1 to ", kMostSamples, ", but is ",
+                   reply.samples);
+  std::deque<Window> windows;
+  std::vector<Piece> pieces;
+  for (size_t number = 0; number < held_.size(); ++number) {
+    if (!layout_.tensors[number].GoesUp()) continue;
+    const Window& window = windows.emplace_back(part.Of(layout_.tensors[number], reply.labels));
+    for (size_t index = 0; index < SegmentCount(window.size()); ++index)
+      pieces.push_back({number, &window, index});
+    Held& held = held_[number];
+    if (!window.is_whole() && !held.partial_weight.defined())
+      held.partial_weight = Zeros(held.weights.sizes(), at::kFloat);
+  }
+  if (pieces.size() != reply.segments.size())
+    return Invalid("it has ", reply.segments.size(), " segments, and its sub-model has ",
+                   pieces.size());
+  for (size_t i = 0; i < pieces.size(); ++i) pieces[i].segment = &reply.segments[i];
+  GRADWIRE_ASSIGN_OR_RETURN(const double scale, Check(pieces, use_threads));
+
+  const double weight =
+      schedule_.settings().weight_by_samples() ? static_cast<double>(reply.samples) : 1;
+  // Backwards, since the end of the reply is still in the cache.
+  ForEach(pieces.size(), use_threads,
+          [&](size_t i) { Fold(pieces[pieces.size() - 1 - i], weight, scale); });
+  for (const Piece& each : pieces) {
+    held_[each.tensor].written = true;
+    if (each.index == 0 && each.window->is_whole()) held_[each.tensor].whole_weight += weight;
+  }
+  return absl::OkStatus();
+}
+
+// Returns what the parameters' change is to be scaled by.
+absl::StatusOr<double> GlobalModel::Check(std::vector<Piece>& pieces, bool use_threads) const {
+  const proto::Federation& settings = schedule_.settings();
+  ForEach(pieces.size(), use_threads, [&](size_t i) {
+    Piece& piece = pieces[i];
+    const absl::StatusOr<DecodedSegment> decoded =
+        DecodedSegment::Of(*piece.segment, piece.length());
+    piece.problem = decoded.status();
+    if (!decoded.ok()) return;
+    if (!IsModest(decoded->values()))
+      piece.problem = absl::OutOfRangeError("it holds a NaN, an infinity or a value above 10^18");
+    if (settings.has_max_change_norm() && layout_.tensors[piece.tensor].role == Role::PARAMETER)
+      piece.square_sum = SquareSum(decoded->values());
+  });
+  double square_sum = 0;
+  for (const Piece& each : pieces) {
+    GRADWIRE_RETURN_IF_ERROR(AboutTensor(layout_.tensors[each.tensor].name, each.problem));
+    square_sum += each.square_sum;
+  }
+  return settings.has_max_change_norm()
+             ? std::min(1.0, settings.max_change_norm() / std::sqrt(square_sum))
+             : 1;
+}
+
+void GlobalModel::Fold(const Piece& piece, double weight, double scale) {
+  thread_local RealScratch room;
+  const Role::Role role = layout_.tensors[piece.tensor].role;
+  const Held& held = held_[piece.tensor];
+  const Reals sum(held.sum);
+  const double factor = role == Role::PARAMETER ? weight * scale : weight;
+  const DecodedSegment decoded = DecodedSegment::Trusted(*piece.segment, piece.length());
+  const size_t first = piece.index * kSegmentSize;
+  const bool whole = piece.window->is_whole();
+  if (whole && role != Role::COUNTER) return decoded.AddTo(sum.Part(first, piece.length()), factor);
+
+  Reals dense = decoded.values();
+  if (dense.size() != piece.length() || dense.wide() != sum.wide())
+    decoded.CopyTo(dense = room.Like(sum.Part(0, piece.length())));
+  float* weights = whole ? nullptr : held.partial_weight.mutable_data_ptr<float>();
+  sum.Visit([&](auto* sums) {
+    using Real = std::remove_pointer_t<decltype(sums)>;
+    const auto* values = reinterpret_cast<const Real*>(dense.bytes().data());
+    piece.window->ForEachRun(first, piece.length(),
+                             [&](size_t local, size_t global, size_t length) {
+                               const Real* from = values + (local - first);
+                               if (role == Role::COUNTER) {
+                                 for (size_t i = 0; i < length; ++i)
+                                   sums[global + i] = std::max(sums[global + i], from[i]);
+                               } else {
+#pragma omp simd
+                                 for (size_t i = 0; i < length; ++i)
+                                   sums[global + i] += static_cast<Real>(factor) * from[i];
+                               }
+                               if (whole) return;
+#pragma omp simd
+                               for (size_t i = 0; i < length; ++i)
+                                 weights[global + i] += static_cast<float>(weight);
+                             });
+  });
+}
+
+void GlobalModel::Apply(int64_t round) {
+  const proto::Federation& settings = schedule_.settings();
+  const double rate = std::ldexp(settings.server_rate(), -Passed(settings.milestones(), round));
+  std::vector<std::pair<size_t, size_t>> segments;
+  for (size_t number = 0; number < held_.size(); ++number) {
+    const Held& held = held_[number];
+    for (const at::Tensor& moment : held.moments) {
+      if (absl::c_linear_search(settings.milestones(), round)) ZeroReals(Reals(moment));
+    }
+    for (size_t i = 0; held.written && i < SegmentCount(held.weights.numel()); ++i)
+      segments.emplace_back(number, i);
+  }
+  ForEachInParallel(segments.size(),
+                    [&](size_t i) { ApplyTo(segments[i].first, segments[i].second, rate); });
+  for (Held& each : held_) {
+    each.whole_weight = 0;
+    each.written = false;
+  }
+}
+
+// Also clears the sums.
+void GlobalModel::ApplyTo(size_t number, size_t segment, double rate) {
+  const Held& held = held_[number];
+  const Role::Role role = layout_.tensors[number].role;
+  const proto::Federation::Optimizer optimizer = schedule_.settings().optimizer();
+  const Reals partial = SegmentOf(Reals(held.partial_weight), segment);
+  const Reals sums = SegmentOf(Reals(held.sum), segment);
+  uint8_t* covered = held.covered.defined()
+                         ? held.covered.mutable_data_ptr<uint8_t>() + segment * kSegmentSize / 8
+                         : nullptr;
+  sums.Visit([&](auto* sum) {
+    using Real = std::remove_pointer_t<decltype(sum)>;
+    const auto part = [&](const at::Tensor& tensor) {
+      return tensor.mutable_data_ptr<Real>() + segment * kSegmentSize;
+    };
+    Real* weights = part(held.weights);
+    std::array<Real*, 2> moments{};
+    absl::c_transform(held.moments, moments.begin(), part);
+    for (size_t i = 0; i < sums.size(); ++i) {
+      const auto writers =
+          static_cast<Real>(held.whole_weight + (partial.empty() ? 0 : partial.floats()[i]));
+      if (writers == 0) continue;
+      if (role == Role::PARAMETER) {
+        weights[i] += static_cast<Real>(rate) * ServerStep(optimizer, sum[i] / writers, moments, i);
+        covered[i / 8] |= 1 << i % 8;
+      } else {
+        weights[i] =
+            role == Role::COUNTER ? std::max(weights[i], sum[i]) : weights[i] + sum[i] / writers;
+      }
+    }
+  });
+  ZeroReals(sums);
+  if (!partial.empty()) ZeroReals(partial);
+}
+
+void GlobalModel::Discard() {
+  for (Held& each : held_) {
+    if (!std::exchange(each.written, false)) continue;
+    each.whole_weight = 0;
+    ZeroReals(Reals(each.sum));
+    if (each.partial_weight.defined()) ZeroReals(Reals(each.partial_weight));
+  }
+}
+
+double GlobalModel::Coverage() const {
+  int64_t covered = 0;
+  int64_t all = 0;
+  for (const Held& each : held_) {
+    if (!each.covered.defined()) continue;
+    for (const uint8_t bits :
+         absl::MakeSpan(each.covered.const_data_ptr<uint8_t>(), each.covered.numel()))
+      covered += absl::popcount(bits);
+    all += each.weights.numel();
+  }
+  return all == 0 ? 1 : static_cast<double>(covered) / static_cast<double>(all);
+}
+
+Checkpoint GlobalModel::Save(int64_t next_round) const {
+  proto::FederationState state;
+  *state.mutable_model() = layout_.spec;
+  state.set_optimizer(schedule_.settings().optimizer());
+  Checkpoint checkpoint{{}, {{kModelPart, {}}, {kOptimizerPart, {}}, {kCoveragePart, {}}}};
+  checkpoint.run.set_step(next_round);
+  checkpoint.run.set_user_state(state.SerializeAsString());
+  for (size_t number = 0; number < held_.size(); ++number) {
+    const Held& held = held_[number];
+    const std::string& name = layout_.tensors[number].name;
+    if (held.weights.defined()) checkpoint.parts[kModelPart][name] = held.weights;
+    if (held.covered.defined()) checkpoint.parts[kCoveragePart][name] = held.covered;
+    for (size_t i = 0; i < held.moments.size(); ++i)
+      checkpoint.parts[kOptimizerPart][absl::StrCat(name, "/", MomentNames(state.optimizer())[i])] =
+          held.moments[i];
+  }
+  return checkpoint;
+}
+
+absl::Status GlobalModel::Restore(Checkpoint checkpoint) {
+  proto::FederationState state;
+  if (checkpoint.parts.count(kCoveragePart) == 0 ||
+      !state.ParseFromString(checkpoint.run.user_state()) || checkpoint.run.step() < 0)
+    return Invalid("it is not one of federated rounds");
+  if (!google::protobuf::util::MessageDifferencer::Equals(state.model(), layout_.spec))
+    return Invalid("it is of a model with another spec");
+  if (state.optimizer() != schedule_.settings().optimizer())
+    return Invalid("its optimizer is ", proto::Federation::Optimizer_Name(state.optimizer()));
+  std::vector<std::pair<at::Tensor, at::Tensor>> copies;
+  for (const auto& [part, tensors] : Save(0).parts) {
+    for (const auto& [name, own] : tensors) {
+      const at::Tensor& saved = checkpoint.parts[part][name];
+      if (!saved.defined() || saved.sizes() != own.sizes() || saved.dtype() != own.dtype())
+        return AboutTensor(name, Invalid("it is missing, or is not ", Describe(own)));
+      copies.emplace_back(own, saved);
+    }
+  }
+  for (const auto& [own, saved] : copies) Overwrite(own, saved);
+  return absl::OkStatus();
+}
+
+TensorMap GlobalModel::WithAliases(TensorMap tensors) const {
+  for (const ModelLayout::Tensor& each : layout_.tensors) {
+    if (each.role == Role::ALIAS) tensors[each.name] = tensors.at(each.alias_of);
+  }
+  return tensors;
+}
+
+}  // namespace gradwire

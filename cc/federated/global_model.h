@@ -1,0 +1,100 @@
+#ifndef GRADWIRE_CC_FEDERATED_GLOBAL_MODEL_H_
+#define GRADWIRE_CC_FEDERATED_GLOBAL_MODEL_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "cc/checkpoint/checkpoint.h"
+#include "cc/federated/model_layout.h"
+#include "cc/federated/schedule.h"
+#include "cc/federated/window.h"
+#include "cc/tensor/reals.h"
+#include "cc/tensor/tensor_map.h"
+#include "proto/compressed.pb.h"
+
+namespace gradwire {
+
+// What a client has sent back.
+struct SubModelReply {
+  // As ClientRequest.Upload has them.
+  std::vector<proto::Segment> segments;
+  int64_t samples = 0;
+  std::vector<int64_t> labels;
+};
+
+// The type in which a tensor is held and sent. Integers are exact up to 2^53.
+inline at::ScalarType HeldType(at::ScalarType type) {
+  return type == at::kDouble || !at::isFloatingType(type) ? at::kDouble : at::kFloat;
+}
+
+// The whole model, and the selective average of one round's changes to it. It keeps no reply,
+// and has no clock or socket. Not safe for concurrent use.
+class GlobalModel {
+ public:
+  // Copies `weights`. The references must outlive the result. InvalidArgument names a
+  // tensor that is missing, is not in the spec, has another shape or is not finite.
+  static absl::StatusOr<std::unique_ptr<GlobalModel>> Create(const ModelLayout& layout,
+                                                             const Schedule& schedule,
+                                                             const TensorMap& weights);
+
+  // Copies the elements of tensor `number` that `window` has, from its element `first` on.
+  void Cut(size_t number, const Window& window, size_t first, Reals out) const;
+
+  // Returns copies of a sub-model's tensors, or of all, in the types that they came in.
+  TensorMap Cut(const SubModel& part) const;
+  TensorMap Weights() const;
+
+  // Checks a reply whole, and then folds it in. A refusal changes nothing: it is OutOfRange for
+  // a value that is not finite or above 10^18, and otherwise InvalidArgument. Only a thread that
+  // may have a LibTorch thread pool should pass `use_threads`.
+  absl::Status Add(const SubModel& part, SubModelReply reply, bool use_threads);
+
+  // Each ends the round: one moves the weights, and the other does not.
+  void Apply(int64_t round);
+  void Discard();
+
+  double Coverage() const;
+  at::ScalarType TypeOf(size_t number) const { return held_[number].type; }
+
+  // Its tensors are this model's own. Restore changes nothing if it fails.
+  Checkpoint Save(int64_t next_round) const;
+  absl::Status Restore(Checkpoint checkpoint);
+
+ private:
+  struct Held {
+    at::ScalarType type = at::kFloat;
+    at::Tensor weights;
+    // The weighted sum of the changes or, for a counter, the largest value.
+    at::Tensor sum;
+    // The weight of the replies that had all of it and, by element, that of the others.
+    double whole_weight = 0;
+    at::Tensor partial_weight;
+    bool written = false;
+    std::vector<at::Tensor> moments;
+    at::Tensor covered;
+  };
+  struct Piece;
+
+  GlobalModel(const ModelLayout& layout, const Schedule& schedule)
+      : layout_(layout), schedule_(schedule) {}
+
+  absl::StatusOr<double> Check(std::vector<Piece>& pieces, bool use_threads) const;
+  void Fold(const Piece& piece, double weight, double scale);
+  void ApplyTo(size_t number, size_t segment, double rate);
+  TensorMap WithAliases(TensorMap tensors) const;
+
+  const ModelLayout& layout_;
+  const Schedule& schedule_;
+  // By the tensor's number.
+  std::vector<Held> held_;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_FEDERATED_GLOBAL_MODEL_H_

@@ -1,0 +1,219 @@
+#include "cc/federated/round.h"
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/codec/encoding.h"
+#include "cc/codec/segment.h"
+#include "cc/tensor/element_type.h"
+#include "cc/tensor/tensor_layout.h"
+
+namespace gradwire {
+namespace {
+
+constexpr size_t kMostUploads = 2;
+constexpr size_t kMostDownloads = 8;
+// More than a segment needs besides its plain values.
+constexpr size_t kSegmentOverhead = 64;
+constexpr const char* kAccepted = "accepted";
+
+proto::ClientReply Wait() {
+  proto::ClientReply reply;
+  reply.set_wait(true);
+  return reply;
+}
+
+}  // namespace
+
+Round::Round(const Context& context, int64_t number, int64_t attempt, uint64_t nonce)
+    : context_(context), clients_(context.schedule.Draw(number, attempt)) {
+  ticket_.set_round(number);
+  ticket_.set_nonce(nonce);
+  for (const int64_t client : clients_)
+    seats_[client].rate = context.schedule.RateOf(number, client);
+}
+
+bool Round::Takes(const proto::ClientRequest& request) const {
+  if (request.has_poll()) return true;
+  const auto seat = seats_.find(request.client());
+  return request.ticket().round() == ticket_.round() &&
+         request.ticket().nonce() == ticket_.nonce() && seat != seats_.end() &&
+         seat->second.assigned && (!IsComplete() || !seat->second.outcome.empty());
+}
+
+absl::StatusOr<proto::ClientReply> Round::Handle(const proto::ClientRequest& request,
+                                                 absl::Time now, bool use_threads) {
+  const int64_t client = request.client();
+  if (request.has_poll()) return Assign(client, request.poll());
+  if (const std::string& outcome = seats_.at(client).outcome; !outcome.empty()) {
+    if (request.has_upload()) context_.report.set_repeated(context_.report.repeated() + 1);
+    return absl::AlreadyExistsError(
+        absl::StrCat("client ", client, " has had its say in this round: ", outcome));
+  }
+  if (request.has_download()) return Download(client, request.download().first_segment(), now);
+  if (request.has_upload()) return Upload(client, request.upload(), now, use_threads);
+  if (!request.has_decline()) return Invalid("the request is of no kind that this server knows");
+  Close(client, "declined");
+  return proto::ClientReply();
+}
+
+void Round::Finish() {
+  proto::RoundReport& report = context_.report;
+  report.set_round(ticket_.round());
+  report.set_accepted(accepted_);
+  report.set_applied(accepted_ >= context_.schedule.settings().quorum());
+  report.applied() ? context_.model.Apply(ticket_.round()) : context_.model.Discard();
+  report.set_coverage(context_.model.Coverage());
+  for (const auto& [id, seat] : seats_) {
+    proto::RoundReport::Client& client = *report.add_clients();
+    client.set_id(id);
+    client.set_rate(seat.rate);
+    client.set_outcome(seat.outcome.empty() ? "absent" : seat.outcome);
+    client.set_samples(seat.samples);
+  }
+}
+
+// Null if all the turns are taken. One that has stalled goes to whoever asks next.
+Round::Turn* Round::TakeTurn(Turns& turns, size_t most, int64_t client, absl::Time now) {
+  auto own = turns.find(client);
+  if (own == turns.end()) {
+    const auto stalled = absl::c_find_if(turns, [&](const auto& each) {
+      return now - each.second.last_progress >
+             absl::Milliseconds(context_.schedule.settings().stall_millis());
+    });
+    if (turns.size() == most && stalled == turns.end()) return nullptr;
+    if (turns.size() == most) turns.erase(stalled);
+    own = turns
+              .emplace(client, Turn{now, SubModel(context_.layout, context_.schedule,
+                                                  ticket_.round(), client, seats_.at(client).rate)})
+              .first;
+  }
+  return &own->second;
+}
+
+absl::StatusOr<proto::ClientReply> Round::Assign(int64_t client,
+                                                 const proto::ClientRequest::Poll& poll) {
+  const double most = poll.has_max_rate() ? poll.max_rate() : 1;
+  GRADWIRE_RETURN_IF_ERROR(CheckRate(most));
+  const auto found = seats_.find(client);
+  if (found == seats_.end() || !found->second.outcome.empty() || IsComplete()) return Wait();
+  // A client that has restarted begins again.
+  downloads_.erase(client);
+  uploads_.erase(client);
+  Seat& seat = found->second;
+  seat.assigned = true;
+  seat.rate = std::min(seat.rate, most);
+
+  proto::ClientReply reply;
+  proto::Assignment& assignment = *reply.mutable_assignment();
+  *assignment.mutable_ticket() = ticket_;
+  assignment.set_rate(seat.rate);
+  assignment.set_learning_rate(context_.schedule.LearningRate(ticket_.round()));
+  assignment.set_seed(context_.schedule.SeedOf(ticket_.round(), client));
+  *assignment.mutable_model() = context_.layout.spec;
+  for (size_t number = 0; number < context_.layout.tensors.size(); ++number) {
+    GRADWIRE_ASSIGN_OR_RETURN(const ElementType type, ElementTypeOf(context_.model.TypeOf(number)));
+    assignment.add_types(type.wire);
+  }
+  assignment.set_compression(context_.schedule.settings().compression());
+  return reply;
+}
+
+absl::StatusOr<proto::ClientReply> Round::Download(int64_t client, uint64_t first, absl::Time now) {
+  Turn* turn = TakeTurn(downloads_, kMostDownloads, client, now);
+  if (turn == nullptr) return Wait();
+  turn->last_progress = now;
+  proto::ClientReply reply;
+  size_t bytes = 0;
+  for (size_t number = 0; number < context_.layout.tensors.size(); ++number) {
+    const ModelLayout::Tensor& tensor = context_.layout.tensors[number];
+    const size_t size = tensor.GoesDown() ? context_.layout.Size(tensor, turn->part.rate()) : 0;
+    if (first >= SegmentCount(size)) {
+      first -= SegmentCount(size);
+      continue;
+    }
+    const Window window = turn->part.Of(tensor);
+    const at::Tensor room = at::empty({static_cast<int64_t>(SegmentLength(size, 0))},
+                                      HeldType(context_.model.TypeOf(number)));
+    for (size_t index = std::exchange(first, 0); index < SegmentCount(size); ++index) {
+      if (bytes >= kTransferBytes) return reply;
+      const Reals cut = Reals(room).Part(0, SegmentLength(size, index));
+      context_.model.Cut(number, window, index * kSegmentSize, cut);
+      auto encoded = EncodeSegments(context_.codecs.Down(tensor, size), cut, {});
+      if (!encoded)
+        return AboutTensor(tensor.name, absl::FailedPreconditionError(
+                                            "it is no longer finite, so training has diverged"));
+      const size_t length = (*reply.add_segments() = std::move(encoded->front())).ByteSizeLong();
+      bytes += length;
+      context_.report.set_bytes_down(context_.report.bytes_down() + length);
+    }
+  }
+  downloads_.erase(client);
+  return reply;
+}
+
+absl::StatusOr<proto::ClientReply> Round::Upload(int64_t client,
+                                                 const proto::ClientRequest::Upload& upload,
+                                                 absl::Time now, bool use_threads) {
+  Turn* turn = TakeTurn(uploads_, kMostUploads, client, now);
+  if (turn == nullptr) return Wait();
+  proto::ClientReply reply;
+  reply.set_next_segment(turn->reply.segments.size());
+  // It asks for its turn, repeats itself, or has lost a turn and must begin again.
+  if (upload.first_segment() != reply.next_segment() ||
+      (upload.segments().empty() && !upload.last()))
+    return reply;
+
+  turn->last_progress = now;
+  absl::Status status = Stage(upload, *turn);
+  reply.set_next_segment(turn->reply.segments.size());
+  if (status.ok() && !upload.last()) return reply;
+  if (status.ok()) status = context_.model.Add(turn->part, std::move(turn->reply), use_threads);
+  proto::RoundReport& report = context_.report;
+  if (absl::IsOutOfRange(status)) report.set_not_finite(report.not_finite() + 1);
+  if (absl::IsInvalidArgument(status)) report.set_misshapen(report.misshapen() + 1);
+  Close(client, status.ok() ? kAccepted : std::string(status.message()));
+  if (!status.ok())
+    return Invalid("the reply of client ", client, " is refused: ", status.message());
+  seats_.at(client).samples = upload.samples();
+  ++accepted_;
+  return reply;
+}
+
+absl::Status Round::Stage(const proto::ClientRequest::Upload& upload, Turn& turn) {
+  size_t most_segments = 0;
+  size_t most_bytes = 0;
+  for (size_t number = 0; number < context_.layout.tensors.size(); ++number) {
+    const ModelLayout::Tensor& tensor = context_.layout.tensors[number];
+    const size_t size = tensor.GoesUp() ? context_.layout.Size(tensor, turn.part.rate()) : 0;
+    most_segments += SegmentCount(size);
+    most_bytes += size * c10::elementSize(HeldType(context_.model.TypeOf(number))) +
+                  SegmentCount(size) * kSegmentOverhead;
+  }
+  for (const proto::Segment& each : upload.segments()) {
+    turn.bytes += each.ByteSizeLong();
+    context_.report.set_bytes_up(context_.report.bytes_up() + each.ByteSizeLong());
+    if (turn.bytes > most_bytes || turn.reply.segments.size() == most_segments)
+      return Invalid("it is larger than its sub-model");
+    turn.reply.segments.push_back(each);
+  }
+  turn.reply.samples = upload.samples();
+  turn.reply.labels.assign(upload.labels().begin(), upload.labels().end());
+  return absl::OkStatus();
+}
+
+void Round::Close(int64_t client, std::string outcome) {
+  seats_.at(client).outcome = std::move(outcome);
+  ++closed_;
+  downloads_.erase(client);
+  uploads_.erase(client);
+}
+
+}  // namespace gradwire

@@ -1,0 +1,34 @@
+#include "cc/jni/interrupts.h"
+
+#include "absl/cleanup/cleanup.h"
+
+namespace gradwire::jni {
+namespace {
+
+// False on a thread that is not Java's.
+bool IsInterrupted(JavaVM* vm) {
+  JNIEnv* env = nullptr;
+  if (vm->GetEnv(reinterpret_cast<void**>(&env), JNI_VERSION_10) != JNI_OK ||
+      env->ExceptionCheck() || env->PushLocalFrame(2) != JNI_OK)
+    return false;
+  const absl::Cleanup pop = [env] {
+    env->ExceptionClear();
+    env->PopLocalFrame(nullptr);
+  };
+  jclass type = env->FindClass("java/lang/Thread");
+  if (type == nullptr) return false;
+  jobject thread = env->CallStaticObjectMethod(
+      type, env->GetStaticMethodID(type, "currentThread", "()Ljava/lang/Thread;"));
+  return !env->ExceptionCheck() &&
+         env->CallBooleanMethod(thread, env->GetMethodID(type, "isInterrupted", "()Z"));
+}
+
+}  // namespace
+
+std::function<bool()> InterruptCheck(JNIEnv* env) {
+  JavaVM* vm = nullptr;
+  env->GetJavaVM(&vm);
+  return [vm] { return vm != nullptr && IsInterrupted(vm); };
+}
+
+}  // namespace gradwire::jni

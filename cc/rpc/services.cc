@@ -1,0 +1,156 @@
+#include "cc/rpc/services.h"
+
+#include <grpcpp/grpcpp.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
+#include "absl/strings/strip.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/rpc/client_token.h"
+#include "cc/rpc/transport.h"
+#include "proto/services.grpc.pb.h"
+
+namespace gradwire {
+namespace {
+
+// Longer texts could pass gRPC's limit on headers, and hide the error.
+constexpr size_t kMostErrorBytes = 2000;
+
+template <class Function>
+grpc::Status Serve(Function function) {
+  const absl::Status status = CatchAsStatus(function);
+  return {static_cast<grpc::StatusCode>(status.code()),
+          std::string(status.message().substr(0, kMostErrorBytes))};
+}
+
+absl::string_view TokenOf(const grpc::ServerContext& context) {
+  const auto found = context.client_metadata().find(kTokenHeader);
+  return found == context.client_metadata().end()
+             ? ""
+             : absl::StripPrefix({found->second.data(), found->second.size()}, kTokenPrefix);
+}
+
+// What the two services of a job have in common.
+struct Gate {
+  absl::Status Admit(const grpc::ServerContext& context) const {
+    if (token.empty() || IsSameSecret(TokenOf(context), token)) return absl::OkStatus();
+    return absl::UnauthenticatedError(
+        TokenOf(context).empty() ? "it needs the job's token, as in GRADWIRE_TOKEN"
+                                 : "it has another token, so it may belong to another job");
+  }
+
+  Server* server;
+  std::string token;
+};
+
+class CoordinatorService : public proto::CoordinatorService::Service {
+ public:
+  explicit CoordinatorService(Gate gate) : gate_(std::move(gate)) {}
+
+  grpc::Status Ask(grpc::ServerContext* context, const proto::CoordinatorRequest* request,
+                   proto::CoordinatorReply* reply) override {
+    return Serve([&] {
+      GRADWIRE_RETURN_IF_ERROR(gate_.Admit(*context));
+      GRADWIRE_ASSIGN_OR_RETURN(*reply, gate_.server->coordinator.Handle(*request));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Status(grpc::ServerContext* context, const proto::StatusRequest* /*request*/,
+                      proto::JobStatus* reply) override {
+    return Serve([&] {
+      GRADWIRE_RETURN_IF_ERROR(gate_.Admit(*context));
+      *reply = gate_.server->Describe();
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  const Gate gate_;
+};
+
+class ShardService : public proto::ShardService::Service {
+ public:
+  explicit ShardService(Gate gate) : gate_(std::move(gate)) {}
+
+  grpc::Status Call(
+      grpc::ServerContext* context,
+      grpc::ServerReaderWriter<proto::ShardReply, proto::ShardRequest>* stream) override {
+    return Serve([&] {
+      GRADWIRE_RETURN_IF_ERROR(gate_.Admit(*context));
+      const auto send = [&](const proto::ShardReply& reply) {
+        return stream->Write(reply) ? absl::OkStatus()
+                                    : absl::UnavailableError("the caller has gone");
+      };
+      proto::ShardRequest request;
+      bool any = false;
+      for (; stream->Read(&request); any = true)
+        GRADWIRE_RETURN_IF_ERROR(gate_.server->shard.Handle(request, send));
+      // A message that does not parse looks like the end of the stream.
+      return any && !stream->Read(&request) ? absl::OkStatus()
+                                            : Invalid("a request is missing or malformed");
+    });
+  }
+
+ private:
+  const Gate gate_;
+};
+
+class FederatedService : public proto::FederatedService::Service {
+ public:
+  FederatedService(std::shared_ptr<FederatedServer> server, Security security)
+      : server_(std::move(server)), security_(std::move(security)) {}
+
+  grpc::Status Ask(grpc::ServerContext* context, const proto::ClientRequest* request,
+                   proto::ClientReply* reply) override {
+    return Serve([&] {
+      GRADWIRE_RETURN_IF_ERROR(Admit(*context, request->client()));
+      GRADWIRE_ASSIGN_OR_RETURN(*reply, server_->Handle(*request));
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  absl::Status Admit(const grpc::ServerContext& context, int64_t client) const {
+    if (!security_.token.empty()) {
+      if (IsSameSecret(TokenOf(context), ClientToken(security_.token, client)) ||
+          IsSameSecret(TokenOf(context), security_.token))
+        return absl::OkStatus();
+      return absl::UnauthenticatedError(absl::StrCat("the token is not that of client ", client));
+    }
+    const std::string name = ClientName(client);
+    if (!security_.mutual ||
+        absl::c_linear_search(context.auth_context()->FindPropertyValues("x509_common_name"),
+                              grpc::string_ref(name)))
+      return absl::OkStatus();
+    return absl::UnauthenticatedError(absl::StrCat("the certificate needs the common name ", name));
+  }
+
+  const std::shared_ptr<FederatedServer> server_;
+  const Security security_;
+};
+
+}  // namespace
+
+Services JobServices(Server& server, const Security& security) {
+  Services services;
+  services.push_back(std::make_unique<CoordinatorService>(Gate{&server, security.token}));
+  services.push_back(std::make_unique<ShardService>(Gate{&server, security.token}));
+  return services;
+}
+
+Services FederatedServices(std::shared_ptr<FederatedServer> server, const Security& security) {
+  Services services;
+  services.push_back(std::make_unique<FederatedService>(std::move(server), security));
+  return services;
+}
+
+}  // namespace gradwire

@@ -1,0 +1,295 @@
+package dev.gradwire;
+
+import ai.djl.Model;
+import ai.djl.engine.Engine;
+import ai.djl.translate.TranslateException;
+import dev.gradwire.proto.ClusterSpec;
+import dev.gradwire.proto.ModelSpec;
+import dev.gradwire.proto.RoundReport;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Objects;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Function;
+import java.util.function.LongConsumer;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Holds a global model, gives clients slices of it, and averages their changes back.
+ *
+ * <pre>{@code
+ * try (FederatedServer server = FederatedServer.builder(model, options).optAddress(address).build()) {
+ *   while (server.getRound() < 300) {
+ *     System.out.println(server.runRound());   // or simulateRound(trainer)
+ *   }
+ *   Model trained = server.newModel();
+ * }
+ * }</pre>
+ *
+ * <p>One thread drives it. Another may close it, which ends a round unapplied.
+ */
+public final class FederatedServer implements AutoCloseable {
+  private static final Logger logger = LoggerFactory.getLogger(FederatedServer.class);
+
+  private final ScalableModel model;
+  private final String token;
+  private final NativeHandle server;
+  private final AtomicBoolean closing = new AtomicBoolean();
+  private boolean inRound;
+
+  private FederatedServer(Builder builder) {
+    model = builder.model;
+    ClusterSpec network =
+        (builder.security == null ? Cluster.fromEnvironment() : builder.security)
+            .spec().toBuilder().setAddress(builder.address).build();
+    token = network.getSecurity().getToken();
+    server =
+        builder.withFirstWeights(
+            weights -> {
+              NamedHandles handles = ScalableModel.handlesOf(weights);
+              return new NativeHandle(
+                  Native.createFederatedServer(
+                      model.spec().toByteArray(),
+                      handles.utf8Names(),
+                      handles.handles(),
+                      builder.options.settings.toByteArray(),
+                      network.toByteArray()),
+                  Native::destroyFederatedServer);
+            });
+  }
+
+  /**
+   * Returns a builder.
+   *
+   * @param model the network
+   * @param options how rounds are run
+   * @return a new builder
+   */
+  public static Builder builder(ScalableModel model, FederatedOptions options) {
+    return new Builder(model, options);
+  }
+
+  /**
+   * Runs a round with real clients, until it has its replies or its deadline passes.
+   *
+   * @return what happened
+   * @throws GradwireException if the checkpoint could not be written, or this was closed or its
+   *     thread interrupted
+   * @throws IllegalStateException if it has no address
+   */
+  public synchronized RoundResult runRound() {
+    if (getPort() == 0) {
+      throw new IllegalStateException(
+          "no client can reach this server: give it optAddress, or call simulateRound");
+    }
+    return run(null);
+  }
+
+  /**
+   * Runs a round in this thread, with each client that is drawn in turn. The seed decides it all.
+   *
+   * @param trainer every client's code
+   * @return what happened
+   * @throws IOException if that throws it, when the round changes nothing
+   * @throws TranslateException likewise
+   */
+  public synchronized RoundResult simulateRound(ClientTrainer trainer)
+      throws IOException, TranslateException {
+    Objects.requireNonNull(trainer, "trainer");
+    try {
+      return run(
+          client -> {
+            try {
+              FederatedClient.simulate(model, server.handle(), client, trainer);
+            } catch (IOException | TranslateException e) {
+              throw new ClientFailure(e);
+            }
+          });
+    } catch (ClientFailure e) {
+      if (e.getCause() instanceof IOException) {
+        throw (IOException) e.getCause();
+      }
+      throw (TranslateException) e.getCause();
+    }
+  }
+
+  /**
+   * Returns the number of rounds that have been applied, counting those before a resume.
+   *
+   * @return the next round's number
+   */
+  public synchronized long getRound() {
+    return Native.roundNumber(server.handle());
+  }
+
+  /**
+   * Returns the port that it listens on.
+   *
+   * @return 0 if it has no address
+   */
+  public synchronized int getPort() {
+    return Native.federatedPort(server.handle());
+  }
+
+  /**
+   * Returns a token that lets one client call this server, and under no other number.
+   *
+   * @param client its number
+   * @return the same for as long as the server has the same token
+   * @throws IllegalStateException if the server has no token
+   */
+  public String tokenFor(long client) {
+    if (token.isEmpty()) {
+      throw new IllegalStateException("this server has no token to derive one from");
+    }
+    return Native.text(Native.clientToken(Native.utf8(token), client));
+  }
+
+  /**
+   * Returns a copy of the global model. Any {@link StaticBatchNorm} in it needs calibrating.
+   *
+   * @return a model for the caller to close
+   */
+  public synchronized Model newModel() {
+    long handle = server.handle();
+    Model global = model.build(model.spec(), 1);
+    try {
+      NamedHandles handles = ScalableModel.handlesOf(global);
+      Native.globalWeights(handle, handles.utf8Names(), handles.handles());
+      return global;
+    } catch (RuntimeException e) {
+      global.close();
+      throw e;
+    }
+  }
+
+  /** Tells clients for two seconds that training has ended, and then stops. May be called again. */
+  @Override
+  public void close() {
+    if (Thread.holdsLock(this) && inRound) {
+      throw new IllegalStateException("a simulated client cannot close its server");
+    }
+    if (!closing.getAndSet(true)) {
+      Native.finishRounds(server.handle());
+      synchronized (this) {
+        server.close();
+      }
+    }
+  }
+
+  private RoundResult run(LongConsumer play) {
+    if (inRound) {
+      throw new IllegalStateException("a simulated client cannot start a round");
+    }
+    inRound = true;
+    try {
+      RoundReport report =
+          Native.parse(RoundReport.parser(), Native.runRound(server.handle(), play));
+      report.getWarningsList().forEach(warning -> logger.warn("{}", warning));
+      return new RoundResult(report);
+    } finally {
+      inRound = false;
+    }
+  }
+
+  /** Builds a {@link FederatedServer}. */
+  public static final class Builder {
+    private final ScalableModel model;
+    private final FederatedOptions options;
+    private String address = "";
+    private Cluster security;
+    private Model start;
+
+    private Builder(ScalableModel model, FederatedOptions options) {
+      this.model = Objects.requireNonNull(model, "model");
+      this.options = Objects.requireNonNull(options, "options");
+    }
+
+    /**
+     * Listens for real clients. Beyond loopback that needs a token or mutual TLS.
+     *
+     * @param hostAndPort where. The port 0 picks a free one.
+     * @return this builder
+     */
+    public Builder optAddress(String hostAndPort) {
+      address = Objects.requireNonNull(hostAndPort, "hostAndPort");
+      return this;
+    }
+
+    /**
+     * Takes the token and the TLS settings of a cluster, and nothing else of it.
+     *
+     * @param settings by default those of the environment
+     * @return this builder
+     */
+    public Builder optSecurity(Cluster settings) {
+      security = settings;
+      return this;
+    }
+
+    /**
+     * Starts from the weights of a full-width model, unless there is a checkpoint.
+     *
+     * @param weights by default a new model, made after seeding DJL's generators
+     * @return this builder
+     */
+    public Builder optStartFrom(Model weights) {
+      start = weights;
+      return this;
+    }
+
+    /**
+     * Returns the server, which has resumed from any checkpoint.
+     *
+     * @return the server
+     * @throws GradwireException naming what is wrong with the model, the options or the address
+     */
+    public FederatedServer build() {
+      return new FederatedServer(this);
+    }
+
+    /**
+     * Writes the spec, the options and the first weights, for {@code gradwire serve --federated}.
+     *
+     * @param folder which is created if need be
+     * @throws IOException if it cannot be written
+     */
+    public void export(Path folder) throws IOException {
+      Files.createDirectories(folder);
+      Files.writeString(folder.resolve("model.spec"), model.getSpec());
+      Files.writeString(folder.resolve("settings.txtpb"), options.toString());
+      withFirstWeights(
+          weights -> {
+            NamedHandles handles = ScalableModel.handlesOf(weights);
+            Native.writeTensors(
+                Native.utf8(folder.resolve("weights.safetensors").toString()),
+                true,
+                handles.utf8Names(),
+                handles.handles());
+            return null;
+          });
+    }
+
+    private <T> T withFirstWeights(Function<Model, T> use) {
+      ModelSpec spec = model.spec();
+      if (start != null) {
+        return use.apply(start);
+      }
+      Engine.getInstance().setRandomSeed(Long.hashCode(options.settings.getSeed()));
+      try (Model fresh = model.build(spec, 1)) {
+        return use.apply(fresh);
+      }
+    }
+  }
+
+  /** Carries a checked exception through the core. */
+  private static final class ClientFailure extends RuntimeException {
+    private static final long serialVersionUID = 1L;
+
+    ClientFailure(Exception cause) {
+      super(cause);
+    }
+  }
+}

@@ -1,0 +1,84 @@
+package dev.gradwire;
+
+import dev.gradwire.proto.RoundReport;
+import java.util.Map;
+import java.util.TreeMap;
+
+/** What happened in one federated round. Immutable. */
+public final class RoundResult {
+  private final RoundReport report;
+
+  RoundResult(RoundReport report) {
+    this.report = report;
+  }
+
+  /**
+   * Returns the round's number.
+   *
+   * @return from 0
+   */
+  public long getRound() {
+    return report.getRound();
+  }
+
+  /**
+   * Returns whether it had its quorum. If not, nothing has changed, and its number comes again.
+   *
+   * @return whether the model has moved
+   */
+  public boolean isApplied() {
+    return report.getApplied();
+  }
+
+  /**
+   * Returns what came of each client that was drawn.
+   *
+   * @return by its number: "accepted", "absent", "declined", or why its reply was refused
+   */
+  public Map<Long, String> getOutcomes() {
+    Map<Long, String> outcomes = new TreeMap<>();
+    report.getClientsList().forEach(each -> outcomes.put(each.getId(), each.getOutcome()));
+    return outcomes;
+  }
+
+  /**
+   * Returns the replies that were late, repeated, misshapen or not finite.
+   *
+   * @return their number since the round before
+   */
+  public long getRefused() {
+    return report.getLate() + report.getRepeated() + report.getMisshapen() + report.getNotFinite();
+  }
+
+  /**
+   * Returns what was sent to all clients together.
+   *
+   * @return the bytes of the encoded tensors
+   */
+  public long getBytesDown() {
+    return report.getBytesDown();
+  }
+
+  /**
+   * Returns what they sent back.
+   *
+   * @return the bytes of the encoded tensors
+   */
+  public long getBytesUp() {
+    return report.getBytesUp();
+  }
+
+  /**
+   * Returns the share of the weights that any round has trained so far.
+   *
+   * @return from 0 to 1
+   */
+  public double getCoverage() {
+    return report.getCoverage();
+  }
+
+  @Override
+  public String toString() {
+    return Native.text(Native.roundText(report.toByteArray()));
+  }
+}
