@@ -56,9 +56,8 @@ absl::Status Flattener::AddShard(const TensorMap& tensors) {
     if (is_optimizer &&
         (result_.run.exchange().sends_change() || absl::StartsWith(state, kExchangeStatePrefix)))
       continue;
-    TensorMap& map = is_optimizer             ? result_.parts[kOptimizerPart]
-                     : state == kWeightsState ? shared_
-                                              : unsent_;
+    TensorMap& own = state == kWeightsState ? shared_ : unsent_;
+    TensorMap& map = is_optimizer ? result_.parts[kOptimizerPart] : own;
     GRADWIRE_ASSIGN_OR_RETURN(
         const at::Tensor whole,
         Entry(map, is_optimizer ? absl::StrCat(parameter, "/", state) : parameter, parameter));
@@ -91,8 +90,7 @@ absl::Status Flattener::AddWorker(const std::string& part, const TensorMap& tens
       return absl::DataLossError(absl::StrCat("\"", name, "\" does not fit its parameter"));
     }
     shared_.emplace(key.parameter, shared->second);
-    unsent.add_(own.sub(shared->second),
-                1.0 / std::max<size_t>(result_.run.exchange().by_rank().size(), 1));
+    unsent.add_(own.sub(shared->second), 1.0 / std::max(result_.run.exchange().by_rank_size(), 1));
   }
   return absl::OkStatus();
 }

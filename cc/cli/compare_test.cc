@@ -29,11 +29,11 @@ class CompareTest : public ::testing::Test {
 
   // Returns both of the program's outputs, as `bazel run` from the test's folder would.
   std::string Gradwire(int expected_status, absl::string_view words) const {
+    const std::string command =
+        absl::StrCat("BUILD_WORKING_DIRECTORY='", folder_, "' cc/cli/gradwire ", words, " >'",
+                     folder_, "/log' 2>&1");
     // NOLINTNEXTLINE(concurrency-mt-unsafe,bugprone-command-processor): one thread, fixed words.
-    const int status =
-        std::system(absl::StrCat("BUILD_WORKING_DIRECTORY='", folder_, "' cc/cli/gradwire ", words,
-                                 " >'", folder_, "/log' 2>&1")
-                        .c_str());
+    const int status = std::system(command.c_str());
     EXPECT_TRUE(WIFEXITED(status));
     EXPECT_EQ(WEXITSTATUS(status), expected_status) << Read("log");
     return Read("log");

@@ -55,8 +55,10 @@ absl::StatusOr<int> Run(Serving serving) {
   std::signal(SIGPIPE, SIG_IGN);
   if (serving.federated.empty()) {
     // Each step's messages then reuse the memory of the last one's, with no page faults.
+    // NOLINTBEGIN(concurrency-mt-unsafe): no other thread has started.
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_TRIM_THRESHOLD, 256 << 20);
+    // NOLINTEND(concurrency-mt-unsafe)
   } else {
     GRADWIRE_ASSIGN_OR_RETURN(options.federated, OpenFederation(serving.federated));
   }

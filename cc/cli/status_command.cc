@@ -21,11 +21,10 @@ namespace gradwire {
 namespace {
 
 std::string Bytes(uint64_t bytes) {
-  auto value = static_cast<double>(bytes);
-  if (value < 1000) return absl::StrCat(bytes, " B");
+  if (bytes < 1000) return absl::StrCat(bytes, " B");
   const char* prefix = "kMGTPE";
-  for (value /= 1000; value >= 1000; value /= 1000) ++prefix;
-  return absl::StrFormat("%.1f %cB", value, *prefix);
+  for (; bytes >= 1'000'000; bytes /= 1000) ++prefix;
+  return absl::StrFormat("%.1f %cB", static_cast<double>(bytes) / 1000, *prefix);
 }
 
 std::string Format(const proto::JobStatus& status) {

@@ -26,6 +26,7 @@
 #include "cc/base/status_macros.h"
 #include "cc/cli/prefixed_output.h"
 
+// NOLINTBEGIN(concurrency-mt-unsafe): these processes have one thread.
 namespace gradwire {
 namespace {
 
@@ -61,7 +62,8 @@ absl::StatusOr<pid_t> Fork(int signal) {
 }
 
 [[noreturn]] void Become(const Process& process) {
-  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  if (const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC); nothing >= 0)
+    dup2(nothing, STDIN_FILENO);
   for (const auto& [name, value] : process.variables)
     setenv(name.c_str(), value.c_str(), /*replace=*/1);
   if (!process.cores.empty()) {
@@ -213,3 +215,4 @@ absl::StatusOr<Ending> RunTogether(const std::vector<Process>& processes, absl::
 }
 
 }  // namespace gradwire
+// NOLINTEND(concurrency-mt-unsafe)

@@ -1,5 +1,6 @@
 #include "cc/codec/compression.h"
 
+#include <cmath>
 #include <cstddef>
 
 #include "absl/algorithm/container.h"
@@ -109,12 +110,12 @@ absl::Status Compression::Validate() const {
     GRADWIRE_RETURN_IF_ERROR(RequireVariance("a model downlink", down, false));
     if (down.feedback == true) return Invalid("a model downlink takes no error feedback");
   }
-  if (!(participation > 0 && participation <= 1)) {
+  if (std::isnan(participation) || participation <= 0 || participation > 1) {
     return Invalid("the participation must be above 0 and at most 1, but is ", participation);
   }
   if (average_from < 0 && average_from) return Invalid("averaging must start at step 0 or later");
   if (dgc) {
-    if (!(dgc->momentum >= 0 && dgc->momentum < 1))
+    if (std::isnan(dgc->momentum) || dgc->momentum < 0 || dgc->momentum >= 1)
       return Invalid("DGC's momentum must be at least 0 and below 1");
     if (dgc->warm_up_steps < 0) return Invalid("DGC's warm-up must be at least 0 steps");
     if (memory || up.feedback == false) return Invalid("DGC needs error feedback, and no memory");

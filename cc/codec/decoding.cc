@@ -25,8 +25,10 @@ absl::Status CheckSegment(const proto::Segment& segment, size_t size) {
 }
 
 void CopySegment(const proto::Segment& segment, Reals out) {
-  if (out.wide() || !IsPlain(segment, out.size()))
-    return DecodedSegment::Trusted(segment, out.size()).CopyTo(out);
+  if (out.wide() || !IsPlain(segment, out.size())) {
+    DecodedSegment::Trusted(segment, out.size()).CopyTo(out);
+    return;
+  }
   char* next = reinterpret_cast<char*>(out.floats());
   for (const absl::string_view chunk : segment.values().Chunks()) next = absl::c_copy(chunk, next);
 }
@@ -52,14 +54,20 @@ void DecodedSegment::ForEach(Reals target, Apply apply) const {
 }
 
 void DecodedSegment::AddTo(Reals sum, double factor) const {
-  if (!positions_ && values_.wide() == sum.wide()) return AddReals(sum, factor, values_, sum);
+  if (!positions_ && values_.wide() == sum.wide()) {
+    AddReals(sum, factor, values_, sum);
+    return;
+  }
   ForEach(sum, [factor](auto& element, auto value) {
     element += static_cast<decltype(value)>(factor) * value;
   });
 }
 
 void DecodedSegment::CopyTo(Reals out) const {
-  if (!positions_) return CopyReals(values_, out);
+  if (!positions_) {
+    CopyReals(values_, out);
+    return;
+  }
   ZeroReals(out);
   ForEach(out, [](auto& element, auto value) { element = value; });
 }

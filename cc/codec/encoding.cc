@@ -45,6 +45,14 @@ Messages EncodeExactly(Reals values, const EncodeOptions& options) {
   return finite ? Messages(std::move(messages)) : std::nullopt;
 }
 
+Messages EncodeFloats(const Codec& codec, Reals values, const EncodeOptions& options) {
+  const ScopedFlushDenormals flush;
+  Encoding encoding(values, options);
+  codec.Encode(encoding);
+  if (encoding.failed()) return std::nullopt;
+  return std::move(encoding).Finish();
+}
+
 // Codecs work in float32, and the remainder keeps the other digits.
 Messages EncodeDoubles(const Codec& codec, Reals values, const EncodeOptions& options) {
   std::vector<float> floats(values.size());
@@ -52,8 +60,7 @@ Messages EncodeDoubles(const Codec& codec, Reals values, const EncodeOptions& op
   ForEachInParallel(SegmentCount(values.size()), [&](size_t segment) {
     CopyReals(Compute(values, options, segment), SegmentOf(narrow, segment));
   });
-  Messages messages =
-      EncodeSegments(codec, narrow, {options.key, options.contract, options.warm_up});
+  Messages messages = EncodeFloats(codec, narrow, {options.key, options.contract, options.warm_up});
   if (!messages) return messages;
   ForEachInParallel(messages->size(), [&](size_t segment) {
     Subtract((*messages)[segment], options.remainder, segment);
@@ -61,10 +68,10 @@ Messages EncodeDoubles(const Codec& codec, Reals values, const EncodeOptions& op
   return messages;
 }
 
-proto::Segment DenseSegment(Reals values, absl::Cord bytes) {
+proto::Segment DenseSegment(Reals values, const absl::Cord& bytes) {
   proto::Segment message;
   if (values.wide()) message.set_format(proto::Segment::FLOAT64);
-  message.set_values(std::move(bytes));
+  message.set_values(bytes);
   return message;
 }
 
@@ -73,11 +80,7 @@ proto::Segment DenseSegment(Reals values, absl::Cord bytes) {
 Messages EncodeSegments(const Codec& codec, Reals values, const EncodeOptions& options) {
   if (values.empty() || codec.loss() == Codec::Loss::kNone) return EncodeExactly(values, options);
   if (values.wide()) return EncodeDoubles(codec, values, options);
-  const ScopedFlushDenormals flush;
-  Encoding encoding(values, options);
-  codec.Encode(encoding);
-  if (encoding.failed()) return std::nullopt;
-  return std::move(encoding).Finish();
+  return EncodeFloats(codec, values, options);
 }
 
 proto::Segment CopiedSegment(Reals values) {
@@ -95,7 +98,10 @@ void ForEachInParallel(size_t count, absl::FunctionRef<void(size_t)> function) {
     const ScopedFlushDenormals flush;
     for (size_t index; (index = next++) < count;) function(index);
   };
-  if (count <= 1) return work(0, 1);
+  if (count <= 1) {
+    work(0, 1);
+    return;
+  }
   at::parallel_for(0, std::min<int64_t>(at::get_num_threads(), static_cast<int64_t>(count)), 1,
                    work);
 }

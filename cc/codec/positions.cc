@@ -113,7 +113,10 @@ Positions DrawSubset(uint64_t seed, size_t count, size_t size) {
 void PackPositions(Positions positions, size_t size, proto::Segment& segment) {
   if (positions.size() == size) return;
   segment.set_count(positions.size());
-  if (3 * positions.size() <= size) return segment.set_gaps(PackGaps(positions, size));
+  if (3 * positions.size() <= size) {
+    segment.set_gaps(PackGaps(positions, size));
+    return;
+  }
   uint64_t* words = ClearedWords(size);
   for (const uint16_t position : positions) words[position / 64] |= uint64_t{1} << position % 64;
   segment.mutable_bitmap()->assign(reinterpret_cast<const char*>(words), BytesForBits(size));

@@ -1,6 +1,7 @@
 #include "cc/codec/share.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -10,7 +11,7 @@
 namespace gradwire {
 
 absl::StatusOr<Share> Share::Of(double share) {
-  if (!(share > 0 && share <= 1)) {
+  if (std::isnan(share) || share <= 0 || share > 1) {
     return Invalid("the share to keep must be above 0 and at most 1, as 0.01 is for 1%, but is ",
                    share);
   }

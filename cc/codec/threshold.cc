@@ -2,6 +2,7 @@
 
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <cstddef>
 #include <memory>
 #include <string>
@@ -54,7 +55,7 @@ class ThresholdCodec : public Codec {
 
 absl::StatusOr<CodecPtr> Threshold(double threshold, Precision values) {
   constexpr double kRoundsToInfinity = 0x1.FFFFFFp127;
-  if (!(threshold >= 0 && threshold < kRoundsToInfinity)) {
+  if (std::isnan(threshold) || threshold < 0 || threshold >= kRoundsToInfinity) {
     return Invalid("the threshold must be at least 0 and fit in float32, but is ", threshold);
   }
   return std::make_shared<ThresholdCodec>(static_cast<float>(threshold), values);

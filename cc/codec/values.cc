@@ -156,28 +156,34 @@ void PackValues(Floats values, Precision precision, proto::Segment& segment) {
   auto* halves = reinterpret_cast<uint16_t*>(raw_room.get());
   switch (precision) {
     case Precision::kFp32:
-      return SetValues(values.data(), count * sizeof(float), segment);
+      SetValues(values.data(), count * sizeof(float), segment);
+      return;
     case Precision::kFp16:
       segment.set_format(proto::Segment::FLOAT16);
       ToFloat16(values.data(), count, halves);
-      return SetValues(halves, 2 * count, segment);
+      SetValues(halves, 2 * count, segment);
+      return;
     case Precision::kBf16:
       segment.set_format(proto::Segment::BFLOAT16);
       ToBfloat16(values.data(), count, halves);
-      return SetValues(halves, 2 * count, segment);
+      SetValues(halves, 2 * count, segment);
+      return;
     case Precision::kInt8:
       segment.set_format(proto::Segment::INT8);
-      return PackIntegers(values, 8, segment);
+      PackIntegers(values, 8, segment);
+      return;
     case Precision::kInt4:
       segment.set_format(proto::Segment::INT4);
-      return PackIntegers(values, 4, segment);
+      PackIntegers(values, 4, segment);
+      return;
     case Precision::kSign:
       segment.set_format(proto::Segment::SIGN);
       AppendFloat(
           static_cast<float>(SumMagnitudes(values.data(), count) / static_cast<double>(count)),
           *segment.mutable_scales());
       MarkNegative(values.data(), count, raw_room.get());
-      return SetValues(raw_room.get(), BytesForBits(count), segment);
+      SetValues(raw_room.get(), BytesForBits(count), segment);
+      return;
   }
 }
 

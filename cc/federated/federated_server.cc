@@ -52,7 +52,8 @@ struct FederatedServer::State {
   proto::RoundReport report;
   int64_t applied = 0;
   int64_t attempt = 0;
-  bool finished = false;
+  bool stopped = false;
+  bool dismissed = false;
 };
 
 absl::StatusOr<std::unique_ptr<FederatedServer>> FederatedServer::Create(
@@ -80,7 +81,7 @@ absl::StatusOr<proto::RoundReport> FederatedServer::RunRound(
   return Run([&, &state = *state_](const std::vector<int64_t>& /*clients*/) {
     const absl::Time deadline =
         absl::Now() + absl::Milliseconds(state.schedule.settings().deadline_millis());
-    const auto over = [&] { return state.finished || state.round->IsComplete(); };
+    const auto over = [&] { return state.stopped || state.round->IsComplete(); };
     while (absl::Now() < deadline) {
       GRADWIRE_RETURN_IF_ERROR(meanwhile());
       const absl::MutexLock lock(&state.mutex);
@@ -106,7 +107,7 @@ absl::StatusOr<proto::RoundReport> FederatedServer::Run(
   const absl::MutexLock driving(&state.driving);
   absl::Status status = CatchAsStatus([&] {
     absl::ReleasableMutexLock lock(&state.mutex);
-    if (state.finished) return absl::FailedPreconditionError("this server has finished");
+    if (state.stopped) return absl::FailedPreconditionError("this server has been stopped");
     std::random_device random;
     state.round = std::make_unique<Round>(
         Round::Context{state.layout, state.schedule, state.codecs, *state.model, state.report},
@@ -117,7 +118,7 @@ absl::StatusOr<proto::RoundReport> FederatedServer::Run(
 
   absl::ReleasableMutexLock lock(&state.mutex);
   const std::unique_ptr<Round> round = std::move(state.round);
-  if (status.ok() && state.finished && !round->IsComplete())
+  if (status.ok() && state.stopped && !round->IsComplete())
     status = absl::CancelledError("this server was closed in the middle of a round");
   if (!status.ok()) {
     state.model->Discard();
@@ -154,21 +155,26 @@ absl::StatusOr<proto::ClientReply> FederatedServer::Handle(const proto::ClientRe
   }
   return CatchAsStatus([&]() -> absl::StatusOr<proto::ClientReply> {
     const absl::MutexLock lock(&state.mutex);
-    if (state.round && !state.finished && state.round->Takes(request))
+    if (state.round && !state.stopped && state.round->Takes(request))
       return state.round->Handle(request, absl::Now(), use_threads);
     if (request.has_upload()) state.report.set_late(state.report.late() + 1);
     if (!request.has_poll())
       return absl::AbortedError(absl::StrCat("round ", request.ticket().round(),
                                              " is over for client ", request.client()));
     proto::ClientReply reply;
-    state.finished ? reply.set_finished(true) : reply.set_wait(true);
+    state.dismissed ? reply.set_finished(true) : reply.set_wait(true);
     return reply;
   });
 }
 
 void FederatedServer::Finish() {
   const absl::MutexLock lock(&state_->mutex);
-  state_->finished = true;
+  state_->stopped = state_->dismissed = true;
+}
+
+void FederatedServer::Stop() {
+  const absl::MutexLock lock(&state_->mutex);
+  state_->stopped = true;
 }
 
 int64_t FederatedServer::round() const {

@@ -29,7 +29,7 @@ class FederatedServer {
 
   ~FederatedServer();
 
-  // Runs a round, until it has its replies, its deadline passes or Finish is called. `meanwhile`
+  // Runs a round, until it has its replies, its deadline passes or it is stopped. `meanwhile`
   // is called about ten times a second, and an error from it ends the round unapplied. Without a
   // quorum nothing changes, and the next call draws other clients for the same round. If only
   // the checkpoint fails, the round stands and the error says so.
@@ -46,8 +46,10 @@ class FederatedServer {
   absl::StatusOr<proto::ClientReply> Handle(const proto::ClientRequest& request,
                                             bool use_threads = false);
 
-  // Tells clients from now on that training has ended.
+  // Each ends any round unapplied. From then on clients are told that training has ended or,
+  // after Stop, to wait for another server.
   void Finish();
+  void Stop();
 
   // The number of rounds that have been applied, counting those before a resume.
   int64_t round() const;

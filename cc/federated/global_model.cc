@@ -43,13 +43,16 @@ constexpr int64_t kMostSamples = int64_t{1} << 31;
 
 at::Tensor Zeros(at::IntArrayRef shape, at::ScalarType type) {
   const c10::InferenceMode ordinary_tensors(false);
-  at::Tensor zeros = at::empty(shape, type);
+  const at::Tensor zeros = at::empty(shape, type);
   PreferHugePages(zeros.mutable_data_ptr(), zeros.nbytes());
   return zeros.zero_();
 }
 
 void ForEach(size_t count, bool use_threads, absl::FunctionRef<void(size_t)> function) {
-  if (use_threads) return ForEachInParallel(count, function);
+  if (use_threads) {
+    ForEachInParallel(count, function);
+    return;
+  }
   for (size_t i = 0; i < count; ++i) function(i);
 }
 
@@ -223,7 +226,10 @@ void GlobalModel::Fold(const Piece& piece, double weight, double scale) {
   const DecodedSegment decoded = DecodedSegment::Trusted(*piece.segment, piece.length());
   const size_t first = piece.index * kSegmentSize;
   const bool whole = piece.window->is_whole();
-  if (whole && role != Role::COUNTER) return decoded.AddTo(sum.Part(first, piece.length()), factor);
+  if (whole && role != Role::COUNTER) {
+    decoded.AddTo(sum.Part(first, piece.length()), factor);
+    return;
+  }
 
   Reals dense = decoded.values();
   if (dense.size() != piece.length() || dense.wide() != sum.wide())

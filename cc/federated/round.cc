@@ -2,13 +2,16 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
 #include "cc/base/errors.h"
+#include "cc/base/huge_pages.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/segment.h"
@@ -18,11 +21,21 @@
 namespace gradwire {
 namespace {
 
-constexpr size_t kMostUploads = 2;
+// Two clients upload at once if together they need no more than the model's bytes, or these.
+constexpr size_t kSmallUploads = 16 << 20;
 constexpr size_t kMostDownloads = 8;
 // More than a segment needs besides its plain values.
-constexpr size_t kSegmentOverhead = 64;
+constexpr size_t kSegmentOverhead = 128;
+constexpr size_t kAlignment = 64;
 constexpr const char* kAccepted = "accepted";
+
+// Unlike malloc's, this memory goes back to the system when it is freed.
+std::shared_ptr<char> MapPages(size_t bytes) {
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw std::bad_alloc();
+  PreferHugePages(pages, bytes);
+  return {static_cast<char*>(pages), [bytes](char* start) { munmap(start, bytes); }};
+}
 
 proto::ClientReply Wait() {
   proto::ClientReply reply;
@@ -81,21 +94,27 @@ void Round::Finish() {
 }
 
 // Null if all the turns are taken. One that has stalled goes to whoever asks next.
-Round::Turn* Round::TakeTurn(Turns& turns, size_t most, int64_t client, absl::Time now) {
-  auto own = turns.find(client);
-  if (own == turns.end()) {
+Round::Turn* Round::TakeTurn(Turns& turns, int64_t client, absl::Time now) {
+  if (const auto own = turns.find(client); own != turns.end()) return &own->second;
+  while (!HasRoom(turns, client)) {
     const auto stalled = absl::c_find_if(turns, [&](const auto& each) {
       return now - each.second.last_progress >
              absl::Milliseconds(context_.schedule.settings().stall_millis());
     });
-    if (turns.size() == most && stalled == turns.end()) return nullptr;
-    if (turns.size() == most) turns.erase(stalled);
-    own = turns
-              .emplace(client, Turn{now, SubModel(context_.layout, context_.schedule,
-                                                  ticket_.round(), client, seats_.at(client).rate)})
-              .first;
+    if (stalled == turns.end()) return nullptr;
+    turns.erase(stalled);
   }
-  return &own->second;
+  const SubModel part(context_.layout, context_.schedule, ticket_.round(), client,
+                      seats_.at(client).rate);
+  return &turns.emplace(client, Turn{now, part}).first->second;
+}
+
+bool Round::HasRoom(const Turns& turns, int64_t client) const {
+  if (&turns == &downloads_) return turns.size() < kMostDownloads;
+  if (turns.size() != 1) return turns.empty();
+  const size_t both =
+      Limits(turns.begin()->second.part.rate()).second + Limits(seats_.at(client).rate).second;
+  return both <= std::max(Limits(1).second, kSmallUploads);
 }
 
 absl::StatusOr<proto::ClientReply> Round::Assign(int64_t client,
@@ -127,7 +146,7 @@ absl::StatusOr<proto::ClientReply> Round::Assign(int64_t client,
 }
 
 absl::StatusOr<proto::ClientReply> Round::Download(int64_t client, uint64_t first, absl::Time now) {
-  Turn* turn = TakeTurn(downloads_, kMostDownloads, client, now);
+  Turn* turn = TakeTurn(downloads_, client, now);
   if (turn == nullptr) return Wait();
   turn->last_progress = now;
   proto::ClientReply reply;
@@ -162,7 +181,7 @@ absl::StatusOr<proto::ClientReply> Round::Download(int64_t client, uint64_t firs
 absl::StatusOr<proto::ClientReply> Round::Upload(int64_t client,
                                                  const proto::ClientRequest::Upload& upload,
                                                  absl::Time now, bool use_threads) {
-  Turn* turn = TakeTurn(uploads_, kMostUploads, client, now);
+  Turn* turn = TakeTurn(uploads_, client, now);
   if (turn == nullptr) return Wait();
   proto::ClientReply reply;
   reply.set_next_segment(turn->reply.segments.size());
@@ -187,22 +206,33 @@ absl::StatusOr<proto::ClientReply> Round::Upload(int64_t client,
   return reply;
 }
 
-absl::Status Round::Stage(const proto::ClientRequest::Upload& upload, Turn& turn) {
+std::pair<size_t, size_t> Round::Limits(double rate) const {
   size_t most_segments = 0;
   size_t most_bytes = 0;
   for (size_t number = 0; number < context_.layout.tensors.size(); ++number) {
     const ModelLayout::Tensor& tensor = context_.layout.tensors[number];
-    const size_t size = tensor.GoesUp() ? context_.layout.Size(tensor, turn.part.rate()) : 0;
+    const size_t size = tensor.GoesUp() ? context_.layout.Size(tensor, rate) : 0;
     most_segments += SegmentCount(size);
     most_bytes += size * c10::elementSize(HeldType(context_.model.TypeOf(number))) +
                   SegmentCount(size) * kSegmentOverhead;
   }
+  return {most_segments, most_bytes};
+}
+
+absl::Status Round::Stage(const proto::ClientRequest::Upload& upload, Turn& turn) {
+  const auto [most_segments, most_bytes] = Limits(turn.part.rate());
+  if (!turn.room) turn.room = MapPages(most_bytes + 1);
   for (const proto::Segment& each : upload.segments()) {
-    turn.bytes += each.ByteSizeLong();
-    context_.report.set_bytes_up(context_.report.bytes_up() + each.ByteSizeLong());
+    char* const values = turn.room.get() + turn.bytes;
+    const size_t length = each.ByteSizeLong();
+    turn.bytes += (length + kAlignment - 1) / kAlignment * kAlignment;
+    context_.report.set_bytes_up(context_.report.bytes_up() + length);
     if (turn.bytes > most_bytes || turn.reply.segments.size() == most_segments)
       return Invalid("it is larger than its sub-model");
-    turn.reply.segments.push_back(each);
+    char* next = values;
+    for (const absl::string_view chunk : each.values().Chunks()) next = absl::c_copy(chunk, next);
+    turn.reply.segments.emplace_back(each).set_values(
+        absl::MakeCordFromExternal({values, each.values().size()}, [] {}));
   }
   turn.reply.samples = upload.samples();
   turn.reply.labels.assign(upload.labels().begin(), upload.labels().end());

@@ -1,10 +1,14 @@
 #ifndef GRADWIRE_CC_FEDERATED_ROUND_H_
 #define GRADWIRE_CC_FEDERATED_ROUND_H_
 
+#include <ATen/core/Tensor.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -67,15 +71,20 @@ class Round {
     SubModel part;
     SubModelReply reply;
     size_t bytes = 0;
+    // Holds the reply's values, which would otherwise pin buffers all over the heap.
+    std::shared_ptr<char> room;
   };
   using Turns = std::map<int64_t, Turn>;
 
-  Turn* TakeTurn(Turns& turns, size_t most, int64_t client, absl::Time now);
+  Turn* TakeTurn(Turns& turns, int64_t client, absl::Time now);
+  bool HasRoom(const Turns& turns, int64_t client) const;
   absl::StatusOr<proto::ClientReply> Assign(int64_t client, const proto::ClientRequest::Poll& poll);
   absl::StatusOr<proto::ClientReply> Download(int64_t client, uint64_t first, absl::Time now);
   absl::StatusOr<proto::ClientReply> Upload(int64_t client,
                                             const proto::ClientRequest::Upload& upload,
                                             absl::Time now, bool use_threads);
+  // The most segments and bytes that a reply can have.
+  std::pair<size_t, size_t> Limits(double rate) const;
   absl::Status Stage(const proto::ClientRequest::Upload& upload, Turn& turn);
   void Close(int64_t client, std::string outcome);
 

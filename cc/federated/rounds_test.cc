@@ -207,7 +207,7 @@ TEST(ScheduleTest, RatesAreFixedOrDrawnAndTheLearningRateFalls) {
       "clients: 8 rates {rate: 1} rates {rate: 0.5 share: 3} learning_rate: 2 "
       "learning_rate_milestones: [5, 9] ";
   const Schedule fixed = Schedule::Of(Settings(common)).value();
-  for (int client = 0; client < 8; ++client)
+  for (int64_t client = 0; client < 8; ++client)
     EXPECT_EQ(fixed.RateOf(client * 7, client), client < 2 ? 1 : 0.5);
   const Schedule dynamic = Schedule::Of(Settings(common + "dynamic: true")).value();
   int full = 0;
@@ -248,6 +248,7 @@ struct Scalar {
   double moved = 0;
 };
 
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): plain loops are its point.
 TEST(RoundsTest, AMergeMatchesAScalarByScalarReference) {
   const std::string spec = absl::StrReplaceAll(kAwkward, {{"parameter big [L, L, 3]\n", ""}});
   const std::array<std::string, 5> optimizers = {"FEDAVG", "FEDAVGM", "FEDADAM", "FEDYOGI",
@@ -409,6 +410,7 @@ TEST(RoundsTest, OverSelectionTakesTheFirstRepliesAndAClientMayCapItsRateOrDecli
   const proto::RoundReport report = simulation.Play([&] {
     std::vector<FederatedClient> clients;
     std::vector<ClientTask> tasks;
+    tasks.reserve(4);
     for (int id = 0; id < 4; ++id)
       tasks.push_back(Fetch(clients.emplace_back(SimulatedLink(simulation.server),
                                                  ClientOptions{id, id == 3 ? 0.25 : 1}),

@@ -78,7 +78,8 @@ absl::Status CheckSample(Federation& settings) {
     return Invalid("a round takes from 1 to ", most, " clients, but ", settings.per_round(),
                    " were asked for");
   }
-  if (!(settings.over_selection() >= 1 && settings.over_selection() <= 10))
+  if (const double factor = settings.over_selection();
+      std::isnan(factor) || factor < 1 || factor > 10)
     return Invalid("the over-selection must be from 1 to 10");
   if (settings.quorum() < 1 || settings.quorum() > settings.per_round())
     return Invalid("the quorum must be from 1 to a round's ", settings.per_round(), " clients");

@@ -65,7 +65,7 @@ class Line {
       rest_.remove_prefix(end + 1);
       return word;
     }
-    const std::string word(rest_.begin(), absl::c_find_if(rest_, EndsWord));
+    std::string word(rest_.begin(), absl::c_find_if(rest_, EndsWord));
     if (word.empty()) return Expected(what);
     rest_.remove_prefix(word.size());
     return word;

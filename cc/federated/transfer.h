@@ -17,8 +17,12 @@ namespace gradwire {
 
 inline constexpr uint32_t kFederatedProtocol = 1;
 
-// A message carries segments until it has about this many bytes.
-inline constexpr size_t kTransferBytes = 1 << 20;
+// A message carries segments until it has about this many bytes. A larger one would look like a
+// stall on a slow link, and gRPC and malloc keep several for each thread.
+inline constexpr size_t kTransferBytes = 1 << 18;
+
+// That leaves room for one more segment, and for the labels.
+inline constexpr int kMostRequestBytes = 4 << 20;
 
 // The codecs of one federation. They apply to parameters, and all else is exact.
 class Codecs {

@@ -8,8 +8,10 @@ namespace gradwire {
 namespace {
 
 bool IsIdentity(const std::vector<int64_t>& positions, int64_t size) {
-  int64_t next = 0;
-  return absl::c_all_of(positions, [&](int64_t each) { return each == next++; }) && next == size;
+  for (size_t j = 0; j < positions.size(); ++j) {
+    if (positions[j] != static_cast<int64_t>(j)) return false;
+  }
+  return static_cast<int64_t>(positions.size()) == size;
 }
 
 }  // namespace

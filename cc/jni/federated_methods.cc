@@ -162,6 +162,10 @@ void FinishRounds(JNIEnv* /*env*/, jclass /*type*/, jlong handle) {
   if (self.grpc) absl::SleepFor(kFarewell);
 }
 
+void StopRounds(JNIEnv* /*env*/, jclass /*type*/, jlong server) {
+  FromHandle<JavaServer>(server).server->Stop();
+}
+
 void GlobalWeights(JNIEnv* env, jclass /*type*/, jlong server, jobjectArray names,
                    jlongArray tensors) {
   CallOrThrow(env, [&]() -> absl::Status {
@@ -234,6 +238,7 @@ std::vector<JNINativeMethod> FederatedMethods() {
       Method("runRound", "(JLjava/util/function/LongConsumer;)[B", RunRound),
       Method("roundText", "([B)[B", RoundText),
       Method("finishRounds", "(J)V", FinishRounds),
+      Method("stopRounds", "(J)V", StopRounds),
       Method("globalWeights", "(J[[B[J)V", GlobalWeights),
       Method("createFederatedClient", "(J[BJDJ)J", CreateClient),
       Method("destroyFederatedClient", "(J)V", DestroyClient),

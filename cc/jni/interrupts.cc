@@ -9,7 +9,7 @@ namespace {
 bool IsInterrupted(JavaVM* vm) {
   JNIEnv* env = nullptr;
   if (vm->GetEnv(reinterpret_cast<void**>(&env), JNI_VERSION_10) != JNI_OK ||
-      env->ExceptionCheck() || env->PushLocalFrame(2) != JNI_OK)
+      env->ExceptionCheck() == JNI_TRUE || env->PushLocalFrame(2) != JNI_OK)
     return false;
   const absl::Cleanup pop = [env] {
     env->ExceptionClear();
@@ -19,8 +19,8 @@ bool IsInterrupted(JavaVM* vm) {
   if (type == nullptr) return false;
   jobject thread = env->CallStaticObjectMethod(
       type, env->GetStaticMethodID(type, "currentThread", "()Ljava/lang/Thread;"));
-  return !env->ExceptionCheck() &&
-         env->CallBooleanMethod(thread, env->GetMethodID(type, "isInterrupted", "()Z"));
+  return env->ExceptionCheck() == JNI_FALSE &&
+         env->CallBooleanMethod(thread, env->GetMethodID(type, "isInterrupted", "()Z")) == JNI_TRUE;
 }
 
 }  // namespace

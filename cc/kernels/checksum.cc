@@ -40,7 +40,7 @@ __attribute__((target("sse4.2"))) absl::crc32c_t ExtendByWords(absl::crc32c_t cr
                                                                absl::string_view bytes) {
   uint64_t state = ~static_cast<uint32_t>(crc);
   for (; bytes.size() >= sizeof(uint64_t); bytes.remove_prefix(sizeof(uint64_t))) {
-    state = _mm_crc32_u64(state, Load(bytes.data()));
+    state = _mm_crc32_u64(state, Load(&bytes.front()));
   }
   for (const char byte : bytes) state = _mm_crc32_u8(state, byte);
   return absl::crc32c_t{~static_cast<uint32_t>(state)};

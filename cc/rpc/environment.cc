@@ -192,7 +192,7 @@ class Reader {
 }  // namespace
 
 std::string ProcessEnvironment(const char* name) {
-  const char* value = std::getenv(name);
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set any.
   return value == nullptr ? "" : value;
 }
 

@@ -126,6 +126,11 @@ class Dialer::GrpcLink : public Link {
         Attempt(settings_->longest_call, [&](const Channel& channel, grpc::ClientContext& context) {
           return proto::FederatedService::Stub(channel).Ask(&context, request, &reply);
         });
+    if (request.upload().last()) {
+      // gRPC's server keeps a buffer as large as a connection's largest read until it closes.
+      const absl::MutexLock lock(&mutex_);
+      channel_.reset();
+    }
     if (!status.ok()) return Annotate(address_, status);
     return reply;
   }

@@ -16,6 +16,7 @@
 #include "absl/strings/strip.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/federated/transfer.h"
 #include "cc/rpc/metrics.h"
 #include "cc/rpc/services.h"
 #include "cc/rpc/transport.h"
@@ -52,7 +53,7 @@ absl::StatusOr<std::vector<Address>> OwnAddresses(const ServeOptions& options) {
                        " could read and change the model. Give the job a token (GRADWIRE_TOKEN) or "
                        "mutual TLS, or accept that with GRADWIRE_INSECURE=true"));
     }
-    const absl::Status status = BoundSocket::At(each).status();
+    absl::Status status = BoundSocket::At(each).status();
     if (!status.ok() && !absl::IsNotFound(status)) return status;
     if (status.ok() && (own.empty() || each.port != 0)) own.push_back(each);
     failure.Update(status);
@@ -91,7 +92,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ServeOptions
   for (const Address& each : addresses)
     builder.AddListeningPort(each.ToString(), credentials, &state->port);
   for (const auto& each : state->services) builder.RegisterService(each.get());
-  builder.SetMaxReceiveMessageSize(kMostMessageBytes);
+  builder.SetMaxReceiveMessageSize(options.federated ? kMostRequestBytes : kMostMessageBytes);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMostCallsOnAConnection);
   // Workers ping as often as their timeout asks. Our own pings free a frozen one's threads.

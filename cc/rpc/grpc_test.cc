@@ -118,7 +118,7 @@ TEST(GrpcTest, WorkersHostShardsOfAModelLargerThanAnyMessageUnderMutualTls) {
   Security security = Tls("member", /*mutual=*/true);
   security.token = "secret";
   security.server_name = "localhost";
-  constexpr int64_t kSize = 2 * kMostMessageBytes / sizeof(float) + 300000;
+  constexpr int64_t kSize = kMostMessageBytes / sizeof(float) * 2 + 300000;
   testing::InThreads(2, [&](int rank) {
     if (rank == 0) absl::SleepFor(absl::Milliseconds(300));
     TestWorker worker({{"w", Trainable(at::full({kSize}, 10.0F + static_cast<float>(rank)))}},

@@ -36,6 +36,23 @@ absl::Status RankTaken(uint32_t rank) {
                    ". Give each its own rank, and each job its own address or servers"));
 }
 
+absl::Status FirstDifference(const std::vector<const proto::CoordinatorRequest*>& joins) {
+  for (const proto::CoordinatorRequest* each : joins) {
+    GRADWIRE_RETURN_IF_ERROR(Differ(SpecDifference(joins[0]->join().spec(), joins[0]->rank(),
+                                                   each->join().spec(), each->rank())));
+  }
+  return absl::OkStatus();
+}
+
+template <class ByRank>
+std::vector<uint32_t> Missing(const ByRank& present, uint32_t workers) {
+  std::vector<uint32_t> missing;
+  for (uint32_t rank = 0; rank < workers; ++rank) {
+    if (present.count(rank) == 0) missing.push_back(rank);
+  }
+  return missing;
+}
+
 // The part of a request by which a Job knows a worker that has not been welcomed.
 proto::CoordinatorRequest AsMember(uint32_t rank, uint32_t member) {
   proto::CoordinatorRequest request;
@@ -136,7 +153,7 @@ absl::Status Coordinator::Apply(const proto::CoordinatorRequest& request, absl::
     job_->Receive(AsMember(request.rank(), *member), now);
     return absl::OkStatus();
   }
-  if (applicants_.size() >= 2 * kMaxWorkers)
+  if (applicants_.size() >= size_t{2} * kMaxWorkers)
     return absl::ResourceExhaustedError("too many workers are waiting to join");
   applicants_.try_emplace(join.token(), Applicant{request, now}).first->second.last_contact = now;
   return absl::OkStatus();
@@ -208,16 +225,9 @@ void Coordinator::Assemble(absl::Time now) {
   // A difference is told once all are here, so that none is left waiting.
   if (!enough && !late && same_size && problem.ok()) return;
 
-  for (const proto::CoordinatorRequest* each : founders) {
-    if (problem.ok())
-      problem = Differ(
-          SpecDifference(terms.spec(), founders[0]->rank(), each->join().spec(), each->rank()));
-  }
+  problem.Update(FirstDifference(founders));
   if (problem.ok() && !enough) {
-    std::vector<uint32_t> missing;
-    for (uint32_t rank = 0; rank < terms.spec().workers(); ++rank) {
-      if (by_rank.count(rank) == 0) missing.push_back(rank);
-    }
+    const std::vector<uint32_t> missing = Missing(by_rank, terms.spec().workers());
     if (missing.empty()) return;
     problem = absl::FailedPreconditionError(absl::StrCat(
         NameWorkers(missing), " of ", terms.spec().workers(), " did not join within ",

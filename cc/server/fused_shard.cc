@@ -57,7 +57,7 @@ absl::StatusOr<PushReport> FusedShard::Prepare(const Push& push) {
     slot.last_push = pushes_;
   }
   return CatchAsStatus([&]() -> absl::StatusOr<PushReport> {
-    const PushReport report = push.measure ? Measure(push) : PushReport();
+    PushReport report = push.measure ? Measure(push) : PushReport();
     simd_.Reset(tensors);
     for (const auto& [id, update] : push.parameters) {
       Slot& slot = slots_[id];

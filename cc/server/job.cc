@@ -91,23 +91,25 @@ void Job::Receive(const proto::CoordinatorRequest& request, absl::Time now) {
   } else if (request.has_fail()) {
     GiveUp(member, absl::StrCat("failed: ", request.fail().reason()));
   } else if (request.has_vote() || request.has_gather() || request.has_leave()) {
-    Lane& lane = InBackground(request) ? member.background : member.main;
-    if (member.state == Member::State::kOffered ||
-        (lane.request && request.serial() <= lane.request->serial()))
-      return Advance(now);
-    lane = {request, std::nullopt, now};
-    if (&lane == &member.main) {
-      member.state = request.has_leave()            ? Member::State::kLeft
-                     : request.gather().finishing() ? Member::State::kFinishing
-                                                    : Member::State::kActive;
-    }
-    if (request.has_vote()) Note(member);
-    if (request.has_vote() && VotesAlone(member)) {
-      last_progress_ = now;
-      if (!member.vote.has_not_finite()) Decide({&member}, With(Member::State::kActive).size());
-    }
+    Take(request, member, now);
   }
   Advance(now);
+}
+
+void Job::Take(const proto::CoordinatorRequest& request, Member& member, absl::Time now) {
+  Lane& lane = InBackground(request) ? member.background : member.main;
+  if (member.state == Member::State::kOffered ||
+      (lane.request && request.serial() <= lane.request->serial()))
+    return;
+  lane = {request, std::nullopt, now};
+  if (&lane != &member.main) return;
+  member.state = request.gather().finishing() ? Member::State::kFinishing : Member::State::kActive;
+  if (request.has_leave()) member.state = Member::State::kLeft;
+  if (!request.has_vote()) return;
+  Note(member);
+  if (!VotesAlone(member)) return;
+  last_progress_ = now;
+  if (!member.vote.has_not_finite()) Decide({&member}, With(Member::State::kActive).size());
 }
 
 void Job::Advance(absl::Time now) {
@@ -235,9 +237,11 @@ void Job::GiveUp(Member& member, const std::string& why) {
       std::exchange(member.state, Member::State::kGone) == Member::State::kOffered;
   member.why_gone = why;
   if (was_offered) return;
-  if (spec().servers() > 0)
-    return news_.push_back(
+  if (spec().servers() > 0) {
+    news_.push_back(
         absl::StrCat("Worker ", member.rank, " ", why, ". The job goes on without it."));
+    return;
+  }
   end_.Update(absl::FailedPreconditionError(absl::StrCat(
       "worker ", member.rank, " ", why,
       ". It hosted a shard, so the job cannot go on. A restart resumes from the last checkpoint")));
@@ -335,12 +339,16 @@ void Job::Meet(const Members& active, absl::Time now) {
   proto::CoordinatorReply gathered;
   for (const proto::CoordinatorRequest* each : requests) {
     if (Purpose(*each) != Purpose(first) || each->body_case() != first.body_case()) {
-      return Disagree(active, absl::StrCat("worker ", first.rank(), " is ", Purpose(first),
-                                           " while worker ", each->rank(), " is ", Purpose(*each)));
+      Disagree(active, absl::StrCat("worker ", first.rank(), " is ", Purpose(first),
+                                    " while worker ", each->rank(), " is ", Purpose(*each)));
+      return;
     }
     Contribute(*each, gathered);
   }
-  if (first.has_vote()) return CountVotes(active, now);
+  if (first.has_vote()) {
+    CountVotes(active, now);
+    return;
+  }
   saving_ |= first.gather().purpose() == kSavingPurpose;
   for (Member* each : active) Tell(*each, gathered, now);
 }
@@ -351,7 +359,8 @@ void Job::Disagree(const Members& active, const std::string& how) {
     return each->newcomer && !(each->main.request && each->main.request->has_vote());
   });
   if (newcomer != active.end()) {
-    return GiveUp(**newcomer, absl::StrCat("had joined late and did not begin with a step: ", how));
+    GiveUp(**newcomer, absl::StrCat("had joined late and did not begin with a step: ", how));
+    return;
   }
   end_ = absl::FailedPreconditionError(how +
                                        ". Every worker must make these calls, in the same order");

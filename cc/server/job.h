@@ -99,6 +99,7 @@ class Job {
   void Welcome(Member& member, const proto::Vote* under_way, absl::Time now);
   void GiveUp(Member& member, const std::string& why);
 
+  void Take(const proto::CoordinatorRequest& request, Member& member, absl::Time now);
   void Note(Member& voter);
   void Decide(const Members& voters, uint32_t members);
   proto::CoordinatorReply Verdict(const Members& voters) const;

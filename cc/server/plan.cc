@@ -37,7 +37,7 @@ absl::Status CheckRanges(const proto::JobSpec& spec) {
   }
   if (spec.staleness() < kAsynchronous) return Invalid("the staleness must be at least 0");
   if (spec.local_steps() < 0) return Invalid("the number of local steps must be at least 1");
-  if (spec.local_steps() > 0 && !(spec.outer_rate() > 0 && std::isfinite(spec.outer_rate()))) {
+  if (spec.local_steps() > 0 && (spec.outer_rate() <= 0 || !std::isfinite(spec.outer_rate()))) {
     return Invalid("the outer rate must be above 0, but is ", spec.outer_rate());
   }
   return spec.has_clip_global_norm() ? CheckMaxNorm(spec.clip_global_norm()) : absl::OkStatus();

@@ -60,12 +60,12 @@ absl::Status Slot::Load(const proto::Piece& piece) {
   const std::string& name = piece.state();
   absl::string_view known = name;
   uint32_t rank = 0;
+  const bool is_known = absl::ConsumePrefix(&known, kKnown) && absl::SimpleAtoi(known, &rank) &&
+                        rank < plan_.spec.workers();
   if (!absl::c_linear_search(
           std::array<absl::string_view, 5>{"", kWeightsState, kResidualState, kMemory, kAverage},
           name) &&
-      !absl::c_linear_search(plan_.shard_optimizer.State(), name) &&
-      !(absl::ConsumePrefix(&known, kKnown) && absl::SimpleAtoi(known, &rank) &&
-        rank < plan_.spec.workers())) {
+      !absl::c_linear_search(plan_.shard_optimizer.State(), name) && !is_known) {
     return Invalid("this job has no state named ", Quoted(name));
   }
   GRADWIRE_ASSIGN_OR_RETURN(const DecodedSegment decoded,
@@ -236,7 +236,8 @@ void Slot::Optimize(const Commitment& commitment, double rate, double factor, Re
       state.push_back(AsTensor(State(std::string(name))));
     AtenPass pass;
     pass.Add({rate, {AsTensor(gradient)}, {AsTensor(weights)}, {}}, state, {});
-    return pass.Run(optimizer, commitment.update_count);
+    pass.Run(optimizer, commitment.update_count);
+    return;
   }
   absl::InlinedVector<float*, 3> state;
   for (const absl::string_view name : optimizer.State())

@@ -26,14 +26,16 @@ bool Reals::CanView(const at::Tensor& tensor) {
 
 void AddReals(Reals a, double factor, Reals b, Reals out) {
   if (!a.wide()) {
-    return AddScaled(a.floats(), static_cast<float>(factor), b.floats(), a.size(), out.floats());
+    AddScaled(a.floats(), static_cast<float>(factor), b.floats(), a.size(), out.floats());
+    return;
   }
   for (size_t i = 0; i < a.size(); ++i) out.doubles()[i] = a.doubles()[i] + factor * b.doubles()[i];
 }
 
 void ScaleReals(Reals values, double factor, Reals out) {
   if (!values.wide()) {
-    return Scale(values.floats(), static_cast<float>(factor), values.size(), out.floats());
+    Scale(values.floats(), static_cast<float>(factor), values.size(), out.floats());
+    return;
   }
   for (size_t i = 0; i < values.size(); ++i) out.doubles()[i] = factor * values.doubles()[i];
 }

@@ -57,7 +57,7 @@ class Losses {
   // `send(whole)` makes the call, or a part of it, and `repeat` makes it again later.
   template <class Send>
   auto Pass(Link& link, Send send, std::function<void()> repeat) -> decltype(send(true)) {
-    const absl::Status lost = absl::UnavailableError("lost on purpose");
+    absl::Status lost = absl::UnavailableError("lost on purpose");
     absl::ReleasableMutexLock lock(&mutex_);
     const uint64_t fate = random_() % 20;
     const uint64_t draw = random_();

@@ -96,6 +96,7 @@ struct Preset {
   double participation = 1;
 };
 
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): all the formulas, in one place.
 Result Papers(const Preset& preset) {
   const double omega = std::min(kSize / 16.0, std::sqrt(kSize) / 4);
   const double alpha = 1 / (2 * (omega + 1));

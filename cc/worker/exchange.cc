@@ -210,19 +210,8 @@ absl::StatusOr<std::optional<NotFinite>> Exchange::Offer(proto::Vote::Kind kind,
     if (encode && !not_finite && kind != proto::Vote::CHECK) {
       GRADWIRE_ASSIGN_OR_RETURN(not_finite, SendPush());
     }
-    proto::Vote vote;
-    vote.set_kind(kind);
-    vote.set_push(pushes_);
-    if (not_finite) vote.set_not_finite(*not_finite);
-    vote.set_roster(roster_);
-    *vote.mutable_position() = position_;
-    vote.set_wants_checkpoint(kind != proto::Vote::SETTLE &&
-                              plan_.spec.has_checkpoint_every_steps() &&
-                              (signals_.wants_checkpoint || server_wants_checkpoint_));
-    vote.set_data_fingerprint(signals_.data_fingerprint);
-    if (plan_.spec.servers() > 0) vote.set_data_position(signals_.data_position);
-    *vote.mutable_traffic() = traffic_;
-    GRADWIRE_ASSIGN_OR_RETURN(const proto::Verdict verdict, session_.Vote(std::move(vote)));
+    GRADWIRE_ASSIGN_OR_RETURN(const proto::Verdict verdict,
+                              session_.Vote(NewVote(kind, not_finite)));
     save_at_ = verdict.save_at();
     if (verdict.roster() == roster_) {
       if (!verdict.has_not_finite()) return std::nullopt;
@@ -239,6 +228,22 @@ absl::StatusOr<std::optional<NotFinite>> Exchange::Offer(proto::Vote::Kind kind,
                                     ", so the memories start again."));
     }
   }
+}
+
+proto::Vote Exchange::NewVote(proto::Vote::Kind kind, std::optional<uint32_t> not_finite) const {
+  proto::Vote vote;
+  vote.set_kind(kind);
+  vote.set_push(pushes_);
+  if (not_finite) vote.set_not_finite(*not_finite);
+  vote.set_roster(roster_);
+  *vote.mutable_position() = position_;
+  vote.set_wants_checkpoint(kind != proto::Vote::SETTLE &&
+                            plan_.spec.has_checkpoint_every_steps() &&
+                            (signals_.wants_checkpoint || server_wants_checkpoint_));
+  vote.set_data_fingerprint(signals_.data_fingerprint);
+  if (plan_.spec.servers() > 0) vote.set_data_position(signals_.data_position);
+  *vote.mutable_traffic() = traffic_;
+  return vote;
 }
 
 std::optional<uint32_t> Exchange::Encode(proto::Vote::Kind kind) {

@@ -91,6 +91,7 @@ class Exchange : public Updater {
   // Offers this worker's part until a verdict comes, and returns any refusal.
   absl::StatusOr<std::optional<NotFinite>> Offer(proto::Vote::Kind kind,
                                                  std::optional<uint32_t> not_finite);
+  proto::Vote NewVote(proto::Vote::Kind kind, std::optional<uint32_t> not_finite) const;
   std::optional<uint32_t> Encode(proto::Vote::Kind kind);
   absl::StatusOr<std::optional<uint32_t>> SendPush();
   absl::Status SendChanges(proto::Vote::Kind kind);

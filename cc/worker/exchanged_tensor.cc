@@ -203,8 +203,9 @@ Reals ExchangedTensor::Array(at::Tensor& array) const {
 
 bool ExchangedTensor::Encode(const Codec& codec, Reals values, const EncodeOptions& options) {
   auto encoded = EncodeSegments(codec, values, options);
-  if (encoded) outgoing_ = *std::move(encoded);
-  return encoded.has_value();
+  if (!encoded) return false;
+  outgoing_ = *std::move(encoded);
+  return true;
 }
 
 }  // namespace gradwire

@@ -28,8 +28,7 @@ namespace gradwire {
 class ExchangedTensor {
  public:
   // `plan` must outlive this.
-  ExchangedTensor(const Plan& plan, uint32_t number)
-      : plan_(plan), tensor_(plan.tensors[number]), number_(number) {}
+  ExchangedTensor(const Plan& plan, uint32_t number) : plan_(plan), tensor_(plan.tensors[number]) {}
 
   // The model's tensors, for the length of one call of the Exchange. `master` is
   // the optimizer's float32 copy of a narrower weight, if the worker has one.
@@ -74,7 +73,6 @@ class ExchangedTensor {
 
   const Plan& plan_;
   const Plan::Tensor& tensor_;
-  const uint32_t number_;
   TensorSpan replicas_;
   at::Tensor master_;
 

@@ -111,10 +111,8 @@ absl::StatusOr<Checkpoint> Read(FileSystem& files, const std::string& path,
     }
     GRADWIRE_ASSIGN_OR_RETURN(TensorMap tensors, ReadTensorFile(source, kOnlyTheFileLimits));
     if (!exactly) return flattener.Add(part, std::move(tensors));
-    checkpoint.parts[of_shard             ? kShardPart
-                     : part == kModelPart ? part
-                                          : kWorkerPart]
-        .merge(tensors);
+    const std::string kind = part == kModelPart ? part : kWorkerPart;
+    checkpoint.parts[of_shard ? kShardPart : kind].merge(tensors);
     return absl::OkStatus();
   };
   GRADWIRE_RETURN_IF_ERROR(VisitCheckpoint(files, path, read).status());
@@ -237,7 +235,7 @@ absl::StatusOr<std::optional<JobCheckpoints::Restored>> JobCheckpoints::Restore(
     GRADWIRE_ASSIGN_OR_RETURN(
         const Reports reports,
         Share(*worker.session, {}, "reading a checkpoint", ReportOf(checkpoint.status())));
-    if (const absl::Status status = FirstError(reports); !status.ok()) {
+    if (absl::Status status = FirstError(reports); !status.ok()) {
       if (!absl::IsDataLoss(status)) return status;
       warn(DamagedWarning(path, status));
       absl::StrAppend(&problems, "\n  ", status.message());

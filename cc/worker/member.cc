@@ -134,7 +134,7 @@ absl::Status Member::Save(ModelSpan model, proto::RunState state) {
   if (!plan_->sends_change) GRADWIRE_RETURN_IF_ERROR(AdoptWeights(model));
   GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_->Bind(model));
   signals_.wants_checkpoint = false;
-  const absl::Status status = checkpoints_->Save(AsWorker(), model, std::move(state));
+  absl::Status status = checkpoints_->Save(AsWorker(), model, std::move(state));
   // The next step joins again.
   if (!session_->MayRejoin() && !absl::IsAborted(status)) return status;
   if (!status.ok())
@@ -143,7 +143,7 @@ absl::Status Member::Save(ModelSpan model, proto::RunState state) {
 }
 
 absl::Status Member::Wait() {
-  const absl::Status status = checkpoints_ ? checkpoints_->Wait() : absl::OkStatus();
+  absl::Status status = checkpoints_ ? checkpoints_->Wait() : absl::OkStatus();
   if (status.ok() || !(absl::IsAborted(status) || (session_ && session_->MayRejoin())))
     return status;
   report_.add_warnings(absl::StrCat("A checkpoint was not saved: ", status.message()));

@@ -64,6 +64,7 @@ struct Client {
 // Twenty clients share each label. Which client has which pair is shuffled.
 std::vector<Client> Deal(const Images& all, const at::Generator& generator) {
   std::vector<std::vector<at::Tensor>> parts;
+  parts.reserve(kClasses);
   for (int64_t label = 0; label < kClasses; ++label)
     parts.push_back(all.labels.eq(label).nonzero().view(-1).chunk(2 * kClients / kClasses));
   const at::Tensor order = at::randperm(kClients, generator, at::kLong);

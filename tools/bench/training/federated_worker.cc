@@ -1,6 +1,7 @@
 // The processes that `//tools/bench -- federated` measures. Each answer is a line of numbers.
 //
 //   federated_worker aggregate      For each line of input, checks and averages 50 replies.
+//   federated_worker aggregate one  The same on one thread, as behind gRPC.
 //   federated_worker draw CLIENTS   For each line, draws 50 clients 1,000 times.
 //   federated_worker serve SETTINGS Serves one round at MASTER_PORT, and gives its peak memory.
 //   federated_worker upload CLIENTS Is all the clients of that round, at once.
@@ -85,7 +86,7 @@ absl::Status Repeat(absl::FunctionRef<absl::Status()> work, absl::FunctionRef<do
   return absl::OkStatus();
 }
 
-absl::Status Aggregate() {
+absl::Status Aggregate(bool use_threads) {
   const auto [spec, weights] = Model();
   proto::Federation settings;
   settings.set_clients(kReplies);
@@ -102,7 +103,7 @@ absl::Status Aggregate() {
       [&] {
         for (int client = 0; client < kReplies; ++client)
           GRADWIRE_RETURN_IF_ERROR(model->Add(SubModel(layout, schedule, round, client, 1),
-                                              replies[client], /*use_threads=*/true));
+                                              replies[client], use_threads));
         model->Apply(round++);
         return absl::OkStatus();
       },
@@ -206,7 +207,7 @@ absl::Status Upload(int64_t clients, const Address& address, const Security& sec
 }
 
 absl::Status Run(const std::vector<std::string>& words) {
-  if (words == std::vector<std::string>{"aggregate"}) return Aggregate();
+  if (!words.empty() && words[0] == "aggregate") return Aggregate(words.size() == 1);
   GRADWIRE_ASSIGN_OR_RETURN(const Security security, SecurityFromEnvironment());
   GRADWIRE_ASSIGN_OR_RETURN(const Address address,
                             Address::Parse("127.0.0.1:" + ProcessEnvironment("MASTER_PORT")));

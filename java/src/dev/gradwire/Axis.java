@@ -37,6 +37,11 @@ final class Axis {
     return groups().anyMatch(Group::isScaled);
   }
 
+  /** Whether any parameter has a part of it, which may turn out to be the labels. */
+  boolean isOfInterest() {
+    return groups().anyMatch(Group::isOfAParameter);
+  }
+
   long sizeIn(Map<String, Shape> shapes) {
     return parts.stream()
         .mapToLong(

@@ -24,6 +24,7 @@ import org.slf4j.LoggerFactory;
  *   while (server.getRound() < 300) {
  *     System.out.println(server.runRound());   // or simulateRound(trainer)
  *   }
+ *   server.finish();
  *   Model trained = server.newModel();
  * }
  * }</pre>
@@ -165,14 +166,19 @@ public final class FederatedServer implements AutoCloseable {
     }
   }
 
-  /** Tells clients for two seconds that training has ended, and then stops. May be called again. */
+  /** Tells real clients, for two seconds, that training has ended. No round can follow. */
+  public synchronized void finish() {
+    Native.finishRounds(server.handle());
+  }
+
+  /** Stops. Unless {@link #finish} came first, clients wait for a restart. May be called again. */
   @Override
   public void close() {
     if (Thread.holdsLock(this) && inRound) {
       throw new IllegalStateException("a simulated client cannot close its server");
     }
     if (!closing.getAndSet(true)) {
-      Native.finishRounds(server.handle());
+      Native.stopRounds(server.handle());
       synchronized (this) {
         server.close();
       }

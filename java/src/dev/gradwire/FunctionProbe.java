@@ -38,7 +38,7 @@ final class FunctionProbe {
     for (Flow each : inputs) {
       NDArray array = each.array;
       boolean scaled =
-          each.axes.stream().anyMatch(Axis::isScaled) && array.getDataType().isFloating();
+          each.axes.stream().anyMatch(Axis::isOfInterest) && array.getDataType().isFloating();
       x.add(
           scaled
               ? inputs.get(0).array.getManager().randomUniform(0.1f, 1, array.getShape())
@@ -57,7 +57,7 @@ final class FunctionProbe {
       List<Axis> axes = inputs.get(input).axes;
       for (int axis = 0; axis < axes.size(); axis++) {
         int fromEnd = axes.size() - axis;
-        if (!axes.get(axis).isScaled()
+        if (!axes.get(axis).isOfInterest()
             || done.contains(List.of(input, fromEnd))
             || follow(List.of(input), fromEnd)) {
           continue;
@@ -144,7 +144,12 @@ final class FunctionProbe {
     return all;
   }
 
-  private Axis assemble(List<Place> all) {
+  private Axis assemble(List<Place> found) {
+    boolean anyScaled = found.stream().anyMatch(each -> each.source.isScaled());
+    List<Place> all =
+        found.stream()
+            .filter(each -> each.source.isScaled() || !anyScaled)
+            .collect(Collectors.toList());
     List<List<WidthGraph.Group>> parts = new ArrayList<>();
     long whole = all.get(0).whole;
     long end = 0;

@@ -189,8 +189,10 @@ final class Native {
 
   static native byte[] roundText(byte[] report);
 
-  /** May be called during a round. */
   static native void finishRounds(long server);
+
+  /** May be called during a round. */
+  static native void stopRounds(long server);
 
   /** Overwrites the tensors. */
   static native void globalWeights(long server, byte[][] names, long[] tensors);

@@ -50,7 +50,7 @@ final class SpecDeriver {
         notes.add(
             String.format(
                 "Call %d of Widths.of gives its full %d, since a layer that it sizes cannot be"
-                    + " narrowed.",
+                    + " narrowed. If the factory divides it by n, ask for of(%2$d, n).",
                 call, asked.get(call)));
       }
       return graph.toSpec(narrowest(held)).addAllFullWidthCalls(held).build();
@@ -58,7 +58,9 @@ final class SpecDeriver {
   }
 
   private static void markLabels(Flow output, Axis vocabulary) {
-    if (output.axes.size() < 2 || output.last().groups().count() > 1) {
+    if (output.axes.size() < 2
+        || output.array.getShape().tail() < 2
+        || output.last().groups().count() > 1) {
       return;
     }
     output.last().groups().forEach(WidthGraph.Group::markAsLabels);

@@ -148,6 +148,10 @@ final class WidthGraph {
       return root().scaled;
     }
 
+    boolean isOfAParameter() {
+      return parameter != null;
+    }
+
     long sizeIn(Map<String, Shape> shapes) {
       return parameter == null ? size : shapes.get(parameter).get(axis) / heads;
     }

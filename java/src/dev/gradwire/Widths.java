@@ -12,7 +12,7 @@ import java.util.List;
 
 /**
  * Tells a model's factory how wide its layers are for one client. It is the only place that rounds,
- * so a factory may multiply what it returns, but must not divide it.
+ * so a factory may multiply what it returns, but must say if it divides it.
  */
 public final class Widths {
   private final double rate;
@@ -37,7 +37,7 @@ public final class Widths {
   }
 
   /**
-   * Narrows a width that attention's heads share.
+   * Narrows a width that attention's heads share, or that the factory divides.
    *
    * @param full the global model's
    * @param heads a divisor of it
@@ -64,13 +64,13 @@ public final class Widths {
   }
 
   /**
-   * Returns HeteroFL's scaler, to follow a narrowed layer. It divides by the rate in training, and
-   * does nothing in evaluation.
+   * Returns HeteroFL's scaler, to follow the layer that was sized last. It divides by the rate in
+   * training, unless that layer keeps its full width, and does nothing in evaluation.
    *
    * @return a new block
    */
   public Block scaler() {
-    return new Scaler(rate);
+    return new Scaler(fullWidthCalls.contains(asked.size() - 1) ? 1 : rate);
   }
 
   private static final class Scaler extends AbstractBlock {

@@ -137,6 +137,7 @@ class FederatedTest {
       }
       assertEquals(Set.of("accepted"), Set.copyOf(server.runRound().getOutcomes().values()));
       assertTrue(server.runRound().getBytesUp() > 0);
+      server.finish();
       assertClose(simulated, weights(server), 1e-6);
     }
     for (Future<?> each : clients) {

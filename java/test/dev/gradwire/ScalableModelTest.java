@@ -7,6 +7,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import ai.djl.modality.nlp.DefaultVocabulary;
 import ai.djl.modality.nlp.embedding.TrainableWordEmbedding;
 import ai.djl.ndarray.NDList;
+import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.types.DataType;
 import ai.djl.ndarray.types.Shape;
 import ai.djl.nn.Activation;
@@ -24,6 +25,7 @@ import ai.djl.nn.pooling.Pool;
 import ai.djl.nn.transformer.IdEmbedding;
 import ai.djl.nn.transformer.ScaledDotProductAttentionBlock;
 import ai.djl.nn.transformer.TransformerEncoderBlock;
+import ai.djl.training.ParameterStore;
 import java.util.List;
 import java.util.Set;
 import java.util.function.Function;
@@ -189,6 +191,39 @@ class ScalableModelTest {
             VECTORS);
     assertContains(rigid.getSpec(), "03Linear_weight [g0, 8]");
     assertContains(rigid.getNotes().toString(), "Call 0 of Widths.of gives its full 8");
+  }
+
+  @Test
+  void findsTheLabelsBehindASoftmaxButNotInASingleOutput() {
+    assertDerived(
+        widths ->
+            sequence(
+                linear(widths.of(8)),
+                linear(3),
+                Blocks.batchFlattenBlock(),
+                LambdaBlock.singleton(x -> x.softmax(1))),
+        VECTORS,
+        "02Linear_weight [labels1, g0]");
+    assertDerived(
+        widths -> sequence(linear(widths.of(8)), linear(1)), VECTORS, "02Linear_weight [1, g0]");
+  }
+
+  @Test
+  void aLayerAtFullWidthIsNotScaled() {
+    NativeLoader.load();
+    Widths widths = new Widths(0.5, Set.of(0));
+    try (NDManager manager = NDManager.newBaseManager()) {
+      for (float expected : new float[] {1, 2}) {
+        assertEquals(8 / expected, widths.of(8));
+        assertEquals(
+            expected,
+            widths
+                .scaler()
+                .forward(new ParameterStore(manager, false), new NDList(manager.create(1f)), true)
+                .head()
+                .getFloat());
+      }
+    }
   }
 
   @Test

@@ -142,7 +142,7 @@ class LoadingTest {
   }
 
   private ProcessBuilder child(String mode) {
-    ProcessBuilder command = Child.java(Child.class, mode);
+    ProcessBuilder command = Child.java(Program.class, mode);
     command.environment().put("DJL_CACHE_DIR", cache.toString());
     return command;
   }
@@ -164,8 +164,8 @@ class LoadingTest {
     return files;
   }
 
-  static final class Child {
-    private Child() {}
+  static final class Program {
+    private Program() {}
 
     public static void main(String[] args) throws IOException {
       String mode = args[0];
@@ -211,7 +211,7 @@ class LoadingTest {
       Model model =
           (Model)
               Proxy.newProxyInstance(
-                  Child.class.getClassLoader(),
+                  Program.class.getClassLoader(),
                   new Class<?>[] {Model.class},
                   (proxy, method, arguments) -> manager);
       new Trainer(

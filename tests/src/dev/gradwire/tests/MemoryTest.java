@@ -48,7 +48,7 @@ class MemoryTest {
   }
 
   private static void assertFlat(String program, int megabytes) throws Exception {
-    ProcessBuilder command = Child.java(Child.class, program);
+    ProcessBuilder command = Child.java(Program.class, program);
     command
         .command()
         .addAll(1, List.of("-Xms96m", "-Xmx96m", "-XX:+AlwaysPreTouch", "-XX:+UseSerialGC"));
@@ -59,8 +59,8 @@ class MemoryTest {
     assertTrue(Long.parseLong(growth.group(1)) < megabytes * 1024L, growth.group());
   }
 
-  static final class Child {
-    private Child() {}
+  static final class Program {
+    private Program() {}
 
     public static void main(String[] args) throws IOException {
       if (args[0].equals("steps")) {

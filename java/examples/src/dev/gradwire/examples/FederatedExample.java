@@ -29,7 +29,7 @@ import picocli.CommandLine.Spec;
 @Command(
     name = "federated",
     description =
-        "Simulates clients that train slices of one model, at the rates 1, 1/2, 1/4, 1/8 and 1/16."
+        "Simulates clients that train slices of one model, at several rates."
             + " By default it trains an MLP on the UCI digits.",
     footer =
         "%nExample:%n  tools/bazel run //java/examples:federated -- --text ~/books --schemes"
@@ -121,9 +121,6 @@ public final class FederatedExample implements Callable<Integer> {
       String name = scheme.name().toLowerCase(Locale.ROOT);
       TreeMap<Integer, Double> curve = curves.computeIfAbsent(name, key -> new TreeMap<>());
       FederatedOptions.Builder options = task.options(rounds).optScheme(scheme).optSeed(seed);
-      for (int divisor = 1; divisor <= 16; divisor *= 2) {
-        options.addRate(1.0 / divisor, 1);
-      }
       double coverage = 0;
       long bytes = 0;
       try (FederatedServer server = FederatedServer.builder(model, options.build()).build()) {

@@ -14,7 +14,7 @@ interface FederatedTask {
 
   ScalableModel model();
 
-  /** Has the clients, how many a round takes, and their learning rate. */
+  /** Has the clients, their rates, how many a round takes, and the learning rate. */
   FederatedOptions.Builder options(int rounds);
 
   /** Is every client's code. */

@@ -75,6 +75,11 @@ final class ImageTask implements FederatedTask {
   public FederatedOptions.Builder options(int rounds) {
     return FederatedOptions.builder(byClient.size())
         .optClientsPerRound(10)
+        .addRate(1, 1)
+        .addRate(0.5, 1)
+        .addRate(0.25, 1)
+        .addRate(0.125, 1)
+        .addRate(0.0625, 1)
         .optLearningRate(large ? 0.05 : 0.3, 0.2, rounds * 3L / 4);
   }
 

@@ -72,6 +72,9 @@ final class TextTask implements FederatedTask {
   public FederatedOptions.Builder options(int rounds) {
     return FederatedOptions.builder(CLIENTS)
         .optClientsPerRound(5)
+        .addRate(1, 1)
+        .addRate(0.5, 1)
+        .addRate(0.25, 1)
         .optLearningRate(0.005, 0.2, rounds * 3L / 4);
   }
 
@@ -162,6 +165,7 @@ final class TextTask implements FederatedTask {
     }
     return block
         .add(LayerNorm.builder().axis(2).build())
+        .add(widths.scaler())
         .add(Linear.builder().setUnits(corpus.vocabulary).build());
   }
 
