@@ -343,14 +343,15 @@ absl::StatusOr<std::vector<std::string>> JobCheckpoints::ListShared(const Worker
   };
   GRADWIRE_ASSIGN_OR_RETURN(const Reports listed,
                             Share(*worker.session, {}, "listing the checkpoints", report));
-  const bool shared = !probes || files.Open(probe).ok();
-  GRADWIRE_ASSIGN_OR_RETURN(
-      const Reports seen, Share(*worker.session, {}, "checking the checkpoint folder",
-                                ReportOf(shared ? absl::OkStatus()
-                                                : absl::FailedPreconditionError(absl::StrCat(
-                                                      "its checkpoint folder ", options_.folder,
-                                                      " is not the one that the first worker has. "
-                                                      "All must share one folder, as over NFS")))));
+  report.Clear();
+  if (probes && !files.Open(probe).ok()) {
+    report = ReportOf(Invalid(
+        "its checkpoint folder ", options_.folder,
+        " is not the one that the first worker has. All must share one folder, as over NFS"));
+    report.set_damaged(false);
+  }
+  GRADWIRE_ASSIGN_OR_RETURN(const Reports seen,
+                            Share(*worker.session, {}, "checking the checkpoint folder", report));
   GRADWIRE_RETURN_IF_ERROR(FirstError(seen));
   const auto& names = listed.begin()->second.names();
   return std::vector<std::string>(names.begin(), names.end());

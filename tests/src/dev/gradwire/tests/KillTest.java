@@ -80,18 +80,18 @@ class KillTest {
   }
 
   private static ProcessBuilder child(Program program, Path checkpoints, int pauseAt) {
-    return Child.java(Program.class, program, checkpoints, pauseAt);
+    return Child.java(Victim.class, program, checkpoints, pauseAt);
   }
 
   private static String weightsIn(String output) {
     return output.substring(output.indexOf("weights ["));
   }
 
-  static final class Program extends TrainingListenerAdapter {
+  static final class Victim extends TrainingListenerAdapter {
     private final Gradwire gradwire;
     private final int pauseAt;
 
-    private Program(Gradwire gradwire, int pauseAt) {
+    private Victim(Gradwire gradwire, int pauseAt) {
       this.gradwire = gradwire;
       this.pauseAt = pauseAt;
     }
@@ -104,7 +104,7 @@ class KillTest {
               .optClipGlobalNorm(1)
               .build();
       DefaultTrainingConfig config =
-          Digits.config(gradwire, new Program(gradwire, Integer.parseInt(args[2])));
+          Digits.config(gradwire, new Victim(gradwire, Integer.parseInt(args[2])));
       try (Digits digits = Digits.normalized()) {
         ArrayDataset.Builder data = digits.dataset(BATCHES * Digits.BATCH);
         if (program == Program.PREFETCHING) {

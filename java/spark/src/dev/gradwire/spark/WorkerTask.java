@@ -18,7 +18,11 @@ import scala.collection.Iterator;
 import scala.jdk.javaapi.CollectionConverters;
 import scala.runtime.AbstractFunction1;
 
-/** One worker, as a barrier task. The first one's result is its model's parameters. */
+/**
+ * One worker, as a barrier task. The first one's result is its model's parameters.
+ *
+ * @param <T> the type of the records
+ */
 final class WorkerTask<T> extends AbstractFunction1<Iterator<T>, Iterator<byte[]>>
     implements Serializable {
   private static final long serialVersionUID = 1L;
