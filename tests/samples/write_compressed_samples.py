@@ -67,7 +67,8 @@ def value_fields(name, n, positions):
         q = [3 * i % (2 * levels) for i in range(count)]
         norms = [binary32(1.3 + i) for i in range((offset + n - 1) // bucket + 1)]
         decoded = [
-            (-1) ** code * binary32(binary32((code // 2 + 1) / levels) * norms[(offset + p) // bucket])
+            (-1) ** code
+            * binary32(binary32((code // 2 + 1) / levels) * norms[(offset + p) // bucket])
             for code, p in zip(q, positions)
         ]
         return bit_string(q, 4), pack("f", *norms), (levels, bucket, offset), decoded
@@ -93,7 +94,9 @@ def segment(name, coding, n, count):
     fields += b"".join(number_field(7 + i, number) for i, number in enumerate(numbers) if number)
 
     seed = SEED if coding == "seed" else 0
-    covered = pack("Q", FORMATS.index(name), CODINGS[coding], seed, *numbers) + where + scales + values
+    covered = (
+        pack("Q", FORMATS.index(name), CODINGS[coding], seed, *numbers) + where + scales + values
+    )
     by_position = dict(zip(positions, decoded))
     return fields, covered, [by_position.get(p, 0) for p in range(n)]
 

@@ -38,18 +38,24 @@ def java_proto_sources(name, srcs):
     )
 
 def cc_grpc(name, imports):
-    """Defines NAME_grpc, with the services of NAME.proto, beside cc_proto's NAME_cc."""
+    """Defines FILE_grpc, with the services of FILE.proto, beside cc_proto's FILE_cc.
+
+    Args:
+      name: FILE_grpc.
+      imports: as for cc_proto.
+    """
+    file = name.removesuffix("_grpc")
     plugin = "--plugin=protoc-gen-grpc=%s/bin/grpc_cpp_plugin" % PREFIX
     native.genrule(
-        name = name + "_grpc_sources",
-        srcs = [each + ".proto" for each in [name] + imports],
-        outs = [name + ".grpc.pb.h", name + ".grpc.pb.cc"],
-        cmd = _protoc([plugin, "--grpc_out=$(BINDIR)/ROOT"]) + "$(location %s.proto)" % name,
+        name = name + "_sources",
+        srcs = [each + ".proto" for each in [file] + imports],
+        outs = [file + ".grpc.pb.h", file + ".grpc.pb.cc"],
+        cmd = _protoc([plugin, "--grpc_out=$(BINDIR)/ROOT"]) + "$(location %s.proto)" % file,
     )
     native.cc_library(
-        name = name + "_grpc",
-        srcs = [name + ".grpc.pb.cc"],
-        hdrs = [name + ".grpc.pb.h"],
+        name = name,
+        srcs = [file + ".grpc.pb.cc"],
+        hdrs = [file + ".grpc.pb.h"],
         linkstatic = True,
-        deps = [name + "_cc", Label("@cc_env//:grpc")],
+        deps = [file + "_cc", Label("@cc_env//:grpc")],
     )

@@ -20,7 +20,7 @@ import org.slf4j.LoggerFactory;
  * Holds a global model, gives clients slices of it, and averages their changes back.
  *
  * <pre>{@code
- * try (FederatedServer server = FederatedServer.builder(model, options).optAddress(address).build()) {
+ * try (var server = FederatedServer.builder(model, options).optAddress(address).build()) {
  *   while (server.getRound() < 300) {
  *     System.out.println(server.runRound());   // or simulateRound(trainer)
  *   }

@@ -76,8 +76,7 @@ class FederatedKillTest {
     }
     try (NDManager manager = NDManager.newBaseManager()) {
       NDList first = Wire.readSafetensors(manager, folder.resolve("weights.safetensors"));
-      for (NDArray each :
-          Wire.readSafetensors(manager, folder.resolve("trained.safetensors"))) {
+      for (NDArray each : Wire.readSafetensors(manager, folder.resolve("trained.safetensors"))) {
         assertEquals(
             0, each.sub(first.get(each.getName())).sub(ROUNDS).abs().max().getFloat(), 1e-5);
       }
