@@ -56,8 +56,8 @@ absl::Status Flattener::AddShard(const TensorMap& tensors) {
     if (is_optimizer &&
         (result_.run.exchange().sends_change() || absl::StartsWith(state, kExchangeStatePrefix)))
       continue;
-    TensorMap& own = state == kWeightsState ? shared_ : unsent_;
-    TensorMap& map = is_optimizer ? result_.parts[kOptimizerPart] : own;
+    TensorMap* const own = state == kWeightsState ? &shared_ : &unsent_;
+    TensorMap& map = is_optimizer ? result_.parts[kOptimizerPart] : *own;
     GRADWIRE_ASSIGN_OR_RETURN(
         const at::Tensor whole,
         Entry(map, is_optimizer ? absl::StrCat(parameter, "/", state) : parameter, parameter));

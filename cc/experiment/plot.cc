@@ -73,18 +73,22 @@ std::string Text(double x, double y, absl::string_view attributes, absl::string_
   return absl::StrFormat("<text x='%.1f' y='%.1f' %s>%s</text>\n", x, y, attributes, XmlText(text));
 }
 
+std::string Label(Plot::Scale scale, double tick) {
+  if (scale == Plot::Scale::kLogBytes) return FormatBytes(std::pow(10, tick));
+  return absl::StrCat(scale == Plot::Scale::kLog ? std::pow(10, tick) : tick);
+}
+
 std::string Grid(const Plot& plot, const Axis& x, const Axis& y) {
   std::string svg;
   for (const double tick : x.Ticks()) {
     absl::StrAppendFormat(&svg, "<path d='M%.1f %gV%g' stroke='#e4e4e4'/>\n", x.Pixel(tick), kTop,
                           kBottom);
-    svg += Text(x.Pixel(tick), kBottom + 18, "text-anchor='middle'",
-                plot.x_is_log_bytes ? FormatBytes(std::pow(10, tick)) : absl::StrCat(tick));
+    svg += Text(x.Pixel(tick), kBottom + 18, "text-anchor='middle'", Label(plot.x_scale, tick));
   }
   for (const double tick : y.Ticks()) {
     absl::StrAppendFormat(&svg, "<path d='M%g %.1fH%g' stroke='#e4e4e4'/>\n", kLeft, y.Pixel(tick),
                           kRight);
-    svg += Text(kLeft - 8, y.Pixel(tick) + 4, "text-anchor='end'", absl::StrCat(tick));
+    svg += Text(kLeft - 8, y.Pixel(tick) + 4, "text-anchor='end'", Label(plot.y_scale, tick));
   }
   return svg;
 }
@@ -133,7 +137,7 @@ std::string Plot::Svg() const {
     }
   }
   x.Round(1);
-  y.Round(0.1);
+  y.Round(y_scale == Scale::kLinear ? 0.1 : 1);
   const double height =
       std::max(kBottom + 52, kTop + kLegendRow * static_cast<double>(lines.size() + 1));
   const std::string frame = absl::StrFormat("x='%g' y='%g' width='%g' height='%g'", kLeft, kTop,

@@ -1,6 +1,7 @@
 #ifndef GRADWIRE_CC_EXPERIMENT_PLOT_H_
 #define GRADWIRE_CC_EXPERIMENT_PLOT_H_
 
+#include <cstdint>
 #include <limits>
 #include <string>
 #include <vector>
@@ -9,6 +10,9 @@ namespace gradwire {
 
 // A line chart.
 struct Plot {
+  // On the last two a coordinate is a log10, and the ticks read 1, 10 or 1 kB, 10 kB and so on.
+  enum class Scale : uint8_t { kLinear, kLog, kLogBytes };
+
   // A point of a line, and the extent of the band around it.
   struct Point {
     double x;
@@ -30,8 +34,8 @@ struct Plot {
   std::string subtitle;
   std::string x_label;
   std::string y_label;
-  // If so, x is the log10 of a number of bytes, and its ticks read 1 kB, 10 kB and so on.
-  bool x_is_log_bytes = false;
+  Scale x_scale = Scale::kLinear;
+  Scale y_scale = Scale::kLinear;
   // Lines that rise above this leave the chart.
   double ceiling = std::numeric_limits<double>::infinity();
   std::vector<Line> lines;

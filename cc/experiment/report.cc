@@ -41,7 +41,7 @@ std::optional<std::string> Divergence(const Outcome& outcome) {
 Plot MakePlot(const Settings& settings, absl::Span<const Outcome> outcomes, bool against_bytes) {
   Plot plot{DescribeData(settings), DescribeTraining(settings),
             against_bytes ? "bytes sent, both ways and over all workers" : "rounds",
-            "log10 excess loss", against_bytes};
+            "log10 excess loss", against_bytes ? Plot::Scale::kLogBytes : Plot::Scale::kLinear};
   for (const Outcome& outcome : outcomes) {
     Plot::Line& line = plot.lines.emplace_back();
     line.name = absl::StrCat(outcome.name, Divergence(outcome) ? " (diverged)" : "");

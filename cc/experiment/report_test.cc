@@ -40,7 +40,7 @@ TEST(UserTextTest, StaysText) {
 }
 
 TEST(PlotTest, DrawsFromCornerToCornerAndEscapesNames) {
-  Plot plot{"a<b", "", "", "", /*x_is_log_bytes=*/true};
+  Plot plot{"a<b", "", "", "", Plot::Scale::kLogBytes};
   plot.lines = {{"up[size<9]=sign", {{3, 0, 0, 0}, {6, -8, -8, -8}}}};
   const std::string svg = plot.Svg();
   EXPECT_THAT(svg, HasSubstr("<rect x='64' y='62' width='576' height='360'"));

@@ -1,7 +1,9 @@
 #include "cc/rpc/services.h"
 
 #include <grpcpp/grpcpp.h>
+#include <malloc.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -12,6 +14,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/rpc/client_token.h"
@@ -114,6 +118,8 @@ class FederatedService : public proto::FederatedService::Service {
     return Serve([&] {
       GRADWIRE_RETURN_IF_ERROR(Admit(*context, request->client()));
       GRADWIRE_ASSIGN_OR_RETURN(*reply, server_->Handle(*request));
+      // Each of gRPC's threads has an arena, and would keep its share of every client's buffers.
+      if (request->upload().last()) ReturnFreeMemory();
       return absl::OkStatus();
     });
   }
@@ -134,6 +140,13 @@ class FederatedService : public proto::FederatedService::Service {
     return absl::UnauthenticatedError(absl::StrCat("the certificate needs the common name ", name));
   }
 
+  // It walks the whole process's heap, so it is done a few times a second at most.
+  void ReturnFreeMemory() {
+    const int64_t tick = absl::ToUnixMillis(absl::Now()) / 200;
+    if (last_trim_.exchange(tick) != tick) malloc_trim(0);
+  }
+
+  std::atomic<int64_t> last_trim_ = 0;
   const std::shared_ptr<FederatedServer> server_;
   const Security security_;
 };
