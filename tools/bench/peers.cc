@@ -1,5 +1,5 @@
-// The native methods of AtenCodecs: top-k and QSGD in LibTorch's own operators.
-// They work in memory that the caller keeps, and so pay for no page faults.
+// The native methods of Peers. They work in memory that the caller keeps, and so pay for no page
+// faults.
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/abs.h>
@@ -9,6 +9,9 @@
 #include <jni.h>
 
 #include <exception>
+
+#include "cc/base/huge_pages.h"
+#include "tools/bench/bare_loops.h"
 
 namespace {
 
@@ -27,9 +30,9 @@ void RunOrThrow(JNIEnv* env, Function function) {
 
 }  // namespace
 
-extern "C" JNIEXPORT void Java_dev_gradwire_bench_AtenCodecs_topK(JNIEnv* env, jclass /*type*/,
-                                                                  jlong input, jlong work,
-                                                                  jlong values, jlong indices) {
+extern "C" JNIEXPORT void Java_dev_gradwire_bench_Peers_topK(JNIEnv* env, jclass /*type*/,
+                                                             jlong input, jlong work, jlong values,
+                                                             jlong indices) {
   RunOrThrow(env, [=] {
     at::abs_out(TensorAt(work), TensorAt(input));
     at::topk_out(TensorAt(values), TensorAt(indices), TensorAt(work), TensorAt(values).numel(),
@@ -39,10 +42,10 @@ extern "C" JNIEXPORT void Java_dev_gradwire_bench_AtenCodecs_topK(JNIEnv* env, j
 }
 
 // `input` has a row for each bucket. The result is a signed byte for each element.
-extern "C" JNIEXPORT void Java_dev_gradwire_bench_AtenCodecs_qsgd(JNIEnv* env, jclass /*type*/,
-                                                                  jlong input, jint levels,
-                                                                  jlong work, jlong noise,
-                                                                  jlong norms, jlong result) {
+extern "C" JNIEXPORT void Java_dev_gradwire_bench_Peers_qsgd(JNIEnv* env, jclass /*type*/,
+                                                             jlong input, jint levels, jlong work,
+                                                             jlong noise, jlong norms,
+                                                             jlong result) {
   RunOrThrow(env, [=] {
     const at::Tensor& x = TensorAt(input);
     at::linalg_vector_norm_out(TensorAt(norms), x, 2, 1, /*keepdim=*/true);
@@ -51,5 +54,23 @@ extern "C" JNIEXPORT void Java_dev_gradwire_bench_AtenCodecs_qsgd(JNIEnv* env, j
         TensorAt(noise).uniform_().addcmul_(at::abs_out(TensorAt(work), x), scales);
     // The conversion rounds towards zero, which is the floor of the magnitude.
     TensorAt(result).copy_(exact.clamp_max_(levels).copysign_(x));
+  });
+}
+
+extern "C" JNIEXPORT void Java_dev_gradwire_bench_Peers_preferHugePages(JNIEnv* /*env*/,
+                                                                        jclass /*type*/,
+                                                                        jlong untouched) {
+  gradwire::PreferHugePages(TensorAt(untouched).mutable_data_ptr(), TensorAt(untouched).nbytes());
+  TensorAt(untouched).zero_();
+}
+
+extern "C" JNIEXPORT void Java_dev_gradwire_bench_Peers_bareStep(JNIEnv* env, jclass /*type*/,
+                                                                 jlong weight, jlong mean,
+                                                                 jlong variance) {
+  RunOrThrow(env, [=] {
+    gradwire::bench::BareStep(
+        TensorAt(weight).grad().mutable_data_ptr<float>(),
+        TensorAt(weight).mutable_data_ptr<float>(), TensorAt(mean).mutable_data_ptr<float>(),
+        TensorAt(variance).mutable_data_ptr<float>(), TensorAt(weight).numel());
   });
 }

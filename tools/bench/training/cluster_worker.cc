@@ -2,9 +2,13 @@
 //
 //   cluster_worker steps
 //       For each line of input, makes a dense step on 64 MiB. gloo_worker.py is its peer.
-//   cluster_worker train FOLDER SPEC RATE
-//       Trains on Fashion-MNIST until it reaches 85%.
+//   cluster_worker train FOLDER
+//       For each line "SPEC RATE SEED", trains on Fashion-MNIST until it reaches 85%.
+//       ddp_worker.py is its peer.
+//   cluster_worker pace FOLDER
+//       For each such line, times a few steps of that training.
 
+#include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/zeros.h>
@@ -14,9 +18,9 @@
 #include <string>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
@@ -69,16 +73,19 @@ absl::Status Steps(RunOptions options) {
   return absl::OkStatus();
 }
 
-// Answers with the seconds, the accuracy and the steps.
-absl::Status TrainToTarget(Training training, const std::string& folder, const std::string& spec,
-                           const std::string& rate) {
+// Answers with the seconds, the accuracy, the steps, a step's median milliseconds, and its bytes.
+absl::Status TrainEach(Training training, const std::string& folder) {
   GRADWIRE_ASSIGN_OR_RETURN(const ImageSet images, ReadImageSet(folder));
-  GRADWIRE_ASSIGN_OR_RETURN(training.options.compression, Compression::Parse(spec));
-  if (!absl::SimpleAtod(rate, &training.rate)) return Invalid(rate, " is not a rate");
-  training.test_every = 20;
-  training.target = 0.85;
-  GRADWIRE_ASSIGN_OR_RETURN(const Outcome outcome, Train(training, images));
-  std::cout << outcome.seconds << ' ' << outcome.accuracy << ' ' << outcome.progress.steps << '\n';
+  at::Context::setFlushDenormal(true);
+  for (std::string spec; std::cin >> spec >> training.rate >> training.options.seed;) {
+    GRADWIRE_ASSIGN_OR_RETURN(training.options.compression, Compression::Parse(spec));
+    GRADWIRE_ASSIGN_OR_RETURN(Outcome outcome, Train(training, images));
+    absl::c_sort(outcome.step_seconds);
+    std::cout << outcome.seconds << ' ' << outcome.accuracy << ' ' << outcome.progress.steps << ' '
+              << 1000 * outcome.step_seconds[outcome.step_seconds.size() / 2] << ' '
+              << outcome.last_step_bytes << '\n'
+              << std::flush;
+  }
   return absl::OkStatus();
 }
 
@@ -86,9 +93,15 @@ absl::Status Run(const std::vector<std::string>& words) {
   Training training;
   GRADWIRE_ASSIGN_OR_RETURN(training.options.cluster, ClusterFromEnvironment());
   if (words.size() == 1 && words[0] == "steps") return Steps(training.options);
-  if (words.size() == 4 && words[0] == "train")
-    return TrainToTarget(training, words[1], words[2], words[3]);
-  return Invalid("usage: cluster_worker steps | train FOLDER SPEC RATE");
+  if (words.size() != 2 || (words[0] != "train" && words[0] != "pace"))
+    return Invalid("usage: cluster_worker steps | train FOLDER | pace FOLDER");
+  if (words[0] == "pace") {
+    training.most_steps = 9;
+  } else {
+    training.test_every = 20;
+    training.target = 0.85;
+  }
+  return TrainEach(training, words[1]);
 }
 
 }  // namespace

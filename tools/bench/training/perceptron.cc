@@ -86,7 +86,11 @@ absl::StatusOr<Outcome> Train(const Training& training, const ImageSet& images) 
   const int64_t steps = training.epochs * in_epoch;
   at::Tensor order;
   absl::Time start = absl::Now();
-  for (int64_t step = 0; step < steps; ++step) {
+  Outcome outcome;
+  const auto bytes = [&] { return server->progress().bytes_up + server->progress().bytes_down; };
+  for (int64_t step = 0; step < (training.most_steps > 0 ? training.most_steps : steps); ++step) {
+    const absl::Time step_start = absl::Now();
+    const uint64_t bytes_before = bytes();
     if (step % in_epoch == 0) order = at::randperm(size, generator, at::kLong);
     const at::Tensor rows =
         order.narrow(0, step % in_epoch * training.batch + cluster.rank * share, share);
@@ -95,6 +99,8 @@ absl::StatusOr<Outcome> Train(const Training& training, const ImageSet& images) 
         .backward();
     const double done = static_cast<double>(step) / static_cast<double>(steps);
     GRADWIRE_RETURN_IF_ERROR(server->Step(training.rate * (1 + std::cos(M_PI * done)) / 2));
+    outcome.step_seconds.push_back(absl::ToDoubleSeconds(absl::Now() - step_start));
+    outcome.last_step_bytes = bytes() - bytes_before;
     if (training.test_every == 0 || (step + 1) % training.test_every != 0) continue;
     const absl::Time paused = absl::Now();
     const bool reached = cluster.rank == 0 && model.Accuracy(images.test) >= training.target;
@@ -103,8 +109,10 @@ absl::StatusOr<Outcome> Train(const Training& training, const ImageSet& images) 
     if (!verdicts.at(0).empty()) break;
   }
   GRADWIRE_RETURN_IF_ERROR(server->Finish());
-  const double seconds = absl::ToDoubleSeconds(absl::Now() - start);
-  return Outcome{model.Accuracy(images.test), seconds, server->progress()};
+  outcome.seconds = absl::ToDoubleSeconds(absl::Now() - start);
+  outcome.accuracy = model.Accuracy(images.test);
+  outcome.progress = server->progress();
+  return outcome;
 }
 
 absl::StatusOr<Outcome> TrainInProcess(const Training& training, const ImageSet& images,

@@ -28,6 +28,8 @@ struct Training {
   // `target`.
   int64_t test_every = 0;
   double target = 1;
+  // If set, training stops after so many steps.
+  int64_t most_steps = 0;
 };
 
 struct Outcome {
@@ -36,6 +38,10 @@ struct Outcome {
   // Spent on steps and the last exchange, and not on joining or testing.
   double seconds = 0;
   ParameterServer::Progress progress;
+  // What each step took, with its forward and backward passes.
+  std::vector<double> step_seconds;
+  // Up and down, without the last exchange.
+  uint64_t last_step_bytes = 0;
 };
 
 // Trains as the worker that `training.options.cluster` names.

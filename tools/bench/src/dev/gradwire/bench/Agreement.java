@@ -31,7 +31,14 @@ final class Agreement {
     }
   }
 
-  private static double distance(List<NDArray> a, List<NDArray> b) {
+  /** Checks a number that each side has worked out, such as how far its weights moved. */
+  static void check(double ours, double theirs) {
+    if (!(Math.abs(ours / theirs - 1) < 1e-3)) {
+      throw new IllegalStateException("our result is " + ours + ", and the peer's " + theirs);
+    }
+  }
+
+  static double distance(List<NDArray> a, List<NDArray> b) {
     double squares = 0;
     for (int i = 0; i < a.size(); i++) {
       try (NDScope scope = new NDScope()) {

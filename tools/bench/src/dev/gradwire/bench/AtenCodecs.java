@@ -1,10 +1,11 @@
 package dev.gradwire.bench;
 
+import static dev.gradwire.bench.Peers.handle;
+
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.types.DataType;
 import ai.djl.ndarray.types.Shape;
-import ai.djl.pytorch.engine.PtNDArray;
 import ai.djl.pytorch.jni.JniUtils;
 import dev.gradwire.Codec;
 import dev.gradwire.examples.Samples;
@@ -28,7 +29,9 @@ final class AtenCodecs {
     Codec codec = Codec.parse("topk:0.01");
     Comparison comparison =
         compare(
-            codec, input, () -> topK(handle(input), handle(work), handle(values), handle(indices)));
+            codec,
+            input,
+            () -> Peers.topK(handle(input), handle(work), handle(values), handle(indices)));
 
     // The two may break a tie differently, so it is the magnitudes that must agree.
     NDArray decoded = Codec.decode(manager, codec.encode(input, 0));
@@ -53,7 +56,7 @@ final class AtenCodecs {
             codec,
             input,
             () ->
-                qsgd(
+                Peers.qsgd(
                     handle(rows),
                     LEVELS,
                     handle(work),
@@ -74,7 +77,6 @@ final class AtenCodecs {
   }
 
   private static Comparison compare(Codec codec, NDArray input, Runnable peer) {
-    Machine.load("libaten_codecs.so");
     return Comparison.inTurns(
         "aten", times -> times.time(() -> codec.encode(input, times.count())), atItsBest(peer));
   }
@@ -105,13 +107,4 @@ final class AtenCodecs {
       JniUtils.setNumThreads(usual);
     };
   }
-
-  private static long handle(NDArray array) {
-    return ((PtNDArray) array).getHandle();
-  }
-
-  private static native void topK(long input, long work, long values, long indices);
-
-  private static native void qsgd(
-      long input, int levels, long work, long noise, long norms, long result);
 }

@@ -32,6 +32,8 @@ public final class Bench implements Callable<Integer> {
               CodecSuite.cases(),
               "cluster",
               ClusterSuite.cases(),
+              "scale",
+              ScaleSuite.cases(),
               "federated",
               FederatedSuite.cases()));
 

@@ -3,16 +3,14 @@ package dev.gradwire.bench;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.function.IntFunction;
 
 /** Jobs of several processes over TCP. cluster_worker.cc says what each answers. */
 final class ClusterSuite {
-  private static final String WORKER = Machine.file("training/cluster_worker");
+  static final String FASHION =
+      System.getenv().getOrDefault("FASHION_MNIST", "/usr/share/datasets/fashion-mnist");
+  static final String WORKER = Machine.file("training/cluster_worker");
   private static final double MIB = 1 << 20;
   private static final double MODEL_MIB = 64;
-  private static final String FASHION =
-      System.getenv().getOrDefault("FASHION_MNIST", "/usr/share/datasets/fashion-mnist");
-  private static final List<String> RATES = List.of("0.001", "0.002", "0.004");
 
   private ClusterSuite() {}
 
@@ -22,7 +20,13 @@ final class ClusterSuite {
     for (int workers : new int[] {2, 4, 8}) {
       cases.add(new Case("cluster/size/" + workers, () -> sizes(workers)));
     }
-    cases.add(new Case("cluster/100mbit", () -> timeToAccuracy(100)));
+    for (int workers : new int[] {4, 8}) {
+      cases.add(new Case("cluster/workers/" + workers, () -> besideTwo(workers)));
+    }
+    TimeToAccuracy race = new TimeToAccuracy();
+    cases.add(new Case("cluster/100mbit", () -> race.run(100)));
+    cases.add(new Case("cluster/1gbit", () -> race.run(1000)));
+    cases.addAll(BandwidthSweep.cases());
     return cases;
   }
 
@@ -31,6 +35,16 @@ final class ClusterSuite {
     try (Ranks ours = new Ranks(2, Ranks.LOOPBACK, rank -> List.of(WORKER, "steps"));
         Ranks theirs = new Ranks(2, Ranks.LOOPBACK, rank -> gloo)) {
       return List.of(ours.against("gloo", theirs));
+    }
+  }
+
+  /** On one machine, N workers have N / 2 times the gradients of two to move and to add. */
+  private static List<Comparison> besideTwo(int workers) throws IOException {
+    try (Ranks many = new Ranks(workers, Ranks.LOOPBACK, rank -> List.of(WORKER, "steps"));
+        Ranks two = new Ranks(2, Ranks.LOOPBACK, rank -> List.of(WORKER, "steps"))) {
+      return List.of(
+          Comparison.inTurns(
+              "two", times -> times.add(many.ask()[0]), times -> times.add(two.ask()[0])));
     }
   }
 
@@ -43,42 +57,6 @@ final class ClusterSuite {
       return List.of(
           Comparison.once("bytes", "MiB", answer[2] / MIB, 2 * MODEL_MIB),
           Comparison.once("shard", "MiB", answer[3] / MIB, 3 * MODEL_MIB));
-    }
-  }
-
-  private static List<Comparison> timeToAccuracy(int megabits) throws IOException {
-    List<String> compressed = atItsBestRate("topk:0.01,values=bf16");
-    List<String> dense = atItsBestRate("exact");
-    try (ShapedLink link = new ShapedLink(megabits)) {
-      double[] ours = train(ShapedLink.FIRST_HOST, rank -> link.at(rank, compressed));
-      double[] theirs = train(ShapedLink.FIRST_HOST, rank -> link.at(rank, dense));
-      if (Math.min(ours[1], theirs[1]) < 0.85) {
-        throw new IllegalStateException("the accuracies are " + ours[1] + " and " + theirs[1]);
-      }
-      return List.of(Comparison.once("dense", "s", ours[0], theirs[0]));
-    }
-  }
-
-  /** The steps to the target do not depend on the link, so they are counted on loopback. */
-  private static List<String> atItsBestRate(String spec) throws IOException {
-    List<String> best = null;
-    double fewest = Double.POSITIVE_INFINITY;
-    for (String rate : RATES) {
-      List<String> command = List.of(WORKER, "train", FASHION, spec, rate);
-      double[] answer = train(Ranks.LOOPBACK, rank -> command);
-      System.err.printf(
-          "%s at the rate %s: %.1f%% after %.0f steps%n", spec, rate, 100 * answer[1], answer[2]);
-      if (best == null || answer[2] < fewest && answer[1] >= 0.85) {
-        fewest = answer[1] >= 0.85 ? answer[2] : fewest;
-        best = command;
-      }
-    }
-    return best;
-  }
-
-  private static double[] train(String host, IntFunction<List<String>> command) throws IOException {
-    try (Ranks job = new Ranks(2, host, command)) {
-      return job.read();
     }
   }
 }

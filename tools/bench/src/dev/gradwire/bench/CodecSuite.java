@@ -15,7 +15,7 @@ import java.util.function.Function;
 /** What it costs to compress an array to finished bytes, and to decode those. */
 final class CodecSuite {
   /** The threshold keeps about a third of a percent of the real gradient. */
-  private static final List<String> SPECS =
+  static final List<String> SPECS =
       List.of(
           "topk:0.01,values=bf16",
           "topk:0.01",
@@ -37,6 +37,7 @@ final class CodecSuite {
     CodecSuite suite = new CodecSuite();
     suite.add("codec/topk", inputs::noise, AtenCodecs::compareTopK);
     suite.add("codec/topk/gradient", inputs::gradient, AtenCodecs::compareTopK);
+    suite.cases.add(ScaleSuite.inWorker("codec/topk-feedback", "memory", "topk-feedback", "add"));
     suite.add("codec/qsgd", inputs::noise, AtenCodecs::compareQsgd);
     suite.add("codec/qsgd/gradient", inputs::gradient, AtenCodecs::compareQsgd);
     suite.addEveryCodec("gradient", inputs::gradient);
@@ -46,10 +47,13 @@ final class CodecSuite {
     return suite.cases;
   }
 
+  static String label(String spec) {
+    return spec.replaceAll(":[\\d.]+", "").replace(",values=", "-");
+  }
+
   private void addEveryCodec(String inputName, Input input) {
     for (String spec : SPECS) {
-      String name =
-          "codec/" + inputName + "/" + spec.replaceAll(":[\\d.]+", "").replace(",values=", "-");
+      String name = "codec/" + inputName + "/" + label(spec);
       add(name + "/encode", input, array -> encode(Codec.parse(spec), array));
       add(name + "/decode", input, array -> decode(Codec.parse(spec), array));
     }

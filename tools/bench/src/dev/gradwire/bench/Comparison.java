@@ -17,6 +17,7 @@ final class Comparison {
   final Samples theirs = new Samples();
   private final String peer;
   private final String unit;
+  private String suffix = "";
 
   Comparison(String peer, String unit) {
     this.peer = peer;
@@ -42,18 +43,24 @@ final class Comparison {
     return comparison;
   }
 
+  /** Names one of the many rows of a case. */
+  Comparison within(String part) {
+    suffix = "/" + part;
+    return this;
+  }
+
   static String heading() {
     return String.format(ROW, "case", "peer", "unit", "ours", "theirs", "theirs/ours");
   }
 
   String toRow(String name) {
     String ratio = round(theirs.median() / ours.median()).toPlainString();
-    return String.format(ROW, name, peer, unit, summary(ours), summary(theirs), ratio);
+    return String.format(ROW, name + suffix, peer, unit, summary(ours), summary(theirs), ratio);
   }
 
   String toJson(String name) {
     JsonObject line = new JsonObject();
-    line.addProperty("case", name);
+    line.addProperty("case", name + suffix);
     line.addProperty("peer", peer);
     line.addProperty("unit", unit);
     line.addProperty("ours", ours.median());

@@ -55,21 +55,31 @@ final class Ranks implements AutoCloseable {
   /** Times two jobs whose answers are milliseconds, and then a result that they must agree on. */
   Comparison against(String peer, Ranks theirs) {
     for (int turn = 0; turn < 3; turn++) {
-      double own = ask()[1];
-      double other = theirs.ask()[1];
-      if (!(Math.abs(own / other - 1) < 1e-3)) {
-        throw new IllegalStateException("our result is " + own + ", and the peer's " + other);
-      }
+      Agreement.check(ask()[1], theirs.ask()[1]);
     }
     return Comparison.inTurns(
         peer, times -> times.add(ask()[0]), times -> times.add(theirs.ask()[0]));
   }
 
-  /** Gives each a line, and returns what {@link #read} does. */
-  double[] ask() {
+  /** Times the two sides of one process, which answers with the milliseconds of each. */
+  Comparison bothSides(String peer) {
+    double[] last = new double[1];
+    return Comparison.inTurns(
+        peer,
+        times -> {
+          double[] answer = ask();
+          times.add(answer[0]);
+          last[0] = answer[1];
+        },
+        times -> times.add(last[0]));
+  }
+
+  /** Gives each a line of words, and returns what {@link #read} does. */
+  double[] ask(String... words) {
     try {
       for (Process each : processes) {
-        each.getOutputStream().write('\n');
+        each.getOutputStream()
+            .write((String.join(" ", words) + "\n").getBytes(StandardCharsets.UTF_8));
         each.getOutputStream().flush();
       }
       return read();

@@ -6,7 +6,7 @@ import java.util.List;
 
 /** Two network namespaces and a full-duplex link of limited speed. It needs root and iproute2. */
 final class ShapedLink implements AutoCloseable {
-  static final String FIRST_HOST = "10.0.0.1";
+  private static final String FIRST_HOST = "10.0.0.1";
 
   private final List<String> namespaces = new ArrayList<>();
 
@@ -32,7 +32,10 @@ final class ShapedLink implements AutoCloseable {
                 + inside
                 + " qdisc add dev wire root tbf rate "
                 + megabits
-                + "mbit burst 32kb latency 100ms");
+                + "mbit burst "
+                // A millisecond's worth, without which the timer would limit a fast link.
+                + Math.max(32, megabits / 8)
+                + "kb latency 100ms");
       }
     } catch (IOException e) {
       close();
@@ -40,11 +43,24 @@ final class ShapedLink implements AutoCloseable {
     }
   }
 
-  /** Returns the command that runs another at one end. */
-  List<String> at(int end, List<String> command) {
-    List<String> words = new ArrayList<>(List.of("ip", "netns", "exec", namespaces.get(end)));
-    words.addAll(command);
-    return words;
+  /** Starts a job of two processes, one at each end. */
+  Ranks start(List<String> command) throws IOException {
+    return new Ranks(
+        2,
+        FIRST_HOST,
+        end -> {
+          List<String> words =
+              new ArrayList<>(
+                  List.of(
+                      "ip",
+                      "netns",
+                      "exec",
+                      namespaces.get(end),
+                      "env",
+                      "GLOO_SOCKET_IFNAME=wire"));
+          words.addAll(command);
+          return words;
+        });
   }
 
   @Override

@@ -1,5 +1,6 @@
 package dev.gradwire.bench;
 
+import ai.djl.ndarray.NDArray;
 import ai.djl.training.LocalParameterServer;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.tracker.Tracker;
@@ -12,7 +13,7 @@ import java.util.List;
 import java.util.function.BiConsumer;
 import java.util.function.Supplier;
 
-/** The optimizer's step on one machine, beside stock DJL. */
+/** The optimizer's step on one machine, beside stock DJL, PyTorch and a bare loop. */
 final class StepSuite {
   private static final int CHECKED_STEPS = 2;
   private static final List<Workload> MODELS =
@@ -23,16 +24,16 @@ final class StepSuite {
   static List<Case> cases() {
     List<Case> cases = new ArrayList<>();
     for (Workload each : MODELS) {
-      cases.add(
-          new Case(
-              "step/adam/" + each.label(),
-              () -> trainers(each, StepSuite::adam, StepSuite::timeStep)));
+      String name = "step/adam/" + each.label();
+      cases.add(new Case(name, () -> trainers(each, StepSuite::adam, Training::timeStep)));
+      cases.add(new Case(name, () -> TorchPeer.compareSteps(each)));
     }
+    cases.add(new Case("step/adam/wide", StepSuite::bareLoop));
     for (Workload each : MODELS) {
       cases.add(
           new Case(
               "step/sgd-momentum/" + each.label(),
-              () -> trainers(each, () -> sgd(0.9f), StepSuite::timeStep)));
+              () -> trainers(each, () -> sgd(0.9f), Training::timeStep)));
     }
     for (Workload each : List.of(Workload.SMALL, Workload.WIDE)) {
       cases.add(new Case("step/adam-4-replicas/" + each.label(), () -> replicas(each)));
@@ -42,13 +43,14 @@ final class StepSuite {
       cases.add(
           new Case(
               "batch/adam/" + each.label(),
-              () -> trainers(each, StepSuite::adam, (side, times) -> times.time(side::batch))));
+              () -> trainers(each, StepSuite::adam, Training::timeBatch)));
+      cases.add(new Case("batch/adam/" + each.label(), () -> TorchPeer.compareBatches(each)));
     }
     cases.add(new Case("memory/adam/wide", () -> PeakMemory.compare(Workload.WIDE)));
     return cases;
   }
 
-  private static Optimizer adam() {
+  static Optimizer adam() {
     return Optimizer.adam().build();
   }
 
@@ -57,11 +59,6 @@ final class StepSuite {
         .setLearningRateTracker(Tracker.fixed(0.001f))
         .optMomentum(momentum)
         .build();
-  }
-
-  private static void timeStep(Training side, Samples times) {
-    side.backward();
-    times.time(side.trainer::step);
   }
 
   private static void timeStep(ReplicaTraining side, Samples times) {
@@ -79,6 +76,26 @@ final class StepSuite {
         measure);
   }
 
+  /** The loop works on the trainer's own weights and gradients, and on moments of its own. */
+  private static List<Comparison> bareLoop() throws IOException {
+    try (Training training = new Training(Workload.WIDE, adam(), true)) {
+      List<Runnable> loops = new ArrayList<>();
+      for (NDArray weight : training.weights()) {
+        long mean = Peers.zerosOnHugePages(weight);
+        long variance = Peers.zerosOnHugePages(weight);
+        loops.add(() -> Peers.bareStep(Peers.handle(weight), mean, variance));
+      }
+      return List.of(
+          Comparison.inTurns(
+              "memory",
+              training::timeStep,
+              times -> {
+                training.backward();
+                times.time(() -> loops.forEach(Runnable::run));
+              }));
+    }
+  }
+
   /** The bound is never reached, so both sides compute the same, and the cost is as ever. */
   private static List<Comparison> clipping() throws IOException {
     Gradwire clipped = Gradwire.builder().optClipGlobalNorm(1e9f).build();
@@ -86,7 +103,7 @@ final class StepSuite {
         "plain",
         new Training(Workload.WIDE, adam(), List.of(clipped)),
         new Training(Workload.WIDE, adam(), true),
-        StepSuite::timeStep);
+        Training::timeStep);
   }
 
   private static List<Comparison> compare(

@@ -14,6 +14,7 @@ import ai.djl.training.loss.Loss;
 import ai.djl.training.optimizer.Optimizer;
 import dev.gradwire.Gradwire;
 import dev.gradwire.examples.Images;
+import dev.gradwire.examples.Samples;
 import java.io.IOException;
 import java.util.List;
 import java.util.stream.Collectors;
@@ -21,11 +22,11 @@ import java.util.stream.Collectors;
 /** A trainer on the digits, enlarged to the workload's input. All start from the same weights. */
 final class Training implements AutoCloseable {
   final Trainer trainer;
+  final NDArray images;
+  final NDArray labels;
+  final long batchSize;
 
   private final Model model = Model.newInstance("bench");
-  private final NDArray images;
-  private final NDArray labels;
-  private final long batchSize;
   private long batches;
 
   Training(Workload workload, Optimizer optimizer, boolean useGradwire) throws IOException {
@@ -70,6 +71,16 @@ final class Training implements AutoCloseable {
   void batch() {
     backward();
     trainer.step();
+  }
+
+  /** Times a step on the next batch's gradients. */
+  void timeStep(Samples times) {
+    backward();
+    times.time(trainer::step);
+  }
+
+  void timeBatch(Samples times) {
+    times.time(this::batch);
   }
 
   List<NDArray> weights() {

@@ -11,10 +11,12 @@ import java.util.function.Supplier;
 /** A network, and the shape of its batches. */
 enum Workload {
   SMALL(new Shape(64, 1, 28, 28), () -> Networks.mlp(128, 64, 10)),
-  DEEP(new Shape(64, 1, 28, 28), Workload::hundredLayers),
+  DEEP(new Shape(64, 1, 28, 28), () -> layers(100)),
   RESNET(new Shape(8, 3, 64, 64), Workload::resNet),
   WIDE(new Shape(64, 1, 28, 28), () -> Networks.mlp(4096, 3328, 10)),
-  WIDE_32(new Shape(32, 1, 28, 28), WIDE.factory);
+  WIDE_32(new Shape(32, 1, 28, 28), WIDE.factory),
+  TENSORS_1000(DEEP.batch, () -> layers(499)),
+  TENSORS_10000(DEEP.batch, () -> layers(4999));
 
   final Shape batch;
   private final Supplier<Block> factory;
@@ -32,10 +34,10 @@ enum Workload {
     return name().toLowerCase(Locale.ROOT).replace('_', '-');
   }
 
-  private static Block hundredLayers() {
-    int[] widths = new int[101];
+  private static Block layers(int hidden) {
+    int[] widths = new int[hidden + 1];
     Arrays.fill(widths, 32);
-    widths[100] = 10;
+    widths[hidden] = 10;
     return Networks.mlp(widths);
   }
 
