@@ -68,6 +68,19 @@ void ExpectTopKIsAStableSort(const at::Tensor& values) {
   }
 }
 
+TEST(TopKTest, FusedFeedbackEqualsAddingFirst) {
+  // The second is large enough to be written past the cache.
+  for (const int64_t size : {kLong, (int64_t{1} << 22) + 77}) {
+    const CodecPtr codec = ParseCodec("topk:0.01,values=bf16").value();
+    const at::Tensor values = Random({size}, 1);
+    at::Tensor residual = Random({size}, 2);
+    const at::Tensor sum = values.add(residual);
+    const std::string bytes = Compress(*codec, values, 0, &residual).value();
+    EXPECT_EQ(bytes, Compress(*codec, sum, 0).value());
+    EXPECT_TRUE(residual.equal(sum.sub(Decompress(bytes).value())));
+  }
+}
+
 TEST(TopKTest, IsAStableSortByMagnitude) {
   for (const int64_t size : std::vector<int64_t>{2, 31, 64, 65, 1000, 65536, kLong}) {
     const at::Tensor noise = Random({size}, size);

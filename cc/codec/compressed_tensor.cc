@@ -1,7 +1,5 @@
 #include "cc/codec/compressed_tensor.h"
 
-#include <ATen/ops/empty.h>
-
 #include <cstddef>
 #include <utility>
 #include <vector>
@@ -21,6 +19,7 @@
 #include "cc/kernels/philox.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/element_type.h"
+#include "cc/tensor/host_memory.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/reals.h"
 #include "cc/tensor/tensor_layout.h"
@@ -29,12 +28,6 @@ namespace gradwire {
 namespace {
 
 constexpr size_t kLargestMessage = (size_t{1} << 31) - 1024;
-
-at::Tensor NewHostTensor(at::IntArrayRef shape, at::ScalarType type) {
-  at::Tensor tensor = at::empty(shape, type);
-  PreferHugePages(tensor.mutable_data_ptr(), tensor.nbytes());
-  return tensor;
-}
 
 absl::StatusOr<TensorLayout> CheckMessage(const proto::CompressedTensor& message,
                                           const ReadLimits& limits) {
@@ -130,7 +123,7 @@ absl::StatusOr<proto::CompressedTensor> CompressToMessage(const Codec& codec,
     if (residual != nullptr) {
       GRADWIRE_RETURN_IF_ERROR(CheckResidual(codec, tensor, *residual));
       if (residual->defined()) addend = OnHost(*residual, values.scalar_type());
-      remainder = NewHostTensor(tensor.sizes(), values.scalar_type());
+      remainder = HostEmpty(tensor.sizes(), values.scalar_type());
       options = {options.key, /*contract=*/true, /*warm_up=*/1, Reals(addend), 1, Reals(remainder)};
     }
     auto segments = EncodeSegments(codec, Reals(values), options);
@@ -183,7 +176,7 @@ absl::StatusOr<at::Tensor> Decompress(absl::string_view bytes, const ReadLimits&
       return Invalid("the bytes are not a compressed tensor");
     }
     GRADWIRE_ASSIGN_OR_RETURN(const TensorLayout layout, CheckMessage(message, limits));
-    at::Tensor tensor = NewHostTensor(layout.shape, layout.type.scalar);
+    at::Tensor tensor = HostEmpty(layout.shape, layout.type.scalar);
     ForEachInParallel(message.segments_size(), [&](size_t i) {
       DecodeInto(tensor, i, message.segments(static_cast<int>(i)));
     });

@@ -24,6 +24,14 @@ absl::Status CheckSegment(const proto::Segment& segment, size_t size) {
   return IsPlain(segment, size) ? absl::OkStatus() : DecodedSegment::Of(segment, size).status();
 }
 
+const float* PlainFloats(const proto::Segment& segment, size_t size) {
+  const std::optional<absl::string_view> flat = segment.values().TryFlat();
+  return IsPlain(segment, size) && flat &&
+                 reinterpret_cast<uintptr_t>(flat->data()) % alignof(float) == 0
+             ? reinterpret_cast<const float*>(flat->data())
+             : nullptr;
+}
+
 void CopySegment(const proto::Segment& segment, Reals out) {
   if (out.wide() || !IsPlain(segment, out.size())) {
     DecodedSegment::Trusted(segment, out.size()).CopyTo(out);

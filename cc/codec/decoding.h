@@ -53,6 +53,9 @@ class DecodedSegment {
 absl::Status CheckSegment(const proto::Segment& segment, size_t size);
 void CopySegment(const proto::Segment& segment, Reals out);
 
+// Returns the segment's own memory if that is `size` plain floats in a row, and otherwise null.
+const float* PlainFloats(const proto::Segment& segment, size_t size);
+
 }  // namespace gradwire
 
 #endif  // GRADWIRE_CC_CODEC_DECODING_H_

@@ -3,17 +3,23 @@
 #include <ATen/Parallel.h>
 
 #include <algorithm>
+#include <array>
 #include <string>
 
 #include "absl/strings/cord.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/positions.h"
+#include "cc/kernels/array_math.h"
+#include "cc/kernels/bit_string.h"
 #include "cc/kernels/flush_denormals.h"
 
 namespace gradwire {
 namespace {
 
 using Messages = std::optional<std::vector<proto::Segment>>;
+
+// A remainder of so many elements will have left the cache before it is read again.
+constexpr size_t kStreamedSize = 1 << 22;
 
 // Returns a segment of x, which is in the remainder if there is one.
 Reals Compute(Reals values, const EncodeOptions& options, size_t segment) {
@@ -127,6 +133,36 @@ absl::Span<const float> Encoding::Read(size_t segment) {
   return {x.floats(), x.size()};
 }
 
+SparseValues Encoding::Above(size_t segment, int32_t key) {
+  // In parts that fit the first-level cache, where the values that are found still lie.
+  constexpr size_t kPart = 2048;
+  thread_local Scratch<uint16_t> position_room;
+  thread_local Scratch<float> value_room;
+  uint16_t* const positions = position_room.get();
+  float* const found = value_room.get();
+  const bool adds = !options_.addend.empty() && std::exchange(computed_[segment], 1) == 0;
+  const absl::Span<const float> x = Read(segment);
+  const float* const a = SegmentOf(values_, segment).floats();
+  const float* const b = SegmentOf(options_.addend, segment).floats();
+  float* const out = SegmentOf(options_.remainder, segment).floats();
+  const auto factor = static_cast<float>(options_.factor);
+  const bool streams = adds && size() >= kStreamedSize && out != a && out != b;
+  size_t count = 0;
+  for (size_t at = 0; at < x.size(); at += kPart) {
+    const size_t length = std::min(kPart, x.size() - at);
+    std::array<uint64_t, kPart / 64> words;
+    adds ? AddAndMarkAbove(a + at, factor, b + at, length, out + at, streams, key, words.data())
+         : MarkAbove(&x[at], length, key, words.data());
+    for (const size_t end = count + FindOnes(words.data(), length, positions + count); count < end;
+         ++count) {
+      const size_t position = positions[count] += at;
+      found[count] = streams ? a[position] + factor * b[position] : x[position];
+    }
+  }
+  if (streams) EndStreaming();
+  return {{positions, positions + count}, {found, found + count}};
+}
+
 void Encoding::Emit(size_t segment, proto::Segment message) {
   const size_t length = SegmentLength(size(), segment);
   if (message.ByteSizeLong() > length * sizeof(float)) {
@@ -140,6 +176,11 @@ void Encoding::Emit(size_t segment, proto::Segment message) {
 
 void Encoding::Emit(size_t segment, Positions positions, absl::Span<const float> values,
                     Precision precision) {
+  // These are about to be subtracted, and may have left the cache.
+  if (const Reals x = SegmentOf(options_.remainder, segment);
+      !x.empty() && positions.size() < 4096) {
+    for (const uint16_t position : positions) __builtin_prefetch(x.floats() + position, 1, 2);
+  }
   proto::Segment message;
   PackPositions(positions, SegmentLength(size(), segment), message);
   PackValues(values, precision, message);

@@ -51,6 +51,12 @@ proto::Segment BorrowedSegment(Reals values, at::Tensor owner);
 // numbers flushed to zero whatever the caller's mode.
 void ForEachInParallel(size_t count, absl::FunctionRef<void(size_t)> function);
 
+// Some elements of one segment, in order.
+struct SparseValues {
+  std::vector<uint16_t> positions;
+  std::vector<float> values;
+};
+
 // One float32 tensor on its way through a Codec. Different threads may work on
 // different segments.
 class Encoding {
@@ -61,12 +67,16 @@ class Encoding {
   size_t segments() const { return messages_.size(); }
   const EncodeOptions& options() const { return options_; }
 
-  // One element of x. Call it before any Read.
+  // One element of x. Call it before any Read or Above.
   float At(size_t index) const;
 
   // A segment of x, valid until it is emitted. The first call computes it, which
   // leaves it in the cache.
   absl::Span<const float> Read(size_t segment);
+
+  // The elements of a segment of x whose keys are above `key`. If it is the first to read that
+  // segment, it computes it in the same pass.
+  SparseValues Above(size_t segment, int32_t key);
 
   // Takes a finished segment, or the plain numbers if those are shorter.
   void Emit(size_t segment, proto::Segment message);

@@ -8,7 +8,6 @@
 #include "absl/numeric/bits.h"
 #include "absl/strings/string_view.h"
 #include "cc/base/errors.h"
-#include "cc/kernels/array_math.h"
 #include "cc/kernels/bit_string.h"
 
 namespace gradwire {
@@ -21,7 +20,6 @@ thread_local Scratch<uint64_t, kMostWords> word_room;
 thread_local Scratch<char> byte_room;
 thread_local Scratch<uint16_t> gap_room;
 thread_local Scratch<uint16_t> unpacked_room;
-thread_local Scratch<uint16_t> marked_room;
 
 unsigned LowBits(size_t size, size_t count) { return absl::bit_width(size / count) - 1; }
 
@@ -31,10 +29,9 @@ uint64_t* ClearedWords(size_t bits) {
   return words;
 }
 
-Positions Ones(const uint64_t* words, size_t bits, uint16_t* out) {
-  size_t count = 0;
-  ForEachOne(words, bits, [&](size_t position) { out[count++] = position; });
-  return {out, count};
+Positions Ones(const uint64_t* words, size_t bits) {
+  uint16_t* positions = unpacked_room.get();
+  return {positions, FindOnes(words, bits, positions)};
 }
 
 std::string PackGaps(Positions positions, size_t size) {
@@ -89,7 +86,7 @@ absl::StatusOr<Positions> UnpackBitmap(absl::string_view bytes, size_t count, si
   if (!HoldsExactly(bytes, size)) return Invalid("its bitmap does not have ", size, " bits");
   uint64_t* words = ClearedWords(size);
   std::memcpy(words, bytes.data(), bytes.size());
-  const Positions positions = Ones(words, size, unpacked_room.get());
+  const Positions positions = Ones(words, size);
   if (positions.size() != count) {
     return Invalid("its bitmap has ", positions.size(), " ones, but its count is ", count);
   }
@@ -105,7 +102,7 @@ Positions DrawSubset(uint64_t seed, size_t count, size_t size) {
     if ((words[chosen / 64] >> chosen % 64 & 1) != 0) chosen = last;
     words[chosen / 64] |= uint64_t{1} << chosen % 64;
   }
-  return Ones(words, size, unpacked_room.get());
+  return Ones(words, size);
 }
 
 }  // namespace
@@ -131,12 +128,6 @@ absl::StatusOr<std::optional<Positions>> UnpackPositions(const proto::Segment& s
   if (segment.has_seed()) return DrawSubset(segment.seed(), count, size);
   if (count != 0) return Invalid("it has a count, but no positions");
   return std::nullopt;
-}
-
-Positions PositionsAbove(absl::Span<const float> values, int32_t key) {
-  uint64_t* words = word_room.get();
-  MarkAbove(values.data(), values.size(), key, words);
-  return Ones(words, values.size(), marked_room.get());
 }
 
 }  // namespace gradwire

@@ -23,10 +23,6 @@ void PackPositions(Positions positions, size_t size, proto::Segment& segment);
 absl::StatusOr<std::optional<Positions>> UnpackPositions(const proto::Segment& segment,
                                                          size_t size);
 
-// Returns the positions of the values whose keys are above `key`, which last until
-// this thread's next call.
-Positions PositionsAbove(absl::Span<const float> values, int32_t key);
-
 // SplitMix64 (Steele et al., 2014), which any reader can write in five lines.
 class SplitMix {
  public:

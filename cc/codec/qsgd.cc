@@ -33,13 +33,6 @@ using Floats = absl::Span<const float>;
 // So many uniform numbers stay in the first-level cache.
 constexpr size_t kBatch = 512;
 
-// Asks for values that are some batches ahead, so that their norms need not wait for
-// memory. Few requests can be in flight, so a batch asks in two halves.
-void FetchAhead(const float* values, size_t size) {
-  constexpr size_t kLine = 16;
-  for (size_t at = 0; at < size; at += kLine) __builtin_prefetch(values + 4 * kBatch + at);
-}
-
 // Folds any number of runs of values into their p-norm.
 class NormSum {
  public:
@@ -183,13 +176,11 @@ class QsgdCodec : public Codec {
     size_t count = 0;
     for (size_t at = 0; at < run.size(); at += kBatch) {
       const size_t size = std::min(kBatch, run.size() - at);
-      FetchAhead(&run[at], size / 2);
       if (options_.uniforms) {
         options_.uniforms({uniforms.data(), size});
       } else {
         FillUniform(key, index + at, size, uniforms.data());
       }
-      FetchAhead(&run[at + size / 2], size / 2);
       count += RoundToLevels(&run[at], uniforms.data(), size, norm,
                              static_cast<int32_t>(options_.levels), (index + at) % kSegmentSize,
                              words + count);

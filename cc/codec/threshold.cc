@@ -11,7 +11,6 @@
 #include "absl/types/span.h"
 #include "cc/base/errors.h"
 #include "cc/codec/encoding.h"
-#include "cc/codec/positions.h"
 #include "cc/codec/segment.h"
 #include "cc/codec/share.h"
 #include "cc/kernels/array_math.h"
@@ -34,15 +33,10 @@ class ThresholdCodec : public Codec {
 
   void Encode(Encoding& encoding) const override {
     ForEachInParallel(encoding.segments(), [&](size_t segment) {
-      thread_local Scratch<float> room;
-      const absl::Span<const float> values = encoding.Read(segment);
-      const Positions positions = PositionsAbove(values, KeyOf(threshold_));
-      float* kept = room.get();
-      for (size_t i = 0; i < positions.size(); ++i) kept[i] = values[positions[i]];
+      const auto [positions, values] = encoding.Above(segment, KeyOf(threshold_));
       // What is not finite is above any threshold.
-      if (encoding.Expect(AllFinite(kept, positions.size()))) {
-        encoding.Emit(segment, positions, {kept, positions.size()}, precision_);
-      }
+      if (encoding.Expect(AllFinite(values.data(), values.size())))
+        encoding.Emit(segment, positions, values, precision_);
     });
   }
 

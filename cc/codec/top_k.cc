@@ -5,19 +5,15 @@
 #include "cc/codec/top_k.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/algorithm/container.h"
-#include "absl/numeric/bits.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "cc/base/status_macros.h"
@@ -26,60 +22,40 @@
 #include "cc/codec/segment.h"
 #include "cc/codec/share.h"
 #include "cc/kernels/array_math.h"
+#include "cc/kernels/select.h"
 
 namespace gradwire {
 namespace {
 
-// Some values of one segment, in order.
-struct Candidates {
-  std::vector<uint16_t> positions;
-  std::vector<float> values;
+struct Candidates : SparseValues {
   // How many of its values that equal the k-th magnitude are kept.
   size_t ties = 0;
 };
 
-// Returns the key that is `rank`-th from the top, counting from 1. It goes by 11
-// bits at a time, so ties cost nothing extra.
-int32_t SelectKey(std::vector<int32_t> keys, size_t rank) {
-  constexpr int kDigitBits = 11;
-  while (keys.size() > 64) {
-    const auto [low_at, high_at] = absl::c_minmax_element(keys);
-    const int32_t low = *low_at;
-    if (low == *high_at) return low;
-    const int shift =
-        std::max(0, absl::bit_width(static_cast<uint32_t>(*high_at - low)) - kDigitBits);
-    std::array<size_t, 1 << kDigitBits> counts{};
-    for (const int32_t key : keys) ++counts[(key - low) >> shift];
-    int32_t digit = (*high_at - low) >> shift;
-    for (; counts[digit] < rank; --digit) rank -= counts[digit];
-    keys.erase(std::remove_if(keys.begin(), keys.end(),
-                              [=](int32_t key) { return (key - low) >> shift != digit; }),
-               keys.end());
-  }
-  const auto chosen = keys.begin() + static_cast<std::ptrdiff_t>(rank - 1);
-  std::nth_element(keys.begin(), chosen, keys.end(), std::greater<>());
-  return *chosen;
+// Every value is a miss in the cache, so the threads share a large sample.
+std::vector<float> Sample(const Encoding& encoding) {
+  constexpr size_t kBatch = 1024;
+  const size_t size = encoding.size();
+  std::vector<float> sample(std::min(size / 32, 512 + size / 1024));
+  ForEachInParallel((sample.size() + kBatch - 1) / kBatch, [&](size_t batch) {
+    SplitMix random(size + batch);
+    for (float& value : absl::MakeSpan(sample).subspan(batch * kBatch, kBatch))
+      value = encoding.At(random.Below(size));
+  });
+  return sample;
 }
 
-std::vector<int32_t> SampleKeys(const Encoding& encoding) {
-  const size_t size = encoding.size();
-  std::vector<int32_t> keys(std::min(size / 32, 512 + size / 1024));
-  SplitMix random(size);
-  for (int32_t& key : keys) key = KeyOf(encoding.At(random.Below(size)));
-  return keys;
+int32_t KeyAtRank(std::vector<float> values, size_t rank) {
+  return SelectKey(values.data(), values.size(), rank);
 }
 
 // Finds the candidates, and returns their number.
 size_t Collect(Encoding& encoding, int32_t bar, std::vector<Candidates>& all) {
   std::atomic<size_t> total = 0;
   ForEachInParallel(all.size(), [&](size_t segment) {
-    const absl::Span<const float> values = encoding.Read(segment);
-    const Positions positions = PositionsAbove(values, bar);
-    Candidates& each = all[segment];
-    each = {{positions.begin(), positions.end()}, std::vector<float>(positions.size())};
-    for (size_t i = 0; i < positions.size(); ++i) each.values[i] = values[positions[i]];
-    encoding.Expect(AllFinite(each.values.data(), positions.size()));
-    total += positions.size();
+    const std::vector<float>& values = (all[segment] = {encoding.Above(segment, bar)}).values;
+    encoding.Expect(AllFinite(values.data(), values.size()));
+    total += values.size();
   });
   return total;
 }
@@ -88,31 +64,25 @@ size_t Collect(Encoding& encoding, int32_t bar, std::vector<Candidates>& all) {
 // were as many.
 bool CollectTies(Encoding& encoding, int32_t bar, size_t wanted, std::vector<Candidates>& all) {
   for (size_t segment = 0; segment < all.size() && wanted > 0; ++segment) {
-    const absl::Span<const float> values = encoding.Read(segment);
-    const Positions positions = PositionsAbove(values, bar - 1);
-    Candidates& each = all[segment];
-    const size_t ties = std::min(wanted, positions.size() - each.positions.size());
+    SparseValues more = encoding.Above(segment, bar - 1);
+    const size_t ties = std::min(wanted, more.values.size() - all[segment].values.size());
     wanted -= ties;
-    each = {{positions.begin(), positions.end()}, std::vector<float>(positions.size()), ties};
-    for (size_t i = 0; i < positions.size(); ++i) each.values[i] = values[positions[i]];
+    all[segment] = {std::move(more), ties};
   }
   return wanted == 0;
 }
 
 // Returns the k-th key among at least k candidates, and shares out its ties.
 int32_t Select(size_t k, size_t total, std::vector<Candidates>& all) {
-  std::vector<int32_t> keys(total);
-  auto next = keys.begin();
+  std::vector<float> values;
+  values.reserve(total);
   for (const Candidates& each : all)
-    next = absl::c_transform(each.values, next, [](float value) { return KeyOf(value); });
-  const int32_t last = SelectKey(std::move(keys), k);
+    values.insert(values.end(), each.values.begin(), each.values.end());
+  const int32_t last = KeyAtRank(std::move(values), k);
   for (Candidates& each : all) {
-    size_t ties = 0;
-    for (const float value : each.values) {
-      k -= static_cast<size_t>(KeyOf(value) > last);
-      ties += static_cast<size_t>(KeyOf(value) == last);
-    }
-    each.ties = ties;
+    const size_t above = CountAbove(each.values.data(), each.values.size(), last);
+    each.ties = CountAbove(each.values.data(), each.values.size(), last - 1) - above;
+    k -= above;
   }
   for (Candidates& each : all) k -= each.ties = std::min(each.ties, k);
   return last;
@@ -120,16 +90,33 @@ int32_t Select(size_t k, size_t total, std::vector<Candidates>& all) {
 
 // Fills `all` with at least the top k that are not zero, and returns the k-th key.
 int32_t Find(Encoding& encoding, size_t k, std::vector<Candidates>& all) {
-  const std::vector<int32_t> sample = SampleKeys(encoding);
+  const std::vector<float> sample = Sample(encoding);
   const double expected = static_cast<double>(sample.size()) * static_cast<double>(k) /
                           static_cast<double>(encoding.size());
   for (auto rank = static_cast<size_t>(expected + 3 * std::sqrt(expected)) + 2;; rank *= 4) {
     const int32_t bar =
-        rank <= sample.size() ? std::min(SelectKey(sample, rank), kInfiniteKey - 1) : 0;
+        rank <= sample.size() ? std::min(KeyAtRank(sample, rank), kInfiniteKey - 1) : 0;
     const size_t total = Collect(encoding, bar, all);
     if (total >= k) return Select(k, total, all);
     if (bar == 0 || encoding.failed() || CollectTies(encoding, bar, k - total, all)) return bar;
   }
+}
+
+// Leaves the candidates that are above the k-th key, and their share of the ties.
+void KeepTop(int32_t last, Candidates& candidates) {
+  uint16_t* const positions = candidates.positions.data();
+  float* const values = candidates.values.data();
+  size_t kept = 0;
+  for (size_t i = 0, size = candidates.values.size(), ties = candidates.ties; i < size; ++i) {
+    const int32_t key = KeyOf(values[i]);
+    const bool tie = ABSL_PREDICT_FALSE(key == last) && ties > 0;
+    ties -= static_cast<size_t>(tie);
+    positions[kept] = positions[i];
+    values[kept] = values[i];
+    kept += static_cast<size_t>(key > last) + static_cast<size_t>(tie);
+  }
+  candidates.positions.resize(kept);
+  candidates.values.resize(kept);
 }
 
 class TopKCodec : public Codec {
@@ -148,17 +135,8 @@ class TopKCodec : public Codec {
         Find(encoding, ShareAt(encoding.options().warm_up).Times(encoding.size()), all);
     if (encoding.failed()) return;
     ForEachInParallel(all.size(), [&](size_t segment) {
-      auto& [positions, values, ties] = all[segment];
-      size_t kept = 0;
-      for (size_t i = 0; i < values.size(); ++i) {
-        const int32_t key = KeyOf(values[i]);
-        const bool tie = key == last && ties > 0;
-        ties -= static_cast<size_t>(tie);
-        positions[kept] = positions[i];
-        values[kept] = values[i];
-        kept += static_cast<size_t>(key > last) + static_cast<size_t>(tie);
-      }
-      encoding.Emit(segment, {positions.data(), kept}, {values.data(), kept}, precision_);
+      KeepTop(last, all[segment]);
+      encoding.Emit(segment, all[segment].positions, all[segment].values, precision_);
     });
   }
 

@@ -1,7 +1,6 @@
 #include "cc/federated/global_model.h"
 
 #include <ATen/ops/empty.h>
-#include <c10/core/InferenceMode.h>
 #include <google/protobuf/util/message_differencer.h>
 
 #include <algorithm>
@@ -20,7 +19,6 @@
 #include "absl/strings/str_join.h"
 #include "absl/types/span.h"
 #include "cc/base/errors.h"
-#include "cc/base/huge_pages.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/encoding.h"
@@ -28,6 +26,7 @@
 #include "cc/federated/server_optimizer.h"
 #include "cc/kernels/array_math.h"
 #include "cc/tensor/describe.h"
+#include "cc/tensor/host_memory.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/tensor_layout.h"
 
@@ -40,13 +39,6 @@ constexpr const char* kCoveragePart = "coverage";
 // Neither its square nor a weighted sum of such values overflows.
 constexpr double kLargestValue = 1e18;
 constexpr int64_t kMostSamples = int64_t{1} << 31;
-
-at::Tensor Zeros(at::IntArrayRef shape, at::ScalarType type) {
-  const c10::InferenceMode ordinary_tensors(false);
-  const at::Tensor zeros = at::empty(shape, type);
-  PreferHugePages(zeros.mutable_data_ptr(), zeros.nbytes());
-  return zeros.zero_();
-}
 
 void ForEach(size_t count, bool use_threads, absl::FunctionRef<void(size_t)> function) {
   if (use_threads) {
@@ -100,6 +92,20 @@ struct GlobalModel::Piece {
   size_t length() const { return SegmentLength(window->size(), index); }
 };
 
+// A reply that has been accepted.
+struct GlobalModel::Checked {
+  std::vector<proto::Segment> segments;
+  std::deque<Window> windows;
+  std::vector<Piece> pieces;
+  double weight = 1;
+  double scale = 1;
+};
+
+GlobalModel::GlobalModel(const ModelLayout& layout, const Schedule& schedule)
+    : layout_(layout), schedule_(schedule) {}
+
+GlobalModel::~GlobalModel() = default;
+
 absl::StatusOr<std::unique_ptr<GlobalModel>> GlobalModel::Create(const ModelLayout& layout,
                                                                  const Schedule& schedule,
                                                                  const TensorMap& weights) {
@@ -114,13 +120,13 @@ absl::StatusOr<std::unique_ptr<GlobalModel>> GlobalModel::Create(const ModelLayo
                                        : Invalid("the spec has it, and the model does not")));
     const at::IntArrayRef shape = value.mapped().sizes();
     held.type = value.mapped().scalar_type();
-    held.weights = Zeros(shape, HeldType(held.type));
+    held.weights = HostZeros(shape, HeldType(held.type));
     Overwrite(held.weights, value.mapped());
-    if (tensor.GoesUp()) held.sum = Zeros(shape, HeldType(held.type));
+    if (tensor.GoesUp()) held.sum = HostZeros(shape, HeldType(held.type));
     if (tensor.role != Role::PARAMETER) continue;
-    held.covered = Zeros({(held.weights.numel() + 7) / 8}, at::kByte);
+    held.covered = HostZeros({(held.weights.numel() + 7) / 8}, at::kByte);
     for (size_t i = 0; i < MomentNames(schedule.settings().optimizer()).size(); ++i)
-      held.moments.push_back(Zeros(shape, HeldType(held.type)));
+      held.moments.push_back(HostZeros(shape, HeldType(held.type)));
   }
   if (!rest.empty())
     return AboutTensor(rest.begin()->first, Invalid("the model has it, and the spec does not"));
@@ -164,33 +170,47 @@ absl::Status GlobalModel::Add(const SubModel& part, SubModelReply reply, bool us
   if (reply.samples < 1 || reply.samples > kMostSamples)
     return Invalid("its number of samples must be from 1 to ", kMostSamples, ", but is ",
                    reply.samples);
-  std::deque<Window> windows;
-  std::vector<Piece> pieces;
+  auto checked = std::make_unique<Checked>(Checked{std::move(reply.segments)});
+  auto& [segments, windows, pieces, weight, scale] = *checked;
   for (size_t number = 0; number < held_.size(); ++number) {
     if (!layout_.tensors[number].GoesUp()) continue;
     const Window& window = windows.emplace_back(part.Of(layout_.tensors[number], reply.labels));
     for (size_t index = 0; index < SegmentCount(window.size()); ++index)
       pieces.push_back({number, &window, index});
     Held& held = held_[number];
-    if (!window.is_whole() && !held.partial_weight.defined())
-      held.partial_weight = Zeros(held.weights.sizes(), at::kFloat);
+    if (window.is_whole() || held.partial_weight.defined()) continue;
+    FoldWaiting(use_threads);
+    held.partial_weight = HostZeros(held.weights.sizes(), at::kFloat);
   }
-  if (pieces.size() != reply.segments.size())
-    return Invalid("it has ", reply.segments.size(), " segments, and its sub-model has ",
-                   pieces.size());
-  for (size_t i = 0; i < pieces.size(); ++i) pieces[i].segment = &reply.segments[i];
-  GRADWIRE_ASSIGN_OR_RETURN(const double scale, Check(pieces, use_threads));
-
-  const double weight =
-      schedule_.settings().weight_by_samples() ? static_cast<double>(reply.samples) : 1;
-  // Backwards, since the end of the reply is still in the cache.
-  ForEach(pieces.size(), use_threads,
-          [&](size_t i) { Fold(pieces[pieces.size() - 1 - i], weight, scale); });
+  if (pieces.size() != segments.size())
+    return Invalid("it has ", segments.size(), " segments, and its sub-model has ", pieces.size());
+  for (size_t i = 0; i < pieces.size(); ++i) pieces[i].segment = &segments[i];
+  GRADWIRE_ASSIGN_OR_RETURN(scale, Check(pieces, use_threads));
+  if (schedule_.settings().weight_by_samples()) weight = static_cast<double>(reply.samples);
+  waiting_.push_back(std::move(checked));
   for (const Piece& each : pieces) {
     held_[each.tensor].written = true;
     if (each.index == 0 && each.window->is_whole()) held_[each.tensor].whole_weight += weight;
   }
+  if (waiting_.size() == 2 || !HasRoomToWait()) FoldWaiting(use_threads);
   return absl::OkStatus();
+}
+
+// A reply may have the memory that partial weights or a second moment would take.
+bool GlobalModel::HasRoomToWait() const {
+  return absl::c_none_of(held_, [](const Held& each) {
+    return each.partial_weight.defined() || each.moments.size() > 1;
+  });
+}
+
+void GlobalModel::FoldWaiting(bool use_threads) {
+  if (waiting_.empty()) return;
+  const size_t count = waiting_[0]->pieces.size();
+  // Backwards, since the end of the last reply is still in the cache.
+  ForEach(count, use_threads, [&](size_t i) {
+    for (const auto& each : waiting_) Fold(each->pieces[count - 1 - i], each->weight, each->scale);
+  });
+  waiting_.clear();
 }
 
 // Returns what the parameters' change is to be scaled by.
@@ -258,6 +278,7 @@ void GlobalModel::Fold(const Piece& piece, double weight, double scale) {
 }
 
 void GlobalModel::Apply(int64_t round) {
+  FoldWaiting(/*use_threads=*/true);
   const proto::Federation& settings = schedule_.settings();
   const double rate = std::ldexp(settings.server_rate(), -Passed(settings.milestones(), round));
   std::vector<std::pair<size_t, size_t>> segments;
@@ -293,6 +314,16 @@ void GlobalModel::ApplyTo(size_t number, size_t segment, double rate) {
       return tensor.mutable_data_ptr<Real>() + segment * kSegmentSize;
     };
     Real* weights = part(held.weights);
+    if (role == Role::PARAMETER && partial.empty() && optimizer == proto::Federation::FEDAVG) {
+      // The loop below, where it has no branches and so can use vectors.
+      const auto writers = static_cast<Real>(held.whole_weight);
+      const size_t size = sums.size();
+#pragma omp simd
+      for (size_t i = 0; i < size; ++i) weights[i] += static_cast<Real>(rate) * (sum[i] / writers);
+      std::fill_n(covered, size / 8, 0xFF);
+      if (size % 8 != 0) covered[size / 8] = (1 << size % 8) - 1;
+      return;
+    }
     std::array<Real*, 2> moments{};
     absl::c_transform(held.moments, moments.begin(), part);
     for (size_t i = 0; i < sums.size(); ++i) {
@@ -313,6 +344,7 @@ void GlobalModel::ApplyTo(size_t number, size_t segment, double rate) {
 }
 
 void GlobalModel::Discard() {
+  waiting_.clear();
   for (Held& each : held_) {
     if (!std::exchange(each.written, false)) continue;
     each.whole_weight = 0;

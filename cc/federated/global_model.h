@@ -33,8 +33,8 @@ inline at::ScalarType HeldType(at::ScalarType type) {
   return type == at::kDouble || !at::isFloatingType(type) ? at::kDouble : at::kFloat;
 }
 
-// The whole model, and the selective average of one round's changes to it. It keeps no reply,
-// and has no clock or socket. Not safe for concurrent use.
+// The whole model, and the selective average of one round's changes to it. It keeps at most one
+// reply, and has no clock or socket. Not safe for concurrent use.
 class GlobalModel {
  public:
   // Copies `weights`. The references must outlive the result. InvalidArgument names a
@@ -42,6 +42,8 @@ class GlobalModel {
   static absl::StatusOr<std::unique_ptr<GlobalModel>> Create(const ModelLayout& layout,
                                                              const Schedule& schedule,
                                                              const TensorMap& weights);
+
+  ~GlobalModel();
 
   // Copies the elements of tensor `number` that `window` has, from its element `first` on.
   void Cut(size_t number, const Window& window, size_t first, Reals out) const;
@@ -80,11 +82,13 @@ class GlobalModel {
     at::Tensor covered;
   };
   struct Piece;
+  struct Checked;
 
-  GlobalModel(const ModelLayout& layout, const Schedule& schedule)
-      : layout_(layout), schedule_(schedule) {}
+  GlobalModel(const ModelLayout& layout, const Schedule& schedule);
 
   absl::StatusOr<double> Check(std::vector<Piece>& pieces, bool use_threads) const;
+  bool HasRoomToWait() const;
+  void FoldWaiting(bool use_threads);
   void Fold(const Piece& piece, double weight, double scale);
   void ApplyTo(size_t number, size_t segment, double rate);
   TensorMap WithAliases(TensorMap tensors) const;
@@ -93,6 +97,8 @@ class GlobalModel {
   const Schedule& schedule_;
   // By the tensor's number.
   std::vector<Held> held_;
+  // Full-size replies are folded in pairs, which halves the passes over the sums.
+  std::vector<std::unique_ptr<Checked>> waiting_;
 };
 
 }  // namespace gradwire

@@ -232,7 +232,7 @@ absl::Status Round::Stage(const proto::ClientRequest::Upload& upload, Turn& turn
     char* next = values;
     for (const absl::string_view chunk : each.values().Chunks()) next = absl::c_copy(chunk, next);
     turn.reply.segments.emplace_back(each).set_values(
-        absl::MakeCordFromExternal({values, each.values().size()}, [] {}));
+        absl::MakeCordFromExternal({values, each.values().size()}, [room = turn.room] {}));
   }
   turn.reply.samples = upload.samples();
   turn.reply.labels.assign(upload.labels().begin(), upload.labels().end());

@@ -24,6 +24,7 @@ absl::StatusOr<RunOptions> ToRunOptions(JNIEnv* env, jbyteArray bytes) {
   if (spec.has_compression()) {
     GRADWIRE_ASSIGN_OR_RETURN(options.compression, Compression::Parse(spec.compression()));
   }
+  options.release_gradients = spec.release_gradients();
   options.seed = spec.seed();
   if (spec.has_cluster()) options.cluster = ToCluster(spec.cluster());
   options.cluster.interrupted = InterruptCheck(env);

@@ -6,6 +6,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cc/kernels/array_math.cc"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
 #include "cc/kernels/vector_loop-inl.h"
@@ -66,6 +67,26 @@ void MarkAboveHere(const float* values, size_t size, int32_t key, uint64_t* word
     const hn::RebindToSigned<decltype(d)> keys;
     return hn::BitsFromMask(keys, hn::Gt(Keys(floats), hn::Set(keys, key)));
   });
+}
+
+void AddAndMarkAboveHere(const float* a, float factor, const float* b, size_t size, float* out,
+                         bool stream, int32_t key, uint64_t* words) {
+  constexpr hn::RebindToSigned<decltype(kFloats)> kKeys;
+  stream = stream && hn::IsAligned(kFloats, out);
+  size_t at = 0;
+  for (; at + 64 <= size; at += 64) {
+    uint64_t word = 0;
+    HWY_UNROLL(16)
+    for (size_t i = at; i < at + 64; i += kLanes) {
+      const auto sum = hn::Add(hn::LoadU(kFloats, a + i),
+                               hn::Mul(hn::Set(kFloats, factor), hn::LoadU(kFloats, b + i)));
+      stream ? hn::Stream(sum, kFloats, out + i) : hn::StoreU(sum, kFloats, out + i);
+      word |= hn::BitsFromMask(kKeys, hn::Gt(Keys(sum), hn::Set(kKeys, key))) << (i - at);
+    }
+    *words++ = word;
+  }
+  AddScaledHere(a + at, factor, b + at, size - at, out + at);
+  MarkAboveHere(out + at, size - at, key, words);
 }
 
 void MarkNegativeHere(const float* values, size_t size, uint64_t* words) {
@@ -138,6 +159,7 @@ HWY_EXPORT(AddScaledHere);
 HWY_EXPORT(ScaleHere);
 HWY_EXPORT(LargestKeyHere);
 HWY_EXPORT(MarkAboveHere);
+HWY_EXPORT(AddAndMarkAboveHere);
 HWY_EXPORT(MarkNegativeHere);
 HWY_EXPORT(SumMagnitudesHere);
 HWY_EXPORT(SumSquaredMagnitudesHere);
@@ -157,6 +179,13 @@ int32_t LargestKey(const float* values, size_t size) {
 void MarkAbove(const float* values, size_t size, int32_t key, uint64_t* words) {
   HWY_DYNAMIC_DISPATCH(MarkAboveHere)(values, size, key, words);
 }
+
+void AddAndMarkAbove(const float* a, float factor, const float* b, size_t size, float* out,
+                     bool stream, int32_t key, uint64_t* words) {
+  HWY_DYNAMIC_DISPATCH(AddAndMarkAboveHere)(a, factor, b, size, out, stream, key, words);
+}
+
+void EndStreaming() { hwy::FlushStream(); }
 
 void MarkNegative(const float* values, size_t size, uint64_t* words) {
   HWY_DYNAMIC_DISPATCH(MarkNegativeHere)(values, size, words);

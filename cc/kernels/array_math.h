@@ -37,6 +37,13 @@ void MarkAbove(const float* values, size_t size, int32_t key, uint64_t* words);
 // The same for whether it is below zero.
 void MarkNegative(const float* values, size_t size, uint64_t* words);
 
+// AddScaled, and MarkAbove on its result. With `stream`, `out` must be neither input, and is
+// written past the cache, which spares reading it first.
+void AddAndMarkAbove(const float* a, float factor, const float* b, size_t size, float* out,
+                     bool stream, int32_t key, uint64_t* words);
+// Other threads may read what this one has streamed only after it has called this.
+void EndStreaming();
+
 // These sum in double.
 double SumMagnitudes(const float* values, size_t size);
 double SumSquaredMagnitudes(const float* values, size_t size);

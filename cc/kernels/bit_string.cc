@@ -100,6 +100,23 @@ char* PackHighBitsInUnaryHere(const uint16_t* numbers, size_t count, unsigned wi
   return writer.end();
 }
 
+// It writes a few positions whether they are there or not, since a branch for each would be
+// mispredicted in every word.
+size_t FindOnesHere(const uint64_t* words, size_t bits, uint16_t* out) {
+  size_t count = 0;
+  for (size_t first = 0; first < bits; first += 64) {
+    uint64_t word = words[first / 64];
+    uint16_t* next = out + count;
+    count += hwy::PopCount(word);
+    do {
+      HWY_UNROLL(3)
+      for (int i = 0; i < 3; ++i, word &= word - 1)
+        *next++ = first + hwy::Num0BitsBelowLS1Bit_Nonzero64(word | uint64_t{1} << 63);
+    } while (word != 0);
+  }
+  return count;
+}
+
 }  // namespace
 }  // namespace gradwire::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -107,8 +124,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace gradwire {
 
+HWY_EXPORT(FindOnesHere);
 HWY_EXPORT(PackLowBitsHere);
 HWY_EXPORT(PackHighBitsInUnaryHere);
+
+size_t FindOnes(const uint64_t* words, size_t bits, uint16_t* out) {
+  return HWY_DYNAMIC_DISPATCH(FindOnesHere)(words, bits, out);
+}
 
 char* PackLowBits(const uint16_t* numbers, size_t count, unsigned width, char* out) {
   return HWY_DYNAMIC_DISPATCH(PackLowBitsHere)(numbers, count, width, out);

@@ -43,6 +43,10 @@ class BitWriter {
 char* PackLowBits(const uint16_t* numbers, size_t count, unsigned width, char* out);
 char* PackHighBitsInUnary(const uint16_t* numbers, size_t count, unsigned width, char* out);
 
+// Writes the position of each one among the first `bits` bits, and returns their number. The rest
+// of the last word must be zeros, and `out` must have 4 to spare.
+size_t FindOnes(const uint64_t* words, size_t bits, uint16_t* out);
+
 // Reads up to 56 bits, from memory that has 8 bytes to spare.
 inline uint64_t BitsAt(const char* bytes, size_t first, unsigned width) {
   uint64_t word = 0;

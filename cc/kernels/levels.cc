@@ -18,6 +18,8 @@ size_t RoundToLevelsHere(const float* values, const float* uniforms, size_t size
     const hn::RebindToSigned<decltype(d)> ints;
     const hn::RebindToUnsigned<decltype(d)> words;
     const auto floats = hn::LoadU(d, values + at);
+    // Some buckets ahead, so that their norms need not wait for memory.
+    __builtin_prefetch(values + at + 2048);
     const auto exact = hn::Mul(hn::Div(hn::Abs(floats), hn::Set(d, norm)), hn::Set(d, most));
     const auto level = hn::ConvertInRangeTo(
         ints, hn::Min(hn::Add(exact, hn::LoadU(d, uniforms + at)), hn::Set(d, most)));

@@ -17,6 +17,7 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/rpc/address.h"
+#include "cc/rpc/segment_pool.h"
 #include "cc/rpc/transport.h"
 #include "proto/services.grpc.pb.h"
 
@@ -92,6 +93,7 @@ class Dialer::GrpcLink : public Link {
       absl::Span<const proto::ShardRequest> requests) override {
     std::vector<proto::ShardReply> replies;
     if (requests.empty()) return replies;
+    const bool is_step = requests.back().read().what() == proto::ShardRequest::Read::DOWNLINK;
     GRADWIRE_RETURN_IF_ERROR(
         Attempt(settings_->longest_call, [&](const Channel& channel, grpc::ClientContext& context) {
           context.set_initial_metadata_corked(true);
@@ -104,6 +106,7 @@ class Dialer::GrpcLink : public Link {
           }
           replies.clear();
           while (stream->Read(&replies.emplace_back())) {
+            if (is_step) pool_.Adopt(*replies.back().mutable_pieces());
           }
           replies.pop_back();
           return stream->Finish();
@@ -206,6 +209,7 @@ class Dialer::GrpcLink : public Link {
 
   const std::shared_ptr<const Settings> settings_;
   const std::string address_;
+  const SegmentPool pool_;
 
   absl::Mutex mutex_;
   Channel channel_;

@@ -19,6 +19,7 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/rpc/client_token.h"
+#include "cc/rpc/segment_pool.h"
 #include "cc/rpc/transport.h"
 #include "proto/services.grpc.pb.h"
 
@@ -96,8 +97,11 @@ class ShardService : public proto::ShardService::Service {
       };
       proto::ShardRequest request;
       bool any = false;
-      for (; stream->Read(&request); any = true)
+      for (; stream->Read(&request); any = true) {
+        if (request.has_push()) pool_.Adopt(*request.mutable_pieces());
         GRADWIRE_RETURN_IF_ERROR(gate_.server->shard.Handle(request, send));
+        if (request.has_open() || request.has_close()) pool_.Shrink();
+      }
       // A message that does not parse looks like the end of the stream.
       return any && !stream->Read(&request) ? absl::OkStatus()
                                             : Invalid("a request is missing or malformed");
@@ -106,6 +110,7 @@ class ShardService : public proto::ShardService::Service {
 
  private:
   const Gate gate_;
+  const SegmentPool pool_;
 };
 
 class FederatedService : public proto::FederatedService::Service {

@@ -17,6 +17,7 @@
 #include "cc/optim/formula.h"
 #include "cc/optim/update.h"
 #include "cc/tensor/describe.h"
+#include "cc/tensor/host_memory.h"
 #include "cc/tensor/kinds.h"
 
 namespace gradwire {
@@ -166,7 +167,10 @@ void FusedShard::PlaceState(const at::Tensor& weight, Slot& slot) const {
   if (!slot.type) {
     const at::TensorOptions options = weight.options().dtype(ComputeType(weight.scalar_type()));
     slot.state.resize(state_names_.size());
-    for (at::Tensor& array : slot.state) array = at::zeros(weight.sizes(), options);
+    for (at::Tensor& array : slot.state) {
+      array = weight.is_cpu() ? HostZeros(weight.sizes(), ComputeType(weight.scalar_type()))
+                              : at::zeros(weight.sizes(), options);
+    }
     slot.master = options.dtype() == weight.dtype() ? at::Tensor() : weight.detach().to(options);
     slot.shape = weight.sizes();
     slot.type = weight.scalar_type();

@@ -97,6 +97,7 @@ void Slot::Apply(const Commitment& commitment) {
   if (commitment.resets_memories) state_.erase(kMemory);
 
   const ScopedFlushDenormals flush;
+  if (StepFused(commitment)) return;
   const Reals weights = State(kWeightsState);
   const Reals sum = sum_room.Like(weights);
   const size_t pushes = Sum(commitment, sum);
@@ -179,13 +180,40 @@ Reals Slot::State(const std::string& name, Reals first) {
   return Reals(state_[name] = tensor);
 }
 
+bool Slot::StepFused(const Commitment& commitment) {
+  const Compression& compression = plan_.compression;
+  const std::optional<double> rate = Rate(commitment);
+  if (!rate || tensor_.role == proto::JobSpec::Tensor::BUFFER || tensor_.type != at::kFloat ||
+      commitment.decision.settles() || compression.memory || compression.average_from ||
+      tensor_.down->loss() != Codec::Loss::kNone) {
+    return false;
+  }
+  absl::InlinedVector<Reals, 8> gradients;
+  for (const auto& push : commitment.pushes) {
+    const auto found = push->segments.find(index_);
+    const float* values =
+        found == push->segments.end() ? nullptr : PlainFloats(found->second, segment_.length);
+    if (values == nullptr) return false;
+    gradients.emplace_back(const_cast<float*>(values), segment_.length);
+  }
+  Optimize(commitment, *rate, Factor(commitment), gradients, State(kWeightsState));
+  touched_ = sends_whole_ = true;
+  ForgetKnown();
+  return true;
+}
+
+double Slot::Factor(const Commitment& commitment) const {
+  const double weight = plan_.Weight(commitment.decision.members());
+  return (plan_.sends_change ? -weight : weight) / plan_.compression.participation;
+}
+
 void Slot::Step(const Commitment& commitment, Reals sum, bool pushed) {
   const Compression& compression = plan_.compression;
   const proto::Decision& decision = commitment.decision;
   const std::optional<double> rate = Rate(commitment);
   if (!rate && !pushed) return;
   const double weight = plan_.Weight(decision.members());
-  double factor = (plan_.sends_change ? -weight : weight) / compression.participation;
+  double factor = Factor(commitment);
   if (compression.memory) {
     // It is the mean of the workers' memories, so it moves even if this is frozen.
     const Reals memory = State(kMemory);
@@ -199,19 +227,19 @@ void Slot::Step(const Commitment& commitment, Reals sum, bool pushed) {
 
   const Reals weights = State(kWeightsState);
   if (tensor_.down->loss() == Codec::Loss::kNone) {
-    Optimize(commitment, *rate, factor, sum, weights);
+    Optimize(commitment, *rate, factor, {sum}, weights);
     sends_whole_ = true;
   } else if (compression.downlink == Downlink::kGradient) {
     const Reals updated = work_room.Like(weights);
     CopyReals(weights, updated);
-    Optimize(commitment, *rate, factor, sum, updated);
+    Optimize(commitment, *rate, factor, {sum}, updated);
     SendChange(commitment, updated);
   } else {
     for (const auto& push : commitment.pushes) {
       State(absl::StrCat(kKnown, compression.downlink == Downlink::kModel ? 0 : push->id.rank()),
             weights);
     }
-    Optimize(commitment, *rate, factor, sum, weights);
+    Optimize(commitment, *rate, factor, {sum}, weights);
     SendModels(commitment);
   }
 
@@ -225,8 +253,8 @@ void Slot::Step(const Commitment& commitment, Reals sum, bool pushed) {
   }
 }
 
-void Slot::Optimize(const Commitment& commitment, double rate, double factor, Reals gradient,
-                    Reals weights) {
+void Slot::Optimize(const Commitment& commitment, double rate, double factor,
+                    absl::Span<const Reals> gradients, Reals weights) {
   Optimizer optimizer = plan_.shard_optimizer;
   optimizer.rescale *=
       factor * (commitment.decision.has_clip_factor() ? commitment.decision.clip_factor() : 1);
@@ -235,15 +263,17 @@ void Slot::Optimize(const Commitment& commitment, double rate, double factor, Re
     for (const absl::string_view name : optimizer.State())
       state.push_back(AsTensor(State(std::string(name))));
     AtenPass pass;
-    pass.Add({rate, {AsTensor(gradient)}, {AsTensor(weights)}, {}}, state, {});
+    pass.Add({rate, {AsTensor(gradients[0])}, {AsTensor(weights)}, {}}, state, {});
     pass.Run(optimizer, commitment.update_count);
     return;
   }
+  absl::InlinedVector<float*, 8> terms;
+  for (const Reals& each : gradients) terms.push_back(each.floats());
   absl::InlinedVector<float*, 3> state;
   for (const absl::string_view name : optimizer.State())
     state.push_back(State(std::string(name)).floats());
   RunSimdJobs(optimizer, commitment.update_count,
-              {{{weights.size(), {gradient.floats()}, {weights.floats()}, state, {}}, rate, 0}}, 0,
+              {{{weights.size(), terms, {weights.floats()}, state, {}}, rate, 0}}, 0,
               weights.size());
 }
 

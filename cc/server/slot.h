@@ -63,14 +63,18 @@ class Slot {
 
  private:
   std::optional<double> Rate(const Commitment& commitment) const;
+  // What the sum of the pushes is multiplied by.
+  double Factor(const Commitment& commitment) const;
   // Adds up the pushes, and returns their number.
   size_t Sum(const Commitment& commitment, Reals sum) const;
   // Returns a state, which starts as `first` or else as zeros.
   Reals State(const std::string& name, Reals first = {});
 
+  // Does a dense step in one pass over the pushes, and returns false if this is no such step.
+  bool StepFused(const Commitment& commitment);
   void Step(const Commitment& commitment, Reals sum, bool pushed);
-  void Optimize(const Commitment& commitment, double rate, double factor, Reals gradient,
-                Reals weights);
+  void Optimize(const Commitment& commitment, double rate, double factor,
+                absl::Span<const Reals> gradients, Reals weights);
   void SendChange(const Commitment& commitment, Reals updated);
   void SendModels(const Commitment& commitment);
   void Settle(const Commitment& commitment, Reals sum);

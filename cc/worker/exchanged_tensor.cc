@@ -1,20 +1,17 @@
 #include "cc/worker/exchanged_tensor.h"
 
-#include <ATen/ops/empty.h>
-#include <c10/core/InferenceMode.h>
-
 #include <cstddef>
 #include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
-#include "cc/base/huge_pages.h"
 #include "cc/codec/compression.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/low_precision.h"
 #include "cc/codec/segment.h"
 #include "cc/tensor/describe.h"
+#include "cc/tensor/host_memory.h"
 
 namespace gradwire {
 namespace {
@@ -192,12 +189,7 @@ bool ExchangedTensor::IsParameter() const {
 }
 
 Reals ExchangedTensor::Array(at::Tensor& array) const {
-  if (!array.defined()) {
-    const c10::InferenceMode ordinary_tensors(false);
-    array = at::empty(replicas_[0].sizes(), tensor_.type);
-    PreferHugePages(array.mutable_data_ptr(), array.nbytes());
-    array.zero_();
-  }
+  if (!array.defined()) array = HostZeros(replicas_[0].sizes(), tensor_.type);
   return Reals(array);
 }
 

@@ -103,8 +103,9 @@ absl::StatusOr<StepResult> Member::Step(absl::Span<const ParameterStep> paramete
   if (!exchange_) return loss_.ok() ? NotBegun() : loss_;
   absl::StatusOr<StepResult> result = [&]() -> absl::StatusOr<StepResult> {
     GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_->Bind(model));
-    return pair_.worker->Step(parameters, count,
-                              {options_.clip_global_norm, true, false, exchange_.get()});
+    return pair_.worker->Step(
+        parameters, count,
+        {options_.clip_global_norm, true, false, exchange_.get(), options_.release_gradients});
   }();
   if (result.ok()) {
     if (alone_) stamps_ = StampsOf(model);

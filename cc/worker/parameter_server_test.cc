@@ -67,6 +67,33 @@ TEST(ParameterServerTest, UpdatesAParameterWithNoGradientWithZeros) {
   }
 }
 
+TEST(ParameterServerTest, ReleasesOnlyTheGradientsThatNothingElseHolds) {
+  for (const char* compression : {"", "exact", "topk:1"}) {
+    RunOptions options;
+    options.release_gradients = options.skip_non_finite = true;
+    if (*compression != 0) options.compression = Compression::Parse(compression).value();
+    const auto server = ParameterServer::Create({Sgd{}}, options).value();
+    const Tensors weights = {Trainable(Floats({1})), Trainable(Floats({1})),
+                             Trainable(Floats({1}))};
+    for (size_t i = 0; i < weights.size(); ++i) {
+      ASSERT_OK(server->Register(std::to_string(i), {weights[i]}));
+      weights[i].mutable_grad() = Floats({3});
+    }
+    const at::Tensor held = weights[1].grad();
+    const at::Tensor view = weights[2].grad().view(-1);
+    ASSERT_OK(server->Step(1));
+    for (const at::Tensor& each : weights) EXPECT_TRUE(Equal(each, Floats({-2})));
+    EXPECT_FALSE(weights[0].grad().defined());
+    EXPECT_TRUE(held.is_same(weights[1].grad()) && AllZero(held));
+    EXPECT_TRUE(view.is_alias_of(weights[2].grad()) && AllZero(view));
+
+    weights[0].mutable_grad() = Floats({NAN});
+    ASSERT_OK(server->Step(1));
+    EXPECT_EQ(server->progress().skipped_steps, 1);
+    EXPECT_FALSE(weights[0].grad().defined());
+  }
+}
+
 TEST(ParameterServerTest, SkipsAFrozenParameter) {
   const at::Tensor weight = Trainable(Floats({4}), Floats({1}));
   const auto server = Serve({Sgd{}}, {weight});

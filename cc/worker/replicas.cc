@@ -1,6 +1,7 @@
 #include "cc/worker/replicas.h"
 
 #include <ATen/MemoryOverlap.h>
+#include <ATen/Parallel.h>
 #include <ATen/ops/_foreach_add.h>
 #include <ATen/ops/_foreach_copy.h>
 #include <ATen/ops/_foreach_zero.h>
@@ -8,6 +9,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include <cstddef>
+#include <cstring>
 #include <map>
 #include <tuple>
 #include <utility>
@@ -84,6 +86,15 @@ class PairGroups {
   std::map<Key, std::pair<std::vector<at::Tensor>, std::vector<at::Tensor>>> groups_;
 };
 
+// Unlike ATen's loop, memset does not read the memory before it writes it.
+void ZeroPlainFloats(const at::Tensor& tensor) {
+  float* const values = tensor.mutable_data_ptr<float>();
+  at::parallel_for(0, tensor.numel(), 1 << 16, [values](int64_t begin, int64_t end) {
+    std::memset(values + begin, 0, (end - begin) * sizeof(float));
+  });
+  if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+}
+
 // Returns `gradient` as a term of the sum for `weight`, in new memory if `copy`.
 at::Tensor AsTerm(const at::Tensor& gradient, const at::Tensor& weight, bool copy) {
   const at::ScalarType type = ComputeType(weight.scalar_type());
@@ -93,7 +104,7 @@ at::Tensor AsTerm(const at::Tensor& gradient, const at::Tensor& weight, bool cop
 
 }  // namespace
 
-absl::Status Replicas::Assign(TensorSpan given_weights, TensorSpan given_gradients) {
+absl::Status Replicas::Assign(TensorSpan given_weights, TensorSpan given_gradients, bool release) {
   Release();
   if (given_weights.empty()) return Invalid("it has no replicas");
   for (const at::Tensor& weight : given_weights) {
@@ -106,13 +117,17 @@ absl::Status Replicas::Assign(TensorSpan given_weights, TensorSpan given_gradien
     if (!own.defined()) continue;
     GRADWIRE_RETURN_IF_ERROR(CheckGradient(own, weight));
     GRADWIRE_RETURN_IF_ERROR(CheckWritable("a gradient", own));
-    own_gradients.push_back(own);
+    if (release && own.use_count() == 1 && (own.is_sparse() || own.storage().use_count() == 1)) {
+      releasing.push_back(weight);
+    } else {
+      own_gradients.push_back(own);
+    }
+    if (given_gradients.empty()) gradients.push_back(own);
   }
   for (const at::Tensor& gradient : given_gradients) {
     GRADWIRE_RETURN_IF_ERROR(CheckGradient(gradient, weights[0]));
     gradients.push_back(gradient);
   }
-  if (given_gradients.empty()) gradients = own_gradients;
   return absl::OkStatus();
 }
 
@@ -125,11 +140,12 @@ void Replicas::Merge(const Replicas& other) {
   add_new(weights, other.weights);
   add_new(gradients, other.gradients);
   add_new(own_gradients, other.own_gradients);
+  add_new(releasing, other.releasing);
 }
 
 void Replicas::Release() {
   // Unlike clear(), erase keeps the room.
-  for (Tensors* tensors : {&weights, &gradients, &own_gradients}) {
+  for (Tensors* tensors : {&weights, &gradients, &own_gradients, &releasing}) {
     tensors->erase(tensors->begin(), tensors->end());
   }
   sum.reset();
@@ -174,7 +190,9 @@ void BroadcastWeights(absl::Span<Replicas* const> parameters) {
 void ClearGradients(absl::Span<Replicas* const> parameters) {
   PairGroups cleared;
   for (const Replicas* each : parameters) {
-    for (const at::Tensor& gradient : each->own_gradients) cleared.Add(gradient, gradient);
+    for (const at::Tensor& gradient : each->own_gradients) {
+      IsPlainFloats(gradient) ? ZeroPlainFloats(gradient) : cleared.Add(gradient, gradient);
+    }
   }
   cleared.Apply([](at::TensorList gradients, at::TensorList /*same*/) {
     if (gradients[0].is_sparse()) {
@@ -183,6 +201,12 @@ void ClearGradients(absl::Span<Replicas* const> parameters) {
       at::_foreach_zero_(gradients);
     }
   });
+}
+
+void ReleaseGradients(absl::Span<const Replicas> parameters) {
+  for (const Replicas& each : parameters) {
+    for (const at::Tensor& weight : each.releasing) weight.mutable_grad().reset();
+  }
 }
 
 }  // namespace gradwire

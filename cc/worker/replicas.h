@@ -18,8 +18,9 @@ struct Replicas {
   // Takes the tensors of a step. With no `given_gradients`, the gradients are
   // what the weights' `.grad` hold now. Returns InvalidArgument unless the
   // weights are writable, dense, floating and alike, and the gradients are
-  // floating, dense or sparse COO, and of the same shape.
-  absl::Status Assign(TensorSpan given_weights, TensorSpan given_gradients);
+  // floating, dense or sparse COO, and of the same shape. With `release`, a `.grad` that
+  // nothing else holds is to be dropped instead of cleared.
+  absl::Status Assign(TensorSpan given_weights, TensorSpan given_gradients, bool release = false);
 
   // Makes the replicas of `other`, which has the same shape, replicas of this.
   void Merge(const Replicas& other);
@@ -33,6 +34,8 @@ struct Replicas {
   Tensors gradients;
   // The weights' own `.grad`, which the step clears.
   Tensors own_gradients;
+  // The weights whose `.grad` the step drops.
+  Tensors releasing;
   // Set by SumGradients. It may be one of `gradients`, so it is only to be read.
   at::Tensor sum;
 };
@@ -52,6 +55,9 @@ void BroadcastWeights(absl::Span<Replicas* const> parameters);
 
 // Zeroes the weights' `.grad`.
 void ClearGradients(absl::Span<Replicas* const> parameters);
+
+// Drops the `.grad` of the weights that are `releasing`.
+void ReleaseGradients(absl::Span<const Replicas> parameters);
 
 }  // namespace gradwire
 

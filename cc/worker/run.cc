@@ -138,7 +138,8 @@ absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters,
       StepResult result,
       member_ ? CatchAsStatus([&] { return member_->Step(parameters, count, model); })
               : pair_->worker->Step(parameters, count,
-                                    {options_.clip_global_norm, checks_finite_, measure_only}));
+                                    {options_.clip_global_norm, checks_finite_, measure_only,
+                                     nullptr, options_.release_gradients}));
   if (result.not_finite) {
     GRADWIRE_RETURN_IF_ERROR(CatchAsStatus([&] {
       for (const at::Tensor& buffer : buffers) Overwrite(buffer, boundary_.AsMarked(buffer));

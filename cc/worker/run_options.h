@@ -44,6 +44,10 @@ struct RunOptions {
   // Of the codecs' random choices.
   uint64_t seed = 0;
   Cluster cluster;
+
+  // Has a step leave each `.grad` undefined, as zero_grad() does by default, so that the next
+  // backward pass need not add to it. One that the program still holds is zeroed as ever.
+  bool release_gradients = false;
 };
 
 }  // namespace gradwire

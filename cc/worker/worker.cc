@@ -68,7 +68,7 @@ absl::StatusOr<StepResult> Worker::Step(absl::Span<const ParameterStep> paramete
       for (size_t i = 0; i < parameters.size(); ++i) replicas_[i].Release();
     };
     PrefetchHeaders(parameters);
-    GRADWIRE_RETURN_IF_ERROR(Gather(parameters));
+    GRADWIRE_RETURN_IF_ERROR(Gather(parameters, options.release_gradients));
     GRADWIRE_RETURN_IF_ERROR(MergeTies(parameters));
     Updater& updater = options.updater != nullptr ? *options.updater : *local_;
     Reduce(parameters, updater.Fuses());
@@ -76,14 +76,14 @@ absl::StatusOr<StepResult> Worker::Step(absl::Span<const ParameterStep> paramete
   });
 }
 
-absl::Status Worker::Gather(absl::Span<const ParameterStep> parameters) {
+absl::Status Worker::Gather(absl::Span<const ParameterStep> parameters, bool release) {
   for (size_t i = 0; i < parameters.size(); ++i) {
     const ParameterStep& each = parameters[i];
     if (each.id < 0 || static_cast<size_t>(each.id) >= names_.size()) {
       return absl::NotFoundError(absl::StrCat("no parameter has the id ", each.id));
     }
-    GRADWIRE_RETURN_IF_ERROR(
-        AboutParameter(names_[each.id], replicas_[i].Assign(each.weights, each.gradients)));
+    GRADWIRE_RETURN_IF_ERROR(AboutParameter(
+        names_[each.id], replicas_[i].Assign(each.weights, each.gradients, release)));
   }
   return absl::OkStatus();
 }
@@ -131,6 +131,7 @@ absl::StatusOr<StepResult> Worker::Apply(Updater& updater, int64_t count,
   if (report.not_finite) {
     updater.Abort();
     for (Replicas& each : replicas_) ClearGradients({&each});
+    ReleaseGradients(replicas_);
     result.not_finite = report.not_finite;
     return result;
   }
@@ -143,6 +144,7 @@ absl::StatusOr<StepResult> Worker::Apply(Updater& updater, int64_t count,
   GRADWIRE_RETURN_IF_ERROR(updater.Commit(result.clip_factor));
   BroadcastWeights(unfused_);
   ClearGradients(unfused_);
+  if (options.release_gradients) ReleaseGradients(replicas_);
   return result;
 }
 

@@ -39,6 +39,8 @@ struct StepOptions {
   bool measure_only = false;
   // Takes the place of the worker's own shard.
   Updater* updater = nullptr;
+  // As in RunOptions.
+  bool release_gradients = false;
 };
 
 struct StepResult {
@@ -75,7 +77,7 @@ class Worker {
                                   const StepOptions& options = {});
 
  private:
-  absl::Status Gather(absl::Span<const ParameterStep> parameters);
+  absl::Status Gather(absl::Span<const ParameterStep> parameters, bool release);
   absl::Status MergeTies(absl::Span<const ParameterStep> parameters);
   void Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse);
   absl::StatusOr<StepResult> Apply(Updater& updater, int64_t count, const StepOptions& options);

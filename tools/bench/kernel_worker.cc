@@ -12,6 +12,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
+#include <hwy/targets.h>
 
 #include <array>
 #include <cstdint>
@@ -30,10 +31,9 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
-#include "cc/base/huge_pages.h"
 #include "cc/codec/encoding.h"
 #include "cc/gradwire.h"
-#include "hwy/targets.h"
+#include "cc/tensor/host_memory.h"
 #include "tools/bench/bare_loops.h"
 
 namespace gradwire::bench {
@@ -55,11 +55,7 @@ void Require(const absl::Status& status) {
 
 at::Tensor Noise(int64_t size) { return at::empty({size}).normal_(); }
 
-at::Tensor Zeros(int64_t size) {
-  const at::Tensor zeros = at::empty({size});
-  PreferHugePages(zeros.mutable_data_ptr(), zeros.nbytes());
-  return zeros.zero_();
-}
+at::Tensor Zeros(int64_t size) { return HostZeros({size}, at::kFloat); }
 
 Work Steps(int64_t tensors, int64_t size, const RunOptions& options) {
   const std::shared_ptr<ParameterServer> server =

@@ -77,6 +77,7 @@ absl::Status Steps(RunOptions options) {
 absl::Status TrainEach(Training training, const std::string& folder) {
   GRADWIRE_ASSIGN_OR_RETURN(const ImageSet images, ReadImageSet(folder));
   at::Context::setFlushDenormal(true);
+  training.options.release_gradients = true;
   for (std::string spec; std::cin >> spec >> training.rate >> training.options.seed;) {
     GRADWIRE_ASSIGN_OR_RETURN(training.options.compression, Compression::Parse(spec));
     GRADWIRE_ASSIGN_OR_RETURN(Outcome outcome, Train(training, images));

@@ -44,6 +44,7 @@
 #include "cc/rpc/environment.h"
 #include "cc/rpc/grpc_link.h"
 #include "cc/rpc/grpc_server.h"
+#include "cc/tensor/host_memory.h"
 
 namespace gradwire::bench {
 namespace {
@@ -66,9 +67,11 @@ std::pair<proto::ModelSpec, TensorMap> Model() {
 
 std::vector<proto::Segment> Reply(int client, int64_t width) {
   std::vector<proto::Segment> segments;
+  // One block of memory, as a server stages an upload.
+  const at::Tensor staged = HostEmpty({kTensors, width * width}, at::kFloat);
   for (int tensor = 0; tensor < kTensors; ++tensor) {
-    const at::Tensor values =
-        at::arange(width * width, at::kFloat).add_(client * (tensor + 1)).remainder_(97);
+    const at::Tensor values = staged[tensor].copy_(
+        at::arange(width * width, at::kFloat).add_(client * (tensor + 1)).remainder_(97));
     for (size_t i = 0; i < SegmentCount(values.numel()); ++i)
       segments.push_back(BorrowedSegment(SegmentOf(Reals(values), i), values));
   }

@@ -416,6 +416,20 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     }
 
     /**
+     * Has each step free the gradients instead of zeroing them, which saves memory and time in the
+     * next backward pass. An array from {@code getGradient()} that is still open is zeroed and
+     * reused as ever. But one that is asked for between a step and the next backward pass is zeros
+     * that belong to no parameter, as it is before the first.
+     *
+     * @param release whether to; false by default
+     * @return this builder
+     */
+    public Builder optReleaseGradients(boolean release) {
+      options.releaseGradients = release;
+      return this;
+    }
+
+    /**
      * Saves checkpoints in the background, at an interval and at the end, and resumes from the
      * newest.
      *

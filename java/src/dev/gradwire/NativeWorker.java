@@ -19,6 +19,14 @@ final class NativeWorker extends NativeHandle {
   }
 
   int idOf(Update update) {
+    if (update.worker != this) {
+      update.workerId = lookUp(update);
+      update.worker = this;
+    }
+    return update.workerId;
+  }
+
+  private int lookUp(Update update) {
     Integer id = ids.get(update.id);
     if (id == null) {
       // A layer that is swapped in takes the name of the one that it replaces.

@@ -12,6 +12,7 @@ final class Options implements Cloneable {
 
   boolean checkFinite;
   boolean skipNonFinite;
+  boolean releaseGradients;
 
   /** Null for no checkpoints. */
   Path checkpointFolder;
@@ -56,6 +57,7 @@ final class Options implements Cloneable {
         RunSpec.newBuilder()
             .setCheckFinite(checkFinite)
             .setSkipNonFinite(skipNonFinite)
+            .setReleaseGradients(releaseGradients)
             .setKeepCheckpoints(keepCheckpoints)
             .setAllowOptimizerChange(allowOptimizerChange)
             .setTimeoutMillis(timeout().toMillis())

@@ -18,6 +18,11 @@ final class Update {
 
   final NDArray[] gradients;
 
+  /** The last worker to have looked this up, and its id there. */
+  NativeWorker worker;
+
+  int workerId;
+
   Update(String id, String name, NDArray[] weights, NDArray[] gradients) {
     this.id = id;
     this.name = name;

@@ -26,17 +26,27 @@ final class UpdateCounts {
 
   /** Returns the count that a step of these parameters has. */
   int next(List<Update> updates) {
-    int next = (int) Maximum.HANDLE.get(optimizer);
+    int maximum = (int) Maximum.HANDLE.get(optimizer);
+    // No count is above the maximum, unless nothing has been updated and all are still `begin`.
     for (Update update : updates) {
-      next = Math.max(next, counts.getOrDefault(update.id, begin) + 1);
+      int next = counts.getOrDefault(update.id, begin) + 1;
+      if (next > maximum) {
+        return next;
+      }
     }
-    return next;
+    return maximum;
   }
 
   /** Records that the step was applied. */
   void advance(List<Update> updates, int count) {
+    // Nearly every parameter has this count, and they can share its box.
+    Integer usual = count;
     for (Update update : updates) {
-      counts.put(update.id, counts.getOrDefault(update.id, begin) + 1);
+      Integer before = counts.put(update.id, usual);
+      int own = (before == null ? begin : before) + 1;
+      if (own != count) {
+        counts.put(update.id, own);
+      }
     }
     Maximum.HANDLE.set(optimizer, count);
   }

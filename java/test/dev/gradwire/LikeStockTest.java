@@ -17,6 +17,7 @@ import ai.djl.nn.convolutional.Conv2d;
 import ai.djl.nn.core.Linear;
 import ai.djl.nn.norm.BatchNorm;
 import ai.djl.nn.transformer.TransformerEncoderBlock;
+import ai.djl.training.DefaultTrainingConfig;
 import ai.djl.training.GradientCollector;
 import ai.djl.training.ParameterStore;
 import ai.djl.training.Trainer;
@@ -259,6 +260,33 @@ class LikeStockTest {
             collector.zeroGradients();
           }
           trainer.step();
+        });
+  }
+
+  @Test
+  void releasedGradientsBesideOneThatIsHeld() throws Exception {
+    assertLikeStock(
+        side -> {
+          DefaultTrainingConfig config = Side.STOCK.config(Optimizers.momentum());
+          if (side == Side.GRADWIRE) {
+            config.addTrainingListeners(Gradwire.builder().optReleaseGradients(true).build());
+          }
+          try (Digits digits = Digits.mlp()) {
+            Trainer trainer = digits.trainer(config);
+            digits.backward(trainer);
+            NDArray held = digits.parameter(0).getArray().getGradient();
+            for (int i = 0; i < 3; i++) {
+              held.muli(0.1f);
+              trainer.step();
+              digits.backward(trainer);
+              digits.backward(trainer);
+            }
+            trainer.step();
+            // Only a released gradient leaves this without effect.
+            digits.parameter(1).getArray().getGradient().addi(side == Side.GRADWIRE ? 1 : 0);
+            trainer.step();
+            return digits.weights();
+          }
         });
   }
 

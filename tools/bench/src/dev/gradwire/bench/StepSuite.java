@@ -43,15 +43,35 @@ final class StepSuite {
       cases.add(
           new Case(
               "batch/adam/" + each.label(),
-              () -> trainers(each, StepSuite::adam, Training::timeBatch)));
+              () ->
+                  compare(
+                      "djl",
+                      releasing(each),
+                      new Training(each, adam(), false),
+                      Training::timeBatch)));
       cases.add(new Case("batch/adam/" + each.label(), () -> TorchPeer.compareBatches(each)));
     }
+    cases.add(
+        new Case(
+            "batch/adam/wide",
+            () ->
+                compare(
+                    "zeroed",
+                    releasing(Workload.WIDE),
+                    new Training(Workload.WIDE, adam(), true),
+                    Training::timeBatch)));
     cases.add(new Case("memory/adam/wide", () -> PeakMemory.compare(Workload.WIDE)));
     return cases;
   }
 
   static Optimizer adam() {
     return Optimizer.adam().build();
+  }
+
+  /** That moves work between the step and the backward pass, so only whole batches use it. */
+  static Training releasing(Workload workload) throws IOException {
+    return new Training(
+        workload, adam(), List.of(Gradwire.builder().optReleaseGradients(true).build()));
   }
 
   private static Optimizer sgd(float momentum) {

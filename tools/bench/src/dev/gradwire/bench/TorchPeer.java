@@ -23,17 +23,17 @@ final class TorchPeer {
   private TorchPeer() {}
 
   static List<Comparison> compareSteps(Workload workload) throws IOException {
-    return compare(workload, "step", Training::timeStep);
+    return compare(new Training(workload, StepSuite.adam(), true), "step", Training::timeStep);
   }
 
   static List<Comparison> compareBatches(Workload workload) throws IOException {
-    return compare(workload, "batch", Training::timeBatch);
+    return compare(StepSuite.releasing(workload), "batch", Training::timeBatch);
   }
 
   private static List<Comparison> compare(
-      Workload workload, String mode, BiConsumer<Training, Samples> measure) throws IOException {
+      Training ours, String mode, BiConsumer<Training, Samples> measure) throws IOException {
     Path file = Files.createTempFile("gradwire-bench", ".npz");
-    try (Training ours = new Training(workload, StepSuite.adam(), true)) {
+    try (ours) {
       double moved = recordFirstStep(ours, file);
       try (Ranks theirs =
           Ranks.alone(

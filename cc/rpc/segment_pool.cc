@@ -1,0 +1,75 @@
+#include "cc/rpc/segment_pool.h"
+
+#include <array>
+#include <cstddef>
+#include <cstdlib>
+#include <utility>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/cord.h"
+#include "absl/strings/string_view.h"
+#include "absl/synchronization/mutex.h"
+#include "cc/codec/segment.h"
+
+namespace gradwire {
+namespace {
+
+constexpr size_t kBlockBytes = kSegmentSize * sizeof(float);
+
+struct alignas(64) Block {
+  std::array<char, kBlockBytes> bytes;
+};
+
+// glibc keeps twice as much free memory as the largest block that has been freed, and at first only
+// 128 KiB. Below a few messages' worth, gRPC's buffers are faulted in anew for each. Freeing any
+// tensor of this size has the same effect, and no setting of the process is overridden.
+void WarmUpMalloc() {
+  void* volatile block = std::malloc(16 << 20);
+  std::free(block);
+}
+
+}  // namespace
+
+struct SegmentPool::Spares {
+  std::unique_ptr<Block> Take() {
+    const absl::MutexLock lock(&mutex);
+    if (!std::exchange(used, true)) WarmUpMalloc();
+    if (blocks.empty()) return std::make_unique<Block>();
+    std::unique_ptr<Block> block = std::move(blocks.back());
+    blocks.pop_back();
+    return block;
+  }
+
+  void Give(std::unique_ptr<Block> block) {
+    const absl::MutexLock lock(&mutex);
+    blocks.push_back(std::move(block));
+  }
+
+  absl::Mutex mutex;
+  bool used = false;
+  std::vector<std::unique_ptr<Block>> blocks;
+};
+
+SegmentPool::SegmentPool() : spares_(std::make_shared<Spares>()) {}
+
+void SegmentPool::Adopt(google::protobuf::RepeatedPtrField<proto::Piece>& pieces) const {
+  for (proto::Piece& piece : pieces) {
+    const absl::Cord& values = piece.segment().values();
+    if (values.size() <= kBlockBytes / 2 || values.size() > kBlockBytes) continue;
+    std::unique_ptr<Block> block = spares_->Take();
+    char* next = block->bytes.data();
+    const absl::string_view bytes(next, values.size());
+    for (const absl::string_view chunk : values.Chunks()) next = absl::c_copy(chunk, next);
+    piece.mutable_segment()->set_values(absl::MakeCordFromExternal(
+        bytes,
+        [spares = spares_, kept = std::move(block)]() mutable { spares->Give(std::move(kept)); }));
+  }
+}
+
+void SegmentPool::Shrink() const {
+  const absl::MutexLock lock(&spares_->mutex);
+  spares_->blocks.clear();
+}
+
+}  // namespace gradwire
