@@ -34,7 +34,7 @@ void ExpectAsSorted(const std::vector<float>& values) {
 }
 
 TEST(Select, AgreesWithSortingWithAndWithoutTies) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
   std::normal_distribution<float> normal;
   for (const size_t size : {1, 2, 15, 16, 17, 1000, 4099}) {
     std::vector<float> values(size);

@@ -4,6 +4,7 @@ Each line of input is "HOOK RATE SEED", where the hook is plain, fp16 or powersg
 """
 
 import gzip
+import itertools
 import math
 import statistics
 import sys
@@ -37,7 +38,7 @@ def read_images(folder: Path, part: str) -> Images:
 def new_model(generator: torch.Generator) -> nn.Module:
     """Draws the weights that perceptron.cc does."""
     layers = []
-    for inputs, outputs in zip(WIDTHS, WIDTHS[1:]):
+    for inputs, outputs in itertools.pairwise(WIDTHS):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]
         for each in layers[-2].parameters():
             each.detach().uniform_(-(inputs**-0.5), inputs**-0.5, generator=generator)
@@ -59,9 +60,9 @@ def distribute(model: nn.Module, hook: str) -> nn.Module:
     return wrapped
 
 
-@torch.no_grad()
 def accuracy(model: nn.Module, test: Images) -> float:
-    return float(model(test[0]).argmax(1).eq(test[1]).double().mean())
+    with torch.no_grad():
+        return float(model(test[0]).argmax(1).eq(test[1]).double().mean())
 
 
 def train(line: str, paced: bool, data: Images, test: Images) -> str:
