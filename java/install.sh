@@ -2,7 +2,15 @@
 # Installs Gradwire's jars and POM into the local Maven repository.
 #
 #   tools/bazel run //java:install [-- MAVEN_OPTION...]
+#
+# Example:
+#   tools/bazel run //java:install -- -Dmaven.repo.local=/tmp/repository
 set -euo pipefail
+
+if [[ ${*: -1} == --help ]]; then
+  sed -n '2,/^set /s/^# \?//p' "$0"
+  exit
+fi
 
 files=("${@:1:10}")
 files=("${files[@]/#/$PWD/}")

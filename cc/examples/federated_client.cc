@@ -1,12 +1,11 @@
 // A federated client in C++, for `gradwire serve --federated`. In place of training it adds 1
 // to every weight, which makes what the server must end with easy to check.
-//
-//   federated_client HOST:PORT ID
 
 #include <cstdint>
 #include <exception>
 #include <iostream>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -15,6 +14,11 @@
 #include "cc/gradwire.h"
 
 namespace {
+
+constexpr std::string_view kHelp =
+    "Usage: federated_client HOST:PORT ID\n\n"
+    "Takes part in a federated server's rounds, and adds 1 to every weight.\n\n"
+    "Example:\n  tools/bazel run //cc/examples:federated_client -- 127.0.0.1:29500 0\n";
 
 absl::Status Run(const std::string& address, int64_t id) {
   GRADWIRE_ASSIGN_OR_RETURN(const gradwire::Security security, gradwire::SecurityFromEnvironment());
@@ -34,10 +38,12 @@ absl::Status Run(const std::string& address, int64_t id) {
 
 int main(int argc, char** argv) try {
   int64_t id = 0;
-  const absl::Status status =
-      argc == 3 && absl::SimpleAtoi(argv[2], &id)
-          ? Run(argv[1], id)
-          : absl::InvalidArgumentError("usage: federated_client HOST:PORT ID");
+  if (argc != 3 || !absl::SimpleAtoi(argv[2], &id)) {
+    const bool asked = argc > 1 && std::string_view(argv[1]) == "--help";
+    (asked ? std::cout : std::cerr) << kHelp;
+    return asked ? 0 : 2;
+  }
+  const absl::Status status = Run(argv[1], id);
   if (!status.ok()) std::cerr << status.message() << '\n';
   return status.ok() ? 0 : 1;
 } catch (const std::exception& error) {

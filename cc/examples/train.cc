@@ -9,10 +9,16 @@
 
 #include <exception>
 #include <iostream>
+#include <string_view>
 
 #include "cc/gradwire.h"
 
 namespace {
+
+constexpr std::string_view kHelp =
+    "Usage: train\n\n"
+    "Trains a small network on three spirals, and fails unless it learns.\n\n"
+    "Example:\n  tools/bazel run //cc/examples:train\n";
 
 constexpr int kClasses = 3;
 
@@ -54,7 +60,12 @@ absl::Status Train() {
 
 }  // namespace
 
-int main() try {
+int main(int argc, char** argv) try {
+  if (argc > 1) {
+    const bool asked = std::string_view(argv[1]) == "--help";
+    (asked ? std::cout : std::cerr) << kHelp;
+    return asked ? 0 : 2;
+  }
   const absl::Status status = Train();
   if (!status.ok()) std::cerr << status << '\n';
   return status.ok() ? 0 : 1;

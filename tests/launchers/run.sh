@@ -1,6 +1,15 @@
 #!/usr/bin/env bash
 # Runs the cluster example under real torchrun and real mpirun, which it installs.
+#
+# Example:
+#   tests/launchers/run.sh
 set -euo pipefail
+
+if [[ ${1:-} == --help ]]; then
+  sed -n '2,/^set /s/^# \?//p' "$0"
+  exit
+fi
+
 cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.."
 
 torch=$(tools/deps/ensure torch)

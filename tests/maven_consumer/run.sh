@@ -3,7 +3,15 @@
 # checkout, and runs it on Java 11 and on the machine's own Java, if it has one.
 # It needs Maven's network and writes to the local repository, so it is not a
 # Bazel test.
+#
+# Example:
+#   tests/maven_consumer/run.sh
 set -euo pipefail
+
+if [[ ${1:-} == --help ]]; then
+  sed -n '2,/^set /s/^# \?//p' "$0"
+  exit
+fi
 
 here=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 root=$here/../..

@@ -2,9 +2,15 @@
 # Reads a published model with Gradwire, writes it again, and has Hugging Face's own
 # reader compare the two. A model's name needs the network; a file does not.
 #
+# Examples:
 #   tests/published_model/run.sh timm/resnet18.a1_in1k
 #   tests/published_model/run.sh path/to/model.safetensors
 set -euo pipefail
+
+if [[ ${1:-} == --help ]]; then
+  sed -n '2,/^set /s/^# \?//p' "$0"
+  exit
+fi
 
 model=${1:?usage: run.sh MODEL_NAME | FILE}
 [[ ! -e $model ]] || model=$(readlink -f "$model")

@@ -128,6 +128,7 @@ cc_library(
         "marshalling",
         "parse",
         "reflection",
+        "usage",
     ]],
     deps = [":abseil"],
 )

@@ -9,6 +9,7 @@
 
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
+#include "absl/flags/usage.h"
 #include "absl/status/status.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
@@ -72,6 +73,10 @@ absl::Status Run(std::vector<std::string> specs) {
 }  // namespace gradwire::bench
 
 int main(int argc, char** argv) {
+  absl::SetProgramUsageMessage(
+      "[FLAGS] [SPEC...]\n\n"
+      "Measures each compression spec's accuracy and bytes on Fashion-MNIST.\n\n"
+      "Example:\n  tools/bazel run //tools/bench/training:accuracy -- --workers 2 exact sign");
   const std::vector<char*> words = absl::ParseCommandLine(argc, argv);
   const absl::Status status = gradwire::CatchAsStatus(
       [&] { return gradwire::bench::Run({words.begin() + 1, words.end()}); });

@@ -26,6 +26,7 @@
 
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
+#include "absl/flags/usage.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
@@ -185,6 +186,10 @@ absl::Status Run() {
 }  // namespace gradwire::bench
 
 int main(int argc, char** argv) {
+  absl::SetProgramUsageMessage(
+      "[FLAGS]\n\n"
+      "Measures the accuracy of each way to cut sub-models, on Fashion-MNIST.\n\n"
+      "Example:\n  tools/bazel run //tools/bench/training:federated_accuracy -- --seeds 1");
   absl::ParseCommandLine(argc, argv);
   const absl::Status status = gradwire::CatchAsStatus(gradwire::bench::Run);
   if (!status.ok()) std::cerr << status.message() << '\n';

@@ -21,15 +21,34 @@ import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Iterator;
 import java.util.List;
+import java.util.concurrent.Callable;
+import picocli.CommandLine;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Option;
 
 /** Trains on the UCI digits with two Spark executors, and tests the result on the driver. */
-public final class SparkExample {
+@Command(
+    name = "spark",
+    description = "Trains an MLP on the UCI digits, with two Spark executors on this machine.",
+    footer = "%nExample:%n  tools/bazel run //java/examples:spark")
+public final class SparkExample implements Callable<Integer> {
   private static final int WORKERS = 2;
   private static final int EPOCHS = 15;
 
+  @Option(
+      names = {"-h", "--help"},
+      usageHelp = true,
+      description = "Shows this help.")
+  private boolean help;
+
   private SparkExample() {}
 
-  public static void main(String[] args) throws IOException, MalformedModelException {
+  public static void main(String[] args) {
+    System.exit(new CommandLine(new SparkExample()).execute(args));
+  }
+
+  @Override
+  public Integer call() throws IOException, MalformedModelException {
     System.out.printf("Starting %d executors, and training an MLP on the UCI digits.%n", WORKERS);
     try (LocalSpark spark = new LocalSpark(WORKERS)) {
       TrainedWeights weights =
@@ -37,6 +56,7 @@ public final class SparkExample {
               spark.context.parallelize(rows(Images.Part.TRAIN), WORKERS), SparkExample::train);
       System.out.printf("Test accuracy on the driver: %.1f%%%n", 100 * accuracy(weights));
     }
+    return 0;
   }
 
   /** Runs on each executor. */
