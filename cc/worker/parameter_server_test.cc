@@ -67,6 +67,28 @@ TEST(ParameterServerTest, UpdatesAParameterWithNoGradientWithZeros) {
   }
 }
 
+TEST(ParameterServerTest, SeparatesGradientsThatAutogradPutInOneMemory) {
+  for (const char* compression : {"", "exact"}) {
+    for (const bool release : {false, true}) {
+      RunOptions options;
+      options.release_gradients = release;
+      if (*compression != 0) options.compression = Compression::Parse(compression).value();
+      const auto server = ParameterServer::Create({Sgd{}}, options).value();
+      const Tensors weights = {Trainable(Floats({0, 0})), Trainable(Floats({0, 0})),
+                               Trainable(Floats({0, 0}))};
+      for (size_t i = 0; i < weights.size(); ++i)
+        ASSERT_OK(server->Register(std::to_string(i), {weights[i]}));
+      for (int step = 0; step < 3; ++step) {
+        const auto row = [&](size_t i) { return weights[i].reshape({1, 2}); };
+        row(0).add(row(1)).add(row(2)).mul(3).sum().backward();
+        ASSERT_TRUE(step > 0 || weights[0].grad().is_alias_of(weights[1].grad()));
+        ASSERT_OK(server->Step(1));
+      }
+      for (const at::Tensor& each : weights) EXPECT_TRUE(Equal(each, Floats({-9, -9})));
+    }
+  }
+}
+
 TEST(ParameterServerTest, ReleasesOnlyTheGradientsThatNothingElseHolds) {
   for (const char* compression : {"", "exact", "topk:1"}) {
     RunOptions options;

@@ -117,7 +117,9 @@ absl::Status Replicas::Assign(TensorSpan given_weights, TensorSpan given_gradien
     if (!own.defined()) continue;
     GRADWIRE_RETURN_IF_ERROR(CheckGradient(own, weight));
     GRADWIRE_RETURN_IF_ERROR(CheckWritable("a gradient", own));
-    if (release && own.use_count() == 1 && (own.is_sparse() || own.storage().use_count() == 1)) {
+    const bool shared = !own.is_sparse() && own.storage().use_count() > 1;
+    if (shared) sharing.push_back(weight);
+    if (release && own.use_count() == 1 && !shared) {
       releasing.push_back(weight);
     } else {
       own_gradients.push_back(own);
@@ -145,7 +147,7 @@ void Replicas::Merge(const Replicas& other) {
 
 void Replicas::Release() {
   // Unlike clear(), erase keeps the room.
-  for (Tensors* tensors : {&weights, &gradients, &own_gradients, &releasing}) {
+  for (Tensors* tensors : {&weights, &gradients, &own_gradients, &releasing, &sharing}) {
     tensors->erase(tensors->begin(), tensors->end());
   }
   sum.reset();

@@ -36,6 +36,8 @@ struct Replicas {
   Tensors own_gradients;
   // The weights whose `.grad` the step drops.
   Tensors releasing;
+  // The weights whose `.grad` has its memory in common with some other tensor.
+  Tensors sharing;
   // Set by SumGradients. It may be one of `gradients`, so it is only to be read.
   at::Tensor sum;
 };

@@ -69,6 +69,8 @@ absl::StatusOr<StepResult> Worker::Step(absl::Span<const ParameterStep> paramete
     };
     PrefetchHeaders(parameters);
     GRADWIRE_RETURN_IF_ERROR(Gather(parameters, options.release_gradients));
+    if (SeparateGradients(parameters.size()))
+      GRADWIRE_RETURN_IF_ERROR(Gather(parameters, options.release_gradients));
     GRADWIRE_RETURN_IF_ERROR(MergeTies(parameters));
     Updater& updater = options.updater != nullptr ? *options.updater : *local_;
     Reduce(parameters, updater.Fuses());
@@ -86,6 +88,27 @@ absl::Status Worker::Gather(absl::Span<const ParameterStep> parameters, bool rel
         names_[each.id], replicas_[i].Assign(each.weights, each.gradients, release)));
   }
   return absl::OkStatus();
+}
+
+// Autograd can give two weights one gradient's memory, as in a.reshape(...) + b.reshape(...).
+// Clearing the first would then clear the second. Returns whether any `.grad` was replaced.
+bool Worker::SeparateGradients(size_t parameters) {
+  std::vector<const at::Tensor*> owners;
+  TieFinder shared;
+  for (size_t i = 0; i < parameters; ++i) {
+    for (const at::Tensor& weight : replicas_[i].sharing) {
+      owners.push_back(&weight);
+      shared.Add(weight.unsafeGetTensorImpl()->grad());
+    }
+  }
+  bool replaced = false;
+  for (const TieFinder::Tie& tie : shared.Find()) {
+    at::Tensor& gradient = owners[tie.second]->mutable_grad();
+    if (gradient.is_same(owners[tie.first]->mutable_grad())) continue;
+    gradient = gradient.clone();
+    replaced = true;
+  }
+  return replaced;
 }
 
 // Leaves the later parameter of each tie with no replicas.

@@ -78,6 +78,7 @@ class Worker {
 
  private:
   absl::Status Gather(absl::Span<const ParameterStep> parameters, bool release);
+  bool SeparateGradients(size_t parameters);
   absl::Status MergeTies(absl::Span<const ParameterStep> parameters);
   void Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse);
   absl::StatusOr<StepResult> Apply(Updater& updater, int64_t count, const StepOptions& options);
