@@ -77,10 +77,12 @@ class Dialer::GrpcLink : public Link {
       : settings_(std::move(settings)), address_(std::move(address)) {}
 
   absl::StatusOr<proto::CoordinatorReply> Ask(const proto::CoordinatorRequest& request) override {
+    absl::Duration longest = settings_->timeout;
+    // This is what notices a silent peer: gRPC gives its own pings a minute, whatever it is told
+    // of keepalive, and must, since they queue behind gradients.
+    if (request.has_heartbeat()) longest /= 5;
     // A worker that reports its own failure has an exception to throw.
-    const absl::Duration longest = request.has_fail()
-                                       ? std::min(settings_->timeout / 10, absl::Seconds(2))
-                                       : settings_->timeout;
+    if (request.has_fail()) longest = std::min(longest / 10, absl::Seconds(2));
     proto::CoordinatorReply reply;
     GRADWIRE_RETURN_IF_ERROR(
         Attempt(longest, [&](const Channel& channel, grpc::ClientContext& context) {
@@ -193,15 +195,18 @@ class Dialer::GrpcLink : public Link {
     // So that heartbeats never queue behind gradients.
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, ping);
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, ping);
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     // The larger of these two is the longest wait for a connection.
     arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
                      Millis(settings_->timeout / 10, absl::Milliseconds(100)));
     arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-    if (security.UsesTls())
-      arguments.SetSslTargetNameOverride(security.server_name.empty() ? named.ToString()
+    if (security.UsesTls()) {
+      // It is sent as the server's name, which may have no port.
+      const std::string host =
+          absl::StrContains(named.host, ':') ? "[" + named.host + "]" : named.host;
+      arguments.SetSslTargetNameOverride(security.server_name.empty() ? host
                                                                       : security.server_name);
+    }
     return grpc::CreateCustomChannel(
         (absl::StrContains(resolved.host, ':') ? "ipv6:" : "ipv4:") + resolved.ToString(),
         settings_->credentials, arguments);

@@ -18,8 +18,8 @@ namespace gradwire {
 // likely cause.
 class Dialer {
  public:
-  // A call to a frozen server, or over a cut link, fails within a quarter of
-  // `timeout`. One to a live shard may take as long as `longest_call`.
+  // A heartbeat to a frozen server, or over a cut link, fails within a fifth of
+  // `timeout`. A call to a shard may take as long as `longest_call`.
   static absl::StatusOr<Dialer> Create(const Security& security, absl::Duration timeout,
                                        absl::Duration longest_call);
 

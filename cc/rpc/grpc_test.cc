@@ -199,6 +199,25 @@ TEST(GrpcTest, TlsVerifiesTheServer) {
   EXPECT_THAT(Fetch(At(Serve()->port()), Tls()).status().message(), HasSubstr("TLS"));
 }
 
+TEST(GrpcTest, TlsNamesTheServerWithoutItsPort) {
+  const int listener = socket(AF_INET, SOCK_STREAM, 0);
+  const absl::Cleanup close_listener = [&] { close(listener); };
+  sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof(address);
+  ASSERT_EQ(bind(listener, reinterpret_cast<sockaddr*>(&address), size), 0);
+  ASSERT_EQ(getsockname(listener, reinterpret_cast<sockaddr*>(&address), &size), 0);
+  ASSERT_EQ(listen(listener, 1), 0);
+  const auto caller = std::async(std::launch::async, [&] {
+    Fetch(absl::StrCat("localhost:", ntohs(address.sin_port)), Tls()).IgnoreError();
+  });
+  const int connection = accept(listener, nullptr, nullptr);
+  std::string hello(4096, 0);
+  EXPECT_GT(read(connection, hello.data(), hello.size()), 0);
+  close(connection);
+  EXPECT_THAT(hello, HasSubstr("localhost"));
+  EXPECT_THAT(hello, ::testing::Not(HasSubstr("localhost:")));
+}
+
 TEST(GrpcTest, MutualTlsVerifiesTheCaller) {
   const auto server = Serve(Tls("member", /*mutual=*/true));
   EXPECT_OK(Fetch(At(server->port()), Tls("member")));

@@ -52,6 +52,7 @@ Session::Session(Cluster cluster, std::unique_ptr<Network> network)
 Session::~Session() {
   Fail(absl::CancelledError("it was closed before it had finished")).IgnoreError();
   if (heartbeat_.joinable()) heartbeat_.join();
+  if (server_watch_.joinable()) server_watch_.join();
 }
 
 absl::Status Session::Enter(const proto::JobSpec& spec, bool recovering) {
@@ -84,6 +85,14 @@ absl::Status Session::Enter(const proto::JobSpec& spec, bool recovering) {
   for (const std::string& each : addresses)
     shards_.push_back({PeerName(cluster_, shards_.size(), each), network_->Connect(each)});
   if (cluster_.workers == 1 && coordinator_.link->IsLocal()) return absl::OkStatus();
+  for (size_t i = 1; i < cluster_.servers.size(); ++i) {
+    if (!shards_[i].link->IsLocal())
+      watched_.push_back({shards_[i].name, network_->Connect(cluster_.servers[i])});
+  }
+  if (!watched_.empty()) {
+    server_watch_ =
+        std::thread([this] { Fail(CatchAsStatus([&] { return WatchServers(); })).IgnoreError(); });
+  }
   heartbeat_ = std::thread([this] {
     // It is never answered, so it is repeated until the job or the session ends.
     End(CatchAsStatus([&] {
@@ -93,6 +102,29 @@ absl::Status Session::Enter(const proto::JobSpec& spec, bool recovering) {
     })).IgnoreError();
   });
   return absl::OkStatus();
+}
+
+// The coordinator hears from every worker, and so from hosted shards, but from no other server.
+absl::Status Session::WatchServers() {
+  proto::CoordinatorRequest probe;
+  probe.mutable_heartbeat();
+  for (;;) {
+    for (const Peer& peer : watched_) {
+      GRADWIRE_RETURN_IF_ERROR(Retry(peer, patience_, [&]() -> absl::StatusOr<bool> {
+                                 // It knows no such job, and to say so is a sign of life.
+                                 const absl::Status answer = peer.link->Ask(probe).status();
+                                 if (absl::IsUnavailable(answer)) return answer;
+                                 return true;
+                               }).status());
+    }
+    Pause(cluster_.timeout / 20);
+  }
+}
+
+void Session::Pause(absl::Duration longest) {
+  const absl::MutexLock lock(&mutex_);
+  mutex_.AwaitWithTimeout(
+      absl::Condition(+[](absl::Status* end) { return !end->ok(); }, &end_), longest);
 }
 
 absl::StatusOr<proto::Verdict> Session::Vote(proto::Vote vote) {
@@ -239,9 +271,7 @@ auto Session::Retry(const Peer& peer, absl::Duration patience, Attempt attempt)
           absl::StrCat(peer.name, " could not be reached for ", absl::FormatDuration(patience)),
           failure);
     }
-    const absl::MutexLock lock(&mutex_);
-    mutex_.AwaitWithTimeout(
-        absl::Condition(+[](absl::Status* end) { return !end->ok(); }, &end_), pause);
+    Pause(pause);
   }
 }
 
@@ -263,6 +293,7 @@ absl::Status Session::End(const absl::Status& why) {
   }
   if (coordinator_.link) coordinator_.link->Cancel();
   for (const Peer& each : shards_) each.link->Cancel();
+  for (const Peer& each : watched_) each.link->Cancel();
   return status();
 }
 

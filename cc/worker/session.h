@@ -79,6 +79,10 @@ class Session {
   absl::StatusOr<proto::CoordinatorReply> Meet(proto::CoordinatorRequest request);
   template <class Attempt>
   auto Retry(const Peer& peer, absl::Duration patience, Attempt attempt) -> decltype(attempt());
+  // Returns once the session has ended, or a dedicated server is out of reach.
+  absl::Status WatchServers();
+  // Waits, unless the session ends.
+  void Pause(absl::Duration longest);
   proto::CoordinatorRequest NewRequest() const;
   absl::Status End(const absl::Status& why);
 
@@ -89,8 +93,11 @@ class Session {
   const std::string coordinator_address_;
   Peer coordinator_;
   std::vector<Peer> shards_;
+  // Second links to the dedicated servers, which never queue behind gradients.
+  std::vector<Peer> watched_;
   proto::Welcome welcome_;
   std::thread heartbeat_;
+  std::thread server_watch_;
 
   uint64_t serial_ = 0;
   uint64_t background_serial_ = 0;

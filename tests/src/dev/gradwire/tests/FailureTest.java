@@ -3,6 +3,7 @@ package dev.gradwire.tests;
 import static dev.gradwire.testing.Checks.assertContains;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertTimeout;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import com.google.gson.JsonObject;
@@ -11,6 +12,7 @@ import dev.gradwire.testing.Child;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.regex.Pattern;
@@ -160,7 +162,9 @@ class FailureTest {
       Child worker = worker(0, 1, "--until=" + stopFile());
       worker.await("pushed 2.");
       relay.cut = true;
-      assertContains(worker.fail(), relay.address() + " could not be reached");
+      // Five times the worker's timeout, and less than gRPC would wait by itself.
+      String output = assertTimeout(Duration.ofSeconds(40), worker::fail);
+      assertContains(output, relay.address() + " could not be reached");
       assertContains(worker.output(), "the link cut");
     }
   }
