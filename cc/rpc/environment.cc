@@ -36,6 +36,8 @@ struct Launcher {
   const char* local_workers;
 };
 
+bool IsOpenMpi(const Launcher& launcher) { return absl::StartsWith(launcher.rank, "OMPI"); }
+
 // The innermost first: torchrun and mpirun are often started by Slurm.
 constexpr std::array kLaunchers = {
     Launcher{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
@@ -86,7 +88,7 @@ class Reader {
       if (Has(launcher->local_rank))
         spec.set_local_rank(Number(launcher->local_rank, 0, kMaxWorkers));
       if (spec.workers() > 1 && spec.servers().empty())
-        spec.set_address(Address{Host(*launcher), Port()}.ToString());
+        spec.set_address(Address{Host(*launcher), Port(*launcher)}.ToString());
     }
     spec.set_bind(Text("GRADWIRE_BIND"));
     spec.set_metrics(Text("GRADWIRE_METRICS"));
@@ -138,25 +140,29 @@ class Reader {
       }
       return host;
     }
+    // mpirun's own step leaves out the node that mpirun is on.
     for (const char* name : {"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"}) {
-      if (Has(name)) return FirstSlurmHost(Text(name));
+      if (!IsOpenMpi(launcher) && Has(name)) return FirstSlurmHost(Text(name));
     }
     status_.Update(
         Invalid(launcher.rank, " is set, but MASTER_ADDR is not. Set it to the host of worker 0"));
     return "";
   }
 
-  int Port() {
+  int Port(const Launcher& launcher) {
     // Kubernetes gives it a URL if there is a service named gradwire.
     if (Has("GRADWIRE_PORT") && !absl::StartsWith(Text("GRADWIRE_PORT"), "tcp://"))
       return Number("GRADWIRE_PORT", 1, kLastPort);
     // torchrun's own store listens on MASTER_PORT.
     const int shift = Has("TORCHELASTIC_RUN_ID") ? 1 : 0;
     if (Has("MASTER_PORT")) return Number("MASTER_PORT", 1, kLastPort - shift) + shift;
-    // Jobs that share a node get different ports, below those that Linux hands out.
-    if (Has("SLURM_JOB_ID"))
-      return 20000 + Number("SLURM_JOB_ID", 0, std::numeric_limits<int>::max()) % 9000;
-    return kDefaultPort;
+    if (!Has("SLURM_JOB_ID")) return kDefaultPort;
+    // Jobs and steps that share a node get different ports, below those that Linux hands out.
+    constexpr int kMost = std::numeric_limits<int>::max();
+    int step = 0;
+    if (IsOpenMpi(launcher) || !absl::SimpleAtoi(Text("SLURM_STEP_ID"), &step) || step < 0)
+      step = 0;
+    return 20000 + (Number("SLURM_JOB_ID", 0, kMost) % 9000 + step % 9000 * 997) % 9000;
   }
 
   bool Has(const char* name) { return !Text(name).empty(); }

@@ -63,6 +63,9 @@ TEST(EnvironmentTest, UnderstandsEachLauncher) {
   EXPECT_EQ(Place(slurm + "ENVIRONMENT=BATCH SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=8 "
                           "SLURM_STEP_TASKS_PER_NODE=4(x2) SLURM_STEP_NODELIST=gpu-x,gpu-[03-05]"),
             "5/8 local 1 at gpu-x:20007");
+  EXPECT_EQ(Place(slurm + "SLURM_STEP_ID=1"), "5/16 local 1 at a1b07:21004");
+  EXPECT_THAT(Read(mpi + "OMPI_COMM_WORLD_LOCAL_SIZE=2 SLURM_STEP_NODELIST=n2"),
+              IsInvalid("MASTER_ADDR is not"));
 }
 
 TEST(EnvironmentTest, NamesWhatIsMissingOrWrong) {
