@@ -130,6 +130,7 @@ public final class BlockOptimizer implements AutoCloseable {
     synchronized (state) {
       checkOpen();
       begin(true);
+      checkNotInterrupted();
       checkNotOverwritten();
       List<Update> updates = parameters.trainable();
       if (!stepped) {
@@ -140,6 +141,14 @@ public final class BlockOptimizer implements AutoCloseable {
       } else {
         membership.step(() -> apply(updates));
       }
+    }
+  }
+
+  /** An interrupt is how Spark cancels a task, and workers that keep in step never wait long. */
+  private void checkNotInterrupted() {
+    if (options.cluster != Cluster.ALONE && Thread.currentThread().isInterrupted()) {
+      noteFailure();
+      throw new GradwireException("this worker's thread was interrupted");
     }
   }
 

@@ -1,5 +1,6 @@
 package dev.gradwire;
 
+import ai.djl.ndarray.BaseNDManager;
 import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.types.DataType;
@@ -129,6 +130,7 @@ abstract class EpochSource {
         long skip,
         IntConsumer firstBatch)
         throws IOException, TranslateException {
+      dataset.prepare();
       Iterator<List<Long>> indices = sample(random, firstBatch);
       LongAdder skippedRecords = new LongAdder();
       skip(indices, skip, each -> skippedRecords.add(each.size()));
@@ -210,10 +212,32 @@ abstract class EpochSource {
                 if (index == 0) {
                   firstBatch.accept(hash(batch.getData(), batch.getLabels()));
                 }
+                if (dealer.workers > 1) {
+                  adopt(batch.getManager(), manager);
+                }
               });
       Iterator<Batch> mine = dealer.deal(batches, Batch::close);
       skip(mine, skip, Batch::close);
       return mine;
+    }
+
+    /**
+     * DJL's iterator closes its batches on reaching the end, when the dealer may still hold one.
+     */
+    private static void adopt(NDManager child, NDManager parent) {
+      NDManager maker = child.getParentManager();
+      if (isBelow(maker, parent)) {
+        String id = new PrivateField(BaseNDManager.class, "uid").get(child, String.class);
+        maker.detachInternal(id);
+        new PrivateField(BaseNDManager.class, "parent").set(child, parent);
+        parent.attachUncappedInternal(id, child);
+      }
+    }
+
+    private static boolean isBelow(NDManager manager, NDManager ancestor) {
+      return manager != null
+          && (manager.getParentManager() == ancestor
+              || isBelow(manager.getParentManager(), ancestor));
     }
   }
 }

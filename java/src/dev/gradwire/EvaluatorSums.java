@@ -2,6 +2,7 @@ package dev.gradwire;
 
 import ai.djl.training.Trainer;
 import ai.djl.training.evaluator.Evaluator;
+import ai.djl.training.evaluator.IndexEvaluator;
 import ai.djl.training.listener.EvaluatorTrainingListener;
 import ai.djl.training.loss.AbstractCompositeLoss;
 import java.lang.reflect.Field;
@@ -83,6 +84,9 @@ final class EvaluatorSums {
       fields.putAll(own);
       if (evaluator instanceof AbstractCompositeLoss) {
         find(prefix + '/' + i, ((AbstractCompositeLoss) evaluator).getComponents());
+      } else if (evaluator instanceof IndexEvaluator) {
+        PrivateField inner = new PrivateField(IndexEvaluator.class, "evaluator");
+        find(prefix + '/' + i, List.of(inner.get(evaluator, Evaluator.class)));
       } else if (own.size() >= 2) {
         addable.addAll(own.values());
       } else {

@@ -69,8 +69,7 @@ final class Fit {
           cursor.openNextEpoch(
               training, trainer.getManager(), trainer.getExecutorService().orElse(null));
       if (cursor.passedOver()) {
-        if (remembered.containsKey(stopped)
-            && !ListenerState.listeners(trainer, EarlyStoppingListener.class).isEmpty()) {
+        if (remembered.containsKey(stopped) && someWorkerStopsEarly()) {
           finish();
           throw new EarlyStoppedException(
               remembered.get(stopped).intValue(), "the checkpoint's run stopped early here");
@@ -81,6 +80,11 @@ final class Fit {
       }
     }
     finish();
+  }
+
+  private boolean someWorkerStopsEarly() {
+    int listeners = ListenerState.listeners(trainer, EarlyStoppingListener.class).size();
+    return (inCluster ? run.collectives().sum("stopping again", listeners)[0] : listeners) > 0;
   }
 
   /** Returns false if the run has been moved to another step, and the cursor with it. */

@@ -7,6 +7,7 @@ import ai.djl.training.Trainer;
 import ai.djl.training.dataset.Dataset;
 import ai.djl.training.dataset.RandomAccessDataset;
 import ai.djl.training.listener.DivergenceCheckTrainingListener;
+import ai.djl.training.listener.EvaluatorTrainingListener;
 import ai.djl.training.listener.TrainingListener;
 import ai.djl.training.listener.TrainingListenerAdapter;
 import ai.djl.training.optimizer.Optimizer;
@@ -14,6 +15,7 @@ import ai.djl.translate.TranslateException;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Objects;
 import java.util.Set;
@@ -235,10 +237,13 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    * Picks listeners that only worker 0 should have, such as those that log or save the model.
    *
    * @param listeners any listeners
-   * @return those on worker 0, and none elsewhere
+   * @return those on worker 0. Elsewhere only an {@link EvaluatorTrainingListener}, such as the one
+   *     among DJL's defaults, since the evaluators need every worker's batches
    */
   public TrainingListener[] onRankZero(TrainingListener... listeners) {
-    return options.cluster.getRank() == 0 ? listeners : new TrainingListener[0];
+    return Arrays.stream(listeners)
+        .filter(each -> options.cluster.getRank() == 0 || each instanceof EvaluatorTrainingListener)
+        .toArray(TrainingListener[]::new);
   }
 
   /** Waits until every worker that is training has called this. No trainer need be open. */

@@ -91,6 +91,19 @@ class ClusterTest {
   }
 
   @Test
+  void djlsUsualListenersAndDataSetsWorkAndARerunStopsAtOnce() throws Exception {
+    String[] habits = {"habits", "checkpoint=" + folder.resolve("run"), "every=0"};
+    String output = Child.run(Processes.launch(worker(habits), "-n", 2));
+    assertEquals("4", agreed(output, "stopped at", 2));
+    String results = agreed(output, "results", 2);
+    assertContains(results, "validate_Accuracy=0.");
+    assertFalse(results.contains("NaN"), results);
+
+    assertEquals(
+        "4", agreed(Child.run(Processes.launch(worker(habits), "-n", 2)), "stopped at", 2));
+  }
+
+  @Test
   void aLauncherRestartsAKilledJobToTheSameBits() throws Exception {
     String output =
         Child.run(Processes.launch(fit("every=4", "haltAt=13"), "-n", 2, "--restarts", 1));

@@ -13,26 +13,36 @@ import ai.djl.training.EasyTrain;
 import ai.djl.training.GradientCollector;
 import ai.djl.training.ParameterStore;
 import ai.djl.training.Trainer;
+import ai.djl.training.dataset.ArrayDataset;
 import ai.djl.training.dataset.Batch;
 import ai.djl.training.dataset.Dataset;
+import ai.djl.training.dataset.RandomAccessDataset;
+import ai.djl.training.dataset.Record;
 import ai.djl.training.evaluator.Accuracy;
+import ai.djl.training.evaluator.IndexEvaluator;
 import ai.djl.training.initializer.Initializer;
+import ai.djl.training.listener.EarlyStoppingListener;
 import ai.djl.training.listener.EarlyStoppingListener.EarlyStoppedException;
 import ai.djl.training.listener.EvaluatorTrainingListener;
+import ai.djl.training.listener.TrainingListener;
 import ai.djl.training.listener.TrainingListenerAdapter;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.tracker.Tracker;
+import ai.djl.translate.TranslateException;
 import ai.djl.util.PairList;
+import ai.djl.util.Progress;
 import dev.gradwire.BlockOptimizer;
 import dev.gradwire.Cluster;
 import dev.gradwire.Compression;
 import dev.gradwire.Gradwire;
 import dev.gradwire.testing.Digits;
+import java.io.IOException;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.Map;
+import java.util.TreeMap;
 import java.util.concurrent.locks.LockSupport;
 
 /** DJL programs for any launcher. The arguments are a program's name, and then NAME=VALUE. */
@@ -83,6 +93,9 @@ public final class ClusterWorker {
         break;
       case "together":
         worker.actTogether();
+        break;
+      case "habits":
+        worker.followDjlHabits();
         break;
       default:
         worker.actAsTheOracle();
@@ -199,6 +212,43 @@ public final class ClusterWorker {
     }
   }
 
+  /** Streams its training set, has not prepared its validation set, and listens on worker 0. */
+  private void followDjlHabits() throws Exception {
+    Gradwire gradwire = builder.build();
+    TrainingListener stopper =
+        EarlyStoppingListener.builder().optMaxMillis(0).optMinEpochs(2).build();
+    DefaultTrainingConfig config =
+        Digits.config(gradwire)
+            .addEvaluator(new IndexEvaluator(new Accuracy(), 0))
+            .addTrainingListeners(gradwire.onRankZero(TrainingListener.Defaults.basic()))
+            .addTrainingListeners(gradwire.onRankZero(stopper));
+    try (Digits digits = Digits.mlp();
+        Trainer trainer = digits.trainer(config)) {
+      try {
+        gradwire.fit(
+            trainer,
+            9,
+            streamed(digits.dataset(3 * Digits.BATCH).build()),
+            new Unprepared(digits.dataset(77).build()));
+      } catch (EarlyStoppedException e) {
+        System.out.println("stopped at " + gradwire.getStep());
+      }
+      System.out.println("results " + new TreeMap<>(trainer.getTrainingResult().getEvaluations()));
+    }
+  }
+
+  private static Dataset streamed(Dataset dataset) {
+    return new Dataset() {
+      @Override
+      public Iterable<Batch> getData(NDManager manager) throws IOException, TranslateException {
+        return dataset.getData(manager);
+      }
+
+      @Override
+      public void prepare(Progress progress) {}
+    };
+  }
+
   /** Does what oracle_worker.cc does, with no Trainer. */
   private void actAsTheOracle() {
     Table table = new Table();
@@ -233,6 +283,32 @@ public final class ClusterWorker {
 
   private int number(String name) {
     return Integer.parseInt(settings.getOrDefault(name, "-1"));
+  }
+
+  /** Is empty until it has been prepared, as DJL's own data sets are. */
+  private static final class Unprepared extends RandomAccessDataset {
+    private final RandomAccessDataset records;
+    private long size;
+
+    Unprepared(RandomAccessDataset records) {
+      super(new ArrayDataset.Builder().setSampling(Digits.BATCH, false));
+      this.records = records;
+    }
+
+    @Override
+    public void prepare(Progress progress) {
+      size = records.size();
+    }
+
+    @Override
+    protected long availableSize() {
+      return size;
+    }
+
+    @Override
+    public Record get(NDManager manager, long index) throws IOException {
+      return records.get(manager, index);
+    }
   }
 
   private static final class Table extends AbstractBlock {

@@ -5,10 +5,18 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import ai.djl.training.Trainer;
+import dev.gradwire.Gradwire;
 import dev.gradwire.spark.SparkTraining;
 import dev.gradwire.spark.TrainedWeights;
+import dev.gradwire.testing.Digits;
+import java.io.File;
+import java.nio.file.Path;
 import java.util.List;
 import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.TimeUnit;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkException;
 import org.apache.spark.TaskContext;
@@ -16,6 +24,7 @@ import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.api.java.JavaSparkContext;
 import org.apache.spark.util.CollectionAccumulator;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 
 class SparkTest {
   @Test
@@ -45,6 +54,37 @@ class SparkTest {
       assertFalse(processes.value().contains(ProcessHandle.current().pid()));
       double accuracy = SparkExample.accuracy(weights);
       assertTrue(accuracy > 0.8, "accuracy " + accuracy);
+    }
+  }
+
+  @Test
+  void aCancelledJobFreesItsExecutors(@TempDir Path folder) throws Exception {
+    File trained = folder.resolve("trained").toFile();
+    try (LocalSpark spark = new LocalSpark(2)) {
+      CompletableFuture<?> endless =
+          CompletableFuture.runAsync(
+              () ->
+                  SparkTraining.train(
+                      spark.context.parallelize(List.of(0, 1), 2),
+                      (records, cluster) -> {
+                        try (Digits digits = Digits.mlp();
+                            Trainer trainer =
+                                digits.trainer(
+                                    Digits.config(
+                                        Gradwire.builder().optCluster(cluster).build()))) {
+                          while (true) {
+                            digits.train(trainer, 1);
+                            trained.mkdir();
+                          }
+                        }
+                      }));
+      while (!trained.exists() && !endless.isDone()) {
+        Thread.sleep(50);
+      }
+      spark.context.cancelAllJobs();
+      assertRefused(ExecutionException.class, "cancelled", endless::get);
+      assertEquals(
+          2, spark.context.parallelize(List.of(0, 1), 2).countAsync().get(2, TimeUnit.MINUTES));
     }
   }
 
