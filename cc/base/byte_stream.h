@@ -11,14 +11,14 @@
 
 namespace gradwire {
 
-// Where bytes are written, in order.
+// Where bytes are written, in order. Not safe for concurrent use.
 class ByteSink {
  public:
   virtual ~ByteSink() = default;
   virtual absl::Status Append(absl::string_view bytes) = 0;
 };
 
-// Where bytes are read from, in order.
+// Where bytes are read from, in order. Not safe for concurrent use.
 class ByteSource {
  public:
   virtual ~ByteSource() = default;

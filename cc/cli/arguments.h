@@ -28,7 +28,7 @@ struct Flag {
   bool repeats = false;
 };
 
-// What a user typed after a subcommand's name.
+// What a user typed after a subcommand's name. Immutable.
 class Arguments {
  public:
   // Takes `--name VALUE` and `--name=VALUE`, before or after other words. All

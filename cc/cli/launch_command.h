@@ -5,6 +5,7 @@
 
 namespace gradwire {
 
+// `gradwire launch`.
 Command LaunchCommand();
 
 }  // namespace gradwire

@@ -7,7 +7,7 @@
 namespace gradwire {
 
 // A pipe from a child's standard output or error to this process's own. It passes on
-// whole lines, each after a prefix.
+// whole lines, each after a prefix. It owns the pipe. Not safe for concurrent use.
 class PrefixedOutput {
  public:
   PrefixedOutput(std::string prefix, int stream);

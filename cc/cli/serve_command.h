@@ -5,6 +5,7 @@
 
 namespace gradwire {
 
+// `gradwire serve`.
 Command ServeCommand();
 
 }  // namespace gradwire

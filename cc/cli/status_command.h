@@ -5,6 +5,7 @@
 
 namespace gradwire {
 
+// `gradwire status`.
 Command StatusCommand();
 
 }  // namespace gradwire

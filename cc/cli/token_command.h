@@ -5,6 +5,7 @@
 
 namespace gradwire {
 
+// `gradwire token`.
 Command TokenCommand();
 
 }  // namespace gradwire

@@ -12,9 +12,10 @@
 namespace gradwire {
 
 // A share of a tensor's elements, from above 0 to 1, to six significant digits.
-// It is a decimal fraction, so that 7% of 100 is 7 and not 8.
+// It is a decimal fraction, so that 7% of 100 is 7 and not 8. Immutable.
 class Share {
  public:
+  // Returns InvalidArgument if `share` is out of range.
   static absl::StatusOr<Share> Of(double share);
 
   // Rounds up, and so gives 0 only for an empty tensor.

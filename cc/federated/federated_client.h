@@ -18,6 +18,7 @@
 
 namespace gradwire {
 
+// Who a FederatedClient is, and how it waits.
 struct ClientOptions {
   int64_t id = 0;
   // The server gives this client no larger a rate.

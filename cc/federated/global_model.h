@@ -61,7 +61,9 @@ class GlobalModel {
   void Apply(int64_t round);
   void Discard();
 
+  // The share of the parameters' elements that any round has written.
   double Coverage() const;
+  // The type that the tensor came in.
   at::ScalarType TypeOf(size_t number) const { return held_[number].type; }
 
   // Its tensors are this model's own. Restore changes nothing if it fails.

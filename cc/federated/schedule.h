@@ -13,7 +13,7 @@
 namespace gradwire {
 
 // Who takes part in each round, at what rate and with which positions. All of it is a pure
-// function of the settings and the arguments.
+// function of the settings and the arguments. Immutable.
 class Schedule {
  public:
   // Fills in the defaults. InvalidArgument names a setting that is out of range.

@@ -24,7 +24,7 @@ inline constexpr size_t kTransferBytes = 1 << 18;
 // That leaves room for one more segment, and for the labels.
 inline constexpr int kMostRequestBytes = 4 << 20;
 
-// The codecs of one federation. They apply to parameters, and all else is exact.
+// The codecs of one federation. They apply to parameters, and all else is exact. Immutable.
 class Codecs {
  public:
   // The downlink carries weights, so only a codec that merely rounds can serve there. Any

@@ -12,7 +12,7 @@
 
 namespace gradwire {
 
-// Where the elements of a client's part of one tensor lie in the whole.
+// Where the elements of a client's part of one tensor lie in the whole. Immutable.
 class Window {
  public:
   // Each dimension has a global position for each local one, or -1 to leave that one out.
@@ -58,7 +58,7 @@ class Window {
   bool whole_ = false;
 };
 
-// One client's part of the model in one round.
+// One client's part of the model in one round. Immutable.
 class SubModel {
  public:
   // The references must outlive this. A group that the client has all of stays in order, since

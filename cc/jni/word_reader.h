@@ -12,7 +12,7 @@
 namespace gradwire::jni {
 
 // Reads what dev.gradwire.Words wrote. Reading the like again allocates nothing,
-// unless there are TorchScript modules.
+// unless there are TorchScript modules. Reading past the end throws. Not safe for concurrent use.
 class WordReader {
  public:
   void Start(JNIEnv* env, jlongArray words, jint length);

@@ -31,7 +31,7 @@ struct Address {
 // Returns the IP address from which this machine would reach `peer`. Sends nothing.
 absl::StatusOr<std::string> HostFacing(const Address& peer);
 
-// A TCP socket that is bound and does not block.
+// A TCP socket that is bound and does not block. Destroying it closes it.
 class BoundSocket {
  public:
   // Takes a resolved address. The error gives the likely cause, and is NotFound if

@@ -15,7 +15,7 @@
 namespace gradwire {
 
 // Makes Links to GrpcServers, each with a connection of its own. Their errors give the
-// likely cause.
+// likely cause. What it makes may outlive it. Safe for concurrent use.
 class Dialer {
  public:
   // A call to a frozen server, or over a cut link, fails within a quarter of

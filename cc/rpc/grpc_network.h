@@ -8,6 +8,7 @@
 
 namespace gradwire {
 
+// How a worker dials, and how it serves a shard that it hosts.
 struct GrpcOptions {
   Security security;
   // The host that a worker's own shard listens on. By default worker 0 takes that of

@@ -12,6 +12,7 @@
 
 namespace gradwire {
 
+// What a GrpcServer serves, where, and to whom.
 struct ServeOptions {
   // It listens on those of the host's addresses that are this machine's. The port 0
   // picks a free one.
@@ -23,7 +24,7 @@ struct ServeOptions {
   std::shared_ptr<FederatedServer> federated;
 };
 
-// A Server on the network, for as long as this lives.
+// A Server on the network, for as long as this lives. Safe for concurrent use.
 class GrpcServer {
  public:
   // Fails if the address cannot be had or if, beyond loopback, anyone could call and

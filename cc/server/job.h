@@ -57,6 +57,7 @@ class Job {
   absl::StatusOr<const proto::CoordinatorReply*> Answer(
       const proto::CoordinatorRequest& request) const;
 
+  // Fills in what `gradwire status` shows of the members.
   void Describe(absl::Time now, proto::JobStatus& status) const;
 
  private:

@@ -13,6 +13,7 @@ namespace gradwire {
 // Stands for a parameter's name. Ids count from 0, in order of declaration.
 using ParameterId = int32_t;
 
+// One parameter's part of a Push.
 struct ParameterPush {
   ParameterId id = 0;
   Update update;

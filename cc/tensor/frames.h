@@ -19,7 +19,8 @@ namespace gradwire {
 inline constexpr absl::string_view kTensorFileMagic = "\x89GWT\r\n\x1A\n";
 inline constexpr uint32_t kTensorFileVersion = 1;
 
-// Writes the preamble and then frames, gathering small ones into one Append.
+// Writes the preamble and then frames, gathering small ones into one Append. The sink must outlive
+// it, and its errors pass through. Not safe for concurrent use.
 class FrameWriter {
  public:
   explicit FrameWriter(ByteSink& sink, uint32_t version = kTensorFileVersion);
@@ -39,7 +40,8 @@ class FrameWriter {
   absl::crc32c_t crc_{0};
 };
 
-// Returns DataLoss, with the position, for damage.
+// Reads what FrameWriter wrote. Returns DataLoss, with the position, for damage. The source
+// must outlive it. Not safe for concurrent use.
 class FrameReader {
  public:
   explicit FrameReader(ByteSource& source) : source_(source) {}

@@ -9,7 +9,7 @@
 
 namespace gradwire {
 
-// A view of consecutive float32 or float64 numbers in host memory.
+// A view of consecutive float32 or float64 numbers in host memory. It owns nothing.
 class Reals {
  public:
   Reals() = default;

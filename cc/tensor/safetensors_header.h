@@ -12,6 +12,7 @@
 
 namespace gradwire {
 
+// One tensor that a header lists.
 struct SafetensorsEntry {
   std::string name;
   TensorLayout layout;

@@ -19,7 +19,8 @@
 namespace gradwire {
 
 // Builds the tensors that a file's reader finds, and allocates nothing on the
-// file's word alone. Errors name the tensor. LibTorch's exceptions pass through.
+// file's word alone. Errors name the tensor. LibTorch's exceptions pass through. Not safe for
+// concurrent use.
 class TensorCollector {
  public:
   enum class Keep : uint8_t { kData, kInfoOnly };

@@ -12,6 +12,7 @@
 
 namespace gradwire {
 
+// Where and how often a run saves. It resumes from the same folder.
 struct CheckpointOptions {
   std::string folder;
   // 0 saves only by hand and at the end.

@@ -21,7 +21,8 @@
 
 namespace gradwire {
 
-// Deals pieces out to the shards that own them, in messages of a pipelined size.
+// Deals pieces out to the shards that own them, in messages of a pipelined size. The plan must
+// outlive it. Not safe for concurrent use.
 class PieceBatch {
  public:
   // Each message is a copy of `envelope` with some pieces.
@@ -46,13 +47,15 @@ class PieceBatch {
 // What a piece adds to its message.
 uint64_t WireSize(const proto::Piece& piece);
 
-// Gives the shards their state before training. It sends copies, a batch at a time.
+// Gives the shards their state before training. It sends copies, a batch at a time. The references
+// must outlive it. Not safe for concurrent use.
 class StateUpload {
  public:
   StateUpload(Session& session, const Plan& plan);
 
   // `values` are a whole tensor, or the segments of one from `first_segment` on.
   absl::Status Add(uint64_t first_segment, const at::Tensor& values, const std::string& state);
+  // Must follow the last Add.
   absl::Status Flush();
 
  private:
@@ -61,6 +64,7 @@ class StateUpload {
   PieceBatch batch_;
 };
 
+// Tells every shard the job's spec and its own number. One worker does so for all.
 absl::Status OpenShards(Session& session, const Plan& plan);
 
 // Returns the square of the norm that the last of the session's decisions would apply.

@@ -8,7 +8,7 @@
 namespace gradwire {
 
 // What a Worker has its parameters updated by: a shard in the same memory, or an
-// exchange with other workers. The functions are those of FusedShard.
+// exchange with other workers. The functions are those of FusedShard. Not safe for concurrent use.
 class Updater {
  public:
   virtual ~Updater() = default;

@@ -29,6 +29,7 @@ struct ParameterStep {
   TensorSpan gradients;
 };
 
+// What one Worker::Step does besides the update.
 struct StepOptions {
   // Scales the gradients so that their norm, all together, is at most this.
   std::optional<double> clip_global_norm;
@@ -43,6 +44,7 @@ struct StepOptions {
   bool release_gradients = false;
 };
 
+// What a step found, and whether it was applied.
 struct StepResult {
   // After the optimizer's rescaling and before clipping, if it was measured.
   std::optional<double> gradient_norm;

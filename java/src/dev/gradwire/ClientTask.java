@@ -3,7 +3,10 @@ package dev.gradwire;
 import ai.djl.Model;
 import dev.gradwire.proto.Assignment;
 
-/** One client's work in one federated round. */
+/**
+ * One client's work in one federated round. It lasts until {@link ClientTrainer#train} returns. Not
+ * safe for concurrent use.
+ */
 public final class ClientTask {
   private final long client;
   private final Assignment assignment;

@@ -15,7 +15,8 @@ import java.util.stream.Stream;
 /**
  * Deals a data set out among simulated clients, so that their data are unlike. Each method takes
  * the label of every record, and returns each client's indices, as {@code
- * RandomAccessDataset.subDataset} takes them. Every record goes to one client.
+ * RandomAccessDataset.subDataset} takes them. Every record goes to one client. A count that cannot
+ * be met is an {@link IllegalArgumentException}. Safe for concurrent use.
  */
 public final class DataSplits {
   private DataSplits() {}

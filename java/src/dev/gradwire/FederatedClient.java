@@ -22,6 +22,7 @@ import org.slf4j.LoggerFactory;
  * }</pre>
  *
  * <p>Before each task it seeds DJL's generators from the server's seed, the round and its number.
+ * Immutable: it holds a connection only during {@link #run}.
  */
 public final class FederatedClient {
   private static final Logger logger = LoggerFactory.getLogger(FederatedClient.class);

@@ -374,7 +374,10 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     return opened;
   }
 
-  /** Builds a {@link Gradwire}. */
+  /**
+   * Builds a {@link Gradwire}. A number out of range is an {@link IllegalArgumentException} at
+   * once. Not safe for concurrent use.
+   */
   public static final class Builder {
     private final Options options = new Options();
 

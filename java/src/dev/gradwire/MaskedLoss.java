@@ -7,7 +7,8 @@ import java.util.Arrays;
 
 /**
  * Softmax cross-entropy over the last axis, among only the labels that a client holds. Its training
- * then does not push down the others, which it cannot write anyway.
+ * then does not push down the others, which it cannot write anyway. A held label that is not one of
+ * the classes is an {@link IllegalArgumentException} when the loss is evaluated.
  */
 public final class MaskedLoss extends SoftmaxCrossEntropyLoss {
   /** Finite, since DJL multiplies the logarithms by zeros. */

@@ -10,7 +10,8 @@ import java.util.List;
  *
  * <p>Results are new arrays in the manager of the first input. In an {@code NDList} of gradients a
  * null is an absent one, and errors call an array by its name, or else its index. Whatever cannot
- * be done is a {@link GradwireException}, and changes nothing.
+ * be done is a {@link GradwireException}, and changes nothing. Safe for concurrent use, while no
+ * other thread writes or closes the same arrays.
  */
 public final class TensorOps {
   private TensorOps() {}

@@ -12,7 +12,8 @@ import java.util.List;
 
 /**
  * Tells a model's factory how wide its layers are for one client. It is the only place that rounds,
- * so a factory may multiply what it returns, but must say if it divides it.
+ * so a factory may multiply what it returns, but must say if it divides it. It serves one call of
+ * the factory. Not safe for concurrent use.
  */
 public final class Widths {
   private final double rate;
@@ -42,6 +43,7 @@ public final class Widths {
    * @param full the global model's
    * @param heads a divisor of it
    * @return that times the rate, rounded up to a multiple of {@code heads}
+   * @throws IllegalArgumentException if either is below 1, or {@code heads} is not a divisor
    */
   public int of(int full, int heads) {
     if (full < 1 || heads < 1 || full % heads != 0) {

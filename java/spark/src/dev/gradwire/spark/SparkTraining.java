@@ -30,6 +30,7 @@ public final class SparkTraining {
    * @param data one partition for each worker
    * @param function what each worker does
    * @return the first worker's parameters, which must fit in {@code spark.driver.maxResultSize}
+   * @throws IllegalArgumentException if the RDD has no partitions
    */
   public static <T> TrainedWeights train(JavaRDD<T> data, TrainingFunction<T> function) {
     if (data.getNumPartitions() == 0) {
