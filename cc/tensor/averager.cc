@@ -45,10 +45,10 @@ absl::Status Averager::Check(const TensorMap& gradients, double weight) const {
   if (!std::isfinite(weight) || weight < 0)
     return Invalid("the weight must be finite and at least 0, but is ", weight);
   for (const auto& [name, sum] : sums_) {
-    if (gradients.count(name) == 0) return Invalid("tensor \"", name, "\" is missing");
+    if (gradients.count(name) == 0) return Invalid(TensorLabel(name), " is missing");
   }
   for (const auto& [name, gradient] : gradients) {
-    const std::string called = absl::StrCat("tensor \"", name, "\"");
+    const std::string called = TensorLabel(name);
     GRADWIRE_RETURN_IF_ERROR(CheckFloating(called, gradient));
     if (started_) {
       const auto sum = sums_.find(name);

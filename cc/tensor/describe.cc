@@ -1,5 +1,6 @@
 #include "cc/tensor/describe.h"
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
@@ -13,6 +14,10 @@ std::string ShapeName(at::IntArrayRef shape) {
 
 std::string Describe(const at::Tensor& tensor) {
   return absl::StrCat(TypeName(tensor.scalar_type()), " ", ShapeName(tensor.sizes()));
+}
+
+std::string TensorLabel(absl::string_view name) {
+  return absl::StrCat("tensor \"", absl::Utf8SafeCHexEscape(name.substr(0, 256)), "\"");
 }
 
 }  // namespace gradwire

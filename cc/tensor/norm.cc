@@ -5,19 +5,17 @@
 #include <cmath>
 #include <cstddef>
 #include <set>
-#include <string>
 #include <vector>
 
 #include "absl/algorithm/container.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/tensor/describe.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/square_sums.h"
 
 namespace gradwire {
 namespace {
-
-std::string Called(const std::string& name) { return absl::StrCat("tensor \"", name, "\""); }
 
 // Returns a sum for each entry of `tensors`.
 absl::StatusOr<std::vector<double>> SumEach(const TensorMap& tensors) {
@@ -25,7 +23,7 @@ absl::StatusOr<std::vector<double>> SumEach(const TensorMap& tensors) {
     const c10::NoGradGuard no_grad;
     SquareSums sums;
     for (const auto& [name, tensor] : tensors) {
-      if (tensor.defined()) GRADWIRE_RETURN_IF_ERROR(CheckFloating(Called(name), tensor));
+      if (tensor.defined()) GRADWIRE_RETURN_IF_ERROR(CheckFloating(TensorLabel(name), tensor));
       sums.Add({&tensor, tensor.defined() ? 1U : 0U});
     }
     const absl::Span<const double> result = sums.Run();
@@ -50,7 +48,7 @@ absl::StatusOr<double> ClipByNorm(const TensorMap& tensors, double max_norm, Cli
   GRADWIRE_ASSIGN_OR_RETURN(const std::vector<double> sums, SumEach(tensors));
   size_t next = 0;
   for (const auto& [name, tensor] : tensors) {
-    if (!std::isfinite(sums[next++])) return Invalid(Called(name), " is not finite");
+    if (!std::isfinite(sums[next++])) return Invalid(TensorLabel(name), " is not finite");
   }
   const double norm = std::sqrt(absl::c_accumulate(sums, 0.0));
   return CatchAsStatus([&]() -> absl::StatusOr<double> {

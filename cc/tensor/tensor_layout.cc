@@ -6,7 +6,6 @@
 #include <cstddef>
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/escaping.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/tensor/describe.h"
@@ -55,8 +54,7 @@ absl::Status CheckTensorName(absl::string_view name) {
 
 absl::Status AboutTensor(absl::string_view name, const absl::Status& status) {
   if (status.ok()) return status;
-  return Annotate(absl::StrCat("tensor \"", absl::Utf8SafeCHexEscape(name.substr(0, 256)), "\""),
-                  status);
+  return Annotate(TensorLabel(name), status);
 }
 
 }  // namespace gradwire
