@@ -1,15 +1,12 @@
 #include "cc/worker/job_checkpoints.h"
 
 #include <google/protobuf/util/message_differencer.h>
-#include <utf8_validity.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <map>
 
-#include "absl/algorithm/container.h"
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
@@ -24,50 +21,14 @@
 #include "cc/checkpoint/state_names.h"
 #include "cc/codec/segment.h"
 #include "cc/tensor/tensor_file.h"
+#include "cc/worker/checkpoint_reports.h"
+#include "cc/worker/joint_write.h"
 #include "cc/worker/shard_calls.h"
 
 namespace gradwire {
 namespace {
 
 using Contributions = std::vector<proto::Contribution>;
-using Reports = std::map<uint32_t, proto::CheckpointReport>;
-
-proto::CheckpointReport ReportOf(const absl::Status& status) {
-  proto::CheckpointReport report;
-  // A path need not be UTF-8, and a string must.
-  if (!status.ok())
-    report.set_error(utf8_range::IsStructurallyValid(status.message())
-                         ? status.message()
-                         : absl::CHexEscape(status.message()));
-  report.set_damaged(IsDamage(status));
-  return report;
-}
-
-absl::StatusOr<Reports> Share(Session& session, proto::Gather gather, const char* purpose,
-                              const proto::CheckpointReport& report) {
-  gather.set_purpose(purpose);
-  gather.set_payload(report.SerializeAsString());
-  GRADWIRE_ASSIGN_OR_RETURN(const Contributions all, session.Gather(std::move(gather)));
-  Reports reports;
-  for (const proto::Contribution& each : all) {
-    if (!reports[each.rank()].ParseFromString(each.payload()))
-      return Invalid("worker ", each.rank(), " sent a bad report");
-  }
-  return reports;
-}
-
-// DataLoss if all the errors are of damage.
-absl::Status FirstError(const Reports& reports) {
-  absl::Status first;
-  for (const auto& [rank, report] : reports) {
-    if (report.error().empty()) continue;
-    const std::string message =
-        absl::StrCat(reports.size() > 1 ? absl::StrCat("worker ", rank, ": ") : "", report.error());
-    if (!report.damaged()) return absl::FailedPreconditionError(message);
-    first.Update(absl::DataLossError(message));
-  }
-  return first;
-}
 
 // What decides whether residuals and memories can be taken over.
 std::string Settings(const Plan& plan) {
@@ -149,76 +110,6 @@ absl::Status RestoreExchange(const JobCheckpoints::Worker& worker, Checkpoint& c
   return upload.Flush();
 }
 
-// The workers' threads that write one checkpoint.
-struct JointWrite {
-  absl::Status operator()(const Checkpoint& snapshot, absl::Status status) const {
-    const bool leads = rank == leader;
-    proto::CheckpointReport report;
-    if (leads && status.ok()) {
-      const absl::StatusOr<std::string> name = folder->Begin(snapshot.run.step());
-      status = name.status();
-      if (name.ok()) report.add_names(*name);
-    }
-    if (!status.ok()) report = ReportOf(status);
-    GRADWIRE_ASSIGN_OR_RETURN(Reports reports,
-                              Share(*session, members, "starting a checkpoint", report));
-    status.Update(Check(reports));
-    const std::string name =
-        status.ok() && !reports[leader].names().empty() ? reports[leader].names(0) : "";
-    const std::string path = absl::StrCat(options.folder, "/", name);
-
-    report = ReportOf(status);
-    for (const auto& [part, tensors] : snapshot.parts) {
-      if (!status.ok()) break;
-      const absl::StatusOr<proto::Manifest::Part> written =
-          WritePart(*options.files, path, part, tensors);
-      status = written.status();
-      written.ok() ? void(*report.add_parts() = *written) : void(report = ReportOf(status));
-    }
-    *report.mutable_run() = snapshot.run;
-    report.mutable_run()->clear_optimizer();
-    report.mutable_run()->clear_parameter_counts();
-    GRADWIRE_ASSIGN_OR_RETURN(reports, Share(*session, members, "writing a checkpoint", report));
-    status.Update(Check(reports));
-    if (leads && status.ok())
-      status = WriteManifest(*options.files, path, Manifest(snapshot.run, reports));
-    if (leads) status.ok() ? void(status = folder->Publish(name)) : folder->Discard();
-
-    GRADWIRE_ASSIGN_OR_RETURN(reports, Share(*session, members, kSavedPurpose, ReportOf(status)));
-    status.Update(FirstError(reports));
-    return status;
-  }
-
-  absl::Status Check(const Reports& reports) const {
-    if (reports.size() == static_cast<size_t>(members.background_members_size()))
-      return FirstError(reports);
-    return absl::AbortedError("a worker was lost while it was being written");
-  }
-
-  proto::Manifest Manifest(const proto::RunState& run, const Reports& reports) const {
-    proto::Manifest manifest;
-    *manifest.mutable_run() = run;
-    proto::ExchangeState& exchange = *manifest.mutable_run()->mutable_exchange();
-    exchange.set_in_step(in_step);
-    for (const auto& [each, report] : reports) {
-      manifest.mutable_parts()->MergeFrom(report.parts());
-      (*exchange.mutable_by_rank())[each] = report.run();
-    }
-    // That puts the model first, and shards before workers.
-    absl::c_sort(*manifest.mutable_parts(),
-                 [](const auto& a, const auto& b) { return a.name() < b.name(); });
-    return manifest;
-  }
-
-  CheckpointOptions options;
-  std::shared_ptr<CheckpointFolder> folder;
-  std::shared_ptr<Session> session;
-  uint32_t rank;
-  uint32_t leader = 0;
-  bool in_step = true;
-  proto::Gather members;
-};
-
 }  // namespace
 
 absl::StatusOr<std::optional<JobCheckpoints::Restored>> JobCheckpoints::Restore(
@@ -233,8 +124,8 @@ absl::StatusOr<std::optional<JobCheckpoints::Restored>> JobCheckpoints::Restore(
     absl::StatusOr<Checkpoint> checkpoint =
         CatchAsStatus([&] { return Read(*options_.files, path, worker, present, exactly); });
     GRADWIRE_ASSIGN_OR_RETURN(
-        const Reports reports,
-        Share(*worker.session, {}, "reading a checkpoint", ReportOf(checkpoint.status())));
+        const CheckpointReports reports,
+        ShareReport(*worker.session, {}, "reading a checkpoint", ReportOf(checkpoint.status())));
     if (absl::Status status = FirstError(reports); !status.ok()) {
       if (!absl::IsDataLoss(status)) return status;
       warn(DamagedWarning(path, status));
@@ -341,8 +232,8 @@ absl::StatusOr<std::vector<std::string>> JobCheckpoints::ListShared(const Worker
   const absl::Cleanup remove = [&] {
     if (leads && probes) files.Remove(probe).IgnoreError();
   };
-  GRADWIRE_ASSIGN_OR_RETURN(const Reports listed,
-                            Share(*worker.session, {}, "listing the checkpoints", report));
+  GRADWIRE_ASSIGN_OR_RETURN(const CheckpointReports listed,
+                            ShareReport(*worker.session, {}, "listing the checkpoints", report));
   report.Clear();
   if (probes && !files.Open(probe).ok()) {
     report = ReportOf(Invalid(
@@ -350,8 +241,9 @@ absl::StatusOr<std::vector<std::string>> JobCheckpoints::ListShared(const Worker
         " is not the one that the first worker has. All must share one folder, as over NFS"));
     report.set_damaged(false);
   }
-  GRADWIRE_ASSIGN_OR_RETURN(const Reports seen,
-                            Share(*worker.session, {}, "checking the checkpoint folder", report));
+  GRADWIRE_ASSIGN_OR_RETURN(
+      const CheckpointReports seen,
+      ShareReport(*worker.session, {}, "checking the checkpoint folder", report));
   GRADWIRE_RETURN_IF_ERROR(FirstError(seen));
   const auto& names = listed.begin()->second.names();
   return std::vector<std::string>(names.begin(), names.end());

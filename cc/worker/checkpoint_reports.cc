@@ -1,0 +1,55 @@
+#include "cc/worker/checkpoint_reports.h"
+
+#include <utf8_validity.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/checkpoint/checkpoint_files.h"
+
+namespace gradwire {
+
+proto::CheckpointReport ReportOf(const absl::Status& status) {
+  proto::CheckpointReport report;
+  // A path need not be UTF-8, and a string must.
+  if (!status.ok())
+    report.set_error(utf8_range::IsStructurallyValid(status.message())
+                         ? status.message()
+                         : absl::CHexEscape(status.message()));
+  report.set_damaged(IsDamage(status));
+  return report;
+}
+
+absl::StatusOr<CheckpointReports> ShareReport(Session& session, proto::Gather gather,
+                                              const char* purpose,
+                                              const proto::CheckpointReport& report) {
+  gather.set_purpose(purpose);
+  gather.set_payload(report.SerializeAsString());
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<proto::Contribution> all,
+                            session.Gather(std::move(gather)));
+  CheckpointReports reports;
+  for (const proto::Contribution& each : all) {
+    if (!reports[each.rank()].ParseFromString(each.payload()))
+      return Invalid("worker ", each.rank(), " sent a bad report");
+  }
+  return reports;
+}
+
+absl::Status FirstError(const CheckpointReports& reports) {
+  absl::Status first;
+  for (const auto& [rank, report] : reports) {
+    if (report.error().empty()) continue;
+    const std::string message =
+        absl::StrCat(reports.size() > 1 ? absl::StrCat("worker ", rank, ": ") : "", report.error());
+    if (!report.damaged()) return absl::FailedPreconditionError(message);
+    first.Update(absl::DataLossError(message));
+  }
+  return first;
+}
+
+}  // namespace gradwire

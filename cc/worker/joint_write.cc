@@ -1,0 +1,82 @@
+#include "cc/worker/joint_write.h"
+
+#include <cstddef>
+#include <string>
+
+#include "absl/algorithm/container.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "cc/base/status_macros.h"
+#include "cc/checkpoint/checkpoint_files.h"
+#include "cc/server/plan.h"
+#include "cc/worker/checkpoint_reports.h"
+#include "proto/checkpoint.pb.h"
+
+namespace gradwire {
+namespace {
+
+absl::Status Check(const CheckpointReports& reports, const proto::Gather& members) {
+  if (reports.size() == static_cast<size_t>(members.background_members_size()))
+    return FirstError(reports);
+  return absl::AbortedError("a worker was lost while it was being written");
+}
+
+proto::Manifest JointManifest(const proto::RunState& run, const CheckpointReports& reports,
+                              bool in_step) {
+  proto::Manifest manifest;
+  *manifest.mutable_run() = run;
+  proto::ExchangeState& exchange = *manifest.mutable_run()->mutable_exchange();
+  exchange.set_in_step(in_step);
+  for (const auto& [each, report] : reports) {
+    manifest.mutable_parts()->MergeFrom(report.parts());
+    (*exchange.mutable_by_rank())[each] = report.run();
+  }
+  // That puts the model first, and shards before workers.
+  absl::c_sort(*manifest.mutable_parts(),
+               [](const auto& a, const auto& b) { return a.name() < b.name(); });
+  return manifest;
+}
+
+}  // namespace
+
+absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status status) const {
+  const bool leads = rank == leader;
+  proto::CheckpointReport report;
+  if (leads && status.ok()) {
+    const absl::StatusOr<std::string> name = folder->Begin(snapshot.run.step());
+    status = name.status();
+    if (name.ok()) report.add_names(*name);
+  }
+  if (!status.ok()) report = ReportOf(status);
+  GRADWIRE_ASSIGN_OR_RETURN(CheckpointReports reports,
+                            ShareReport(*session, members, "starting a checkpoint", report));
+  status.Update(Check(reports, members));
+  const std::string name =
+      status.ok() && !reports[leader].names().empty() ? reports[leader].names(0) : "";
+  const std::string path = absl::StrCat(options.folder, "/", name);
+
+  report = ReportOf(status);
+  for (const auto& [part, tensors] : snapshot.parts) {
+    if (!status.ok()) break;
+    const absl::StatusOr<proto::Manifest::Part> written =
+        WritePart(*options.files, path, part, tensors);
+    status = written.status();
+    written.ok() ? void(*report.add_parts() = *written) : void(report = ReportOf(status));
+  }
+  *report.mutable_run() = snapshot.run;
+  report.mutable_run()->clear_optimizer();
+  report.mutable_run()->clear_parameter_counts();
+  GRADWIRE_ASSIGN_OR_RETURN(reports,
+                            ShareReport(*session, members, "writing a checkpoint", report));
+  status.Update(Check(reports, members));
+  if (leads && status.ok())
+    status = WriteManifest(*options.files, path, JointManifest(snapshot.run, reports, in_step));
+  if (leads) status.ok() ? void(status = folder->Publish(name)) : folder->Discard();
+
+  GRADWIRE_ASSIGN_OR_RETURN(reports,
+                            ShareReport(*session, members, kSavedPurpose, ReportOf(status)));
+  status.Update(FirstError(reports));
+  return status;
+}
+
+}  // namespace gradwire

@@ -1,0 +1,34 @@
+#ifndef GRADWIRE_CC_WORKER_JOINT_WRITE_H_
+#define GRADWIRE_CC_WORKER_JOINT_WRITE_H_
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/status.h"
+#include "cc/checkpoint/checkpoint.h"
+#include "cc/checkpoint/checkpoint_folder.h"
+#include "cc/worker/run_options.h"
+#include "cc/worker/session.h"
+#include "proto/cluster.pb.h"
+
+namespace gradwire {
+
+// One worker's part in writing a job's checkpoint, for its BackgroundWriter to run. The leader
+// makes the folder, each writes its own parts there, and the leader publishes it.
+struct JointWrite {
+  // Waits for the other `members`. If `status` or any worker's write is an error, nothing is
+  // published and all return an error. It is Aborted if a worker was lost.
+  absl::Status operator()(const Checkpoint& snapshot, absl::Status status) const;
+
+  CheckpointOptions options;
+  std::shared_ptr<CheckpointFolder> folder;
+  std::shared_ptr<Session> session;
+  uint32_t rank;
+  uint32_t leader = 0;
+  bool in_step = true;
+  proto::Gather members;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_WORKER_JOINT_WRITE_H_
