@@ -12,6 +12,7 @@
 #include "cc/base/status_macros.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/encoding.h"
+#include "cc/codec/parallel.h"
 #include "cc/codec/segment.h"
 #include "cc/codec/values.h"
 #include "cc/kernels/checksum.h"

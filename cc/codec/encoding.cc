@@ -1,13 +1,12 @@
 #include "cc/codec/encoding.h"
 
-#include <ATen/Parallel.h>
-
 #include <algorithm>
 #include <array>
 #include <string>
 
 #include "absl/strings/cord.h"
 #include "cc/codec/decoding.h"
+#include "cc/codec/parallel.h"
 #include "cc/codec/positions.h"
 #include "cc/kernels/array_math.h"
 #include "cc/kernels/bit_string.h"
@@ -96,20 +95,6 @@ proto::Segment CopiedSegment(Reals values) {
 proto::Segment BorrowedSegment(Reals values, at::Tensor owner) {
   return DenseSegment(values,
                       absl::MakeCordFromExternal(values.bytes(), [kept = std::move(owner)] {}));
-}
-
-void ForEachInParallel(size_t count, absl::FunctionRef<void(size_t)> function) {
-  std::atomic<size_t> next = 0;
-  const auto work = [&](int64_t /*begin*/, int64_t /*end*/) {
-    const ScopedFlushDenormals flush;
-    for (size_t index; (index = next++) < count;) function(index);
-  };
-  if (count <= 1) {
-    work(0, 1);
-    return;
-  }
-  at::parallel_for(0, std::min<int64_t>(at::get_num_threads(), static_cast<int64_t>(count)), 1,
-                   work);
 }
 
 Encoding::Encoding(Reals values, const EncodeOptions& options)

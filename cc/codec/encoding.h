@@ -10,7 +10,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
 #include "cc/codec/codec.h"
 #include "cc/codec/segment.h"
@@ -46,10 +45,6 @@ std::optional<std::vector<proto::Segment>> EncodeSegments(const Codec& codec, Re
 // copy them, and keeps `owner` for as long as the bytes are in use.
 proto::Segment CopiedSegment(Reals values);
 proto::Segment BorrowedSegment(Reals values, at::Tensor owner);
-
-// Calls `function` for 0 to `count` - 1 on LibTorch's threads, with denormal
-// numbers flushed to zero whatever the caller's mode.
-void ForEachInParallel(size_t count, absl::FunctionRef<void(size_t)> function);
 
 // Some elements of one segment, in order.
 struct SparseValues {

@@ -8,6 +8,7 @@
 
 #include "absl/types/span.h"
 #include "cc/codec/encoding.h"
+#include "cc/codec/parallel.h"
 #include "cc/kernels/array_math.h"
 #include "proto/compressed.pb.h"
 

@@ -16,6 +16,7 @@
 #include "cc/base/errors.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/low_precision.h"
+#include "cc/codec/parallel.h"
 #include "cc/codec/positions.h"
 #include "cc/codec/segment.h"
 #include "cc/codec/spec_words.h"

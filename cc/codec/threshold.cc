@@ -11,6 +11,7 @@
 #include "absl/types/span.h"
 #include "cc/base/errors.h"
 #include "cc/codec/encoding.h"
+#include "cc/codec/parallel.h"
 #include "cc/codec/segment.h"
 #include "cc/codec/share.h"
 #include "cc/kernels/array_math.h"

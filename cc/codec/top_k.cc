@@ -18,6 +18,7 @@
 #include "absl/types/span.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/encoding.h"
+#include "cc/codec/parallel.h"
 #include "cc/codec/positions.h"
 #include "cc/codec/segment.h"
 #include "cc/codec/share.h"

@@ -21,7 +21,7 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/decoding.h"
-#include "cc/codec/encoding.h"
+#include "cc/codec/parallel.h"
 #include "cc/codec/segment.h"
 #include "cc/federated/server_optimizer.h"
 #include "cc/kernels/array_math.h"

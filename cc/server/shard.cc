@@ -13,7 +13,7 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/decoding.h"
-#include "cc/codec/encoding.h"
+#include "cc/codec/parallel.h"
 #include "cc/server/plan.h"
 #include "cc/server/slot.h"
 

@@ -12,7 +12,7 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/compression.h"
-#include "cc/codec/encoding.h"
+#include "cc/codec/parallel.h"
 #include "cc/optim/formula.h"
 #include "cc/tensor/element_type.h"
 #include "cc/tensor/kinds.h"

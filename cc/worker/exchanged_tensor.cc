@@ -9,6 +9,7 @@
 #include "cc/codec/compression.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/low_precision.h"
+#include "cc/codec/parallel.h"
 #include "cc/codec/segment.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/host_memory.h"
