@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "absl/numeric/bits.h"
 #include "absl/strings/string_view.h"
 
 namespace gradwire {
@@ -66,7 +67,7 @@ template <class Visit>
 void ForEachOne(const uint64_t* words, size_t bits, Visit visit) {
   for (size_t first = 0; first < bits; first += 64) {
     for (uint64_t word = words[first / 64]; word != 0; word &= word - 1) {
-      visit(first + __builtin_ctzll(word));
+      visit(first + absl::countr_zero(word));
     }
   }
 }
