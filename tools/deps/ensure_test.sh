@@ -9,7 +9,7 @@ fail() {
 
 bin=$TEST_TMPDIR/bin calls=$TEST_TMPDIR/calls
 mkdir "$bin"
-for tool in bash dirname flock grep mkdir readlink rm sha256sum sleep touch uname; do
+for tool in bash cp dirname flock grep mkdir readlink rm sha256sum sleep touch uname; do
   ln -s "$(command -v "$tool")" "$bin"
 done
 ensure() {
@@ -25,7 +25,9 @@ echo called >>"$CALLS"
 mkdir -p "$5"
 [[ -z ${INTERRUPT:-} ]] || { touch "$5/half" && kill -KILL "$PPID" $$; }
 sleep 0.3
-touch "$5/whole"
+mkdir -p "$5/conda-meta" "$CALLS.package/info/licenses"
+touch "$5/whole" "$CALLS.package/info/licenses/COPYING"
+echo "  \"extracted_package_dir\": \"$CALLS.package\"," >"$5/conda-meta/zlib-1.3-h1.json"
 END
 chmod +x "$bin/micromamba"
 
@@ -36,6 +38,7 @@ other=$!
 folder=$(ensure)
 wait "$other"
 [[ -e $folder/whole && ! -e $folder/half ]] || fail "it kept the interrupted installation"
+[[ -e $folder/licenses/zlib-1.3/COPYING ]] || fail "it kept no licence"
 [[ $(wc -l <"$calls") == 2 ]] || fail "two at once both installed"
 
 [[ $(ensure 2>&1) == "$folder" ]] || fail "it was not quiet once installed"

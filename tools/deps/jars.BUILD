@@ -2,6 +2,8 @@ load("@gradwire//tools/rules:java.bzl", "java_import")
 
 package(default_visibility = ["//visibility:public"])
 
+exports_files(["lib/protobuf-java.jar"])
+
 java_import(
     name = "djl",
     jars = [

@@ -28,6 +28,13 @@ _pinned = repository_rule(
     environ = ["GRADWIRE_CACHE", "XDG_CACHE_HOME"],
 )
 
+def _stub_impl(ctx):
+    stubs = ctx.path(Label("//:WORKSPACE")).dirname.get_child("tools", "stubs")
+    for file in stubs.get_child(ctx.name).readdir():
+        ctx.symlink(file, file.basename)
+
+_stub = repository_rule(implementation = _stub_impl, local = True)
+
 # buildifier: disable=unnamed-macro
 def gradwire_dependencies():
     """Declares every outside repository, and registers the C++ toolchain."""
@@ -58,6 +65,15 @@ def gradwire_dependencies():
         build_file = Label(":spark.BUILD"),
         links = {"lib": "."},
     )
+    _pinned(
+        name = "jarjar",
+        list = Label(":jarjar.xml"),
+    )
     _pinned(name = "lint_env", list = Label(":lint.txt"))
     _pinned(name = "fuzz_env", list = Label(":fuzz.txt"), build_file = Label(":fuzz.BUILD"))
+
+    # Bazel's built-in packages load these three, and would download them.
+    for name in ["bazel_skylib", "rules_cc", "rules_python"]:
+        if not native.existing_rule(name):
+            _stub(name = name)
     native.register_toolchains("@cc_env//:toolchain")

@@ -3,7 +3,6 @@ package dev.gradwire;
 import ai.djl.engine.Engine;
 import ai.djl.engine.EngineException;
 import ai.djl.util.Utils;
-import dev.gradwire.proto.OptimizerSpec;
 import java.io.IOException;
 import java.nio.file.Path;
 
@@ -57,10 +56,9 @@ final class NativeLoader {
                   + " PYTORCH_LIBRARY_PATH.",
               LIBTORCH, engine.getVersion()));
     }
-    checkProtobuf();
     Path cache = Utils.getCacheDir().resolve("gradwire").toAbsolutePath();
     try {
-      System.load(NativeFiles.unpack(cache).toString());
+      SharedLibrary.load(NativeFiles.unpack(cache));
     } catch (IOException e) {
       throw new GradwireException(
           String.format(
@@ -78,20 +76,6 @@ final class NativeLoader {
           e);
     }
     loaded = true;
-  }
-
-  private static void checkProtobuf() {
-    try {
-      OptimizerSpec.Builder probe = OptimizerSpec.newBuilder();
-      probe.getSgdBuilder();
-      probe.build().toByteArray();
-    } catch (LinkageError | RuntimeException e) {
-      throw new GradwireException(
-          "Gradwire needs com.google.protobuf:protobuf-java 4.29.3 or later, but the class path has"
-              + " an older one, or none: "
-              + e,
-          e);
-    }
   }
 
   private static void checkPlatform() {

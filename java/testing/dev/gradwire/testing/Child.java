@@ -66,6 +66,14 @@ public final class Child implements AutoCloseable {
     return process.exitValue();
   }
 
+  public long pid() {
+    return process.pid();
+  }
+
+  public boolean isAlive() {
+    return process.isAlive();
+  }
+
   /** Sends a signal, such as STOP. */
   public void signal(String name) throws IOException, InterruptedException {
     run(new ProcessBuilder("sh", "-c", "kill -" + name + " " + process.pid()));

@@ -19,7 +19,10 @@ import dev.gradwire.testing.Digits;
 import dev.gradwire.testing.Optimizers;
 import dev.gradwire.testing.Side;
 import java.io.IOException;
+import java.lang.reflect.Method;
 import java.lang.reflect.Proxy;
+import java.net.URL;
+import java.net.URLClassLoader;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -89,6 +92,19 @@ class LoadingTest {
     mapped.removeIf(file -> !file.matches(".*/lib(absl|protobuf|hwy|gradwire).*"));
     assertFalse(mapped.isEmpty());
     mapped.forEach(file -> assertContains(file, cache.getFileName().toString()));
+  }
+
+  @Test
+  void twoClassLoadersShareOneLibrary() throws Exception {
+    assertEquals(2, Child.run(child("twoLoaders")).split(WORKS, -1).length - 1);
+    assertTrue(unpacked().keySet().stream().noneMatch(file -> file.toString().contains("link")));
+  }
+
+  @Test
+  void aSecondBuildInOneJvmIsRefused() throws Exception {
+    String output = Child.run(child("twoBuilds"));
+    assertContains(output, WORKS);
+    assertContains(output, "builder: Another build of Gradwire is loaded");
   }
 
   @Test
@@ -167,8 +183,18 @@ class LoadingTest {
   static final class Program {
     private Program() {}
 
-    public static void main(String[] args) throws IOException {
+    public static void main(String[] args) throws Exception {
       String mode = args[0];
+      if (mode.startsWith("two")) {
+        runInOwnLoader();
+        if (mode.equals("twoBuilds")) {
+          // What is mapped now has another hash than the next loader's.
+          Path cache = Path.of(System.getenv("DJL_CACHE_DIR"), "gradwire");
+          Files.move(cache.resolve(cache.toFile().list()[0]), cache.resolve("0123456789abcdef"));
+        }
+        runInOwnLoader();
+        return;
+      }
       if (mode.equals("otherEngine")) {
         newTrainerOnOtherEngine(Gradwire.listener());
         report("built listener", () -> newTrainerOnOtherEngine(Gradwire.builder().build()));
@@ -195,6 +221,31 @@ class LoadingTest {
             .distinct()
             .forEach(System.out::println);
       }
+    }
+
+    /** As in an application server, which shares DJL between its applications. */
+    private static void runInOwnLoader() throws Exception {
+      List<URL> jars = new ArrayList<>();
+      for (String jar : System.getProperty("java.class.path").split(":")) {
+        jars.add(Path.of(jar).toUri().toURL());
+      }
+      ClassLoader withoutGradwire =
+          new ClassLoader(Program.class.getClassLoader()) {
+            @Override
+            protected Class<?> loadClass(String name, boolean resolve)
+                throws ClassNotFoundException {
+              if (name.startsWith("dev.gradwire.")) {
+                throw new ClassNotFoundException(name);
+              }
+              return super.loadClass(name, resolve);
+            }
+          };
+      Method main =
+          new URLClassLoader(jars.toArray(URL[]::new), withoutGradwire)
+              .loadClass(Program.class.getName())
+              .getMethod("main", String[].class);
+      main.setAccessible(true);
+      main.invoke(null, (Object) new String[] {"plain"});
     }
 
     private static void report(String what, Runnable action) {

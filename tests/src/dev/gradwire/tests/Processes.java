@@ -27,8 +27,13 @@ final class Processes implements AutoCloseable {
     return command;
   }
 
+  static String program(String path) {
+    return System.getProperty("gradwire.runfiles") + "/" + path;
+  }
+
   static ProcessBuilder gradwire(Object... words) {
-    return command(Stream.concat(Stream.of("cc/cli/gradwire"), Stream.of(words)).toArray());
+    return command(
+        Stream.concat(Stream.of(program("cc/cli/gradwire")), Stream.of(words)).toArray());
   }
 
   /** Returns {@code gradwire launch}, with these flags, round another command. */

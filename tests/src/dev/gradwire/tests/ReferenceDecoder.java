@@ -3,9 +3,9 @@ package dev.gradwire.tests;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
 import ai.djl.util.Float16Utils;
-import com.google.protobuf.ByteString;
 import dev.gradwire.proto.CompressedTensor;
 import dev.gradwire.proto.Segment;
+import dev.gradwire.shaded.protobuf.ByteString;
 import java.io.IOException;
 import java.math.BigInteger;
 import java.nio.ByteBuffer;

@@ -20,12 +20,19 @@ public final class Main {
   private Main() {}
 
   public static void main(String[] args) throws IOException {
+    train(Gradwire.listener());
+    if (Files.readString(Path.of("/proc/self/maps")).contains(args[0])) {
+      throw new AssertionError("a library was loaded from the build's environment, " + args[0]);
+    }
+  }
+
+  static void train(Gradwire gradwire) {
     try (Model model = Model.newInstance("line")) {
       model.setBlock(Linear.builder().setUnits(1).optBias(false).build());
       DefaultTrainingConfig config =
           new DefaultTrainingConfig(Loss.l2Loss())
               .optOptimizer(Optimizer.adagrad().optLearningRateTracker(Tracker.fixed(1)).build());
-      config.addTrainingListeners(Gradwire.listener());
+      config.addTrainingListeners(gradwire);
 
       Trainer trainer = model.newTrainer(config);
       NDArray x = trainer.getManager().linspace(-1, 1, 16).reshape(16, 1);
@@ -37,12 +44,10 @@ public final class Main {
         }
         trainer.step();
       }
+      trainer.close();
       float slope = model.getBlock().getParameters().valueAt(0).getArray().getFloat();
       if (!(Math.abs(slope - 3) < 0.01)) {
         throw new AssertionError("the slope is " + slope);
-      }
-      if (Files.readString(Path.of("/proc/self/maps")).contains(args[0])) {
-        throw new AssertionError("a library was loaded from the build's environment, " + args[0]);
       }
       System.out.println("Java " + Runtime.version().feature() + " learned the slope " + slope);
     }

@@ -1,0 +1,91 @@
+// The worker of Soak.java, and its auditor. Gradients are small whole numbers, they are summed,
+// and SGD has the rate 1, so float32 arithmetic is exact: what the residuals hold, less the
+// weights, must be the sum of every gradient.
+//
+//   soak_worker train FOLDER    until the file FOLDER.stop exists
+//   soak_worker audit FOLDER    the newest checkpoint
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Parallel.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/zeros.h>
+
+#include <cstdint>
+#include <exception>
+#include <filesystem>
+#include <iostream>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/checkpoint/checkpoint_files.h"
+#include "cc/checkpoint/checkpoint_folder.h"
+#include "cc/gradwire.h"
+
+namespace gradwire {
+namespace {
+
+constexpr int kWorkers = 4;
+constexpr int64_t kSize = 300000;
+
+at::Tensor Gradient(int rank, int64_t step) {
+  return at::randint(-8, 9, {kSize}, at::detail::createCPUGenerator(step * kWorkers + rank),
+                     at::kFloat);
+}
+
+absl::Status Train(const std::string& folder) {
+  RunOptions options;
+  GRADWIRE_ASSIGN_OR_RETURN(options.cluster, ClusterFromEnvironment());
+  GRADWIRE_ASSIGN_OR_RETURN(options.compression, Compression::Parse("up=topk:0.01; send=gradient"));
+  options.cluster.sum_over_workers = true;
+  // A job that went on without a worker would lose that one's residual.
+  options.cluster.min_workers = kWorkers;
+  options.cluster.timeout = absl::Seconds(20);
+  options.checkpoint = {folder, /*every_steps=*/25};
+
+  const at::Tensor weights = at::zeros({kSize}).requires_grad_();
+  GRADWIRE_ASSIGN_OR_RETURN(const auto server, ParameterServer::Create({Sgd{}}, options));
+  GRADWIRE_RETURN_IF_ERROR(server->Register("w", {weights}));
+  GRADWIRE_RETURN_IF_ERROR(server->Resume());
+  while (!std::filesystem::exists(folder + ".stop")) {
+    weights.mutable_grad() = Gradient(options.cluster.rank, server->progress().steps);
+    GRADWIRE_RETURN_IF_ERROR(server->Step(1));
+    absl::SleepFor(absl::Milliseconds(40));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Audit(const std::string& folder) {
+  GRADWIRE_ASSIGN_OR_RETURN(const auto paths, ListCheckpoints(FileSystem::Posix(), folder));
+  if (paths.empty()) return Invalid("there is no checkpoint");
+  GRADWIRE_ASSIGN_OR_RETURN(const Checkpoint last, ReadCheckpoint(FileSystem::Posix(), paths[0]));
+  const at::Tensor missing = last.parts.at(kModelPart).at("w").clone();
+  for (int rank = 0; rank < kWorkers; ++rank) {
+    missing.sub_(last.parts.at("worker-" + std::to_string(rank)).at("exchange/w/residual"));
+    for (int64_t step = 0; step < last.run.step(); ++step) missing.add_(Gradient(rank, step));
+  }
+  const auto wrong = missing.count_nonzero().item<int64_t>();
+  if (wrong > 0) return Invalid(wrong, " elements are wrong at step ", last.run.step());
+  std::cout << "Weights and residuals account for every gradient of " << last.run.step()
+            << " steps.\n";
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace gradwire
+
+int main(int argc, char** argv) try {
+  if (argc != 3) return 2;
+  at::set_num_threads(1);
+  const absl::Status status =
+      std::string(argv[1]) == "train" ? gradwire::Train(argv[2]) : gradwire::Audit(argv[2]);
+  if (!status.ok()) std::cout << "error: " << status.message() << '\n';
+  return status.ok() ? 0 : 1;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 2;
+}

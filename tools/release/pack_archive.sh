@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Packs the C++ library, its headers and CMake files, and the program into an archive.
+#
+#   pack_archive.sh PREFIX VERSION BINDIR ARCHIVE FILE...
+set -euo pipefail
+
+prefix=$1 version=$2 bindir=$3 archive=$4
+shift 4
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+root=$work/gradwire-$version
+licenses=$root/licenses
+private=$root/lib/gradwire include=$root/include/gradwire cmake=$root/lib/cmake/Gradwire
+# Only the program looks here, so that the library takes the LibTorch of whoever links it.
+torch=$root/libexec/gradwire
+mkdir -p "$private" "$include/google" "$cmake" "$torch"
+# shellcheck source=tools/release/bundle.sh
+source "${0%/*}/bundle.sh"
+
+for file in "$@"; do
+  case $file in
+    *.h) install -D -m 644 "$file" "$include/${file#"$bindir"/}" ;;
+    *.cmake) install -m 644 "$file" "$cmake" ;;
+    *.cmake.in) sed "s/@VERSION@/$version/" "$file" >"$cmake/$(basename "$file" .in)" ;;
+    LICENSE) install -m 644 "$file" "$root" ;;
+    */libgradwire.so)
+      refuse_openmp "$file"
+      bundle "$file" "$root/lib/libgradwire.so" "$private"
+      ;;
+    */gradwire) bundle "$file" "$root/bin/gradwire" "$private" ;;
+    */libtorch_cpu.so | */libc10.so) install "$file" "$torch" ;;
+    # LLVM's runtime serves LibTorch too, as it does in the build.
+    */libgomp*) ln -s libomp.so "$torch/${file##*/}" ;;
+  esac
+done
+
+bundle "$prefix/lib/libomp.so" "$torch/libomp.so" "$torch"
+"$prefix/bin/patchelf" --force-rpath \
+  --set-rpath "\$ORIGIN/../lib/gradwire:\$ORIGIN/../libexec/gradwire" "$root/bin/gradwire"
+# MKL is linked into that LibTorch.
+for package in libtorch llvm-openmp mkl; do add_license "$package"; done
+check_floor "$root/bin/gradwire" "$root/lib/libgradwire.so" "$private"/* "$torch"/*
+
+cp -r "$prefix"/include/{absl,hwy,utf8_validity.h} "$include"
+cp -r "$prefix/include/google/protobuf" "$include/google"
+
+tar --create --directory "$work" --sort name --mtime 2020-01-01Z --owner 0 --group 0 \
+  --numeric-owner "${root##*/}" | gzip --no-name -3 >"$archive"

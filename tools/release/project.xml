@@ -1,0 +1,20 @@
+  <url>https://gradwire.dev</url>
+  <licenses>
+    <license>
+      <name>Apache-2.0</name>
+      <url>https://www.apache.org/licenses/LICENSE-2.0.txt</url>
+      <distribution>repo</distribution>
+    </license>
+  </licenses>
+  <developers>
+    <developer>
+      <id>gradwire</id>
+      <name>The Gradwire authors</name>
+      <url>https://gradwire.dev</url>
+    </developer>
+  </developers>
+  <scm>
+    <connection>scm:git:https://gradwire.dev/gradwire.git</connection>
+    <developerConnection>scm:git:https://gradwire.dev/gradwire.git</developerConnection>
+    <url>https://gradwire.dev</url>
+  </scm>
