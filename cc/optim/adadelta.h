@@ -20,6 +20,12 @@ struct Adadelta {
     return CheckNotNegative("epsilon", epsilon);
   }
 
+  template <class Visit>
+  void Settings(Visit visit) {
+    visit("rho", rho);
+    visit("epsilon", epsilon);
+  }
+
   template <class Use>
   void Formula(int64_t /*count*/, Use use) const {
     use(StateNames("square", "change_square"),

@@ -15,6 +15,11 @@ struct Adagrad {
 
   absl::Status Validate() const { return CheckNotNegative("epsilon", epsilon); }
 
+  template <class Visit>
+  void Settings(Visit visit) {
+    visit("epsilon", epsilon);
+  }
+
   template <class Use>
   void Formula(int64_t /*count*/, Use use) const {
     use(StateNames("history"), [*this](const StepSettings& step, const auto& gradient, auto& w,

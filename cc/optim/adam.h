@@ -24,6 +24,13 @@ struct BasicAdam {
     return CheckNotNegative("epsilon", epsilon);
   }
 
+  template <class Visit>
+  void Settings(Visit visit) {
+    visit("beta1", beta1);
+    visit("beta2", beta2);
+    visit("epsilon", epsilon);
+  }
+
   template <class Use>
   void Formula(int64_t count, Use use) const {
     const auto t = static_cast<double>(count);

@@ -6,8 +6,12 @@
 // An algorithm is a struct of its settings with a name and two functions:
 //
 //   static constexpr absl::string_view kName;
+//   template <class Visit> void Settings(Visit visit);
 //   absl::Status Validate() const;
 //   template <class Use> void Formula(int64_t count, Use use) const;
+//
+// Settings calls `visit(name, field)` for each field, a double or a bool, by its name in
+// optimizer.proto. There the algorithm is kName in snake case.
 //
 // Formula calls `use(StateNames(...), update)` once, for update number `count`.
 // `update(step, gradient, weight, state...)` changes the weight and the state in

@@ -15,6 +15,11 @@ struct Nag {
 
   absl::Status Validate() const { return CheckNotNegative("momentum", momentum); }
 
+  template <class Visit>
+  void Settings(Visit visit) {
+    visit("momentum", momentum);
+  }
+
   template <class Use>
   void Formula(int64_t /*count*/, Use use) const {
     use(StateNames("velocity"), [*this](const StepSettings& step, const auto& gradient, auto& w,

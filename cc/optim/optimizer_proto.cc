@@ -1,47 +1,81 @@
 #include "cc/optim/optimizer_proto.h"
 
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <variant>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/string_view.h"
 #include "cc/base/errors.h"
+#include "google/protobuf/descriptor.h"
+#include "google/protobuf/message.h"
 
 namespace gradwire {
 namespace {
 
-struct AlgorithmWriter {
-  void operator()(const Sgd& sgd) const { out.mutable_sgd()->set_momentum(sgd.momentum); }
-  void operator()(const Nag& nag) const { out.mutable_nag()->set_momentum(nag.momentum); }
+using Algorithm = decltype(Optimizer::algorithm);
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
 
-  template <bool kDecoupled>
-  void operator()(const BasicAdam<kDecoupled>& adam) const {
-    proto::OptimizerSpec::Adam& to = kDecoupled ? *out.mutable_adam_w() : *out.mutable_adam();
-    to.set_beta1(adam.beta1);
-    to.set_beta2(adam.beta2);
-    to.set_epsilon(adam.epsilon);
+template <class Value>
+constexpr bool kIsBool = std::is_same_v<Value, bool&>;
+
+// An algorithm that the schema lacks has none, and fails optimizer_proto_test.
+const FieldDescriptor* FieldOf(absl::string_view algorithm) {
+  const auto& choices = *proto::OptimizerSpec::descriptor()->FindOneofByName("algorithm");
+  for (int i = 0; i < choices.field_count(); ++i) {
+    const FieldDescriptor* field = choices.field(i);
+    if (absl::EqualsIgnoreCase(absl::StrReplaceAll(field->name(), {{"_", ""}}), algorithm))
+      return field;
   }
+  return nullptr;
+}
 
-  void operator()(const Adagrad& adagrad) const {
-    out.mutable_adagrad()->set_epsilon(adagrad.epsilon);
+template <class Chosen>
+void Write(Chosen chosen, proto::OptimizerSpec& spec) {
+  Message& to =
+      *proto::OptimizerSpec::GetReflection()->MutableMessage(&spec, FieldOf(Chosen::kName));
+  chosen.Settings([&](absl::string_view name, auto& value) {
+    const FieldDescriptor* field = to.GetDescriptor()->FindFieldByName(name);
+    if constexpr (kIsBool<decltype(value)>) {
+      to.GetReflection()->SetBool(&to, field, value);
+    } else {
+      to.GetReflection()->SetDouble(&to, field, value);
+    }
+  });
+}
+
+// Tries the algorithms in turn, from number kIndex.
+template <size_t kIndex = 0>
+std::optional<Algorithm> Read(const proto::OptimizerSpec& spec) {
+  if constexpr (kIndex == std::variant_size_v<Algorithm>) {
+    return std::nullopt;
+  } else {
+    using Candidate = std::variant_alternative_t<kIndex, Algorithm>;
+    const FieldDescriptor* choice = FieldOf(Candidate::kName);
+    if (choice->number() != spec.algorithm_case()) return Read<kIndex + 1>(spec);
+    const Message& from = proto::OptimizerSpec::GetReflection()->GetMessage(spec, choice);
+    Candidate chosen;
+    chosen.Settings([&](absl::string_view name, auto& value) {
+      const FieldDescriptor* field = from.GetDescriptor()->FindFieldByName(name);
+      if constexpr (kIsBool<decltype(value)>) {
+        value = from.GetReflection()->GetBool(from, field);
+      } else {
+        value = from.GetReflection()->GetDouble(from, field);
+      }
+    });
+    return chosen;
   }
-
-  void operator()(const RmsProp& rms) const {
-    proto::OptimizerSpec::RmsProp& to = *out.mutable_rms_prop();
-    to.set_rho(rms.rho);
-    to.set_momentum(rms.momentum);
-    to.set_epsilon(rms.epsilon);
-    to.set_centered(rms.centered);
-  }
-
-  void operator()(const Adadelta& adadelta) const {
-    out.mutable_adadelta()->set_rho(adadelta.rho);
-    out.mutable_adadelta()->set_epsilon(adadelta.epsilon);
-  }
-
-  proto::OptimizerSpec& out;
-};
+}
 
 }  // namespace
 
 proto::OptimizerSpec OptimizerToProto(const Optimizer& optimizer) {
   proto::OptimizerSpec message;
-  std::visit(AlgorithmWriter{message}, optimizer.algorithm);
+  std::visit([&](const auto& chosen) { Write(chosen, message); }, optimizer.algorithm);
   message.set_rescale(optimizer.rescale);
   if (optimizer.clip) message.set_clip(*optimizer.clip);
   message.set_weight_decay(optimizer.weight_decay);
@@ -50,34 +84,14 @@ proto::OptimizerSpec OptimizerToProto(const Optimizer& optimizer) {
 }
 
 absl::StatusOr<Optimizer> OptimizerFromProto(const proto::OptimizerSpec& message) {
-  const auto with = [&](const auto& algorithm) {
-    Optimizer optimizer{algorithm, message.weight_decay()};
-    if (message.has_rescale()) optimizer.rescale = message.rescale();
-    if (message.has_clip()) optimizer.clip = message.clip();
-    optimizer.begin_count = message.begin_count();
-    return optimizer;
-  };
-  switch (message.algorithm_case()) {
-    case proto::OptimizerSpec::kSgd:
-      return with(Sgd{message.sgd().momentum()});
-    case proto::OptimizerSpec::kNag:
-      return with(Nag{message.nag().momentum()});
-    case proto::OptimizerSpec::kAdam:
-      return with(Adam{message.adam().beta1(), message.adam().beta2(), message.adam().epsilon()});
-    case proto::OptimizerSpec::kAdamW:
-      return with(
-          AdamW{message.adam_w().beta1(), message.adam_w().beta2(), message.adam_w().epsilon()});
-    case proto::OptimizerSpec::kAdagrad:
-      return with(Adagrad{message.adagrad().epsilon()});
-    case proto::OptimizerSpec::kRmsProp:
-      return with(RmsProp{message.rms_prop().rho(), message.rms_prop().momentum(),
-                          message.rms_prop().epsilon(), message.rms_prop().centered()});
-    case proto::OptimizerSpec::kAdadelta:
-      return with(Adadelta{message.adadelta().rho(), message.adadelta().epsilon()});
-    case proto::OptimizerSpec::ALGORITHM_NOT_SET:
-      break;
-  }
-  return Invalid("the optimizer's message names no algorithm that this version knows");
+  const std::optional<Algorithm> algorithm = Read(message);
+  if (!algorithm)
+    return Invalid("the optimizer's message names no algorithm that this version knows");
+  Optimizer optimizer{*algorithm, message.weight_decay()};
+  if (message.has_rescale()) optimizer.rescale = message.rescale();
+  if (message.has_clip()) optimizer.clip = message.clip();
+  optimizer.begin_count = message.begin_count();
+  return optimizer;
 }
 
 }  // namespace gradwire

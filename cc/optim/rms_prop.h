@@ -21,6 +21,14 @@ struct RmsProp {
     return CheckNotNegative("epsilon", epsilon);
   }
 
+  template <class Visit>
+  void Settings(Visit visit) {
+    visit("rho", rho);
+    visit("momentum", momentum);
+    visit("epsilon", epsilon);
+    visit("centered", centered);
+  }
+
   template <class Use>
   void Formula(int64_t /*count*/, Use use) const {
     const auto track = [*this](const StepSettings& step, const auto& gradient, const auto& w,

@@ -16,6 +16,11 @@ struct Sgd {
 
   absl::Status Validate() const { return CheckNotNegative("momentum", momentum); }
 
+  template <class Visit>
+  void Settings(Visit visit) {
+    visit("momentum", momentum);
+  }
+
   template <class Use>
   void Formula(int64_t /*count*/, Use use) const {
     if (momentum == 0) {
