@@ -92,7 +92,7 @@ class ClusterTest {
 
   @Test
   void djlsUsualListenersAndDataSetsWorkAndARerunStopsAtOnce() throws Exception {
-    String[] habits = {"habits", "checkpoint=" + folder.resolve("run"), "every=0"};
+    Object[] habits = {"habits", "checkpoint=" + folder.resolve("run"), "every=0"};
     String output = Child.run(Processes.launch(worker(habits), "-n", 2));
     assertEquals("4", agreed(output, "stopped at", 2));
     String results = agreed(output, "results", 2);
