@@ -3,7 +3,7 @@
 
 // What an optimizer's formula is written with.
 //
-// An algorithm is a struct of its settings with a name and two functions:
+// An algorithm is a struct of its settings with a name and three functions:
 //
 //   static constexpr absl::string_view kName;
 //   template <class Visit> void Settings(Visit visit);

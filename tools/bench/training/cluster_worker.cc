@@ -1,7 +1,7 @@
 // One process of a job that `//tools/bench -- cluster` times. Each answer is a line of numbers.
 //
-//   cluster_worker steps
-//       For each line of input, makes a dense step on 64 MiB. gloo_worker.py is its peer.
+//   cluster_worker steps SPEC
+//       For each line of input, makes a step on 64 MiB. gloo_worker.py is the peer of `exact`.
 //   cluster_worker train FOLDER
 //       For each line "SPEC RATE SEED", trains on Fashion-MNIST until it reaches 85%.
 //       ddp_worker.py is its peer.
@@ -13,6 +13,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/zeros.h>
 
+#include <atomic>
 #include <cstdint>
 #include <iostream>
 #include <string>
@@ -28,6 +29,7 @@
 #include "cc/base/status_macros.h"
 #include "cc/rpc/environment.h"
 #include "cc/rpc/grpc_link.h"
+#include "tools/bench/training/counting_network.h"
 #include "tools/bench/training/images.h"
 #include "tools/bench/training/perceptron.h"
 
@@ -44,8 +46,12 @@ absl::StatusOr<uint64_t> FirstShardBytes(const Cluster& cluster) {
   return status.shard_bytes();
 }
 
-// Answers with the milliseconds, the weights' norm, the bytes moved and the first shard's bytes.
-absl::Status Steps(RunOptions options) {
+// Answers with the milliseconds, the weights' norm, the bytes moved, the first shard's bytes and
+// the messages.
+absl::Status Steps(RunOptions options, const std::string& spec) {
+  std::atomic<uint64_t> messages = 0;
+  CountMessages(options.cluster, messages);
+  GRADWIRE_ASSIGN_OR_RETURN(options.compression, Compression::Parse(spec));
   options.cluster.sum_over_workers = true;
   const at::Tensor weights = at::zeros({kElements}).requires_grad_();
   const at::Tensor pattern =
@@ -58,6 +64,7 @@ absl::Status Steps(RunOptions options) {
     weights.grad().add_(pattern).add_(weights.detach());
     const ParameterServer::Progress before = server->progress();
     GRADWIRE_RETURN_IF_ERROR(server->AllGather("").status());
+    messages = 0;
     const absl::Time start = absl::Now();
     GRADWIRE_RETURN_IF_ERROR(server->Step(0.001));
     const absl::Duration took = absl::Now() - start;
@@ -67,7 +74,7 @@ absl::Status Steps(RunOptions options) {
     std::cout << absl::StrCat(
                      absl::ToDoubleMilliseconds(took), " ", weights.detach().norm().item<double>(),
                      " ", after.bytes_up + after.bytes_down - before.bytes_up - before.bytes_down,
-                     " ", shard_bytes, "\n")
+                     " ", shard_bytes, " ", messages.load(), "\n")
               << std::flush;
   }
   return absl::OkStatus();
@@ -93,9 +100,9 @@ absl::Status TrainEach(Training training, const std::string& folder) {
 absl::Status Run(const std::vector<std::string>& words) {
   Training training;
   GRADWIRE_ASSIGN_OR_RETURN(training.options.cluster, ClusterFromEnvironment());
-  if (words.size() == 1 && words[0] == "steps") return Steps(training.options);
+  if (words.size() == 2 && words[0] == "steps") return Steps(training.options, words[1]);
   if (words.size() != 2 || (words[0] != "train" && words[0] != "pace"))
-    return Invalid("usage: cluster_worker steps | train FOLDER | pace FOLDER");
+    return Invalid("usage: cluster_worker steps SPEC | train FOLDER | pace FOLDER");
   if (words[0] == "pace") {
     training.most_steps = 9;
   } else {

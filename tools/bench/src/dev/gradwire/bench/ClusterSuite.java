@@ -11,6 +11,7 @@ final class ClusterSuite {
   static final String WORKER = Machine.file("training/cluster_worker");
   private static final double MIB = 1 << 20;
   private static final double MODEL_MIB = 64;
+  private static final double TOPK_MIB = MODEL_MIB * 0.01 * (32 + 8.1) / 32;
 
   private ClusterSuite() {}
 
@@ -18,7 +19,10 @@ final class ClusterSuite {
     List<Case> cases = new ArrayList<>();
     cases.add(new Case("cluster/dense", ClusterSuite::denseStep));
     for (int workers : new int[] {2, 4, 8}) {
-      cases.add(new Case("cluster/size/" + workers, () -> sizes(workers)));
+      cases.add(
+          new Case("cluster/size/dense/" + workers, () -> sizes(workers, "exact", MODEL_MIB, 3)));
+      cases.add(
+          new Case("cluster/size/topk/" + workers, () -> sizes(workers, "topk:0.01", TOPK_MIB, 4)));
     }
     for (int workers : new int[] {4, 8}) {
       cases.add(new Case("cluster/workers/" + workers, () -> besideTwo(workers)));
@@ -32,7 +36,7 @@ final class ClusterSuite {
 
   private static List<Comparison> denseStep() throws IOException {
     List<String> gloo = List.of(Machine.python("torch"), Machine.file("training/gloo_worker.py"));
-    try (Ranks ours = new Ranks(2, Ranks.LOOPBACK, rank -> List.of(WORKER, "steps"));
+    try (Ranks ours = stepping(2, "exact");
         Ranks theirs = new Ranks(2, Ranks.LOOPBACK, rank -> gloo)) {
       return List.of(ours.against("gloo", theirs));
     }
@@ -40,23 +44,34 @@ final class ClusterSuite {
 
   /** On one machine, N workers have N / 2 times the gradients of two to move and to add. */
   private static List<Comparison> besideTwo(int workers) throws IOException {
-    try (Ranks many = new Ranks(workers, Ranks.LOOPBACK, rank -> List.of(WORKER, "steps"));
-        Ranks two = new Ranks(2, Ranks.LOOPBACK, rank -> List.of(WORKER, "steps"))) {
+    try (Ranks many = stepping(workers, "exact");
+        Ranks two = stepping(2, "exact")) {
       return List.of(
           Comparison.inTurns(
               "two", times -> times.add(many.ask()[0]), times -> times.add(two.ask()[0])));
     }
   }
 
-  /** A worker's bytes beside the model both ways, and a shard's beside all weights and moments. */
-  private static List<Comparison> sizes(int workers) throws IOException {
-    try (Ranks job = new Ranks(workers, Ranks.LOOPBACK, rank -> List.of(WORKER, "steps"))) {
+  /**
+   * A step's costs beside the formulas of docs/performance.md. {@code mebibytes} is the size of the
+   * encoded model, and {@code copies} how many numbers the shards hold for a parameter.
+   */
+  private static List<Comparison> sizes(int workers, String spec, double mebibytes, int copies)
+      throws IOException {
+    try (Ranks job = stepping(workers, spec)) {
       job.ask();
       job.ask();
       double[] answer = job.ask();
+      double messages = 2 + 2 * workers * (1 + Math.ceil(mebibytes / workers));
       return List.of(
-          Comparison.once("bytes", "MiB", answer[2] / MIB, 2 * MODEL_MIB),
-          Comparison.once("shard", "MiB", answer[3] / MIB, 3 * MODEL_MIB));
+          Comparison.once("formula", "MiB", answer[2] / MIB, 2 * mebibytes).within("bytes"),
+          Comparison.once("formula", "", answer[4], messages).within("messages"),
+          Comparison.once("formula", "MiB", answer[3] / MIB, copies * MODEL_MIB / workers)
+              .within("shard"));
     }
+  }
+
+  private static Ranks stepping(int workers, String spec) throws IOException {
+    return new Ranks(workers, Ranks.LOOPBACK, rank -> List.of(WORKER, "steps", spec));
   }
 }

@@ -8,7 +8,7 @@ import java.util.function.Consumer;
 
 /** Measurements of Gradwire and of one peer. Less is better. */
 final class Comparison {
-  private static final String ROW = "%-32s %-6s %-4s %-24s %-24s %s";
+  private static final String ROW = "%-32s %-7s %-4s %-24s %-24s %s";
   private static final double WARM_UP_SECONDS = 4;
   private static final double SECONDS = 6;
   private static final int MIN_ROUNDS = 15;
