@@ -19,10 +19,8 @@ final class ClusterSuite {
     List<Case> cases = new ArrayList<>();
     cases.add(new Case("cluster/dense", ClusterSuite::denseStep));
     for (int workers : new int[] {2, 4, 8}) {
-      cases.add(
-          new Case("cluster/size/dense/" + workers, () -> sizes(workers, "exact", MODEL_MIB, 3)));
-      cases.add(
-          new Case("cluster/size/topk/" + workers, () -> sizes(workers, "topk:0.01", TOPK_MIB, 4)));
+      cases.add(new Case("cluster/size/dense/" + workers, () -> sizes(workers, false)));
+      cases.add(new Case("cluster/size/topk/" + workers, () -> sizes(workers, true)));
     }
     for (int workers : new int[] {4, 8}) {
       cases.add(new Case("cluster/workers/" + workers, () -> besideTwo(workers)));
@@ -52,17 +50,16 @@ final class ClusterSuite {
     }
   }
 
-  /**
-   * A step's costs beside the formulas of docs/performance.md. {@code mebibytes} is the size of the
-   * encoded model, and {@code copies} how many numbers the shards hold for a parameter.
-   */
-  private static List<Comparison> sizes(int workers, String spec, double mebibytes, int copies)
-      throws IOException {
-    try (Ranks job = stepping(workers, spec)) {
+  /** A step's costs beside the formulas of docs/performance.md. Top-k sends the change. */
+  private static List<Comparison> sizes(int workers, boolean topK) throws IOException {
+    double mebibytes = topK ? TOPK_MIB : MODEL_MIB;
+    int votes = topK ? 2 : 1;
+    int copies = topK ? 2 : 3;
+    try (Ranks job = stepping(workers, topK ? "topk:0.01" : "exact")) {
       job.ask();
       job.ask();
       double[] answer = job.ask();
-      double messages = 2 + 2 * workers * (1 + Math.ceil(mebibytes / workers));
+      double messages = 2 * votes + 2 * workers * (1 + Math.ceil(mebibytes / workers));
       return List.of(
           Comparison.once("formula", "MiB", answer[2] / MIB, 2 * mebibytes).within("bytes"),
           Comparison.once("formula", "", answer[4], messages).within("messages"),
