@@ -12,7 +12,7 @@ import java.util.List;
 final class TimeToAccuracy {
   private static final List<String> RATES = List.of("0.001", "0.002", "0.004");
   private static final List<String> SPECS =
-      List.of("topk:0.01,values=bf16", "topk:0.05,values=bf16", "sign");
+      List.of("topk:0.01,values=bf16", "int4;send=gradient", "int8");
   private static final List<String> HOOKS =
       List.of("plain", "fp16", "powersgd:1", "powersgd:2", "powersgd:4");
   private static final int TIMED_SEEDS = 3;
