@@ -22,12 +22,18 @@ ensure() { "$root/tools/deps/ensure" "$@"; }
 
 in_checkout() { (cd "$root" && "$@"); }
 
+can_hide() {
+  unshare --map-root-user --mount true 2>/dev/null && return
+  echo "No mount namespace is allowed here, so nothing is hidden or read-only." >&2
+  return 1
+}
+
 # Runs a command with no variables. Where the system allows it a mount namespace, the
 # build's libraries are out of its reach, and the folder $work/home is read-only.
 isolated() {
   local hide=()
   mkdir -p "$work/home" "$work/cache"
-  if unshare --map-root-user --mount true 2>/dev/null; then
+  if can_hide; then
     # shellcheck disable=SC2016
     hide=(unshare --map-root-user --mount sh -ec
       'for folder in "$1" "$2" "$3"; do mount -t tmpfs -o ro none "$folder"; done; shift 3; exec "$@"'

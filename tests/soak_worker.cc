@@ -33,8 +33,10 @@ constexpr int kWorkers = 4;
 constexpr int64_t kSize = 300000;
 
 at::Tensor Gradient(int rank, int64_t step) {
-  return at::randint(-8, 9, {kSize}, at::detail::createCPUGenerator(step * kWorkers + rank),
-                     at::kFloat);
+  static const at::Tensor noise =
+      at::randint(-8, 9, {2 * kSize}, at::detail::createCPUGenerator(0), at::kFloat);
+  // A prime stride gives each gradient another window of the noise.
+  return noise.narrow(0, (step * kWorkers + rank) * 7919 % kSize, kSize).clone();
 }
 
 absl::Status Train(const std::string& folder) {

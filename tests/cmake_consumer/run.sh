@@ -15,7 +15,7 @@ tar --extract --directory "un packed" --strip-components 1 \
 
 tools=$(ensure cmake)
 PATH=$PATH:$tools/bin "$tools/bin/cmake" -G Ninja -B build --log-level ERROR \
-  -DCMAKE_PREFIX_PATH="$work/un packed;$(ensure torch)"
+  -DCMAKE_PREFIX_PATH="$work/un packed;$tools"
 "$tools/bin/cmake" --build build
 
 isolated "un packed/bin/gradwire" launch -n 2 -- build/consumer

@@ -37,7 +37,7 @@ echo "== a read-only home folder"
 mkdir tmp
 isolated "$java21" -Duser.home="$work/home" -Djava.io.tmpdir="$work/tmp" -cp "$class_path" \
   example.Main "$environment"
-[[ -d tmp/.djl.ai/gradwire ]] || echo "not tried: this system allows no mount namespace"
+if can_hide; then [[ -d tmp/.djl.ai/gradwire ]] || exit 1; fi
 
 build package
 try "a shaded jar" "$java21" -cp target/compatibility-1.jar

@@ -47,7 +47,7 @@ refuse_openmp() {
 check_floor() {
   local too_new
   too_new=$("${tool}readelf" --version-info "$@" |
-    grep -oE 'GLIBC_2\.(29|[3-9][0-9])|GLIBCXX_3\.4\.(3[1-9]|[4-9][0-9])|CXXABI_1\.3\.(1[4-9]|[2-9][0-9])' |
+    grep -oE 'GLIBC_2\.[3-9][0-9]|GLIBCXX_3\.4\.(3[1-9]|[4-9][0-9])|CXXABI_1\.3\.(1[4-9]|[2-9][0-9])' |
     sort -u) || true
   if [[ -n $too_new ]]; then
     echo "the libraries need ${too_new//$'\n'/, }, which is above the floor in docs/installing.md" >&2

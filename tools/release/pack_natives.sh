@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Packs the JNI library, and the libraries from PREFIX that it needs, into a jar.
 #
-#   pack_natives.sh JDK PREFIX LIBRARY JAR
+#   pack_natives.sh JDK PREFIX LICENSE LIBRARY JAR
 #
 # The jar's index has a hash of all the files, then each file's size and name.
 set -euo pipefail
 
-jdk=$1 prefix=$2 library=$3 jar=$4
+jdk=$1 prefix=$2 license=$3 library=$4 jar=$5
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -18,6 +18,7 @@ source "${0%/*}/bundle.sh"
 refuse_openmp "$library"
 bundle "$library" "$out/${library##*/}" "$out"
 check_floor "$out"/*
+install -m 644 "$license" "$work/META-INF"
 
 index=$(cd "$out" && sha256sum ./* | sha256sum | cut -c 1-16 && stat -c '%s %n' -- *)
 echo "$index" >"$out/index"

@@ -69,7 +69,7 @@ final class NativeLoader {
     } catch (UnsatisfiedLinkError e) {
       throw new GradwireException(
           String.format(
-              "Gradwire's native library did not load: %s. It needs glibc 2.28, the libstdc++ of"
+              "Gradwire's native library did not load: %s. It needs glibc 2.29, the libstdc++ of"
                   + " GCC 12, LibTorch %s with the C++11 ABI, and a folder (DJL_CACHE_DIR) from"
                   + " which programs may run.",
               e.getMessage(), LIBTORCH),

@@ -26,6 +26,7 @@ public final class Child implements AutoCloseable {
   public static ProcessBuilder java(Class<?> main, Object... args) {
     List<String> words = new ArrayList<>();
     words.add(Path.of(System.getProperty("java.home"), "bin", "java").toString());
+    words.add("-Xcheck:jni");
     words.add("-XX:TieredStopAtLevel=1");
     words.add("-Djava.io.tmpdir=" + System.getProperty("java.io.tmpdir"));
     words.add("-Dgradwire.runfiles=" + System.getProperty("gradwire.runfiles"));
