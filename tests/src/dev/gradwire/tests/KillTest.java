@@ -30,6 +30,10 @@ class KillTest {
   private static final int EPOCHS = 8;
   private static final int BATCHES = 12;
 
+  /** What -Xcheck:jni says while DJL and its JNA load. */
+  private static final String JNI_WARNING_OF_OTHERS =
+      "WARNING in native method.*\n(\t.*\n)*?\tat (com.sun.jna.Native.load|.*torchShowConfig)";
+
   @TempDir Path folder;
 
   private enum Program {
@@ -63,7 +67,7 @@ class KillTest {
     }
     String last = Child.run(child(program, folder, -1));
     assertContains(last, "Resumed from step");
-    assertFalse(last.contains("WARN"), last);
+    assertFalse(last.replaceAll(JNI_WARNING_OF_OTHERS, "").contains("WARN"), last);
     assertEquals(expected, weightsIn(last));
   }
 

@@ -79,7 +79,7 @@ final class Processes implements AutoCloseable {
     children.forEach(Child::close);
   }
 
-  private static int freePort() {
+  static int freePort() {
     try (ServerSocket socket = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
       return socket.getLocalPort();
     } catch (IOException e) {
