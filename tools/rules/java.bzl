@@ -132,13 +132,13 @@ def java_test(name, srcs, deps, size = "medium", jvm_flags = [], **kwargs):
 def _java_docs_impl(ctx):
     library = ctx.attr.library[JarsInfo]
     args = ctx.actions.args()
-    args.add(JDK)
+    args.add_all([JDK, ctx.file._license])
     args.add_joined(library.class_path, join_with = ":")
     args.add_all([ctx.outputs.sources_jar, ctx.outputs.javadoc_jar] + library.sources)
     ctx.actions.run(
         executable = ctx.file._packer,
         arguments = [args],
-        inputs = depset(library.sources, transitive = [library.class_path]),
+        inputs = depset(library.sources + [ctx.file._license], transitive = [library.class_path]),
         outputs = [ctx.outputs.sources_jar, ctx.outputs.javadoc_jar],
         mnemonic = "Javadoc",
         use_default_shell_env = True,
@@ -151,6 +151,7 @@ java_docs = rule(
         "javadoc_jar": attr.output(mandatory = True),
         "library": attr.label(providers = [JarsInfo]),
         "sources_jar": attr.output(mandatory = True),
+        "_license": attr.label(default = "//:LICENSE", allow_single_file = True),
         "_packer": attr.label(default = ":pack_java_docs.sh", allow_single_file = True),
     },
 )
