@@ -78,6 +78,16 @@ absl::Status CheckLabels(const ModelLayout& layout, std::vector<int64_t>& labels
   return Invalid("its labels must be from 0 to below ", classes);
 }
 
+// FedAvg where every client wrote every value. It has no branches, and so can use vectors.
+template <class Real>
+void AddMeans(const Real* sums, Real writers, Real rate, size_t size, Real* weights,
+              uint8_t* covered) {
+#pragma omp simd
+  for (size_t i = 0; i < size; ++i) weights[i] += rate * (sums[i] / writers);
+  std::fill_n(covered, size / 8, 0xFF);
+  if (size % 8 != 0) covered[size / 8] = (1 << size % 8) - 1;
+}
+
 }  // namespace
 
 // One segment of a reply.
@@ -315,13 +325,8 @@ void GlobalModel::ApplyTo(size_t number, size_t segment, double rate) {
     };
     Real* weights = part(held.weights);
     if (role == Role::PARAMETER && partial.empty() && optimizer == proto::Federation::FEDAVG) {
-      // The loop below, where it has no branches and so can use vectors.
-      const auto writers = static_cast<Real>(held.whole_weight);
-      const size_t size = sums.size();
-#pragma omp simd
-      for (size_t i = 0; i < size; ++i) weights[i] += static_cast<Real>(rate) * (sum[i] / writers);
-      std::fill_n(covered, size / 8, 0xFF);
-      if (size % 8 != 0) covered[size / 8] = (1 << size % 8) - 1;
+      AddMeans(sum, static_cast<Real>(held.whole_weight), static_cast<Real>(rate), sums.size(),
+               weights, covered);
       return;
     }
     std::array<Real*, 2> moments{};

@@ -214,6 +214,7 @@ TEST(GrpcTest, TlsNamesTheServerWithoutItsPort) {
   std::string hello(4096, 0);
   EXPECT_GT(read(connection, hello.data(), hello.size()), 0);
   close(connection);
+  caller.wait();
   EXPECT_THAT(hello, HasSubstr("localhost"));
   EXPECT_THAT(hello, ::testing::Not(HasSubstr("localhost:")));
 }

@@ -88,7 +88,7 @@ class PairGroups {
 
 // Unlike ATen's loop, memset does not read the memory before it writes it.
 void ZeroPlainFloats(const at::Tensor& tensor) {
-  float* const values = tensor.mutable_data_ptr<float>();
+  auto* const values = tensor.mutable_data_ptr<float>();
   at::parallel_for(0, tensor.numel(), 1 << 16, [values](int64_t begin, int64_t end) {
     std::memset(values + begin, 0, (end - begin) * sizeof(float));
   });

@@ -112,7 +112,7 @@ absl::Status Session::WatchServers() {
     for (const Peer& peer : watched_) {
       GRADWIRE_RETURN_IF_ERROR(Retry(peer, patience_, [&]() -> absl::StatusOr<bool> {
                                  // It knows no such job, and to say so is a sign of life.
-                                 const absl::Status answer = peer.link->Ask(probe).status();
+                                 absl::Status answer = peer.link->Ask(probe).status();
                                  if (absl::IsUnavailable(answer)) return answer;
                                  return true;
                                }).status());

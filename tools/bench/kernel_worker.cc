@@ -14,7 +14,6 @@
 #include <ATen/ops/empty.h>
 #include <hwy/targets.h>
 
-#include <array>
 #include <cstdint>
 #include <functional>
 #include <iostream>
@@ -126,9 +125,10 @@ Work Parse(const std::string& text) {
 int main(int argc, char** argv) {
   const absl::Status status = gradwire::CatchAsStatus([&] {
     if (argc != 3) return gradwire::Invalid("see kernel_worker.cc for its usage");
-    const std::array sides = {gradwire::bench::Parse(argv[1]), gradwire::bench::Parse(argv[2])};
+    const auto first = gradwire::bench::Parse(argv[1]);
+    const auto second = gradwire::bench::Parse(argv[2]);
     for (std::string line; std::getline(std::cin, line);)
-      std::cout << sides[0]() << ' ' << sides[1]() << '\n' << std::flush;
+      std::cout << first() << ' ' << second() << '\n' << std::flush;
     return absl::OkStatus();
   });
   if (!status.ok()) std::cerr << status.message() << '\n';
