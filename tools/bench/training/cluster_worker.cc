@@ -5,7 +5,7 @@
 //   cluster_worker train FOLDER
 //       For each line "SPEC RATE SEED", trains on Fashion-MNIST until it reaches 85%.
 //       ddp_worker.py is its peer.
-//   cluster_worker pace FOLDER
+//   cluster_worker pace FOLDER [STEPS]
 //       For each such line, times a few steps of that training.
 
 #include <ATen/Context.h>
@@ -101,10 +101,10 @@ absl::Status Run(const std::vector<std::string>& words) {
   Training training;
   GRADWIRE_ASSIGN_OR_RETURN(training.options.cluster, ClusterFromEnvironment());
   if (words.size() == 2 && words[0] == "steps") return Steps(training.options, words[1]);
-  if (words.size() != 2 || (words[0] != "train" && words[0] != "pace"))
-    return Invalid("usage: cluster_worker steps SPEC | train FOLDER | pace FOLDER");
+  if (words.size() < 2 || (words[0] != "train" && words[0] != "pace"))
+    return Invalid("usage: cluster_worker steps SPEC | train FOLDER | pace FOLDER [STEPS]");
   if (words[0] == "pace") {
-    training.most_steps = 9;
+    training.most_steps = words.size() > 2 ? std::stoi(words[2]) : 9;
   } else {
     training.test_every = 20;
     training.target = 0.85;

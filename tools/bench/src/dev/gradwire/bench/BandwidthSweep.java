@@ -21,8 +21,11 @@ final class BandwidthSweep {
   private List<Comparison> run() throws IOException, InterruptedException {
     List<Comparison> rows = new ArrayList<>();
     for (int megabits : MEGABITS) {
+      // A fast link needs more steps, for their noise and their warming up.
+      String steps = Integer.toString(Math.max(9, Math.min(61, megabits / 10)));
       try (ShapedLink link = new ShapedLink(megabits);
-          Ranks job = link.start(List.of(ClusterSuite.WORKER, "pace", ClusterSuite.FASHION))) {
+          Ranks job =
+              link.start(List.of(ClusterSuite.WORKER, "pace", ClusterSuite.FASHION, steps))) {
         double dense = measure(job, "exact", megabits);
         for (String spec : CodecSuite.SPECS) {
           rows.add(

@@ -33,7 +33,7 @@ final class ClusterSuite {
   }
 
   private static List<Comparison> denseStep() throws IOException {
-    List<String> gloo = List.of(Machine.python("torch"), Machine.file("training/gloo_worker.py"));
+    List<String> gloo = Machine.torch("training/gloo_worker.py");
     try (Ranks ours = stepping(2, "exact");
         Ranks theirs = new Ranks(2, Ranks.LOOPBACK, rank -> gloo)) {
       return List.of(ours.against("gloo", theirs));

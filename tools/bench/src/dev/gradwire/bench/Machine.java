@@ -6,6 +6,8 @@ import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
 
 /** The machine and the process that a benchmark runs in. */
 final class Machine {
@@ -58,6 +60,14 @@ final class Machine {
       throw new IOException(environment + " could not be installed");
     }
     return folder + "/bin/python";
+  }
+
+  /** The command for a script of PyTorch, whose large tensors get huge pages as our state does. */
+  static List<String> torch(String script, String... args) throws IOException {
+    List<String> words =
+        new ArrayList<>(List.of("env", "THP_MEM_ALLOC_ENABLE=1", python("torch"), file(script)));
+    words.addAll(List.of(args));
+    return words;
   }
 
   private static String field(String file, String name) throws IOException {

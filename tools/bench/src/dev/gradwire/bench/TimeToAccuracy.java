@@ -14,7 +14,7 @@ final class TimeToAccuracy {
   private static final List<String> SPECS =
       List.of("topk:0.01,values=bf16", "int4;send=gradient", "int8");
   private static final List<String> HOOKS =
-      List.of("plain", "fp16", "powersgd:1", "powersgd:2", "powersgd:4");
+      List.of("plain", "fp16", "powersgd:2", "powersgd:4", "powersgd:8", "powersgd:16");
   private static final int TIMED_SEEDS = 3;
   private static final int SECONDS = 0;
   private static final int ACCURACY = 1;
@@ -107,11 +107,7 @@ final class TimeToAccuracy {
 
   private static List<String> command(String method, String mode) throws IOException {
     return HOOKS.contains(method)
-        ? List.of(
-            Machine.python("torch"),
-            Machine.file("training/ddp_worker.py"),
-            mode,
-            ClusterSuite.FASHION)
+        ? Machine.torch("training/ddp_worker.py", mode, ClusterSuite.FASHION)
         : List.of(ClusterSuite.WORKER, mode, ClusterSuite.FASHION);
   }
 

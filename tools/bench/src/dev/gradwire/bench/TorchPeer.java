@@ -35,13 +35,10 @@ final class TorchPeer {
     Path file = Files.createTempFile("gradwire-bench", ".npz");
     try (ours) {
       double moved = recordFirstStep(ours, file);
-      try (Ranks theirs =
-          Ranks.alone(
-              Machine.python("torch"),
-              Machine.file("training/torch_worker.py"),
-              mode,
-              file.toString(),
-              Long.toString(ours.batchSize))) {
+      List<String> command =
+          Machine.torch(
+              "training/torch_worker.py", mode, file.toString(), Long.toString(ours.batchSize));
+      try (Ranks theirs = new Ranks(1, Ranks.LOOPBACK, rank -> command)) {
         Agreement.check(moved, theirs.read()[0]);
         return List.of(
             Comparison.inTurns(
