@@ -5,6 +5,7 @@ import java.io.IOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.stream.Collectors;
@@ -16,6 +17,9 @@ final class Processes implements AutoCloseable {
 
   /** The addresses of the dedicated servers. With none, workers host the shards. */
   final List<String> servers = new ArrayList<>();
+
+  /** What every process gets in its environment. */
+  final Map<String, String> environment = new HashMap<>();
 
   final int port = freePort();
   private final List<Child> children = new ArrayList<>();
@@ -47,6 +51,7 @@ final class Processes implements AutoCloseable {
   }
 
   Child start(ProcessBuilder command) throws IOException {
+    command.environment().putAll(environment);
     Child child = Child.start(command);
     children.add(child);
     return child;

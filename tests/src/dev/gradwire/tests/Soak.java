@@ -50,6 +50,8 @@ public final class Soak {
   }
 
   private void soak(Duration half) throws Exception {
+    // Each of glibc's arenas keeps a few freed buffers, and threads reach new arenas by chance.
+    job.environment.put("MALLOC_ARENA_MAX", "1");
     servers.add(job.serve(0));
     servers.add(job.serve(1));
     startWorkers();
