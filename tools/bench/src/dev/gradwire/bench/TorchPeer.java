@@ -38,7 +38,7 @@ final class TorchPeer {
       List<String> command =
           Machine.torch(
               "training/torch_worker.py", mode, file.toString(), Long.toString(ours.batchSize));
-      try (Ranks theirs = new Ranks(1, Ranks.LOOPBACK, rank -> command)) {
+      try (Ranks theirs = Ranks.alone(command.toArray(String[]::new))) {
         Agreement.check(moved, theirs.read()[0]);
         return List.of(
             Comparison.inTurns(
