@@ -14,6 +14,7 @@ Cluster ToCluster(const proto::ClusterSpec& spec) {
   if (spec.has_min_workers()) cluster.min_workers = spec.min_workers();
   cluster.sum_over_workers = spec.sum_over_workers();
   cluster.staleness = spec.staleness();
+  cluster.job_name = spec.job_name();
   if (spec.has_local_steps())
     cluster.local_steps = {spec.local_steps(), spec.outer_rate(), spec.outer_momentum()};
   if (spec.has_timeout_millis())

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -29,6 +30,22 @@ void Contribute(const proto::CoordinatorRequest& request, proto::CoordinatorRepl
   each.set_rank(request.rank());
   each.set_member(request.member());
   each.set_payload(request.gather().payload());
+}
+
+// Returns the first tensor whose rates differ by more than two machines' libraries might round.
+std::optional<int> FirstOtherRate(const proto::Vote& a, const proto::Vote& b) {
+  constexpr double kTolerance = 1e-6;
+  for (int i = 0; i < std::min(a.rates_size(), b.rates_size()); ++i) {
+    if (std::isnan(a.rates(i)) != std::isnan(b.rates(i)) ||
+        std::abs(a.rates(i) - b.rates(i)) > kTolerance * std::abs(a.rates(i)))
+      return i;
+  }
+  return std::nullopt;
+}
+
+std::string RateOn(uint32_t rank, double rate) {
+  return absl::StrCat(std::isnan(rate) ? "is frozen" : absl::StrCat("has the learning rate ", rate),
+                      " on worker ", rank);
 }
 
 }  // namespace
@@ -127,6 +144,7 @@ void Job::Advance(absl::Time now) {
                : absl::OutOfRangeError("the job has finished");
     return;
   }
+  if (!SettleDoubts(active)) return;
   if (spec().staleness() != 0) Release(active, now);
   Meet(active.empty() ? finishing : active, now);
   MeetInBackground();
@@ -225,7 +243,7 @@ void Job::Welcome(Member& member, const proto::Vote* under_way, absl::Time now) 
     *welcome.mutable_position() = *member.vote.mutable_position() = position;
     welcome.set_data_position(under_way->data_position());
     member.clock = std::clamp<int64_t>(position.attempts(), 0, int64_t{1} << 62);
-    member.newcomer = true;
+    member.newcomer = member.unproven = true;
     news_.push_back(
         absl::StrCat("Worker ", member.rank, " has joined at step ", position.steps(), "."));
   }
@@ -295,6 +313,9 @@ proto::CoordinatorReply Job::Verdict(const Members& voters) const {
   proto::Verdict& verdict = *reply.mutable_verdict();
   verdict.set_roster(roster_);
   verdict.set_save_at(save_at_);
+  for (const Member& each : members_) {
+    if (each.state != Member::State::kActive) verdict.add_absent(each.rank);
+  }
   const auto refused =
       absl::c_find_if(voters, [](const Member* each) { return each->vote.has_not_finite(); });
   if (refused != voters.end()) {
@@ -366,7 +387,52 @@ void Job::Disagree(const Members& active, const std::string& how) {
                                        ". Every worker must make these calls, in the same order");
 }
 
+// Gives up a worker that is closing in doubt, once another goes on. Returns false if it did.
+bool Job::SettleDoubts(const Members& active) {
+  const auto in_doubt = [](const Member* each) {
+    return each->main.waiting() && each->main.request && each->main.request->gather().doubtful();
+  };
+  for (Member* closing : active) {
+    if (!in_doubt(closing) || absl::c_none_of(active, [&](const Member* other) {
+          return !in_doubt(other) &&
+                 (other->clock > closing->clock || (other->main.waiting() && !VotesAlone(*other)));
+        })) {
+      continue;
+    }
+    GiveUp(*closing,
+           "failed: it closed in the middle of a batch or an epoch while the others went on, "
+           "probably on an exception; see its log");
+    return false;
+  }
+  return true;
+}
+
+// A worker that has just joined with other rates must not end the others' run.
+bool Job::AgreeOnRates(const Members& voters) {
+  const Member& model = **absl::c_min_element(
+      voters, [](const Member* a, const Member* b) { return !a->unproven && b->unproven; });
+  for (Member* each : voters) {
+    const std::optional<int> tensor = FirstOtherRate(model.vote, each->vote);
+    if (!tensor || *tensor >= spec().tensors_size()) continue;
+    const absl::Status difference = AboutParameter(
+        spec().tensors(*tensor).name(),
+        absl::FailedPreconditionError(absl::StrCat(
+            "it ", RateOn(model.rank, model.vote.rates(*tensor)), " and ",
+            RateOn(each->rank, each->vote.rates(*tensor)),
+            ". Give every worker the same schedule, and each job its own name")));
+    if (each->unproven) {
+      GiveUp(*each, absl::StrCat("had joined late and differed in ", difference.message()));
+    } else {
+      end_ = Annotate("the workers differ", difference);
+    }
+    return false;
+  }
+  for (Member* each : voters) each->unproven = false;
+  return true;
+}
+
 void Job::CountVotes(const Members& voters, absl::Time now) {
+  if (!AgreeOnRates(voters)) return;
   const proto::Vote& first = voters[0]->vote;
   if (first.kind() != proto::Vote::SETTLE) {
     const Members offered =

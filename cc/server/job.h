@@ -89,6 +89,8 @@ class Job {
     absl::Duration waited;
     // Whether it has joined late, and has not voted yet.
     bool newcomer = false;
+    // Whether it has joined late, and no step has had its vote yet.
+    bool unproven = false;
   };
 
   using Members = std::vector<Member*>;
@@ -107,6 +109,8 @@ class Job {
   void Release(const Members& active, absl::Time now);
   void Meet(const Members& active, absl::Time now);
   void Disagree(const Members& active, const std::string& how);
+  bool SettleDoubts(const Members& active);
+  bool AgreeOnRates(const Members& voters);
   void CountVotes(const Members& voters, absl::Time now);
   void MeetInBackground();
   void CheckDeadline(absl::Time now);

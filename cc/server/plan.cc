@@ -86,9 +86,11 @@ absl::Status Choose(Plan& plan) {
   compression.send = plan.sends_change ? Compression::Send::kChange : Compression::Send::kGradient;
   GRADWIRE_RETURN_IF_ERROR(compression.Validate());
 
-  plan.clips_on_shards = spec.has_clip_global_norm() && plan.synchronous && !plan.sends_change &&
-                         compression.up.IsExact() && !compression.memory && !compression.dgc &&
-                         compression.participation == 1;
+  plan.measures_on_shards = (spec.measures_norm() || spec.has_clip_global_norm()) &&
+                            plan.synchronous && !plan.sends_change && compression.up.IsExact() &&
+                            !compression.memory && !compression.dgc &&
+                            compression.participation == 1;
+  plan.clips_on_shards = plan.measures_on_shards && spec.has_clip_global_norm();
   plan.needs_settling = plan.sends_change || !plan.synchronous || !compression.down.IsExact() ||
                         compression.average_from;
 
@@ -114,7 +116,7 @@ absl::StatusOr<Plan::Tensor> PlanTensor(const Plan& plan, const proto::JobSpec::
       0,           exact.get(),
       exact.get(), false,
       false};
-  if (spec.role() != Role::TRAINED && spec.role() != Role::FROZEN) return tensor;
+  if (!tensor.is_parameter()) return tensor;
   const Compression& compression = plan.compression;
   tensor.up = &compression.up.For(spec.name(), static_cast<int64_t>(size));
   tensor.down = &compression.down.For(spec.name(), static_cast<int64_t>(size));

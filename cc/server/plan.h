@@ -17,7 +17,7 @@
 namespace gradwire {
 
 // The version of cluster.proto's protocol.
-inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kProtocolVersion = 2;
 
 inline constexpr int64_t kAsynchronous = -1;
 inline constexpr int kMaxWorkers = 65536;
@@ -43,6 +43,11 @@ struct Plan {
     const Codec* down;
     bool up_feedback;
     bool down_feedback;
+
+    // If not, it is a buffer.
+    bool is_parameter() const {
+      return role == proto::JobSpec::Tensor::TRAINED || role == proto::JobSpec::Tensor::FROZEN;
+    }
   };
 
   struct Segment {
@@ -55,7 +60,7 @@ struct Plan {
 
   enum class Stream : uint8_t { kUplink, kDownlink, kParticipation };
 
-  // The one place that accepts or refuses a combination of options. Returns
+  // Refuses options that a job cannot combine; Compression::Validate has the codecs' rules. Returns
   // ResourceExhausted if a shard's even share would be above `max_shard_bytes`.
   static absl::StatusOr<std::shared_ptr<const Plan>> Create(
       proto::JobSpec spec, double max_shard_bytes = std::numeric_limits<double>::infinity());
@@ -73,6 +78,7 @@ struct Plan {
   // Whether workers run the optimizer, and push its change.
   bool sends_change = false;
   // Whether the norm is that of the mean gradient, or else each worker's own.
+  bool measures_on_shards = false;
   bool clips_on_shards = false;
   // Whether the workers' weights can differ from those that training ends with.
   bool needs_settling = false;

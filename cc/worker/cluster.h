@@ -59,6 +59,10 @@ struct Cluster {
 
   // Makes the worker's Network. InProcessCluster and UseGrpc set it.
   std::function<absl::StatusOr<std::unique_ptr<Network>>(const Cluster&)> connect;
+
+  // Tells this job's workers from those of another that comes to the same address. It is the same
+  // on every worker, one that restarts included.
+  std::string job_name;
 };
 
 }  // namespace gradwire

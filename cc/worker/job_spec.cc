@@ -24,7 +24,7 @@ namespace {
 using Role = proto::JobSpec::Tensor;
 
 Role::Role RoleOf(const ModelTensor& tensor) {
-  if (!tensor.replicas[0].is_floating_point()) return Role::CONSTANT;
+  if (!tensor.replicas[0].is_floating_point()) return Role::INTEGERS;
   if (tensor.is_buffer) return Role::BUFFER;
   return tensor.replicas[0].requires_grad() ? Role::TRAINED : Role::FROZEN;
 }

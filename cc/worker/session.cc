@@ -69,6 +69,7 @@ absl::Status Session::Enter(const proto::JobSpec& spec, bool recovering) {
   join.set_start_timeout_millis(absl::ToInt64Milliseconds(cluster_.start_timeout));
   join.set_idle_timeout_millis(absl::ToInt64Milliseconds(cluster_.idle_timeout));
   join.set_recovering(recovering);
+  join.set_job_name(cluster_.job_name);
   GRADWIRE_ASSIGN_OR_RETURN(
       const proto::CoordinatorReply reply,
       Ask(std::move(request), recovering ? cluster_.timeout : cluster_.start_timeout));
