@@ -213,6 +213,7 @@ absl::StatusOr<std::optional<NotFinite>> Exchange::Offer(proto::Vote::Kind kind,
     GRADWIRE_ASSIGN_OR_RETURN(const proto::Verdict verdict,
                               session_.Vote(NewVote(kind, not_finite)));
     save_at_ = verdict.save_at();
+    verdict_ = verdict;
     if (verdict.roster() == roster_) {
       if (!verdict.has_not_finite()) return std::nullopt;
       return NotFinite{

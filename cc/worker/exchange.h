@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -69,6 +70,8 @@ class Exchange : public Updater {
   proto::Standing standing() const;
   const proto::Position& position() const { return position_; }
   const proto::Traffic& traffic() const { return traffic_; }
+  // Returns the verdict of the last vote, unless it has returned that already.
+  std::optional<proto::Verdict> TakeVerdict() { return std::exchange(verdict_, std::nullopt); }
   // In the order of the plan.
   std::vector<ExchangedTensor>& tensors() { return tensors_; }
   absl::Span<const ModelTensor* const> bound() const { return bound_; }
@@ -116,6 +119,7 @@ class Exchange : public Updater {
   uint64_t pushes_ = 0;
   uint64_t version_ = 0;
   uint32_t roster_;
+  std::optional<proto::Verdict> verdict_;
   bool between_rosters_ = false;
   bool unsettled_ = false;
   bool server_wants_checkpoint_ = false;

@@ -218,7 +218,11 @@ void Member::Abandon(absl::string_view reason) {
 
 absl::StatusOr<Contributions> Member::Gather(std::string purpose, std::string payload) {
   if (!session_) return loss_.ok() ? NotBegun() : loss_;
-  return session_->Gather(std::move(purpose), std::move(payload));
+  GRADWIRE_ASSIGN_OR_RETURN(Contributions all,
+                            session_->Gather(std::move(purpose), std::move(payload)));
+  Report();
+  NotePresent(all);
+  return all;
 }
 
 absl::Status Member::ReadResult(TensorMap& result) {
@@ -239,6 +243,20 @@ void Member::Report() {
   if (!exchange_) return;
   for (std::string& line : session_->TakeNews()) report_.add_warnings(std::move(line));
   *report_.mutable_traffic() = exchange_->traffic();
+  if (const std::optional<proto::Verdict> verdict = exchange_->TakeVerdict()) {
+    *report_.mutable_absent() = verdict->absent();
+    report_.set_has_met(true);
+  }
+}
+
+void Member::NotePresent(absl::Span<const proto::Contribution> present) {
+  std::vector<bool> seen(plan_->spec.workers());
+  for (const proto::Contribution& each : present) seen.at(each.rank()) = true;
+  report_.clear_absent();
+  for (uint32_t rank = 0; rank < seen.size(); ++rank) {
+    if (!seen[rank]) report_.add_absent(rank);
+  }
+  report_.set_has_met(true);
 }
 
 absl::Status Member::Join(ModelSpan model, bool too_late, bool recovering) {
@@ -281,6 +299,7 @@ absl::Status Member::Join(ModelSpan model, bool too_late, bool recovering) {
 absl::StatusOr<TensorMap> Member::Found(ModelSpan model, bool too_late, const absl::Status& loss) {
   GRADWIRE_ASSIGN_OR_RETURN(const Contributions present,
                             session_->Gather("starting", std::string(loss.message())));
+  NotePresent(present);
   const bool leads = present[0].rank() == static_cast<uint32_t>(options_.cluster.rank);
   if (leads) GRADWIRE_RETURN_IF_ERROR(OpenShards(*session_, *plan_));
   std::optional<JobCheckpoints::Restored> restored;

@@ -70,6 +70,7 @@ class Member {
   absl::Status Rejoin(ModelSpan model);
   absl::Status AdoptWeights(ModelSpan model);
   absl::Status TakeBackState(ModelSpan model);
+  void NotePresent(absl::Span<const proto::Contribution> present);
   absl::Status Guard(const absl::Status& status);
   JobCheckpoints::Worker AsWorker();
 
