@@ -4,8 +4,6 @@
 #include <functional>
 #include <future>
 #include <memory>
-#include <set>
-#include <string>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
@@ -21,9 +19,8 @@ class BackgroundWriter {
   // Runs on the writer's thread. It must return `refusal` if that is an error.
   using Write = std::function<absl::Status(const Checkpoint& snapshot, absl::Status refusal)>;
 
-  // No wait lasts longer than `timeout`. A checkpoint with a NaN or an infinity
-  // is refused, except in the model's tensors named in `may_be_infinite`.
-  BackgroundWriter(absl::Duration timeout, std::set<std::string> may_be_infinite);
+  // No wait lasts longer than `timeout`. A checkpoint that has diverged is refused.
+  explicit BackgroundWriter(absl::Duration timeout);
 
   // Waits for the write before, copies the tensors of `live`, and starts to write.
   // It starts even if it returns the failure of the write before.
@@ -32,14 +29,12 @@ class BackgroundWriter {
   // Waits for the write in progress, if any. Call it before destroying this.
   absl::Status Wait();
 
-  // Whether Wait would return at once.
-  bool Idle() const;
+  // Whether Wait would return at once, after waiting at most `patience` for that.
+  bool Idle(absl::Duration patience = absl::ZeroDuration()) const;
 
  private:
   // Shared with the thread, which outlives this object if the disk hangs.
-  struct Shared;
-
-  const std::shared_ptr<Shared> shared_;
+  const std::shared_ptr<Checkpoint> snapshot_ = std::make_shared<Checkpoint>();
   const absl::Duration timeout_;
   std::future<absl::Status> result_;
 };

@@ -2,6 +2,7 @@
 #define GRADWIRE_CC_CHECKPOINT_CHECKPOINT_H_
 
 #include <map>
+#include <set>
 #include <string>
 
 #include "cc/tensor/tensor_map.h"
@@ -19,6 +20,8 @@ struct Checkpoint {
   proto::RunState run;
   // A part's name is made of lower-case letters, digits and hyphens.
   std::map<std::string, TensorMap> parts;
+  // The model's tensors that are meant to hold a NaN or an infinity. It is not stored.
+  std::set<std::string> may_be_infinite;
 };
 
 }  // namespace gradwire

@@ -81,9 +81,16 @@ absl::Status WriteCheckpoint(FileSystem& files, const std::string& path,
 
 absl::StatusOr<proto::Manifest::Part> WritePart(FileSystem& files, const std::string& path,
                                                 const std::string& name, const TensorMap& tensors) {
+  return WritePart(files, path, name,
+                   [&](ByteSink& sink) { return WriteTensorFile(tensors, sink); });
+}
+
+absl::StatusOr<proto::Manifest::Part> WritePart(
+    FileSystem& files, const std::string& path, const std::string& name,
+    absl::FunctionRef<absl::Status(ByteSink& sink)> write) {
   GRADWIRE_ASSIGN_OR_RETURN(const auto file, files.Create(PartPath(path, name)));
   SummingSink sink(*file);
-  GRADWIRE_RETURN_IF_ERROR(WriteTensorFile(tensors, sink));
+  GRADWIRE_RETURN_IF_ERROR(write(sink));
   GRADWIRE_RETURN_IF_ERROR(file->Sync());
   proto::Manifest::Part part;
   part.set_name(name);

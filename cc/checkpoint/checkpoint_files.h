@@ -36,6 +36,10 @@ absl::Status WriteCheckpoint(FileSystem& files, const std::string& path,
 // The two steps of that, for a checkpoint that has several writers.
 absl::StatusOr<proto::Manifest::Part> WritePart(FileSystem& files, const std::string& path,
                                                 const std::string& name, const TensorMap& tensors);
+// `write` must give its sink one whole tensor file.
+absl::StatusOr<proto::Manifest::Part> WritePart(
+    FileSystem& files, const std::string& path, const std::string& name,
+    absl::FunctionRef<absl::Status(ByteSink& sink)> write);
 absl::Status WriteManifest(FileSystem& files, const std::string& path,
                            const proto::Manifest& manifest);
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -27,9 +28,14 @@ absl::Status Flattener::Add(const std::string& part, TensorMap tensors) {
 
 Checkpoint Flattener::Finish() && {
   TensorMap& optimizer = result_.parts[kOptimizerPart];
+  TensorMap& model = result_.parts[kModelPart];
   for (auto& [name, weights] : shared_) {
-    if (unsent_.count(name) > 0) weights = weights.add(unsent_[name]);
-    at::Tensor& stored = result_.parts[kModelPart][name];
+    at::Tensor& stored = model[name];
+    if (unsent_.count(name) > 0) {
+      // A buffer may hold infinities, which have no differences.
+      const at::Tensor sum = weights.add(unsent_[name]);
+      weights = sum.where(sum.isfinite(), stored.to(sum.scalar_type()));
+    }
     const auto state = optimizer.lower_bound(name + "/");
     if (stored.dtype() != weights.dtype() && state != optimizer.end() &&
         StateKey::Parse(state->first).parameter == name) {
@@ -52,6 +58,7 @@ Checkpoint Flattener::Finish() && {
 absl::Status Flattener::AddShard(const TensorMap& tensors) {
   for (const auto& [name, values] : tensors) {
     const auto [parameter, state, segment] = StateKey::Parse(name, /*of_segment=*/true);
+    if (IsReshaped(parameter)) continue;
     const bool is_optimizer = state != kWeightsState && state != kResidualState;
     if (is_optimizer &&
         (result_.run.exchange().sends_change() || absl::StartsWith(state, kExchangeStatePrefix)))
@@ -75,13 +82,18 @@ absl::Status Flattener::AddShard(const TensorMap& tensors) {
 absl::Status Flattener::AddWorker(const std::string& part, const TensorMap& tensors) {
   if (part == absl::StrCat(kWorkerPart, rank_))
     result_.parts[kRandomPart] = WithPrefix(tensors, kRandomPrefix);
-  if (!result_.run.exchange().sends_change()) return absl::OkStatus();
-  result_.parts[kOptimizerPart].merge(WithPrefix(tensors, kOptimizerPrefix));
+  const bool sends_change = result_.run.exchange().sends_change();
+  if (sends_change) result_.parts[kOptimizerPart].merge(WithPrefix(tensors, kOptimizerPrefix));
   const TensorMap states = WithPrefix(tensors, kExchangePrefix);
   for (const auto& [name, replica] : states) {
     const StateKey key = StateKey::Parse(name);
     const auto shared = states.find(absl::StrCat(key.parameter, "/", kSharedState));
-    if (key.state != kReplicaState || shared == states.end()) continue;
+    const bool has_unsent = key.state == kOwnState
+                                ? replica.is_floating_point() && !IsReshaped(key.parameter) &&
+                                      shared != states.end() &&
+                                      replica.sizes() == shared->second.sizes()
+                                : key.state == kReplicaState && sends_change;
+    if (!has_unsent || shared == states.end()) continue;
     GRADWIRE_ASSIGN_OR_RETURN(const at::Tensor unsent,
                               Entry(unsent_, key.parameter, key.parameter));
     const auto master = tensors.find(absl::StrCat(kOptimizerPrefix, key.parameter, "/master"));
@@ -93,6 +105,10 @@ absl::Status Flattener::AddWorker(const std::string& part, const TensorMap& tens
     unsent.add_(own.sub(shared->second), 1.0 / std::max(result_.run.exchange().by_rank_size(), 1));
   }
   return absl::OkStatus();
+}
+
+bool Flattener::IsReshaped(const std::string& name) const {
+  return absl::c_linear_search(result_.run.reshaped_buffers(), name);
 }
 
 absl::StatusOr<at::Tensor> Flattener::Entry(TensorMap& map, const std::string& key,

@@ -33,6 +33,8 @@ class Flattener {
  private:
   absl::Status AddShard(const TensorMap& tensors);
   absl::Status AddWorker(const std::string& part, const TensorMap& tensors);
+  // The model's part has the only value of such a buffer.
+  bool IsReshaped(const std::string& name) const;
   // Returns a tensor like the parameter, in the type that it is updated in.
   absl::StatusOr<at::Tensor> Entry(TensorMap& map, const std::string& key,
                                    const std::string& parameter);

@@ -23,6 +23,8 @@ inline constexpr const char* kRandomPrefix = "random/";
 // A worker's own weights, and its copy of those on the shards.
 inline constexpr const char* kReplicaState = "replica";
 inline constexpr const char* kSharedState = "shared";
+// A worker's own value of a buffer. Its shared one is left out if they are the same.
+inline constexpr const char* kOwnState = "own";
 
 // On a shard: the weights, what has not been sent of their change, and the start
 // of every other name that is not the optimizer's.

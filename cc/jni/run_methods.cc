@@ -14,12 +14,10 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/jni/jni_support.h"
-#include "cc/jni/module_buffers.h"
 #include "cc/jni/run_spec.h"
 #include "cc/jni/word_reader.h"
 #include "cc/rpc/environment.h"
 #include "cc/server/push.h"
-#include "cc/tensor/kinds.h"
 #include "cc/worker/job_spec.h"
 #include "cc/worker/local_pair.h"
 #include "cc/worker/model_state.h"
@@ -31,9 +29,6 @@
 
 namespace gradwire::jni {
 namespace {
-
-// In place of a parameter's id; see dev.gradwire.ModelWords.
-constexpr jlong kModule = -1;
 
 // The bits of a step's outcome; see dev.gradwire.NativeRun.
 constexpr jint kSkipped = 1;
@@ -56,30 +51,13 @@ auto WithWords(JNIEnv* env, jlong run, jlongArray words, jint length, Function f
   return function(*self.run, self.reader);
 }
 
-std::vector<ModelTensor> ReadModel(const std::vector<std::string>& names, WordReader& reader) {
-  std::vector<ModelTensor> model;
-  for (const std::string& name : names) {
-    const jlong id = reader.Word();
-    if (id == kModule) {
-      for (const auto& [own, buffer] : ModuleBuffers(reader.Word()))
-        model.push_back({name + own, {buffer}, std::nullopt, /*is_buffer=*/true});
-      continue;
-    }
-    const bool is_buffer = reader.Word() != 0;
-    const TensorSpan replicas = reader.Tensors();
-    model.push_back(
-        {name, {replicas.begin(), replicas.end()}, static_cast<ParameterId>(id), is_buffer});
-  }
-  return model;
-}
-
 // Calls `function(run, model)` for dev.gradwire.ModelWords.
 template <class Function>
 void WithModel(JNIEnv* env, jlong handle, jobjectArray names, jlongArray words, jint length,
                Function function) {
   CallOrThrow(env, [&] {
     return WithWords(env, handle, words, length, [&](Run& run, WordReader& reader) -> absl::Status {
-      return function(run, ReadModel(ToStrings(env, names), reader));
+      return function(run, reader.Model(ToStrings(env, names)));
     });
   });
 }
@@ -102,10 +80,9 @@ jint Step(JNIEnv* env, jclass /*type*/, jlong handle, jlong count, jobjectArray 
   return ValueOrThrow<jint>(env, [&] {
     return WithWords(
         env, handle, words, length, [&](Run& run, WordReader& reader) -> absl::StatusOr<jint> {
-          const std::vector<ModelTensor> model = names == nullptr
-                                                     ? std::vector<ModelTensor>()
-                                                     : ReadModel(ToStrings(env, names), reader);
-          const TensorSpan buffers = reader.Buffers();
+          const std::vector<ModelTensor> model =
+              names == nullptr ? std::vector<ModelTensor>() : reader.Model(ToStrings(env, names));
+          const ModelSpan buffers = reader.Buffers();
           std::vector<ParameterStep>& step = FromHandle<JavaRun>(handle).step;
           step.clear();
           while (!reader.AtEnd()) {
@@ -128,8 +105,10 @@ jint Step(JNIEnv* env, jclass /*type*/, jlong handle, jlong count, jobjectArray 
 
 void Mark(JNIEnv* env, jclass /*type*/, jlong handle, jlongArray words, jint length) {
   CallOrThrow(env, [&] {
-    return WithWords(env, handle, words, length,
-                     [](Run& run, WordReader& reader) { return run.Mark(reader.Buffers()); });
+    return WithWords(env, handle, words, length, [](Run& run, WordReader& reader) {
+      const bool are_all = reader.Word() != 0;
+      return are_all ? run.Mark(reader.Buffers()) : run.Amend(reader.Buffers());
+    });
   });
 }
 
@@ -176,6 +155,10 @@ void Abandon(JNIEnv* env, jclass /*type*/, jlong run, jbyteArray reason) {
     FromHandle<JavaRun>(run).run->Abandon(ToString(env, reason));
     return absl::OkStatus();
   });
+}
+
+jboolean AllCloseAlike(JNIEnv* /*env*/, jclass /*type*/, jlong run) {
+  return FromHandle<JavaRun>(run).run->AllCloseAlike() ? JNI_TRUE : JNI_FALSE;
 }
 
 void RequestCheckpoint(JNIEnv* /*env*/, jclass /*type*/, jlong run) {
@@ -250,6 +233,7 @@ std::vector<JNINativeMethod> RunMethods() {
       Method("finish", "(J[[B[JI[BZ)V", Finish),
       Method("leave", "(J[[B[JI)V", Leave),
       Method("abandon", "(J[B)V", Abandon),
+      Method("allCloseAlike", "(J)Z", AllCloseAlike),
       Method("requestCheckpoint", "(J)V", RequestCheckpoint),
       Method("recover", "(J[[B[JI)Z", Recover),
       Method("setData", "(JI[B)V", SetData),

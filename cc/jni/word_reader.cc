@@ -1,10 +1,17 @@
 #include "cc/jni/word_reader.h"
 
+#include <utility>
+
 #include "absl/base/prefetch.h"
 #include "cc/jni/jni_support.h"
-#include "cc/jni/module_buffers.h"
 
 namespace gradwire::jni {
+namespace {
+
+// In place of a parameter's id; see dev.gradwire.ModelWords.
+constexpr jlong kModule = -1;
+
+}  // namespace
 
 void WordReader::Start(JNIEnv* env, jlongArray words, jint length) {
   words_.resize(length);
@@ -18,6 +25,7 @@ void WordReader::Start(JNIEnv* env, jlongArray words, jint length) {
 void WordReader::Finish() {
   tensors_.clear();
   buffers_.clear();
+  modules_.Finish();
 }
 
 TensorSpan WordReader::Tensors() {
@@ -26,13 +34,41 @@ TensorSpan WordReader::Tensors() {
   return TensorSpan(tensors_).last(count);
 }
 
-TensorSpan WordReader::Buffers() {
-  const TensorSpan arrays = Tensors();
-  buffers_.assign(arrays.begin(), arrays.end());
+std::vector<ModelTensor> WordReader::Model(const std::vector<std::string>& names) {
+  std::vector<ModelTensor> model;
+  for (const std::string& name : names) {
+    if (const jlong id = Word(); id == kModule) {
+      modules_.Add(Word(), name, model);
+    } else {
+      AddArrays(name, id, /*is_buffer=*/Word() != 0, model);
+    }
+  }
+  return model;
+}
+
+ModelSpan WordReader::Buffers() {
+  for (jlong arrays = Word(); arrays > 0; --arrays)
+    AddArrays("", Word(), /*is_buffer=*/true, buffers_);
   for (jlong modules = Word(); modules > 0; --modules) {
-    for (const auto& [name, buffer] : ModuleBuffers(Word())) buffers_.push_back(buffer);
+    const std::string prefix = Text();
+    modules_.Add(Word(), prefix, buffers_);
   }
   return buffers_;
+}
+
+std::string WordReader::Text() {
+  std::string text;
+  for (jlong bytes = Word(); bytes > 0; --bytes) text.push_back(static_cast<char>(Word()));
+  return text;
+}
+
+void WordReader::AddArrays(std::string name, jlong id, bool is_buffer,
+                           std::vector<ModelTensor>& model) {
+  const TensorSpan replicas = Tensors();
+  model.push_back({std::move(name),
+                   {replicas.begin(), replicas.end()},
+                   static_cast<ParameterId>(id),
+                   is_buffer});
 }
 
 }  // namespace gradwire::jni

@@ -5,14 +5,17 @@
 #include <jni.h>
 
 #include <cstddef>
+#include <string>
 #include <vector>
 
+#include "cc/jni/module_buffers.h"
 #include "cc/tensor/kinds.h"
+#include "cc/worker/model_tensor.h"
 
 namespace gradwire::jni {
 
 // Reads what dev.gradwire.Words wrote. Reading the like again allocates nothing,
-// unless there are TorchScript modules. Reading past the end throws. Not safe for concurrent use.
+// unless it has buffers or a model. Reading past the end throws. Not safe for concurrent use.
 class WordReader {
  public:
   void Start(JNIEnv* env, jlongArray words, jint length);
@@ -26,15 +29,21 @@ class WordReader {
   // Reads a count, and that many tensor handles.
   TensorSpan Tensors();
 
-  // Reads tensors and then module handles, each with its count, and returns the
-  // tensors with all the modules' buffers. Call it once.
-  TensorSpan Buffers();
+  // Reads what dev.gradwire.ModelWords wrote for these names.
+  std::vector<ModelTensor> Model(const std::vector<std::string>& names);
+
+  // Reads what dev.gradwire.Buffers wrote. Only a module's buffers have names. Call it once.
+  ModelSpan Buffers();
 
  private:
+  std::string Text();
+  void AddArrays(std::string name, jlong id, bool is_buffer, std::vector<ModelTensor>& model);
+
   std::vector<jlong> words_;
   size_t next_ = 0;
   std::vector<at::Tensor> tensors_;
-  std::vector<at::Tensor> buffers_;
+  std::vector<ModelTensor> buffers_;
+  ModuleBuffers modules_;
 };
 
 }  // namespace gradwire::jni

@@ -1,10 +1,13 @@
 #include "cc/optim/aten_pass.h"
 
 #include <ATen/ops/_foreach_copy.h>
-#include <ATen/ops/where.h>
+#include <ATen/ops/empty.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <utility>
+
+#include "cc/tensor/assign.h"
 
 namespace gradwire {
 namespace {
@@ -12,16 +15,8 @@ namespace {
 // A formula's temporaries are as large as its batch, so batches are bounded.
 constexpr int64_t kBatchElements = int64_t{1} << 24;
 
-// Makes each master follow the elements of its weight that the program has
-// written since the last step: those that it no longer rounds to.
-void FollowWeights(const TensorBatch& weights, const TensorBatch& masters) {
-  for (size_t i = 0; i < weights.tensors.size(); ++i) {
-    const at::Tensor& weight = weights.tensors[i];
-    const at::Tensor& master = masters.tensors[i];
-    master.copy_(
-        at::where(master.to(weight.scalar_type()).eq(weight), master, weight.to(at::kFloat)));
-  }
-}
+// No formula has more temporaries alive at once.
+constexpr int64_t kMostTemporaries = 4;
 
 template <class Formula, size_t... kState>
 void Apply(const Formula& update, const StepSettings& step, const TensorBatch& gradients,
@@ -57,12 +52,26 @@ void AtenPass::Add(const Update& update, TensorSpan state, const at::Tensor& mas
   for (size_t i = 0; i < state.size(); ++i) batch.state[i].tensors.push_back(state[i]);
 }
 
+void AtenPass::CheckRoom() const {
+  std::map<std::pair<at::DeviceType, at::DeviceIndex>, int64_t> bytes;
+  for (const auto& [key, batches] : groups_) {
+    int64_t& most = bytes[{std::get<0>(key), std::get<1>(key)}];
+    for (const Batch& batch : batches)
+      most = std::max(most, batch.elements * batch.gradients.tensors[0].element_size());
+  }
+  for (const auto& [device, most] : bytes) {
+    at::empty({kMostTemporaries * most},
+              at::TensorOptions(at::kByte).device(at::Device(device.first, device.second)));
+  }
+}
+
 void AtenPass::Run(const Optimizer& optimizer, int64_t count) {
   for (auto& [key, batches] : groups_) {
     const StepSettings step = optimizer.AtRate(std::get<double>(key));
     for (Batch& batch : batches) {
       const bool has_masters = !batch.masters.tensors.empty();
-      if (has_masters) FollowWeights(batch.weights, batch.masters);
+      for (size_t i = 0; i < batch.masters.tensors.size(); ++i)
+        FollowWeight(batch.weights.tensors[i], batch.masters.tensors[i]);
       optimizer.Formula(count, [&](auto names, const auto& update) {
         Apply(update, step, batch.gradients, has_masters ? batch.masters : batch.weights,
               batch.state, std::make_index_sequence<std::tuple_size_v<decltype(names)>>());

@@ -27,6 +27,9 @@ class AtenPass {
   // float32 `master`, which keeps the digits that the weight has no room for.
   void Add(const Update& update, TensorSpan state, const at::Tensor& master);
 
+  // Throws, as ATen does, if a device has no room now for the temporaries of Run.
+  void CheckRoom() const;
+
   // Applies update number `count` to all that was added. Throws what ATen does.
   void Run(const Optimizer& optimizer, int64_t count);
 

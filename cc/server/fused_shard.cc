@@ -59,6 +59,7 @@ absl::StatusOr<PushReport> FusedShard::Prepare(const Push& push) {
   }
   return CatchAsStatus([&]() -> absl::StatusOr<PushReport> {
     PushReport report = push.measure ? Measure(push) : PushReport();
+    if (push.spoiled != nullptr && !report.not_finite) report.not_finite = *push.spoiled;
     simd_.Reset(tensors);
     for (const auto& [id, update] : push.parameters) {
       Slot& slot = slots_[id];
@@ -69,6 +70,7 @@ absl::StatusOr<PushReport> FusedShard::Prepare(const Push& push) {
         aten_.Add(update, slot.state, slot.master);
       }
     }
+    aten_.CheckRoom();
     staged_count_ = push.count;
     return report;
   });

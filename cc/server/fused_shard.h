@@ -47,8 +47,9 @@ class FusedShard {
   absl::StatusOr<PushReport> Prepare(const Push& push);
 
   // Applies what is staged, with the gradients multiplied by `scale`. Returns
-  // FailedPrecondition if nothing is staged. Otherwise only a device can make it
-  // fail, as by running out of memory, and the step may then be applied in part.
+  // FailedPrecondition if nothing is staged. Otherwise it fails only if a device
+  // does, or if the memory that Prepare found free is gone. The step may then be
+  // applied in part.
   absl::Status Commit(double scale = 1);
 
   // Forgets what is staged.

@@ -414,12 +414,12 @@ bool Job::AgreeOnRates(const Members& voters) {
   for (Member* each : voters) {
     const std::optional<int> tensor = FirstOtherRate(model.vote, each->vote);
     if (!tensor || *tensor >= spec().tensors_size()) continue;
-    const absl::Status difference = AboutParameter(
-        spec().tensors(*tensor).name(),
-        absl::FailedPreconditionError(absl::StrCat(
-            "it ", RateOn(model.rank, model.vote.rates(*tensor)), " and ",
-            RateOn(each->rank, each->vote.rates(*tensor)),
-            ". Give every worker the same schedule, and each job its own name")));
+    const absl::Status difference =
+        AboutParameter(spec().tensors(*tensor).name(),
+                       absl::FailedPreconditionError(absl::StrCat(
+                           "it ", RateOn(model.rank, model.vote.rates(*tensor)), " and ",
+                           RateOn(each->rank, each->vote.rates(*tensor)),
+                           ". Give every worker the same schedule, and each job its own name")));
     if (each->unproven) {
       GiveUp(*each, absl::StrCat("had joined late and differed in ", difference.message()));
     } else {

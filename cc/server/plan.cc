@@ -25,6 +25,9 @@ namespace {
 
 using Role = proto::JobSpec::Tensor;
 
+// A TiB of float32 weights. Every process lists all segments, whatever its own share.
+constexpr size_t kMaxSegments = size_t{1} << 22;
+
 bool IsBiased(const Codec& codec) { return codec.loss() == Codec::Loss::kBiased; }
 
 absl::Status CheckRanges(const proto::JobSpec& spec) {
@@ -108,7 +111,8 @@ absl::StatusOr<Plan::Tensor> PlanTensor(const Plan& plan, const proto::JobSpec::
   static const CodecPtr& exact = *new CodecPtr(Exact());
   GRADWIRE_ASSIGN_OR_RETURN(const ElementType type, ElementTypeFromWire(spec.type()));
   GRADWIRE_ASSIGN_OR_RETURN(const TensorLayout layout, MakeLayout(type, spec.shape()));
-  if (at::isComplexType(type.scalar)) return Invalid("complex numbers cannot be exchanged");
+  if (at::isFloatingType(type.scalar) == (spec.role() == Role::COPIED))
+    return Invalid("its role does not go with its type");
   const size_t size = layout.bytes / c10::elementSize(type.scalar);
   Plan::Tensor tensor{
       spec.name(), spec.role(),
@@ -162,10 +166,12 @@ absl::StatusOr<std::shared_ptr<const Plan>> Plan::Create(proto::JobSpec spec,
   GRADWIRE_RETURN_IF_ERROR(Choose(*plan));
 
   std::array<double, 2> totals{};
+  size_t segments = 0;
   for (const proto::JobSpec::Tensor& each : plan->spec.tensors()) {
     absl::StatusOr<Tensor> tensor = PlanTensor(*plan, each);
     if (!tensor.ok()) return AboutTensor(each.name(), tensor.status());
     totals[each.role() == Role::TRAINED ? 0 : 1] += BytesOf(*tensor, tensor->size);
+    segments += std::min(SegmentCount(tensor->size), kMaxSegments + 1);
     plan->tensors.push_back(*std::move(tensor));
   }
   if (const double share = (totals[0] + totals[1]) / plan->shards; share > max_shard_bytes) {
@@ -173,6 +179,11 @@ absl::StatusOr<std::shared_ptr<const Plan>> Plan::Create(proto::JobSpec spec,
         absl::StrFormat("each shard would hold %.0f bytes of weights, and this server has room for "
                         "%.0f. Add servers",
                         share, max_shard_bytes));
+  }
+  if (segments > kMaxSegments) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "the model is too large for a job, which has at most %d segments of %d numbers",
+        kMaxSegments, kSegmentSize));
   }
   Deal(*plan, totals);
   return plan;

@@ -61,7 +61,8 @@ struct Plan {
   enum class Stream : uint8_t { kUplink, kDownlink, kParticipation };
 
   // Refuses options that a job cannot combine; Compression::Validate has the codecs' rules. Returns
-  // ResourceExhausted if a shard's even share would be above `max_shard_bytes`.
+  // ResourceExhausted if a shard's even share would be above `max_shard_bytes`, or the model above
+  // a TiB.
   static absl::StatusOr<std::shared_ptr<const Plan>> Create(
       proto::JobSpec spec, double max_shard_bytes = std::numeric_limits<double>::infinity());
 

@@ -46,6 +46,9 @@ TEST(PlanTest, CutsLargeTensorsAndPacksSmallOnesIntoEvenShares) {
 TEST(PlanTest, RefusesAModelThatAServerCannotHoldBeforeCuttingIt) {
   EXPECT_THAT(Plan::Create(Spec(2, {int64_t{1} << 58}), /*max_shard_bytes=*/1e9),
               testing::FailsWith(absl::StatusCode::kResourceExhausted, "Add servers"));
+  // Each share would fit, but the list of all the segments would not.
+  EXPECT_THAT(Plan::Create(Spec(kMaxWorkers, {int64_t{1} << 47}), /*max_shard_bytes=*/1e10),
+              testing::FailsWith(absl::StatusCode::kResourceExhausted, "too large for a job"));
 }
 
 }  // namespace

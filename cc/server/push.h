@@ -19,6 +19,15 @@ struct ParameterPush {
   Update update;
 };
 
+// Where a NaN or an infinity was found.
+struct NotFinite {
+  std::string parameter;
+  // Set in a cluster.
+  std::optional<int> worker;
+  // Whether it is in a buffer's values, and not in a gradient.
+  bool in_buffer = false;
+};
+
 // What a worker gives a shard for one step. Parameters that it leaves out are
 // frozen for that step.
 struct Push {
@@ -27,13 +36,8 @@ struct Push {
   absl::Span<const ParameterPush> parameters;
   // Whether to take the gradients' norm, which costs one more read of them.
   bool measure = false;
-};
-
-// Where a NaN or an infinity was found.
-struct NotFinite {
-  std::string parameter;
-  // Set in a cluster.
-  std::optional<int> worker;
+  // A buffer for which the step must be refused, even if its gradients are finite.
+  const NotFinite* spoiled = nullptr;
 };
 
 // What a shard found in a push that it was asked to measure.

@@ -16,6 +16,7 @@
 #include "cc/codec/parallel.h"
 #include "cc/server/plan.h"
 #include "cc/server/slot.h"
+#include "cc/server/snapshot.h"
 
 namespace gradwire {
 namespace {
@@ -27,6 +28,8 @@ constexpr size_t kPastJobsKept = 64;
 constexpr absl::Duration kReservation = absl::Minutes(10);
 
 std::pair<uint32_t, uint64_t> Order(const proto::PushId& id) { return {id.member(), id.serial()}; }
+
+absl::Status NoSnapshot() { return absl::AbortedError("it no longer has the checkpoint's state"); }
 
 }  // namespace
 
@@ -71,7 +74,10 @@ class Shard::Holding {
       const auto decoded =
           DecodedSegment::Of(piece.segment(), plan_->segments[piece.index()].length);
       if (!decoded.ok()) return Annotate(absl::StrCat("segment ", piece.index()), decoded.status());
-      if (!not_finite && !decoded->IsFinite()) not_finite = piece.index();
+      // What a buffer may hold is for its worker to judge.
+      if (!not_finite && plan_->tensors[plan_->segments[piece.index()].tensor].is_parameter() &&
+          !decoded->IsFinite())
+        not_finite = piece.index();
     }
 
     const absl::MutexLock lock(&stages_mutex_);
@@ -102,7 +108,8 @@ class Shard::Holding {
           slots_[(turn + request.rank() * slots_.size() / plan_->spec.workers()) % slots_.size()];
       const absl::MutexLock lock(&each.mutex);
       if (commitment) each.slot.Apply(*commitment);
-      if (reply != nullptr) each.slot.Read(read.what(), request.rank(), *reply);
+      if (reply != nullptr && read.what() != What::SNAPSHOT)
+        each.slot.Read(read.what(), request.rank(), *reply);
     };
     if (use_threads) ForEachInParallel(slots_.size(), [&](size_t turn) { visit(turn, nullptr); });
     proto::ShardReply reply;
@@ -120,6 +127,29 @@ class Shard::Holding {
     }
     if (commitment) Release(commitment->decision);
     return bytes > 0 ? sink(std::move(reply)) : absl::OkStatus();
+  }
+
+  absl::Status Write(const proto::ShardRequest& request) {
+    const absl::MutexLock lock(&mutex_);
+    if (request.write().version() != version() || request.write().serial() < writes_)
+      return absl::FailedPreconditionError("other workers have trained on since");
+    writes_ = request.write().serial();
+    for (const proto::Piece& piece : request.pieces()) {
+      GRADWIRE_ASSIGN_OR_RETURN(Guarded* const each, Find(piece));
+      GRADWIRE_RETURN_IF_ERROR(CheckSegment(piece.segment(), plan_->segments[each->index].length));
+      const absl::MutexLock slot_lock(&each->mutex);
+      if (current_) each->slot.Apply(*current_);
+      each->slot.Write(piece.segment());
+    }
+    return absl::OkStatus();
+  }
+
+  // Requires that the reader's decisions have been applied.
+  void CopyInto(Snapshot& snapshot) {
+    for (Guarded& each : slots_) {
+      const absl::MutexLock lock(&each.mutex);
+      snapshot.Add(each.index, each.slot.SavedState());
+    }
   }
 
  private:
@@ -253,6 +283,7 @@ class Shard::Holding {
   absl::Mutex mutex_;
   bool loaded_ = false;
   std::shared_ptr<const Commitment> current_;
+  uint64_t writes_ = 0;
   uint64_t measured_version_ = 0;
   proto::ShardReply measured_;
 
@@ -270,11 +301,14 @@ absl::Status Shard::Handle(const proto::ShardRequest& request, Sink sink, bool u
       if (!holding_ || request.job() != job_)
         return absl::NotFoundError("it does not know this job, so it has probably been restarted");
       holding = request.has_close() ? std::exchange(holding_, nullptr) : holding_;
+      if (request.has_close()) snapshot_.reset();
       wants_checkpoint = wants_checkpoint_;
       last_used_ = absl::Now();
     }
     if (request.has_close()) return absl::OkStatus();
     if (request.has_load()) return holding->Load(request);
+    if (request.has_write()) return holding->Write(request);
+    if (request.has_fetch()) return Fetch(request, sink);
     if (request.has_push()) {
       GRADWIRE_ASSIGN_OR_RETURN(proto::ShardReply reply, holding->Push(request));
       reply.set_wants_checkpoint(wants_checkpoint);
@@ -282,12 +316,48 @@ absl::Status Shard::Handle(const proto::ShardRequest& request, Sink sink, bool u
     }
     if (!request.has_read()) return Invalid("the request is of no kind that this server knows");
     GRADWIRE_RETURN_IF_ERROR(holding->Read(request, sink, use_threads));
-    if (request.read().what() == What::STATE) {
-      const absl::MutexLock lock(&mutex_);
-      wants_checkpoint_ = false;
-    }
-    return absl::OkStatus();
+    return request.read().what() == What::SNAPSHOT
+               ? TakeSnapshot(*holding, request.read().snapshot(), sink)
+               : absl::OkStatus();
   });
+}
+
+absl::Status Shard::TakeSnapshot(Holding& holding, uint64_t id, Sink sink) {
+  const absl::MutexLock one_at_a_time(&snapshot_mutex_);
+  absl::ReleasableMutexLock lock(&mutex_);
+  // A repeat that comes late must not take the place of the snapshot that is being fetched.
+  const bool repeated = id <= last_snapshot_;
+  if (!repeated) snapshot_.reset();
+  std::shared_ptr<Snapshot> snapshot = snapshot_;
+  lock.Release();
+  if (repeated) return snapshot && snapshot->id() == id ? sink(snapshot->List()) : NoSnapshot();
+
+  snapshot = std::make_shared<Snapshot>(id);
+  holding.CopyInto(*snapshot);
+  {
+    const absl::MutexLock publish(&mutex_);
+    if (holding_.get() != &holding) return NoSnapshot();
+    snapshot_ = snapshot;
+    last_snapshot_ = id;
+    wants_checkpoint_ = false;
+  }
+  return sink(snapshot->List());
+}
+
+absl::Status Shard::Fetch(const proto::ShardRequest& request, Sink sink) {
+  std::shared_ptr<const Snapshot> snapshot;
+  {
+    const absl::MutexLock lock(&mutex_);
+    if (snapshot_ && snapshot_->id() == request.fetch().snapshot())
+      snapshot = request.fetch().release() ? std::exchange(snapshot_, nullptr) : snapshot_;
+  }
+  for (const proto::Piece& wanted : request.pieces()) {
+    if (!snapshot) return NoSnapshot();
+    proto::ShardReply reply;
+    GRADWIRE_ASSIGN_OR_RETURN(*reply.add_pieces(), snapshot->Fetch(wanted));
+    GRADWIRE_RETURN_IF_ERROR(sink(std::move(reply)));
+  }
+  return absl::OkStatus();
 }
 
 size_t Shard::bytes() const {
@@ -300,11 +370,18 @@ size_t Shard::bytes() const {
 bool Shard::AwaitCheckpoint(absl::Time deadline) {
   const absl::MutexLock lock(&mutex_);
   wants_checkpoint_ = true;
-  const auto done = [this] { return !wants_checkpoint_ || !holding_ || !holding_->saves(); };
+  const auto done = [this] {
+    return (!wants_checkpoint_ && !snapshot_) || !holding_ || !holding_->saves();
+  };
   return mutex_.AwaitWithDeadline(absl::Condition(&done), deadline);
 }
 
 absl::Status Shard::Open(uint64_t job, const proto::ShardRequest::Open& open) {
+  if (open.protocol() != kProtocolVersion) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("it speaks version ", kProtocolVersion, " of the protocol, and the worker ",
+                     open.protocol(), ". Run the same release of Gradwire everywhere"));
+  }
   GRADWIRE_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan,
                             Plan::Create(open.spec(), max_bytes_));
   if (open.shard() >= plan->shards) return Invalid("the job has no shard ", open.shard());
@@ -322,6 +399,8 @@ absl::Status Shard::Open(uint64_t job, const proto::ShardRequest::Open& open) {
   holding_ = std::make_shared<Holding>(plan, open.shard());
   past_jobs_.push_back(std::exchange(job_, job));
   shard_ = open.shard();
+  snapshot_.reset();
+  last_snapshot_ = 0;
   if (past_jobs_.size() > kPastJobsKept) past_jobs_.pop_front();
   return absl::OkStatus();
 }

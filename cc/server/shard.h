@@ -16,6 +16,8 @@
 
 namespace gradwire {
 
+class Snapshot;
+
 // Holds its share of one job's weights and state. It stages pushes, changing
 // nothing, and applies the decisions that workers bring it, each once and in order.
 // It has no thread of its own: callers that read a decision's result share out the
@@ -44,6 +46,8 @@ class Shard {
   class Holding;
 
   absl::Status Open(uint64_t job, const proto::ShardRequest::Open& open);
+  absl::Status TakeSnapshot(Holding& holding, uint64_t id, Sink sink);
+  absl::Status Fetch(const proto::ShardRequest& request, Sink sink);
 
   const double max_bytes_;
   mutable absl::Mutex mutex_;
@@ -55,6 +59,10 @@ class Shard {
   // A late message must not bring one of these back.
   std::deque<uint64_t> past_jobs_;
   bool wants_checkpoint_ = false;
+  // Held while a snapshot is made, and taken before `mutex_`.
+  absl::Mutex snapshot_mutex_;
+  std::shared_ptr<Snapshot> snapshot_;
+  uint64_t last_snapshot_ = 0;
 };
 
 }  // namespace gradwire

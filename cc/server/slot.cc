@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <stdexcept>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -29,6 +30,7 @@
 #include "cc/optim/aten_pass.h"
 #include "cc/optim/optimizer.h"
 #include "cc/optim/simd_kernel.h"
+#include "cc/server/buffer_mean.h"
 
 namespace gradwire {
 namespace {
@@ -81,7 +83,7 @@ size_t Slot::bytes() const {
 }
 
 std::optional<double> Slot::Measure(const Commitment& commitment) const {
-  if (!Rate(commitment)) return std::nullopt;
+  if (!tensor_.is_parameter() || !Rate(commitment)) return std::nullopt;
   const ScopedFlushDenormals flush;
   const Reals sum = sum_room.Like(Reals(state_.at(kWeightsState)));
   const double weight = plan_.Weight(commitment.decision.members());
@@ -89,31 +91,47 @@ std::optional<double> Slot::Measure(const Commitment& commitment) const {
 }
 
 void Slot::Apply(const Commitment& commitment) {
+  if (torn_) {
+    throw std::runtime_error(absl::StrCat("update ", version_, " of \"", tensor_.name,
+                                          "\" failed half way, probably for want of memory"));
+  }
+  if (version_ >= commitment.decision.version()) return;
+  version_ = commitment.decision.version();
+  torn_ = true;
+  Update(commitment);
+  torn_ = false;
+  written_ = written_ && !Rate(commitment);
+}
+
+void Slot::Write(const proto::Segment& weights) {
+  CopySegment(weights, State(kWeightsState));
+  touched_ = written_ = true;
+  ForgetKnown();
+}
+
+TensorMap Slot::SavedState() const {
+  return touched_ && tensor_.role != proto::JobSpec::Tensor::COPIED ? state_ : TensorMap();
+}
+
+void Slot::Update(const Commitment& commitment) {
   const proto::Decision& decision = commitment.decision;
-  if (version_ >= decision.version()) return;
-  version_ = decision.version();
   sends_whole_ = false;
   downlinks_.clear();
   if (commitment.resets_memories) state_.erase(kMemory);
+  if (!tensor_.is_parameter()) {
+    MergeBuffer(commitment);
+    return;
+  }
 
   const ScopedFlushDenormals flush;
   if (StepFused(commitment)) return;
-  const Reals weights = State(kWeightsState);
-  const Reals sum = sum_room.Like(weights);
+  const Reals sum = sum_room.Like(State(kWeightsState));
   const size_t pushes = Sum(commitment, sum);
   if (pushes == 0 && !touched_ && !Rate(commitment)) return;
   if (pushes == 0) ZeroReals(sum);
   touched_ = true;
 
-  if (tensor_.role == proto::JobSpec::Tensor::BUFFER) {
-    // A worker whose buffer has not changed does not send it.
-    const double members = std::max<double>(decision.members(), static_cast<double>(pushes));
-    sends_whole_ = pushes > 0;
-    if (pushes > 0) {
-      AddReals(sum, members - static_cast<double>(pushes), weights, sum);
-      ScaleReals(sum, 1 / members, weights);
-    }
-  } else if (decision.settles()) {
+  if (decision.settles()) {
     Settle(commitment, sum);
   } else {
     Step(commitment, sum, pushes > 0);
@@ -123,6 +141,32 @@ void Slot::Apply(const Commitment& commitment) {
     sends_whole_ = true;
   }
   if (sends_whole_) ForgetKnown();
+}
+
+void Slot::MergeBuffer(const Commitment& commitment) {
+  std::vector<const proto::Segment*> pushed;
+  for (const auto& push : commitment.pushes) {
+    if (const auto found = push->segments.find(index_); found != push->segments.end())
+      pushed.push_back(&found->second);
+  }
+  sends_whole_ = !pushed.empty() || commitment.decision.settles();
+  if (pushed.empty()) return;
+  touched_ = true;
+  const Reals values = State(kWeightsState);
+  if (tensor_.role == proto::JobSpec::Tensor::COPIED) {
+    CopySegment(*pushed[0], values);
+    return;
+  }
+  BufferMean mean(values.size());
+  for (const proto::Segment* each : pushed) {
+    const Reals decoded = sum_room.Like(values);
+    CopySegment(*each, decoded);
+    mean.Add(decoded, 1);
+  }
+  // A worker whose buffer has not changed does not send it.
+  if (commitment.decision.members() > pushed.size())
+    mean.Add(values, commitment.decision.members() - pushed.size());
+  mean.CopyTo(values);
 }
 
 void Slot::Read(What::What what, uint32_t rank, proto::ShardReply& reply) const {
@@ -139,8 +183,8 @@ void Slot::Read(What::What what, uint32_t rank, proto::ShardReply& reply) const 
   };
   if (what == What::NOTHING || (!touched_ && what != What::WEIGHTS)) return;
   if (what == What::STATE) {
-    for (const auto& [name, tensor] : state_) add_state(name).set_state(name);
-  } else if (what == What::RESULT && state_.count(kAverage) > 0) {
+    for (const auto& [name, tensor] : SavedState()) add_state(name).set_state(name);
+  } else if (what == What::RESULT && !written_ && state_.count(kAverage) > 0) {
     add_state(kAverage).set_whole(true);
   } else if (what != What::DOWNLINK || sends_whole_ || !plan_.synchronous) {
     add_state(kWeightsState).set_whole(true);
@@ -151,7 +195,8 @@ void Slot::Read(What::What what, uint32_t rank, proto::ShardReply& reply) const 
   }
 }
 
-// Gradients go by the lowest rank. A change that any worker has made must count.
+// The workers of a step on gradients agree on their rates. A change that any worker has made must
+// count.
 std::optional<double> Slot::Rate(const Commitment& commitment) const {
   for (const auto& push : commitment.pushes) {
     const auto found = push->rates.find(segment_.tensor);
@@ -183,9 +228,8 @@ Reals Slot::State(const std::string& name, Reals first) {
 bool Slot::StepFused(const Commitment& commitment) {
   const Compression& compression = plan_.compression;
   const std::optional<double> rate = Rate(commitment);
-  if (!rate || tensor_.role == proto::JobSpec::Tensor::BUFFER || tensor_.type != at::kFloat ||
-      commitment.decision.settles() || compression.memory || compression.average_from ||
-      tensor_.down->loss() != Codec::Loss::kNone) {
+  if (!rate || tensor_.type != at::kFloat || commitment.decision.settles() || compression.memory ||
+      compression.average_from || tensor_.down->loss() != Codec::Loss::kNone) {
     return false;
   }
   absl::InlinedVector<Reals, 8> gradients;
@@ -321,8 +365,9 @@ void Slot::SendModels(const Commitment& commitment) {
 void Slot::Settle(const Commitment& commitment, Reals sum) {
   const Reals weights = State(kWeightsState);
   AddReals(weights, plan_.Weight(commitment.decision.members()), sum, weights);
-  if (const auto residual = state_.extract(kResidualState))
-    AddReals(weights, 1, Reals(residual.mapped()), weights);
+  const auto residual = state_.extract(kResidualState);
+  if (written_) return;
+  if (residual) AddReals(weights, 1, Reals(residual.mapped()), weights);
   if (state_.count(kAverage) > 0) CopyReals(State(kAverage), weights);
 }
 

@@ -54,14 +54,23 @@ class Slot {
   // Returns the sum of the squares of the averaged gradient, if this trains.
   std::optional<double> Measure(const Commitment& commitment) const;
 
-  // Does nothing for a version that it has applied already. Throws std::bad_alloc.
+  // Does nothing for a version that it has applied already. Once it has thrown, as for want of
+  // memory, the state is that of no step, and so every later call throws too.
   void Apply(const Commitment& commitment);
+
+  // Replaces the weights, between two updates, with a segment that has been checked.
+  void Write(const proto::Segment& weights);
+
+  // The live state that a checkpoint needs beyond the model, by name.
+  TensorMap SavedState() const;
 
   // Appends what a Read asks for. In a synchronous job the pieces share this
   // slot's memory, which no step changes until their reader has voted again.
   void Read(proto::ShardRequest::Read::What what, uint32_t rank, proto::ShardReply& reply) const;
 
  private:
+  void Update(const Commitment& commitment);
+  void MergeBuffer(const Commitment& commitment);
   std::optional<double> Rate(const Commitment& commitment) const;
   // What the sum of the pushes is multiplied by.
   double Factor(const Commitment& commitment) const;
@@ -89,6 +98,10 @@ class Slot {
   uint64_t version_ = 0;
   // Whether anything has changed since the starting weights.
   bool touched_ = false;
+  // Whether the weights are those that the programs wrote after the last step.
+  bool written_ = false;
+  // Whether an update was cut short.
+  bool torn_ = false;
   // The last step's downlink: the weights, or a message by rank, or one for all.
   bool sends_whole_ = false;
   std::map<uint32_t, proto::Segment> downlinks_;

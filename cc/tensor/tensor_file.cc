@@ -18,19 +18,6 @@ namespace {
 
 using proto::TensorChunk;
 
-absl::Status WriteTensor(const std::string& name, const at::Tensor& tensor, FrameWriter& frames) {
-  GRADWIRE_ASSIGN_OR_RETURN(const TensorLayout layout, LayoutOf(tensor));
-  TensorChunk chunk;
-  TensorChunk::Start& start = *chunk.mutable_start();
-  start.set_name(name);
-  start.set_type(layout.type.wire);
-  start.mutable_shape()->Assign(layout.shape.begin(), layout.shape.end());
-  GRADWIRE_RETURN_IF_ERROR(frames.Write({chunk.SerializeAsString()}));
-  return ForEachChunk(tensor, kChunkBytes, [&](absl::string_view data) {
-    return frames.Write({BytesFieldPrefix(TensorChunk::kDataFieldNumber, data.size()), data});
-  });
-}
-
 absl::StatusOr<TensorLayout> ReadLayout(const TensorChunk::Start& start) {
   GRADWIRE_ASSIGN_OR_RETURN(const ElementType type, ElementTypeFromWire(start.type()));
   return MakeLayout(type, start.shape());
@@ -74,15 +61,32 @@ absl::Status WriteTensorFile(const TensorMap& tensors, ByteSink& sink) {
       GRADWIRE_RETURN_IF_ERROR(AboutTensor(name, CheckTensorName(name)));
       GRADWIRE_RETURN_IF_ERROR(AboutTensor(name, LayoutOf(tensor).status()));
     }
-    FrameWriter frames(sink);
-    for (const auto& [name, tensor] : tensors) {
-      GRADWIRE_RETURN_IF_ERROR(WriteTensor(name, tensor, frames));
-    }
-    TensorChunk end;
-    end.mutable_end()->set_tensor_count(tensors.size());
-    GRADWIRE_RETURN_IF_ERROR(frames.Write({end.SerializeAsString()}));
-    return frames.Flush();
+    TensorFileWriter writer(sink);
+    for (const auto& [name, tensor] : tensors) GRADWIRE_RETURN_IF_ERROR(writer.Add(name, tensor));
+    return writer.Finish();
   });
+}
+
+absl::Status TensorFileWriter::Add(const std::string& name, const at::Tensor& tensor) {
+  GRADWIRE_RETURN_IF_ERROR(AboutTensor(name, CheckTensorName(name)));
+  GRADWIRE_ASSIGN_OR_RETURN(const TensorLayout layout, LayoutOf(tensor));
+  TensorChunk chunk;
+  TensorChunk::Start& start = *chunk.mutable_start();
+  start.set_name(name);
+  start.set_type(layout.type.wire);
+  start.mutable_shape()->Assign(layout.shape.begin(), layout.shape.end());
+  GRADWIRE_RETURN_IF_ERROR(frames_.Write({chunk.SerializeAsString()}));
+  ++count_;
+  return ForEachChunk(tensor, kChunkBytes, [&](absl::string_view data) {
+    return frames_.Write({BytesFieldPrefix(TensorChunk::kDataFieldNumber, data.size()), data});
+  });
+}
+
+absl::Status TensorFileWriter::Finish() {
+  TensorChunk end;
+  end.mutable_end()->set_tensor_count(count_);
+  GRADWIRE_RETURN_IF_ERROR(frames_.Write({end.SerializeAsString()}));
+  return frames_.Flush();
 }
 
 absl::StatusOr<TensorMap> ReadTensorFile(ByteSource& source, const ReadLimits& limits) {

@@ -1,5 +1,4 @@
-// Writes a small TorchScript classifier of 64 inputs to the path that is given.
-// It has a batch norm's buffers, and one weight that two layers share.
+// Writes two small TorchScript classifiers of 64 inputs to the paths that are given.
 
 #include <ATen/Context.h>
 #include <ATen/ops/ones.h>
@@ -9,10 +8,12 @@
 
 #include <exception>
 #include <iostream>
+#include <limits>
 
-int main(int argc, char** argv) try {
-  if (argc != 2) return 2;
-  at::manual_seed(1);
+namespace {
+
+// It has a batch norm's buffers, and one weight that two layers share.
+torch::jit::Module Classifier() {
   torch::jit::Module module("Classifier");
   const at::Tensor tied = at::randn({16, 16}).mul_(0.25);
   module.register_attribute("training", c10::BoolType::get(), true);
@@ -32,7 +33,56 @@ int main(int argc, char** argv) try {
         x = torch.tanh(torch.linear(x, self.second_weight))
         return torch.linear(x, self.output_weight)
   )");
-  module.save(argv[1]);
+  return module;
+}
+
+// Its buffers are of every awkward kind. Outside training it returns what they hold.
+torch::jit::Module Odd() {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  torch::jit::Module module("Odd");
+  const at::Tensor zeros = at::zeros({64});
+  module.register_attribute("training", c10::BoolType::get(), true);
+  module.register_parameter("weight", at::randn({10, 64}).mul_(0.125), false);
+  module.register_buffer("scale", at::ones({1}).mul_(2).expand({64}));
+  module.register_buffer("low", at::ones({1}).mul_(kInfinity));
+  module.register_buffer("high", at::ones({1}).mul_(-kInfinity));
+  module.register_buffer("count", at::zeros({1}, at::kLong));
+  module.register_buffer("mean", zeros);
+  module.register_buffer("square", zeros);
+  module.register_buffer("last_input", at::zeros({0}));
+  module.register_attribute("first_mean", c10::OptionalType::ofTensor(), c10::IValue(),
+                            /*is_param=*/false, /*is_buffer=*/true);
+  module.define(R"(
+    def forward(self, x):
+        first = self.first_mean
+        if not self.training:
+            held = [self.low, self.high, self.count.float(), self.mean, self.square,
+                    self.last_input.sum().reshape(1)]
+            if first is not None:
+                held.append(first)
+            return torch.cat(held)
+        self.last_input = x
+        x = x.flatten(1) * self.scale - 1
+        self.low.copy_(torch.minimum(self.low, x.min()))
+        self.high = torch.maximum(self.high, x.max())
+        self.count.add_(1)
+        self.mean = 0.9 * self.mean + 0.1 * x.mean(0)
+        self.square = 0.9 * self.square + 0.1 * (x * x).mean(0)
+        if first is None:
+            first = x.mean(0)
+            self.first_mean = first
+        return torch.linear(x - self.mean + first, self.weight)
+  )");
+  return module;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  if (argc != 3) return 2;
+  at::manual_seed(1);
+  Classifier().save(argv[1]);
+  Odd().save(argv[2]);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

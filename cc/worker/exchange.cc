@@ -14,6 +14,7 @@
 #include "cc/codec/compression.h"
 #include "cc/codec/parallel.h"
 #include "cc/optim/formula.h"
+#include "cc/tensor/assign.h"
 #include "cc/tensor/element_type.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/norm.h"
@@ -24,7 +25,6 @@
 namespace gradwire {
 namespace {
 
-using Role = proto::JobSpec::Tensor;
 using What = proto::ShardRequest::Read;
 
 absl::Status ModelChanged(absl::string_view name, absl::string_view how) {
@@ -36,9 +36,10 @@ absl::Status ModelChanged(absl::string_view name, absl::string_view how) {
 
 }  // namespace
 
-Exchange::Exchange(const Plan& plan, Session& session, int rank, FusedShard& local,
-                   ExchangeSignals& signals)
+Exchange::Exchange(const Plan& plan, const ModelTies& ties, Session& session, int rank,
+                   FusedShard& local, ExchangeSignals& signals)
     : plan_(plan),
+      ties_(ties),
       session_(session),
       rank_(rank),
       local_(local),
@@ -46,29 +47,34 @@ Exchange::Exchange(const Plan& plan, Session& session, int rank, FusedShard& loc
       roster_(session.welcome().roster()) {
   for (uint32_t number = 0; number < plan.tensors.size(); ++number) {
     numbers_[plan.tensors[number].name] = number;
-    tensors_.emplace_back(plan, number);
+    if (plan.tensors[number].is_parameter()) {
+      parameters_.try_emplace(number, plan, number);
+    } else {
+      buffers_.try_emplace(number, plan, number);
+    }
   }
 }
 
 absl::StatusOr<Exchange::Binding> Exchange::Bind(ModelSpan model) {
   Binding binding(this, [](Exchange* self) { self->Unbind(); });
-  bound_.assign(tensors_.size(), nullptr);
-  for (const ModelTensor& each : model) {
-    const auto found = numbers_.find(each.name);
-    if (found == numbers_.end()) continue;
-    const proto::JobSpec::Tensor& spec = plan_.spec.tensors(static_cast<int>(found->second));
-    const absl::StatusOr<ElementType> type = ElementTypeOf(each.replicas[0].scalar_type());
-    if (!absl::c_equal(spec.shape(), each.replicas[0].sizes()) || !type.ok() ||
-        type->wire != spec.type()) {
-      return ModelChanged(each.name, "has changed its shape or type");
-    }
-    bound_[found->second] = &each;
-    if (each.id) by_id_[*each.id] = found->second;
+  GRADWIRE_RETURN_IF_ERROR(BindModel(model));
+  for (const auto& [number, parameter] : parameters_) {
+    const proto::JobSpec::Tensor& spec = plan_.spec.tensors(static_cast<int>(number));
+    const at::Tensor& weight = bound_[number].replicas[0];
+    const absl::StatusOr<ElementType> type = ElementTypeOf(weight.scalar_type());
+    if (!absl::c_equal(spec.shape(), weight.sizes()) || !type.ok() || type->wire != spec.type())
+      return ModelChanged(spec.name(), "has changed its shape or type");
+    BindParameter(number);
   }
-  for (uint32_t number = 0; number < bound_.size(); ++number) {
-    if (bound_[number] == nullptr)
-      return ModelChanged(plan_.tensors[number].name, "has been removed");
-    BindTensor(number);
+  for (auto& [number, buffer] : buffers_) {
+    const ModelTensor& each = bound_[number];
+    buffer.Bind(each.replicas);
+    if (!buffer.Fits(each.replicas[0]) && plan_.spec.workers() > 1 &&
+        own_buffers_.insert(each.name).second) {
+      session_.AddNews(absl::StrCat("The buffer \"", each.name,
+                                    "\" has changed its shape or type, so each worker keeps its "
+                                    "own, which checkpoints hold."));
+    }
   }
   return binding;
 }
@@ -76,12 +82,10 @@ absl::StatusOr<Exchange::Binding> Exchange::Bind(ModelSpan model) {
 absl::Status Exchange::Start(const proto::Position& position, const proto::Traffic& traffic,
                              bool pull, bool unsettled) {
   if (pull) GRADWIRE_RETURN_IF_ERROR(Receive(What::WEIGHTS));
-  for (uint32_t number = 0; number < tensors_.size(); ++number) {
-    if (plan_.tensors[number].role == Role::BUFFER) tensors_[number].KeepShared();
-  }
   position_ = position;
   traffic_ = traffic;
   unsettled_ = unsettled;
+  fresh_ = !unsettled;
   return absl::OkStatus();
 }
 
@@ -89,7 +93,7 @@ absl::StatusOr<PushReport> Exchange::Prepare(const Push& push) {
   GRADWIRE_RETURN_IF_ERROR(session_.status());
   GRADWIRE_RETURN_IF_ERROR(TakeInputs(push));
   GRADWIRE_ASSIGN_OR_RETURN(PushReport report,
-                            plan_.sends_change ? PrepareChanges(push) : PrepareGradients());
+                            plan_.sends_change ? PrepareChanges(push) : PrepareGradients(push));
   if (report.not_finite) EndAttempt(/*applied=*/false);
   return report;
 }
@@ -97,7 +101,7 @@ absl::StatusOr<PushReport> Exchange::Prepare(const Push& push) {
 absl::Status Exchange::Commit(double scale) {
   if (plan_.sends_change) {
     GRADWIRE_RETURN_IF_ERROR(local_.Commit(scale));
-    for (const Input& input : inputs_) BindTensor(input.tensor);
+    for (const Input& input : inputs_) BindParameter(input.tensor);
     if (ExchangesNow()) GRADWIRE_RETURN_IF_ERROR(SendChanges(proto::Vote::CHANGE));
   } else {
     if (plan_.clips_on_shards) session_.decisions().back().set_clip_factor(scale);
@@ -117,7 +121,13 @@ absl::Status Exchange::Settle() {
   inputs_.clear();
   GRADWIRE_RETURN_IF_ERROR(SendChanges(proto::Vote::SETTLE));
   unsettled_ = false;
+  fresh_ = true;
   return absl::OkStatus();
+}
+
+void Exchange::MarkSaved() {
+  save_due_ = false;
+  signals_.answered_requests = std::max(signals_.answered_requests, voted_requests_);
 }
 
 proto::Standing Exchange::standing() const {
@@ -128,20 +138,58 @@ proto::Standing Exchange::standing() const {
   return standing;
 }
 
+absl::Status Exchange::Pull(absl::Span<const uint32_t> numbers) {
+  GRADWIRE_ASSIGN_OR_RETURN(std::vector<proto::Piece> pieces,
+                            ReadShards(session_, plan_, What::WEIGHTS));
+  const auto unwanted = [&](const proto::Piece& piece) {
+    return !absl::c_linear_search(numbers, plan_.segments[piece.index()].tensor);
+  };
+  pieces.erase(std::remove_if(pieces.begin(), pieces.end(), unwanted), pieces.end());
+  Take(pieces);
+  return absl::OkStatus();
+}
+
 void Exchange::Unbind() {
-  for (ExchangedTensor& each : tensors_) each.Unbind();
+  for (auto& [number, parameter] : parameters_) parameter.Unbind();
+  for (auto& [number, buffer] : buffers_) buffer.Unbind();
   bound_.clear();
   by_id_.clear();
   inputs_.clear();
 }
 
-void Exchange::BindTensor(uint32_t number) {
-  const ModelTensor& model = *bound_[number];
+absl::Status Exchange::BindModel(ModelSpan model) {
+  bound_.assign(plan_.tensors.size(), {});
+  for (const ModelTensor& each : model) {
+    const auto found = numbers_.find(each.name);
+    if (found == numbers_.end()) continue;
+    bound_[found->second] = each;
+    if (each.id) by_id_[*each.id] = found->second;
+  }
+  for (size_t number = 0; number < bound_.size(); ++number) {
+    if (bound_[number].replicas.empty())
+      return ModelChanged(plan_.tensors[number].name, "has been removed");
+  }
+  for (const ModelTensor& each : model) {
+    const auto tie = ties_.find(each.name);
+    if (tie == ties_.end() || !each.is_parameter()) continue;
+    const auto found = numbers_.find(tie->second.value_or(each.name));
+    if (found == numbers_.end()) continue;
+    ModelTensor& owner = bound_[found->second];
+    if (each.replicas[0].const_data_ptr() != owner.replicas[0].const_data_ptr())
+      return ModelChanged(each.name, absl::StrCat("has been parted from \"", owner.name, "\""));
+    owner.replicas.insert(owner.replicas.end(), each.replicas.begin() + 1, each.replicas.end());
+    if (each.id) by_id_[*each.id] = found->second;
+  }
+  return absl::OkStatus();
+}
+
+void Exchange::BindParameter(uint32_t number) {
+  const ModelTensor& model = bound_[number];
   const bool may_have_master =
       plan_.sends_change && model.replicas[0].scalar_type() != plan_.tensors[number].type;
-  tensors_[number].Bind(model.replicas, may_have_master && model.id
-                                            ? local_.GetState(*model.id)["master"]
-                                            : at::Tensor());
+  parameters_.at(number).Bind(model.replicas, may_have_master && model.id
+                                                  ? local_.GetState(*model.id)["master"]
+                                                  : at::Tensor());
 }
 
 absl::Status Exchange::TakeInputs(const Push& push) {
@@ -153,7 +201,7 @@ absl::Status Exchange::TakeInputs(const Push& push) {
     if (found == by_id_.end())
       return ModelChanged(local_.NameOf(id), "is not listed by the model, or has been added");
     const Plan::Tensor& tensor = plan_.tensors[found->second];
-    if (tensor.role == Role::BUFFER)
+    if (!tensor.is_parameter())
       return ModelChanged(tensor.name, "has changed from a buffer to a parameter");
     GRADWIRE_RETURN_IF_ERROR(
         AboutParameter(tensor.name, CheckFinite("the learning rate", update.rate)));
@@ -164,9 +212,10 @@ absl::Status Exchange::TakeInputs(const Push& push) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<PushReport> Exchange::PrepareGradients() {
+absl::StatusOr<PushReport> Exchange::PrepareGradients(const Push& push) {
   PushReport report;
-  if (plan_.spec.has_clip_global_norm() && !plan_.clips_on_shards) {
+  if ((plan_.spec.has_clip_global_norm() || plan_.spec.measures_norm()) &&
+      !plan_.measures_on_shards) {
     SquareSums squares;
     for (const Input& input : inputs_) squares.Add({&input.gradient, 1});
     const double rescale = plan_.shard_optimizer.rescale;
@@ -174,29 +223,46 @@ absl::StatusOr<PushReport> Exchange::PrepareGradients() {
     // What is not finite is found, and named, as it is encoded.
     if (const double factor =
             ClipFactor(std::sqrt(report.square_sum), plan_.spec.clip_global_norm());
-        factor > 0 && factor < 1) {
+        plan_.spec.has_clip_global_norm() && factor > 0 && factor < 1) {
       for (Input& input : inputs_) input.gradient = input.gradient.mul(factor);
     }
   }
-  GRADWIRE_ASSIGN_OR_RETURN(report.not_finite, Offer(proto::Vote::STEP, std::nullopt));
-  if (plan_.clips_on_shards && !report.not_finite) {
+  std::optional<uint32_t> not_finite;
+  if (push.spoiled != nullptr) {
+    // As in a step alone, a gradient is named before the buffer that the same batch has spoiled.
+    const auto input =
+        absl::c_find_if(inputs_, [](const Input& each) { return !IsFinite(each.gradient); });
+    not_finite = input != inputs_.end() ? input->tensor : NumberOf(*push.spoiled);
+  }
+  GRADWIRE_ASSIGN_OR_RETURN(report.not_finite, Offer(proto::Vote::STEP, not_finite));
+  if (plan_.measures_on_shards && !report.not_finite) {
     GRADWIRE_ASSIGN_OR_RETURN(report.square_sum, MeasureOnShards(session_, plan_));
   }
   return report;
 }
 
 absl::StatusOr<PushReport> Exchange::PrepareChanges(const Push& push) {
-  for (const Input& input : inputs_) tensors_[input.tensor].KeepShared();
-  GRADWIRE_ASSIGN_OR_RETURN(PushReport report,
-                            local_.Prepare({push.count, push.parameters, /*measure=*/true}));
+  for (const Input& input : inputs_) parameters_.at(input.tensor).KeepShared();
+  // The optimizer does so for those that train.
+  for (auto& [number, parameter] : parameters_) {
+    if (!bound_[number].trains()) parameter.FollowMaster();
+  }
+  GRADWIRE_ASSIGN_OR_RETURN(PushReport report, local_.Prepare({push.count, push.parameters,
+                                                               /*measure=*/true, push.spoiled}));
   if (!ExchangesNow()) return report;
   std::optional<uint32_t> not_finite;
-  for (const auto& [id, update] : push.parameters) {
-    if (report.not_finite && report.not_finite->parameter == local_.NameOf(id))
-      not_finite = by_id_.at(id);
-  }
+  if (report.not_finite) not_finite = NumberOf(*report.not_finite);
   GRADWIRE_ASSIGN_OR_RETURN(report.not_finite, Offer(proto::Vote::CHECK, not_finite));
   return report;
+}
+
+// A buffer that the plan does not have must still refuse the step, if under another's name.
+uint32_t Exchange::NumberOf(const NotFinite& found) const {
+  for (const auto& [id, number] : by_id_) {
+    if (local_.NameOf(id) == found.parameter) return number;
+  }
+  const auto named = numbers_.find(found.parameter);
+  return named != numbers_.end() ? named->second : 0;
 }
 
 bool Exchange::ExchangesNow() const {
@@ -216,31 +282,39 @@ absl::StatusOr<std::optional<NotFinite>> Exchange::Offer(proto::Vote::Kind kind,
     verdict_ = verdict;
     if (verdict.roster() == roster_) {
       if (!verdict.has_not_finite()) return std::nullopt;
+      const Plan::Tensor& tensor = plan_.tensors.at(verdict.not_finite());
       return NotFinite{
-          plan_.tensors.at(verdict.not_finite()).name,
-          plan_.spec.workers() > 1 ? std::optional<int>(verdict.not_finite_rank()) : std::nullopt};
+          tensor.name,
+          plan_.spec.workers() > 1 ? std::optional<int>(verdict.not_finite_rank()) : std::nullopt,
+          !tensor.is_parameter()};
     }
     roster_ = verdict.roster();
     if (plan_.compression.memory ||
         plan_.compression.downlink != Compression::Downlink::kGradient) {
       between_rosters_ = true;
-      for (ExchangedTensor& each : tensors_) each.ForgetMemory();
+      for (auto& [number, parameter] : parameters_) parameter.ForgetMemory();
       session_.AddNews(absl::StrCat("The workers have changed at step ", position_.steps(),
                                     ", so the memories start again."));
     }
   }
 }
 
-proto::Vote Exchange::NewVote(proto::Vote::Kind kind, std::optional<uint32_t> not_finite) const {
+proto::Vote Exchange::NewVote(proto::Vote::Kind kind, std::optional<uint32_t> not_finite) {
   proto::Vote vote;
   vote.set_kind(kind);
   vote.set_push(pushes_);
   if (not_finite) vote.set_not_finite(*not_finite);
   vote.set_roster(roster_);
   *vote.mutable_position() = position_;
-  vote.set_wants_checkpoint(kind != proto::Vote::SETTLE &&
-                            plan_.spec.has_checkpoint_every_steps() &&
-                            (signals_.wants_checkpoint || server_wants_checkpoint_));
+  if (kind != proto::Vote::SETTLE && plan_.spec.has_checkpoint_every_steps()) {
+    voted_requests_ = signals_.checkpoint_requests;
+    vote.set_wants_checkpoint(voted_requests_ > signals_.answered_requests ||
+                              server_wants_checkpoint_);
+  }
+  if (kind == proto::Vote::STEP && plan_.synchronous && plan_.spec.workers() > 1) {
+    vote.mutable_rates()->Resize(static_cast<int>(plan_.tensors.size()), std::nan(""));
+    for (const Input& input : inputs_) vote.set_rates(static_cast<int>(input.tensor), input.rate);
+  }
   vote.set_data_fingerprint(signals_.data_fingerprint);
   if (plan_.spec.servers() > 0) vote.set_data_position(signals_.data_position);
   *vote.mutable_traffic() = traffic_;
@@ -251,25 +325,24 @@ std::optional<uint32_t> Exchange::Encode(proto::Vote::Kind kind) {
   const auto key = [&](Plan::Stream stream, uint32_t tensor) {
     return plan_.Key(stream, position_.attempts(), rank_, tensor);
   };
-  for (ExchangedTensor& each : tensors_) each.DropOutgoing();
-  if (static_cast<double>(key(Plan::Stream::kParticipation, 0) >> 11) * 0x1p-53 <
-      plan_.compression.participation) {
+  for (auto& [number, parameter] : parameters_) parameter.DropOutgoing();
+  for (auto& [number, buffer] : buffers_) buffer.DropOutgoing();
+  if (kind == proto::Vote::CHECK) return std::nullopt;
+  if (kind == proto::Vote::STEP &&
+      static_cast<double>(key(Plan::Stream::kParticipation, 0) >> 11) * 0x1p-53 <
+          plan_.compression.participation) {
     for (const auto& [number, rate, gradient] : inputs_) {
-      if (kind != proto::Vote::STEP) break;
-      if (!tensors_[number].EncodeGradient(gradient, key(Plan::Stream::kUplink, number),
-                                           position_.steps()))
+      if (!parameters_.at(number).EncodeGradient(gradient, key(Plan::Stream::kUplink, number),
+                                                 position_.steps()))
         return number;
     }
   }
-  for (uint32_t number = 0; number < tensors_.size(); ++number) {
-    ExchangedTensor& each = tensors_[number];
-    if (plan_.tensors[number].role == Role::BUFFER) {
-      if (!each.EncodeBuffer()) return number;
-    } else if (plan_.sends_change && kind != proto::Vote::CHECK && each.has_shared()) {
-      if (!each.EncodeChange(key(Plan::Stream::kUplink, number), kind == proto::Vote::SETTLE))
-        return number;
-    }
+  for (auto& [number, parameter] : parameters_) {
+    if (plan_.sends_change && parameter.has_shared() &&
+        !parameter.EncodeChange(key(Plan::Stream::kUplink, number), kind == proto::Vote::SETTLE))
+      return number;
   }
+  for (auto& [number, buffer] : buffers_) buffer.Encode();
   return std::nullopt;
 }
 
@@ -281,18 +354,21 @@ absl::StatusOr<std::optional<uint32_t>> Exchange::SendPush() {
   id.set_serial(++pushes_);
   PieceBatch batch(plan_, envelope);
   std::vector<proto::ShardRequest::Push::Seal> seals(plan_.shards);
-  std::vector<std::optional<double>> rates(tensors_.size());
+  std::vector<std::optional<double>> rates(plan_.tensors.size());
   for (const Input& input : inputs_) rates[input.tensor] = input.rate;
   for (uint64_t index = 0; index < plan_.segments.size(); ++index) {
     const Plan::Segment& segment = plan_.segments[index];
-    const std::vector<proto::Segment>& outgoing = tensors_[segment.tensor].outgoing();
+    const bool is_parameter = plan_.tensors[segment.tensor].is_parameter();
+    const std::vector<proto::Segment>& outgoing = is_parameter
+                                                      ? parameters_.at(segment.tensor).outgoing()
+                                                      : buffers_.at(segment.tensor).outgoing();
     proto::ShardRequest::Push::Seal& seal = seals[segment.shard];
     if (!outgoing.empty()) {
       batch.Add(index, outgoing[segment.index]);
       seal.set_pieces(seal.pieces() + 1);
     }
     const std::optional<double>& rate = rates[segment.tensor];
-    if ((rate || !outgoing.empty()) &&
+    if (is_parameter && (rate || !outgoing.empty()) &&
         (seal.tensors().empty() || *seal.tensors().rbegin() != segment.tensor)) {
       seal.add_tensors(segment.tensor);
       seal.add_rates(rate.value_or(0));
@@ -336,23 +412,38 @@ absl::Status Exchange::Receive(What::What what) {
                             ReadShards(session_, plan_, what));
   version_ = version;
   between_rosters_ = false;
+  for (auto& [number, parameter] : parameters_) parameter.Advance();
+  Take(pieces);
+  return absl::OkStatus();
+}
+
+void Exchange::Take(absl::Span<const proto::Piece> pieces) {
   // By tensor: whether all its pieces are whole.
   std::map<uint32_t, bool> arriving;
   for (const proto::Piece& piece : pieces) {
     arriving.try_emplace(plan_.segments[piece.index()].tensor, true).first->second &= piece.whole();
     traffic_.set_down(traffic_.down() + WireSize(piece));
   }
-  for (ExchangedTensor& each : tensors_) each.Advance();
-  for (const auto& [number, all_whole] : arriving) tensors_[number].BeginReceiving(all_whole);
+  for (const auto& [number, all_whole] : arriving) {
+    plan_.tensors[number].is_parameter() ? parameters_.at(number).BeginReceiving(all_whole)
+                                         : buffers_.at(number).BeginReceiving();
+  }
   ForEachInParallel(pieces.size(), [&](size_t i) {
-    tensors_[plan_.segments[pieces[i].index()].tensor].Receive(pieces[i]);
+    const uint32_t number = plan_.segments[pieces[i].index()].tensor;
+    plan_.tensors[number].is_parameter() ? parameters_.at(number).Receive(pieces[i])
+                                         : buffers_.at(number).Receive(pieces[i]);
   });
-  for (const auto& [number, all_whole] : arriving) tensors_[number].Finish();
-  return absl::OkStatus();
+  std::vector<Assignment> assignments;
+  for (const auto& [number, all_whole] : arriving) {
+    plan_.tensors[number].is_parameter() ? parameters_.at(number).Finish()
+                                         : buffers_.at(number).Finish(assignments);
+  }
+  AssignAll(assignments);
 }
 
 void Exchange::EndAttempt(bool applied) {
   position_.set_attempts(position_.attempts() + 1);
+  fresh_ = false;
   if (applied) {
     position_.set_steps(position_.steps() + 1);
     position_.set_update_count(count_);
@@ -361,8 +452,12 @@ void Exchange::EndAttempt(bool applied) {
     position_.set_skipped_steps(position_.skipped_steps() + 1);
   }
   const int64_t every = plan_.spec.checkpoint_every_steps();
-  if ((every > 0 && position_.attempts() % every == 0) || position_.attempts() == save_at_)
-    save_due_ = true;
+  // Where a worker can skip a step that the others take, only attempts are the same for all.
+  const bool skips_alone =
+      plan_.spec.workers() > 1 && (!plan_.synchronous || plan_.spec.local_steps() > 1);
+  const bool at_interval = every > 0 && (skips_alone ? position_.attempts() % every == 0
+                                                     : applied && position_.steps() % every == 0);
+  if (at_interval || position_.attempts() == save_at_) save_due_ = true;
 }
 
 }  // namespace gradwire

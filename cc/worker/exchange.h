@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,14 +13,17 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "cc/server/fused_shard.h"
 #include "cc/server/plan.h"
 #include "cc/server/push.h"
+#include "cc/worker/exchanged_buffer.h"
 #include "cc/worker/exchanged_tensor.h"
-#include "cc/worker/model_state.h"
+#include "cc/worker/model_tensor.h"
+#include "cc/worker/model_ties.h"
 #include "cc/worker/session.h"
 #include "cc/worker/updater.h"
 #include "proto/checkpoint.pb.h"
@@ -29,8 +33,9 @@ namespace gradwire {
 
 // What a worker's votes carry besides their steps.
 struct ExchangeSignals {
-  // Any thread may set this one.
-  std::atomic<bool> wants_checkpoint = false;
+  // Any thread may add to this one. A save answers only those that a vote has carried.
+  std::atomic<uint64_t> checkpoint_requests = 0;
+  uint64_t answered_requests = 0;
   uint32_t data_fingerprint = 0;
   std::string data_position;
 };
@@ -45,7 +50,7 @@ class Exchange : public Updater {
   using Binding = std::unique_ptr<Exchange, void (*)(Exchange*)>;
 
   // The references must outlive this.
-  Exchange(const Plan& plan, Session& session, int rank, FusedShard& local,
+  Exchange(const Plan& plan, const ModelTies& ties, Session& session, int rank, FusedShard& local,
            ExchangeSignals& signals);
 
   // Returns FailedPrecondition if the model no longer has the tensors of the plan.
@@ -65,16 +70,24 @@ class Exchange : public Updater {
 
   // Whether a checkpoint has come due. It stays so until MarkSaved.
   bool save_due() const { return save_due_; }
-  void MarkSaved() { save_due_ = false; }
+  void MarkSaved();
 
   proto::Standing standing() const;
   const proto::Position& position() const { return position_; }
   const proto::Traffic& traffic() const { return traffic_; }
   // Returns the verdict of the last vote, unless it has returned that already.
   std::optional<proto::Verdict> TakeVerdict() { return std::exchange(verdict_, std::nullopt); }
-  // In the order of the plan.
-  std::vector<ExchangedTensor>& tensors() { return tensors_; }
-  absl::Span<const ModelTensor* const> bound() const { return bound_; }
+  // Whether it has made no attempt since every worker had the same weights.
+  bool is_fresh() const { return fresh_; }
+
+  // In the order of the plan. A tensor has the replicas of its ties as well.
+  ModelSpan bound() const { return bound_; }
+  // By their numbers in the plan.
+  std::map<uint32_t, ExchangedTensor>& parameters() { return parameters_; }
+  std::map<uint32_t, ExchangedBuffer>& buffers() { return buffers_; }
+
+  // Gives these parameters the shards' weights, whatever they hold.
+  absl::Status Pull(absl::Span<const uint32_t> numbers);
 
  private:
   // A parameter that trains in this step.
@@ -85,31 +98,38 @@ class Exchange : public Updater {
   };
 
   void Unbind();
-  void BindTensor(uint32_t number);
+  absl::Status BindModel(ModelSpan model);
+  void BindParameter(uint32_t number);
   absl::Status TakeInputs(const Push& push);
-  absl::StatusOr<PushReport> PrepareGradients();
+  absl::StatusOr<PushReport> PrepareGradients(const Push& push);
   absl::StatusOr<PushReport> PrepareChanges(const Push& push);
   bool ExchangesNow() const;
 
   // Offers this worker's part until a verdict comes, and returns any refusal.
   absl::StatusOr<std::optional<NotFinite>> Offer(proto::Vote::Kind kind,
                                                  std::optional<uint32_t> not_finite);
-  proto::Vote NewVote(proto::Vote::Kind kind, std::optional<uint32_t> not_finite) const;
+  proto::Vote NewVote(proto::Vote::Kind kind, std::optional<uint32_t> not_finite);
+  uint32_t NumberOf(const NotFinite& found) const;
   std::optional<uint32_t> Encode(proto::Vote::Kind kind);
   absl::StatusOr<std::optional<uint32_t>> SendPush();
   absl::Status SendChanges(proto::Vote::Kind kind);
   absl::Status Receive(proto::ShardRequest::Read::What what);
+  void Take(absl::Span<const proto::Piece> pieces);
   void EndAttempt(bool applied);
 
   const Plan& plan_;
+  const ModelTies& ties_;
   Session& session_;
   const int rank_;
   FusedShard& local_;
   ExchangeSignals& signals_;
 
   absl::flat_hash_map<std::string, uint32_t> numbers_;
-  std::vector<ExchangedTensor> tensors_;
-  std::vector<const ModelTensor*> bound_;
+  std::map<uint32_t, ExchangedTensor> parameters_;
+  std::map<uint32_t, ExchangedBuffer> buffers_;
+  std::vector<ModelTensor> bound_;
+  // The buffers of which the log has said that they are not averaged.
+  absl::flat_hash_set<std::string> own_buffers_;
   absl::flat_hash_map<ParameterId, uint32_t> by_id_;
   std::vector<Input> inputs_;
   int64_t count_ = 1;
@@ -122,6 +142,8 @@ class Exchange : public Updater {
   std::optional<proto::Verdict> verdict_;
   bool between_rosters_ = false;
   bool unsettled_ = false;
+  bool fresh_ = true;
+  uint64_t voted_requests_ = 0;
   bool server_wants_checkpoint_ = false;
   int64_t save_at_ = 0;
   bool save_due_ = false;

@@ -13,14 +13,17 @@
 #include <cstdint>
 #include <filesystem>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "cc/codec/qsgd.h"
 #include "cc/testing/fake_devices.h"
 #include "cc/testing/job.h"
 #include "cc/testing/status_matchers.h"
@@ -212,9 +215,7 @@ TEST(ExchangeTest, TheFusedPassGivesWhatTheWholePipelineGives) {
       TrainTo(fused, 0, 4);
       TrainTo(unfused, 0, 4);
       // A change is found by subtracting, which rounds.
-      TensorMap expected = fused.Values();
-      if (spec[0] == 's') expected["half"] = unfused.Values()["half"];
-      EXPECT_TRUE(AllNear(unfused.Values(), expected, spec[0] == 's' ? 1e-6 : 0))
+      EXPECT_TRUE(AllNear(unfused.Values(), fused.Values(), spec[0] == 's' ? 1e-6 : 0))
           << spec << ", algorithm " << optimizer.algorithm.index();
     }
   }
@@ -296,6 +297,21 @@ TEST(ExchangeTest, CountsTheBytesOfEachDirectionAndRule) {
   EXPECT_THAT(after_a_step("exact"), are(480000, 480000));
   EXPECT_THAT(after_a_step("up=sign; down=bf16"), are(15000, 240000));
   EXPECT_THAT(after_a_step("fp16; up[*BIAS]=exact; down[size>50000]=sign"), are(280000, 52500));
+}
+
+TEST(ExchangeTest, ACodecOfTheProgramsOwnIsRefused) {
+  struct Impostor : Codec {
+    std::string Spec() const override { return "int8"; }
+    Loss loss() const override { return Loss::kSlight; }
+    void Encode(Encoding& /*encoding*/) const override {}
+  };
+  RunOptions options = Compressing("fp16; up[*bias]=exact");
+  QsgdOptions never_up;
+  never_up.uniforms = [](absl::Span<float> out) { absl::c_fill(out, 0); };
+  for (const CodecPtr& codec : {CodecPtr(std::make_shared<Impostor>()), Qsgd(never_up).value()}) {
+    options.compression.value().up.rules[0].codec = codec;
+    EXPECT_THAT(ParameterServer::Create({Sgd{}}, options), IsInvalid("of the program's own"));
+  }
 }
 
 TEST(ExchangeTest, RefusesSettingsThatDoNotGoTogether) {

@@ -11,13 +11,12 @@
 #include "cc/codec/low_precision.h"
 #include "cc/codec/parallel.h"
 #include "cc/codec/segment.h"
+#include "cc/tensor/assign.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/host_memory.h"
 
 namespace gradwire {
 namespace {
-
-using Role = proto::JobSpec::Tensor;
 
 constexpr const char* kVelocity = "velocity";
 constexpr const char* kKnown = "known";
@@ -26,6 +25,15 @@ void AddInParallel(Reals a, double factor, Reals b, Reals out) {
   ForEachInParallel(SegmentCount(a.size()), [&](size_t i) {
     AddReals(SegmentOf(a, i), factor, SegmentOf(b, i), SegmentOf(out, i));
   });
+}
+
+// What is frozen can have any form, such as that of a broadcast view.
+void GiveTo(const at::Tensor& replica, const at::Tensor& values) {
+  if (replica.requires_grad()) {
+    Overwrite(replica, values);
+  } else {
+    AssignAll({{replica, values.to(replica.scalar_type())}});
+  }
 }
 
 }  // namespace
@@ -43,6 +51,22 @@ void ExchangedTensor::Unbind() {
 
 void ExchangedTensor::KeepShared() {
   if (!has_shared()) state_[kSharedState] = OnHost(Value(), tensor_.type, /*copy=*/true);
+}
+
+void ExchangedTensor::FollowMaster() {
+  if (master_.defined()) FollowWeight(replicas_[0].to(master_.device()), master_);
+}
+
+at::Tensor ExchangedTensor::Adopt() {
+  state_.erase(kKnown);
+  if (!has_shared()) return OnHost(Value(), tensor_.type);
+  const at::Tensor& shared = state_[kSharedState];
+  if (Value().scalar_type() == tensor_.type) {
+    Overwrite(shared, Value());
+  } else {
+    FollowWeight(OnHost(Value(), Value().scalar_type()), shared);
+  }
+  return shared;
 }
 
 bool ExchangedTensor::EncodeGradient(const at::Tensor& gradient, uint64_t key, int64_t step) {
@@ -83,18 +107,13 @@ bool ExchangedTensor::EncodeChange(uint64_t key, bool exactly) {
       {key, tensor_.up_feedback, /*warm_up=*/1, State(kSharedState), -1, Array(next_residual_)});
 }
 
-bool ExchangedTensor::EncodeBuffer() {
-  const at::Tensor own = OnHost(Value(), tensor_.type);
-  return Reals(own).bytes() == State(kSharedState).bytes() || Encode(*tensor_.up, Reals(own), {});
-}
-
 void ExchangedTensor::DropOutgoing() {
   outgoing_.clear();
   sent_change_ = false;
 }
 
 void ExchangedTensor::Advance() {
-  if (outgoing_.empty() || !IsParameter() || plan_.sends_change) return;
+  if (outgoing_.empty() || plan_.sends_change) return;
   const Compression& compression = plan_.compression;
   if (tensor_.up_feedback) std::swap(state_[kResidualState], next_residual_);
   if (compression.dgc) std::swap(state_[kVelocity], next_velocity_);
@@ -111,7 +130,7 @@ void ExchangedTensor::Advance() {
 void ExchangedTensor::BeginReceiving(bool all_whole) {
   in_place_ = !has_shared() && Reals::CanView(replicas_[0]) && !master_.defined();
   // There is no need to hold on to a copy of what does not train.
-  borrowed_shared_ = !has_shared() && all_whole && tensor_.role != Role::TRAINED;
+  borrowed_shared_ = !has_shared() && all_whole && !replicas_[0].requires_grad();
   if (!in_place_) KeepShared();
   const at::Tensor& weights = in_place_ ? replicas_[0] : state_[kSharedState];
   weights_ = Reals(weights);
@@ -150,7 +169,7 @@ void ExchangedTensor::Finish() {
   if (master_.defined() && !master_.is_same(result)) Overwrite(master_, result);
   for (const at::Tensor& replica : replicas_) {
     if (!replica.is_same(result)) {
-      Overwrite(replica, result);
+      GiveTo(replica, result);
     } else if (!replica.is_inference()) {
       replica.unsafeGetTensorImpl()->bump_version();
     }
@@ -160,7 +179,6 @@ void ExchangedTensor::Finish() {
 }
 
 TensorMap ExchangedTensor::Save(const at::Tensor& own) const {
-  if (tensor_.role == Role::BUFFER && !IsFinite(own)) return {};
   TensorMap saved = state_;
   // Elsewhere every worker has the weights that the checkpoint's model has.
   if ((plan_.sends_change && has_shared()) ||
@@ -179,14 +197,10 @@ absl::Status ExchangedTensor::Restore(TensorMap state) {
     }
   }
   if (const auto own = state.extract(kReplicaState)) {
-    for (const at::Tensor& replica : replicas_) Overwrite(replica, own.mapped());
+    for (const at::Tensor& replica : replicas_) GiveTo(replica, own.mapped());
   }
   state_ = std::move(state);
   return absl::OkStatus();
-}
-
-bool ExchangedTensor::IsParameter() const {
-  return tensor_.role == Role::TRAINED || tensor_.role == Role::FROZEN;
 }
 
 Reals ExchangedTensor::Array(at::Tensor& array) const {

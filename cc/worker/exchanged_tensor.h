@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "cc/checkpoint/flattener.h"
 #include "cc/checkpoint/state_names.h"
 #include "cc/codec/codec.h"
 #include "cc/codec/encoding.h"
@@ -21,7 +20,7 @@
 
 namespace gradwire {
 
-// A worker's end of one tensor's traffic: what it encodes, its residual and
+// A worker's end of one parameter's traffic: what it encodes, its residual and
 // memories, and what it makes of the downlink. Encoding changes none of that state,
 // so a step that is refused or lost leaves both ends as they were. The functions
 // throw what ATen throws. Not safe for concurrent use, except for Receive.
@@ -39,12 +38,16 @@ class ExchangedTensor {
   void KeepShared();
   bool has_shared() const { return state_.count(kSharedState) > 0; }
 
+  // Has any master follow what the program has written to the weight.
+  void FollowMaster();
+
+  // Takes the present value for the shards', and returns it in the form that they hold it in.
+  at::Tensor Adopt();
+
   // Each fills outgoing(), and returns false on finding a NaN or an infinity.
   // `gradient` is in host memory, in the plan's type.
   bool EncodeGradient(const at::Tensor& gradient, uint64_t key, int64_t step);
   bool EncodeChange(uint64_t key, bool exactly);
-  // Leaves it empty if the buffer has not changed.
-  bool EncodeBuffer();
 
   const std::vector<proto::Segment>& outgoing() const { return outgoing_; }
   void DropOutgoing();
@@ -64,7 +67,6 @@ class ExchangedTensor {
  private:
   static constexpr const char* kMemoryState = "memory";
 
-  bool IsParameter() const;
   const at::Tensor& Value() const { return master_.defined() ? master_ : replicas_[0]; }
   // Each returns an array like the tensor, which starts as zeros.
   Reals State(const std::string& name) { return Array(state_[name]); }

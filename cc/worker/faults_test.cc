@@ -167,6 +167,53 @@ TEST(FaultsTest, AnotherVersionOfTheProtocolIsNamed) {
               FailsWith(kJobFailed, "worker 1 speaks version 99"));
 }
 
+TEST(FaultsTest, AShardChecksTheVersionOfTheProtocolToo) {
+  Cluster cluster = Summing(1)[0];
+  testing::Interceptor newer;
+  newer.call = [](Link& link, absl::Span<const proto::ShardRequest> requests) {
+    proto::ShardRequest request = requests[0];
+    request.mutable_open()->set_protocol(99);
+    return link.Call({request});
+  };
+  testing::Intercept(cluster, newer);
+  EXPECT_THAT(TestWorker(Ledger(1), {Sgd{}}, {}, cluster).server->Resume(),
+              FailsWith(kJobFailed, "and the worker 99"));
+}
+
+TEST(FaultsTest, WorkersWhoseRatesDifferAreToldBeforeTheStep) {
+  for (const bool freezes : {false, true}) {
+    const std::vector<Cluster> clusters = Summing(2);
+    InThreads(2, [&](int rank) {
+      TestWorker worker(Ledger(2), {Sgd{}}, {}, clusters[rank]);
+      ASSERT_OK(worker.server->Resume());
+      worker.tensors["a"].requires_grad_(!freezes || rank == 0);
+      EXPECT_THAT(worker.server->Step(rank == 0 ? 0.001 : 0.1),
+                  FailsWith(kJobFailed, std::string("\"a\": it has the learning rate 0.001 on "
+                                                    "worker 0 and ") +
+                                            (freezes ? "is frozen" : "has the learning rate 0.1")));
+    });
+  }
+}
+
+TEST(FaultsTest, WorkersThatAllCloseWithABatchOverHaveNotFailed) {
+  for (const bool all : {true, false}) {
+    const RunOptions options = testing::Saving(Compressing("topk:0.5"), testing::NewFolder(), 0);
+    std::vector<Cluster> clusters = Summing(2);
+    InThreads(2, [&](int rank) {
+      clusters[rank].min_workers = 1;
+      TestWorker worker(Ledger(2), {Sgd{}}, options, clusters[rank]);
+      ASSERT_OK(worker.server->Resume());
+      for (int step = 0; step < (all || rank == 1 ? 1 : 2); ++step) ASSERT_OK(Push(worker, rank));
+      if (all || rank == 1) worker.tensors["a"].mutable_grad().fill_(1);
+      worker.server.reset();
+      if (all || rank == 0) ExpectLedger(worker, {all ? 1.0F : 2.0F, 1});
+    });
+    TestWorker resumed(Ledger(2), {Sgd{}}, options);
+    ASSERT_OK(resumed.server->Resume());
+    EXPECT_EQ(resumed.server->progress().steps, all ? 1 : 2);
+  }
+}
+
 TEST(FaultsTest, AJoinThatAsksForMoreThanAllWorkersIsRefused) {
   Cluster cluster = Summing(1)[0];
   testing::Interceptor bad;

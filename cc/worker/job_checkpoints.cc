@@ -2,11 +2,12 @@
 
 #include <google/protobuf/util/message_differencer.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 
-#include "absl/cleanup/cleanup.h"
+#include "absl/algorithm/container.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
@@ -22,8 +23,12 @@
 #include "cc/codec/segment.h"
 #include "cc/tensor/tensor_file.h"
 #include "cc/worker/checkpoint_reports.h"
+#include "cc/worker/exchange_state.h"
+#include "cc/worker/folder_probe.h"
 #include "cc/worker/joint_write.h"
 #include "cc/worker/shard_calls.h"
+#include "cc/worker/shard_snapshot.h"
+#include "cc/worker/standings.h"
 
 namespace gradwire {
 namespace {
@@ -52,10 +57,10 @@ absl::StatusOr<Checkpoint> Read(FileSystem& files, const std::string& path,
       VisitCheckpoint(files, path, [](const std::string& /*part*/, ByteSource& /*source*/) {
         return absl::OkStatus();
       }));
-  const proto::JobSpec& spec = worker.plan.spec;
+  const proto::JobSpec& spec = worker.plan->spec;
   exactly = run.exchange().in_step() && run.exchange().workers() == spec.workers() &&
             present.size() == spec.workers() &&
-            run.exchange().settings() == Settings(worker.plan) &&
+            run.exchange().settings() == Settings(*worker.plan) &&
             run.exchange().by_rank().contains(worker.rank) &&
             google::protobuf::util::MessageDifferencer::Equals(run.optimizer(), spec.optimizer());
   Checkpoint checkpoint{run, {}};
@@ -82,30 +87,30 @@ absl::StatusOr<Checkpoint> Read(FileSystem& files, const std::string& path,
   checkpoint.run = run.exchange().by_rank().at(worker.rank);
   *checkpoint.run.mutable_optimizer() = run.optimizer();
   *checkpoint.run.mutable_parameter_counts() = run.parameter_counts();
+  *checkpoint.run.mutable_reshaped_buffers() = run.reshaped_buffers();
+  *checkpoint.run.mutable_views() = run.views();
   checkpoint.parts[kOptimizerPart] = WithPrefix(checkpoint.parts[kWorkerPart], kOptimizerPrefix);
   checkpoint.parts[kRandomPart] = WithPrefix(checkpoint.parts[kWorkerPart], kRandomPrefix);
   return checkpoint;
 }
 
-absl::Status RestoreExchange(const JobCheckpoints::Worker& worker, Checkpoint& checkpoint) {
-  std::map<std::string, TensorMap> states =
-      ByParameter(WithPrefix(checkpoint.parts[kWorkerPart], kExchangePrefix));
+absl::Status RestoreShards(const JobCheckpoints::Worker& worker, ModelSpan model,
+                           const TensorMap& states) {
   std::map<std::string, const Plan::Tensor*> by_name;
-  for (size_t number = 0; number < worker.plan.tensors.size(); ++number) {
-    const Plan::Tensor& tensor = worker.plan.tensors[number];
-    by_name[tensor.name] = &tensor;
-    GRADWIRE_RETURN_IF_ERROR(
-        worker.exchange.tensors()[number].Restore(std::move(states[tensor.name])));
-  }
-  StateUpload upload(*worker.session, worker.plan);
-  for (const auto& [name, values] : checkpoint.parts[kShardPart]) {
+  for (const Plan::Tensor& tensor : worker.plan->tensors) by_name[tensor.name] = &tensor;
+  StateUpload upload(*worker.session, *worker.plan);
+  for (const auto& [name, values] : states) {
     const StateKey key = StateKey::Parse(name, /*of_segment=*/true);
     const Plan::Tensor* tensor = by_name[key.parameter];
-    if (tensor == nullptr || key.segment >= SegmentCount(tensor->size) ||
-        static_cast<size_t>(values.numel()) != SegmentLength(tensor->size, key.segment)) {
+    if (tensor != nullptr && key.segment < SegmentCount(tensor->size) &&
+        static_cast<size_t>(values.numel()) == SegmentLength(tensor->size, key.segment)) {
+      GRADWIRE_RETURN_IF_ERROR(upload.Add(tensor->first_segment + key.segment, values, key.state));
+    } else if (absl::c_none_of(model, [&](const ModelTensor& each) {
+                 // A worker that is alone may have planned its job after a buffer had grown.
+                 return each.name == key.parameter && !each.is_parameter();
+               })) {
       return absl::DataLossError(absl::StrCat("\"", name, "\" does not fit the model"));
     }
-    GRADWIRE_RETURN_IF_ERROR(upload.Add(tensor->first_segment + key.segment, values, key.state));
   }
   return upload.Flush();
 }
@@ -116,7 +121,7 @@ absl::StatusOr<std::optional<JobCheckpoints::Restored>> JobCheckpoints::Restore(
     const Worker& worker, absl::Span<const proto::Contribution> present, ModelSpan model,
     bool too_late, Warn warn) {
   GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> names,
-                            ListShared(worker, IsMine(0, worker.rank, present)));
+                            ListShared(worker, present[0].rank()));
   std::string problems;
   for (const std::string& name : names) {
     const std::string path = absl::StrCat(options_.folder, "/", name);
@@ -134,9 +139,17 @@ absl::StatusOr<std::optional<JobCheckpoints::Restored>> JobCheckpoints::Restore(
       continue;
     }
     GRADWIRE_RETURN_IF_ERROR(checkpoint.status());
+    // A job that goes back in the middle of a run may find a buffer as it was before it grew.
+    for (const ModelTensor& each : model) {
+      if (worker.boundary.WasReshaped(each)) checkpoint->run.add_reshaped_buffers(each.name);
+    }
     GRADWIRE_RETURN_IF_ERROR(ResumeModel(*checkpoint, model, worker.pair, options_, too_late));
+    GRADWIRE_RETURN_IF_ERROR(Annotate(
+        path, RestoreExchange(worker.exchange, model,
+                              WithPrefix(checkpoint->parts[kWorkerPart], kExchangePrefix))));
     if (exactly) {
-      GRADWIRE_RETURN_IF_ERROR(Annotate(path, RestoreExchange(worker, *checkpoint)));
+      GRADWIRE_RETURN_IF_ERROR(
+          Annotate(path, RestoreShards(worker, model, checkpoint->parts[kShardPart])));
     } else if (checkpoint->run.has_exchange()) {
       warn(FlattenedWarning(checkpoint->run));
     }
@@ -147,30 +160,40 @@ absl::StatusOr<std::optional<JobCheckpoints::Restored>> JobCheckpoints::Restore(
 }
 
 void JobCheckpoints::BeginSaving(ModelSpan model) {
-  if (!writer_)
-    writer_ = std::make_unique<BackgroundWriter>(options_.timeout, NotFiniteAlready(model));
+  if (writer_) return;
+  not_finite_already_ = NotFiniteAlready(model);
+  writer_ = std::make_unique<BackgroundWriter>(options_.timeout);
+}
+
+absl::Status JobCheckpoints::CheckFolder(const Session& session) const {
+  return FolderProbe(options_, session.welcome().job()).Check();
+}
+
+void JobCheckpoints::EndJob(const Session& session) const {
+  FolderProbe(options_, session.welcome().job()).Remove();
 }
 
 absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::RunState state) {
   Session& session = *worker.session;
   absl::Status earlier = Wait();
   // The others would wait for this worker's part in vain.
-  if (!Idle()) return session.Fail(earlier);
+  if (!Idle(absl::ZeroDuration())) return session.Fail(earlier);
   worker.exchange.MarkSaved();
-  GRADWIRE_ASSIGN_OR_RETURN(
-      const Contributions present,
-      session.Gather(kSavingPurpose, worker.exchange.standing().SerializeAsString()));
+  proto::Standing own_standing = worker.exchange.standing();
+  own_standing.set_snapshot(snapshot_);
+  GRADWIRE_ASSIGN_OR_RETURN(const Contributions present,
+                            session.Gather(kSavingPurpose, own_standing.SerializeAsString()));
+  GRADWIRE_ASSIGN_OR_RETURN(const Standings standings, ParseStandings(session, present));
   JointWrite write{options_,          folder_,
                    worker.session,    static_cast<uint32_t>(worker.rank),
-                   present[0].rank(), present.size() == worker.plan.spec.workers()};
+                   present[0].rank(), present.size() == worker.plan->spec.workers()};
   std::optional<uint64_t> newest;
   for (const proto::Contribution& each : present) {
-    proto::Standing standing;
-    if (!standing.ParseFromString(each.payload()))
-      return session.Fail(Invalid("worker ", each.rank(), " sent a bad report"));
+    const proto::Standing& standing = standings.at(each.rank());
+    snapshot_ = std::max(snapshot_, standing.snapshot() + 1);
     write.members.add_background_members(each.member());
     if (standing.between_rosters() ||
-        (newest && standing.version() != *newest && worker.plan.synchronous))
+        (newest && standing.version() != *newest && worker.plan->synchronous))
       write.in_step = false;
     if (!newest || standing.version() > *newest) {
       newest = standing.version();
@@ -178,7 +201,7 @@ absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::
     }
   }
 
-  Checkpoint checkpoint{std::move(state), {}};
+  Checkpoint checkpoint{std::move(state), {}, not_finite_already_};
   CaptureModel(model, worker.pair, worker.boundary, checkpoint);
   TensorMap& own = checkpoint.parts[absl::StrCat(kWorkerPart, worker.rank)];
   for (const auto& [part, prefix] :
@@ -186,30 +209,28 @@ absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::
     for (const auto& [name, tensor] : checkpoint.parts[part]) own[prefix + name] = tensor;
     checkpoint.parts.erase(part);
   }
-  for (size_t number = 0; number < worker.plan.tensors.size(); ++number) {
-    const std::string& name = worker.plan.tensors[number].name;
-    for (const auto& [kind, tensor] :
-         worker.exchange.tensors()[number].Save(checkpoint.parts[kModelPart].at(name))) {
-      own[absl::StrCat(kExchangePrefix, name, "/", kind)] = tensor;
-    }
-  }
+  for (const auto& [name, tensor] : CaptureExchange(worker.exchange, model, checkpoint))
+    own[kExchangePrefix + name] = tensor;
   if (write.rank != write.leader) checkpoint.parts.erase(kModelPart);
-  for (uint32_t shard = 0; shard < worker.plan.shards; ++shard) {
+  if (!session.decisions().empty()) {
+    GRADWIRE_RETURN_IF_ERROR(
+        ReadShards(session, *worker.plan, proto::ShardRequest::Read::NOTHING).status());
+  }
+  for (uint32_t shard = 0; shard < worker.plan->shards; ++shard) {
     if (!IsMine(shard, worker.rank, present)) continue;
-    GRADWIRE_ASSIGN_OR_RETURN(const std::vector<proto::Piece> pieces,
-                              ReadShards(session, worker.plan, proto::ShardRequest::Read::STATE,
-                                         [&](uint32_t each) { return each == shard; }));
-    checkpoint.parts[absl::StrCat(kShardPart, shard)] = StateTensors(worker.plan, pieces);
+    GRADWIRE_ASSIGN_OR_RETURN(ShardSnapshot snapshot,
+                              ShardSnapshot::Take(worker.session, worker.plan, shard, snapshot_));
+    write.shards.push_back(std::move(snapshot));
   }
   // Otherwise a worker could push before every shard has been read.
-  if (!worker.plan.synchronous)
+  if (!worker.plan->synchronous)
     GRADWIRE_RETURN_IF_ERROR(session.Gather("reading the shards").status());
 
   proto::ExchangeState& exchange = *checkpoint.run.mutable_exchange();
-  exchange.set_workers(worker.plan.spec.workers());
-  exchange.set_settings(Settings(worker.plan));
+  exchange.set_workers(worker.plan->spec.workers());
+  exchange.set_settings(Settings(*worker.plan));
   exchange.set_attempts(worker.exchange.position().attempts());
-  exchange.set_sends_change(worker.plan.sends_change);
+  exchange.set_sends_change(worker.plan->sends_change);
   *exchange.mutable_traffic() = worker.exchange.traffic();
   earlier.Update(writer_->Start(checkpoint, std::move(write)));
   return earlier;
@@ -217,36 +238,34 @@ absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::
 
 // Returns the leader's list of checkpoints, once all have seen a file that it wrote.
 absl::StatusOr<std::vector<std::string>> JobCheckpoints::ListShared(const Worker& worker,
-                                                                    bool leads) {
-  FileSystem& files = *options_.files;
-  const std::string probe =
-      absl::StrCat(options_.folder, "/job-", absl::Hex(worker.session->welcome().job()));
-  const bool probes = worker.plan.spec.workers() > 1;
+                                                                    uint32_t leader) {
+  const FolderProbe probe(options_, worker.session->welcome().job());
+  const bool probes = worker.plan->spec.workers() > 1;
   proto::CheckpointReport report;
-  if (leads) {
+  if (leader == static_cast<uint32_t>(worker.rank)) {
     GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> paths,
-                              ListCheckpoints(files, options_.folder));
+                              ListCheckpoints(*options_.files, options_.folder));
     for (const std::string& path : paths) report.add_names(path.substr(options_.folder.size() + 1));
-    if (probes) GRADWIRE_RETURN_IF_ERROR(files.Create(probe).status());
+    if (probes) GRADWIRE_RETURN_IF_ERROR(probe.Create());
   }
-  const absl::Cleanup remove = [&] {
-    if (leads && probes) files.Remove(probe).IgnoreError();
-  };
   GRADWIRE_ASSIGN_OR_RETURN(const CheckpointReports listed,
                             ShareReport(*worker.session, {}, "listing the checkpoints", report));
-  report.Clear();
-  if (probes && !files.Open(probe).ok()) {
-    report = ReportOf(Invalid(
-        "its checkpoint folder ", options_.folder,
-        " is not the one that the first worker has. All must share one folder, as over NFS"));
-    report.set_damaged(false);
-  }
+  if (listed.count(leader) == 0) return LostAtStart(leader);
+  report = ReportOf(probes ? probe.Check() : absl::OkStatus());
+  report.set_damaged(false);
   GRADWIRE_ASSIGN_OR_RETURN(
       const CheckpointReports seen,
       ShareReport(*worker.session, {}, "checking the checkpoint folder", report));
   GRADWIRE_RETURN_IF_ERROR(FirstError(seen));
-  const auto& names = listed.begin()->second.names();
+  const auto& names = listed.at(leader).names();
   return std::vector<std::string>(names.begin(), names.end());
+}
+
+absl::Status LostAtStart(uint32_t rank) {
+  return absl::AbortedError(absl::StrCat(
+      "worker ", rank,
+      " was lost while the job was starting, before the shards had their weights and state. See "
+      "its log, and start the job again"));
 }
 
 }  // namespace gradwire

@@ -1,14 +1,17 @@
 #ifndef GRADWIRE_CC_WORKER_JOB_CHECKPOINTS_H_
 #define GRADWIRE_CC_WORKER_JOB_CHECKPOINTS_H_
 
+#include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "cc/checkpoint/background_writer.h"
 #include "cc/checkpoint/checkpoint_folder.h"
@@ -33,7 +36,7 @@ class JobCheckpoints {
   // One worker in one session. All of it must outlive the call that it is given to.
   struct Worker {
     int rank;
-    const Plan& plan;
+    const std::shared_ptr<const Plan>& plan;
     const std::shared_ptr<Session>& session;
     Exchange& exchange;
     const LocalPair& pair;
@@ -60,18 +63,29 @@ class JobCheckpoints {
   // Takes this worker's parts, and starts to write them. As in BackgroundWriter.
   absl::Status Save(const Worker& worker, ModelSpan model, proto::RunState state);
   absl::Status Wait() { return writer_ ? writer_->Wait() : absl::OkStatus(); }
-  bool Idle() const { return !writer_ || writer_->Idle(); }
+  bool Idle(absl::Duration patience) const { return !writer_ || writer_->Idle(patience); }
 
   // Call it once the model has its starting values.
   void BeginSaving(ModelSpan model);
 
+  // For a worker that joins late: returns FailedPrecondition unless it has the job's folder.
+  absl::Status CheckFolder(const Session& session) const;
+
+  // Call it once all have left.
+  void EndJob(const Session& session) const;
+
  private:
-  absl::StatusOr<std::vector<std::string>> ListShared(const Worker& worker, bool leads);
+  absl::StatusOr<std::vector<std::string>> ListShared(const Worker& worker, uint32_t leader);
 
   const CheckpointOptions options_;
   const std::shared_ptr<CheckpointFolder> folder_;
   std::unique_ptr<BackgroundWriter> writer_;
+  std::set<std::string> not_finite_already_;
+  uint64_t snapshot_ = 0;
 };
+
+// The error of a job that has lost a worker whose weights or state the shards still needed.
+absl::Status LostAtStart(uint32_t rank);
 
 }  // namespace gradwire
 

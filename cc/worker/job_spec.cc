@@ -3,9 +3,12 @@
 #include <ATen/core/Tensor.h>
 
 #include <algorithm>
-#include <cstdint>
+#include <array>
+#include <cmath>
+#include <cstddef>
 #include <map>
 #include <set>
+#include <typeinfo>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -13,42 +16,72 @@
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/codec/codec_spec.h"
 #include "cc/codec/compression.h"
+#include "cc/codec/encoding.h"
 #include "cc/optim/optimizer_proto.h"
 #include "cc/tensor/tensor_layout.h"
 #include "cc/worker/cluster.h"
+#include "cc/worker/model_state.h"
+#include "cc/worker/model_ties.h"
 
 namespace gradwire {
 namespace {
 
 using Role = proto::JobSpec::Tensor;
 
+std::string Sample(const Codec& codec) {
+  std::array<float, 256> values{};
+  for (size_t i = 0; i < values.size(); ++i) values[i] = std::sin(static_cast<float>(i));
+  const auto encoded = EncodeSegments(codec, {values.data(), values.size()}, {});
+  return encoded ? encoded->front().SerializeAsString() : "";
+}
+
+// A job carries its compression as text, from which each process makes its own codecs. That text
+// has no room for a class, or for a function among a codec's options.
+absl::Status CheckBuiltIn(const Codec& codec) {
+  if (const absl::StatusOr<CodecPtr> named = ParseCodec(codec.Spec()); named.ok()) {
+    const Codec& built_in = **named;
+    if (typeid(built_in) == typeid(codec) && Sample(built_in) == Sample(codec))
+      return absl::OkStatus();
+  }
+  return Invalid("the codec \"", codec.Spec(),
+                 "\" has code of the program's own, which the shards cannot run. Use one that is "
+                 "built in");
+}
+
+absl::Status CheckBuiltIn(const Compression& compression) {
+  for (const Direction* direction : {&compression.up, &compression.down}) {
+    GRADWIRE_RETURN_IF_ERROR(CheckBuiltIn(*direction->codec));
+    for (const CodecRule& rule : direction->rules)
+      GRADWIRE_RETURN_IF_ERROR(CheckBuiltIn(*rule.codec));
+  }
+  return absl::OkStatus();
+}
+
 Role::Role RoleOf(const ModelTensor& tensor) {
-  if (!tensor.replicas[0].is_floating_point()) return Role::INTEGERS;
-  if (tensor.is_buffer) return Role::BUFFER;
-  return tensor.replicas[0].requires_grad() ? Role::TRAINED : Role::FROZEN;
+  if (!tensor.replicas[0].is_floating_point()) return Role::COPIED;
+  if (!tensor.is_parameter()) return Role::BUFFER;
+  return tensor.trains() ? Role::TRAINED : Role::FROZEN;
 }
 
 }  // namespace
 
 absl::StatusOr<proto::JobSpec> MakeJobSpec(const Optimizer& optimizer, const RunOptions& options,
                                            ModelSpan model) {
+  GRADWIRE_RETURN_IF_ERROR(CheckStorable(model));
   proto::JobSpec spec;
+  const ModelTies ties = FindTies(model);
   std::map<absl::string_view, const ModelTensor*> by_name;
-  std::set<std::pair<const void*, std::vector<int64_t>>> views;
   for (const ModelTensor& each : model) {
-    const at::Tensor& tensor = each.replicas[0];
-    if (tensor.numel() == 0 || views.emplace(tensor.const_data_ptr(), tensor.sizes().vec()).second)
-      by_name[each.name] = &each;
+    if (ties.count(each.name) == 0) by_name[each.name] = &each;
   }
   for (const auto& [name, each] : by_name) {
-    const absl::StatusOr<TensorLayout> layout = LayoutOf(each->replicas[0]);
-    GRADWIRE_RETURN_IF_ERROR(
-        AboutTensor(name, layout.ok() ? CheckTensorName(name) : layout.status()));
+    GRADWIRE_ASSIGN_OR_RETURN(const TensorLayout layout, LayoutOf(each->replicas[0]));
     proto::JobSpec::Tensor& tensor = *spec.add_tensors();
     tensor.set_name(name);
-    tensor.set_type(layout->type.wire);
-    tensor.mutable_shape()->Assign(layout->shape.begin(), layout->shape.end());
+    tensor.set_type(layout.type.wire);
+    tensor.mutable_shape()->Assign(layout.shape.begin(), layout.shape.end());
     tensor.set_role(RoleOf(*each));
   }
   *spec.mutable_optimizer() = OptimizerToProto(optimizer);
@@ -56,6 +89,7 @@ absl::StatusOr<proto::JobSpec> MakeJobSpec(const Optimizer& optimizer, const Run
   spec.set_seed(options.seed);
   if (options.clip_global_norm) spec.set_clip_global_norm(*options.clip_global_norm);
   spec.set_skip_non_finite(options.skip_non_finite);
+  spec.set_measures_norm(options.check_finite || options.skip_non_finite);
   if (options.checkpoint) spec.set_checkpoint_every_steps(options.checkpoint->every_steps);
 
   const Cluster& cluster = options.cluster;
@@ -85,7 +119,10 @@ absl::Status CheckJobOptions(const Optimizer& optimizer, const RunOptions& optio
   }
   // The same program may be run with no launcher.
   if (cluster.IsAlone()) checked.cluster.min_workers = 1;
-  if (options.compression) GRADWIRE_RETURN_IF_ERROR(options.compression->Validate());
+  if (options.compression) {
+    GRADWIRE_RETURN_IF_ERROR(options.compression->Validate());
+    GRADWIRE_RETURN_IF_ERROR(CheckBuiltIn(*options.compression));
+  }
   GRADWIRE_ASSIGN_OR_RETURN(proto::JobSpec spec, MakeJobSpec(optimizer, checked, {}));
   return Plan::Create(std::move(spec)).status();
 }

@@ -8,14 +8,14 @@
 #include "absl/status/statusor.h"
 #include "cc/optim/optimizer.h"
 #include "cc/server/plan.h"
-#include "cc/worker/model_state.h"
+#include "cc/worker/model_tensor.h"
 #include "cc/worker/run_options.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {
 
-// Returns what the workers of a run with this model must agree on. Of tensors that
-// are the same view of the same memory, only the first is listed.
+// Returns what the workers of a run with this model must agree on. It leaves out
+// the tensors that FindTies lists.
 absl::StatusOr<proto::JobSpec> MakeJobSpec(const Optimizer& optimizer, const RunOptions& options,
                                            ModelSpan model);
 

@@ -6,6 +6,8 @@
 #include "absl/algorithm/container.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "cc/base/byte_stream.h"
+#include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint_files.h"
 #include "cc/server/plan.h"
@@ -56,12 +58,21 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
   const std::string path = absl::StrCat(options.folder, "/", name);
 
   report = ReportOf(status);
-  for (const auto& [part, tensors] : snapshot.parts) {
-    if (!status.ok()) break;
-    const absl::StatusOr<proto::Manifest::Part> written =
-        WritePart(*options.files, path, part, tensors);
+  const auto note = [&](const absl::StatusOr<proto::Manifest::Part>& written) {
     status = written.status();
     written.ok() ? void(*report.add_parts() = *written) : void(report = ReportOf(status));
+  };
+  for (const auto& [part, tensors] : snapshot.parts) {
+    if (status.ok()) note(WritePart(*options.files, path, part, tensors));
+  }
+  for (const ShardSnapshot& shard : shards) {
+    if (status.ok()) {
+      note(CatchAsStatus([&] {
+        return WritePart(*options.files, path, shard.part(),
+                         [&](ByteSink& sink) { return shard.Write(snapshot, sink); });
+      }));
+    }
+    shard.Release();
   }
   *report.mutable_run() = snapshot.run;
   report.mutable_run()->clear_optimizer();

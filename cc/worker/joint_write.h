@@ -3,12 +3,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "cc/checkpoint/checkpoint.h"
 #include "cc/checkpoint/checkpoint_folder.h"
 #include "cc/worker/run_options.h"
 #include "cc/worker/session.h"
+#include "cc/worker/shard_snapshot.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {
@@ -27,6 +29,8 @@ struct JointWrite {
   uint32_t leader = 0;
   bool in_step = true;
   proto::Gather members;
+  // The shards whose parts this worker writes.
+  std::vector<ShardSnapshot> shards;
 };
 
 }  // namespace gradwire

@@ -9,9 +9,7 @@
 #include <optional>
 #include <utility>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
@@ -28,6 +26,7 @@
 #include "cc/worker/job_spec.h"
 #include "cc/worker/replicas.h"
 #include "cc/worker/shard_calls.h"
+#include "cc/worker/standings.h"
 
 namespace gradwire {
 namespace {
@@ -38,18 +37,8 @@ constexpr int kMostRejoins = 3;
 
 std::vector<bool> BuffersOf(ModelSpan model) {
   std::vector<bool> buffers;
-  for (const ModelTensor& each : model) buffers.push_back(each.is_buffer);
+  for (const ModelTensor& each : model) buffers.push_back(!each.is_parameter());
   return buffers;
-}
-
-std::vector<std::pair<const void*, int64_t>> StampsOf(ModelSpan model) {
-  std::vector<std::pair<const void*, int64_t>> stamps;
-  for (const ModelTensor& each : model) {
-    const at::Tensor& weight = each.replicas[0];
-    if (!each.is_buffer)
-      stamps.emplace_back(weight.const_data_ptr(), weight.is_inference() ? 0 : weight._version());
-  }
-  return stamps;
 }
 
 absl::Status NotBegun() {
@@ -84,32 +73,24 @@ absl::Status Member::Begin(ModelSpan model, bool too_late) {
 }
 
 absl::StatusOr<StepResult> Member::Step(absl::Span<const ParameterStep> parameters, int64_t count,
-                                        ModelSpan model) {
-  if (alone_ && exchange_ && (BuffersOf(model) != buffers_ || !exchange_->Bind(model).ok())) {
-    // A worker that is alone can simply start another job with its new model.
-    GRADWIRE_RETURN_IF_ERROR(Wait());
-    if (exchange_->Bind(model).ok() &&
-        absl::c_all_of(stamps_, [now = StampsOf(model)](const auto& each) {
-          return absl::c_linear_search(now, each);
-        })) {
-      stamps_ = StampsOf(model);
-      GRADWIRE_RETURN_IF_ERROR(Finish(model, {}, /*unsaved=*/false));
-    }
-    GRADWIRE_RETURN_IF_ERROR(Leave(model));
-  }
-  // Where changes are sent, the program's own are simply part of them.
-  if (exchange_ && !plan_->sends_change) GRADWIRE_RETURN_IF_ERROR(AdoptWeights(model));
-  if (alone_ && !exchange_) GRADWIRE_RETURN_IF_ERROR(Join(model, false, /*recovering=*/false));
+                                        ModelSpan model, const NotFinite* spoiled) {
+  GRADWIRE_RETURN_IF_ERROR(FollowModel(model));
   if (!exchange_) return loss_.ok() ? NotBegun() : loss_;
-  absl::StatusOr<StepResult> result = [&]() -> absl::StatusOr<StepResult> {
+  finished_ = false;
+  absl::StatusOr<StepResult> result = CatchAsStatus([&]() -> absl::StatusOr<StepResult> {
     GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_->Bind(model));
-    return pair_.worker->Step(
-        parameters, count,
-        {options_.clip_global_norm, true, false, exchange_.get(), options_.release_gradients});
-  }();
+    GRADWIRE_RETURN_IF_ERROR(writes_->Share(WeightWrites::Depth::kQuick));
+    GRADWIRE_ASSIGN_OR_RETURN(
+        StepResult stepped,
+        pair_.worker->Step(parameters, count,
+                           {options_.clip_global_norm, true, false, exchange_.get(),
+                            options_.release_gradients, spoiled}));
+    if (!stepped.not_finite) writes_->Note(WeightWrites::Depth::kQuick);
+    return stepped;
+  });
   if (result.ok()) {
-    if (alone_) stamps_ = StampsOf(model);
-    if (!options_.clip_global_norm && !plan_->sends_change && !result->not_finite)
+    if (!options_.clip_global_norm && !plan_->spec.measures_norm() && !plan_->sends_change &&
+        !result->not_finite)
       result->gradient_norm.reset();
     result->save_now = exchange_->save_due();
     return result;
@@ -130,12 +111,16 @@ absl::StatusOr<StepResult> Member::Step(absl::Span<const ParameterStep> paramete
 }
 
 absl::Status Member::Save(ModelSpan model, proto::RunState state) {
-  if (alone_ && !exchange_) GRADWIRE_RETURN_IF_ERROR(Join(model, false, /*recovering=*/false));
+  GRADWIRE_RETURN_IF_ERROR(FollowModel(model));
+  return SaveJob(model, std::move(state), /*shares_writes=*/true);
+}
+
+absl::Status Member::SaveJob(ModelSpan model, proto::RunState state, bool shares_writes) {
   if (!exchange_ || !checkpoints_) return NotBegun();
-  if (!plan_->sends_change) GRADWIRE_RETURN_IF_ERROR(AdoptWeights(model));
   GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_->Bind(model));
-  signals_.wants_checkpoint = false;
-  absl::Status status = checkpoints_->Save(AsWorker(), model, std::move(state));
+  absl::Status status =
+      shares_writes ? writes_->Share(WeightWrites::Depth::kThorough) : absl::OkStatus();
+  if (status.ok()) status = checkpoints_->Save(AsWorker(), model, std::move(state));
   // The next step joins again.
   if (!session_->MayRejoin() && !absl::IsAborted(status)) return status;
   if (!status.ok())
@@ -151,50 +136,74 @@ absl::Status Member::Wait() {
   return absl::OkStatus();
 }
 
+bool Member::AllCloseAlike() {
+  if (!session_) return false;
+  LetWriteEnd();
+  proto::Gather gather;
+  gather.set_purpose("closing in the middle of a batch or an epoch");
+  gather.set_doubtful(true);
+  return session_->Gather(std::move(gather)).ok();
+}
+
 absl::Status Member::Finish(ModelSpan model, proto::RunState state, bool unsaved) {
   if (!exchange_) return loss_;
-  absl::Status saving = Wait();
-  GRADWIRE_RETURN_IF_ERROR(AdoptWeights(model));
+  if (unsaved && checkpoints_) GRADWIRE_RETURN_IF_ERROR(FollowModel(model));
+  return FinishJob(model, std::move(state), unsaved);
+}
+
+absl::Status Member::FinishJob(ModelSpan model, proto::RunState state, bool unsaved) {
+  absl::Status outcome = Wait();
   proto::Standing own = exchange_->standing();
-  own.set_unsaved(checkpoints_ && (unsaved || !saving.ok()));
-  proto::Gather gather;
-  gather.set_purpose("finishing");
-  gather.set_finishing(true);
-  gather.set_payload(own.SerializeAsString());
-  GRADWIRE_ASSIGN_OR_RETURN(const Contributions all, session_->Gather(std::move(gather)));
+  own.set_unsaved(checkpoints_ && (unsaved || !outcome.ok()));
   bool saves = false;
-  bool settles = !session_->decisions().empty();
-  for (const proto::Contribution& each : all) {
-    proto::Standing standing;
-    if (!standing.ParseFromString(each.payload()))
-      return session_->Fail(Invalid("worker ", each.rank(), " sent a bad report"));
-    saves |= standing.unsaved();
-    settles |= standing.unsettled() || standing.version() != own.version();
+  bool settles = false;
+  {
+    const absl::StatusOr<Exchange::Binding> binding = exchange_->Bind(model);
+    if (binding.ok() && !finished_) *own.mutable_writes() = writes_->FindAtEnd();
+    own.mutable_writes()->set_serial(writes_->serial());
+    proto::Gather gather;
+    gather.set_purpose("finishing");
+    gather.set_finishing(true);
+    GRADWIRE_ASSIGN_OR_RETURN(const Standings all, ShareStanding(*session_, gather, own));
+    bool written = false;
+    settles = !session_->decisions().empty();
+    for (const auto& [rank, each] : all) {
+      saves |= each.unsaved();
+      written |= !each.writes().checksums().empty();
+      settles |= each.unsettled() || each.version() != own.version() ||
+                 each.writes().serial() != own.writes().serial();
+    }
+    if (written) {
+      if (!binding.ok()) return session_->Fail(binding.status());
+      outcome.Update(Guard(writes_->ShareAtEnd(all)));
+    }
   }
   if (saves) {
-    saving.Update(Save(model, std::move(state)));
-    saving.Update(Wait());
+    outcome.Update(SaveJob(model, std::move(state), /*shares_writes=*/false));
+    outcome.Update(Wait());
   }
   if (settles) {
     const absl::StatusOr<Exchange::Binding> binding = exchange_->Bind(model);
     if (const absl::Status status = binding.ok() ? exchange_->Settle() : binding.status();
         !status.ok())
       return session_->Fail(status);
+    writes_->Note(WeightWrites::Depth::kThorough);
   }
-  if (alone_) stamps_ = StampsOf(model);
-  return saving;
+  finished_ = true;
+  return outcome;
 }
 
 absl::Status Member::Leave(ModelSpan model) {
   if (!exchange_) return absl::OkStatus();
   absl::Status status = Wait();
   if (alone_) status.Update(TakeBackState(model));
-  status.Update(session_->Leave());
+  const absl::Status left = session_->Leave();
+  if (left.ok() && checkpoints_ && !alone_) checkpoints_->EndJob(*session_);
+  status.Update(left);
   Report();
   position_ = exchange_->position();
   traffic_ = exchange_->traffic();
-  exchange_.reset();
-  session_.reset();
+  EndSession();
   return status;
 }
 
@@ -206,14 +215,10 @@ absl::StatusOr<bool> Member::Recover(ModelSpan model) {
 
 void Member::Abandon(absl::string_view reason) {
   if (!session_) return;
-  // A checkpoint that is nearly written is worth a moment.
-  for (const absl::Time deadline = absl::Now() + absl::Seconds(2);
-       !Idle() && absl::Now() < deadline;)
-    absl::SleepFor(absl::Milliseconds(5));
+  LetWriteEnd();
   loss_ = session_->Fail(absl::CancelledError(reason));
   Wait().IgnoreError();
-  exchange_.reset();
-  session_.reset();
+  EndSession();
 }
 
 absl::StatusOr<Contributions> Member::Gather(std::string purpose, std::string payload) {
@@ -233,8 +238,14 @@ absl::Status Member::ReadResult(TensorMap& result) {
     const Plan::Segment& segment = plan_->segments[piece.index()];
     const Plan::Tensor& tensor = plan_->tensors[segment.tensor];
     at::Tensor& whole = result.at(tensor.name);
+    if (tensor.role == proto::JobSpec::Tensor::COPIED ||
+        static_cast<size_t>(whole.numel()) != tensor.size)
+      continue;
     whole = whole.to(tensor.type);
     CopySegment(piece.segment(), SegmentOf(Reals(whole), segment.index));
+  }
+  for (const auto& [name, owner] : ties_) {
+    if (owner && result.count(name) > 0) result[name] = result.at(*owner);
   }
   return absl::OkStatus();
 }
@@ -265,31 +276,36 @@ absl::Status Member::Join(ModelSpan model, bool too_late, bool recovering) {
     GRADWIRE_ASSIGN_OR_RETURN(proto::JobSpec spec, MakeJobSpec(pair_.optimizer, options_, model));
     GRADWIRE_ASSIGN_OR_RETURN(plan_, Plan::Create(std::move(spec)));
     buffers_ = BuffersOf(model);
+    ties_ = FindTies(model);
   }
   for (const std::string& rule : first ? UnusedRules(*plan_) : std::vector<std::string>()) {
     report_.add_warnings(
         absl::StrCat("The compression's rule for ", Quoted(rule), " matches no parameter."));
   }
   GRADWIRE_ASSIGN_OR_RETURN(session_, Session::Join(options_.cluster, plan_->spec, recovering));
-  exchange_ =
-      std::make_unique<Exchange>(*plan_, *session_, options_.cluster.rank, *pair_.shard, signals_);
+  exchange_ = std::make_unique<Exchange>(*plan_, ties_, *session_, options_.cluster.rank,
+                                         *pair_.shard, signals_);
   absl::StatusOr<TensorMap> random = CatchAsStatus([&]() -> absl::StatusOr<TensorMap> {
     GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_->Bind(model));
-    if (!session_->welcome().has_position())
-      return Found(model, too_late, recovering ? loss_ : absl::OkStatus());
-    GRADWIRE_RETURN_IF_ERROR(CatchUp(model));
-    return TensorMap();
+    TensorMap states;
+    if (session_->welcome().has_position()) {
+      GRADWIRE_RETURN_IF_ERROR(CatchUp(model));
+    } else {
+      GRADWIRE_ASSIGN_OR_RETURN(states,
+                                Found(model, too_late, recovering ? loss_ : absl::OkStatus()));
+    }
+    writes_ = std::make_unique<WeightWrites>(*plan_, *session_, *exchange_, options_.cluster.rank);
+    return states;
   });
   if (random.ok()) {
     if (checkpoints_) checkpoints_->BeginSaving(model);
     Report();
     restored_random_ = *std::move(random);
-    if (alone_) stamps_ = StampsOf(model);
+    finished_ = false;
     return absl::OkStatus();
   }
   absl::Status failure = session_->Fail(random.status());
-  exchange_.reset();
-  session_.reset();
+  EndSession();
   if (first) plan_.reset();
   return failure;
 }
@@ -319,7 +335,13 @@ absl::StatusOr<TensorMap> Member::Found(ModelSpan model, bool too_late, const ab
   if (leads)
     GRADWIRE_RETURN_IF_ERROR(
         Upload(/*with_state=*/!plan_->sends_change && !(restored && restored->exactly)));
-  GRADWIRE_RETURN_IF_ERROR(session_->Gather("loading the shards").status());
+  GRADWIRE_ASSIGN_OR_RETURN(const Contributions loaded, session_->Gather("loading the shards"));
+  // With no checkpoint, another worker's weights cannot stand in for the first one's.
+  if (!restored && present[0].rank() != 0) return LostAtStart(0);
+  for (size_t i = 0; i < (restored && restored->exactly ? present.size() : 1); ++i) {
+    if (i >= loaded.size() || loaded[i].rank() != present[i].rank())
+      return LostAtStart(present[i].rank());
+  }
   for (const ModelTensor& each : model) {
     if (each.id && !plan_->sends_change) pair_.shard->SetState(*each.id, each.replicas[0], {});
   }
@@ -342,6 +364,7 @@ absl::StatusOr<TensorMap> Member::Found(ModelSpan model, bool too_late, const ab
 }
 
 absl::Status Member::CatchUp(ModelSpan model) {
+  if (checkpoints_) GRADWIRE_RETURN_IF_ERROR(checkpoints_->CheckFolder(*session_));
   const proto::Position& position = session_->welcome().position();
   proto::RunState& run = *report_.mutable_run() = {};
   if (!run.ParseFromString(session_->welcome().data_position()))
@@ -356,13 +379,20 @@ absl::Status Member::CatchUp(ModelSpan model) {
   }
   report_.add_warnings(
       absl::StrCat("This worker has joined a running job, at step ", position.steps(), "."));
-  return exchange_->Start(position, traffic_, /*pull=*/true, /*unsettled=*/true);
+  GRADWIRE_RETURN_IF_ERROR(exchange_->Start(position, traffic_, /*pull=*/true, /*unsettled=*/true));
+  // So that what its program writes before its first step is part of its change, as for the others.
+  for (auto& [number, parameter] : exchange_->parameters()) {
+    if (plan_->sends_change && exchange_->bound()[number].trains()) parameter.KeepShared();
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Member::Upload(bool with_state) {
   StateUpload upload(*session_, *plan_);
-  for (size_t number = 0; number < plan_->tensors.size(); ++number) {
-    const ModelTensor& tensor = *exchange_->bound()[number];
+  for (const auto& [number, buffer] : exchange_->buffers())
+    GRADWIRE_RETURN_IF_ERROR(upload.Add(plan_->tensors[number].first_segment, buffer.Shared(), ""));
+  for (const auto& [number, parameter] : exchange_->parameters()) {
+    const ModelTensor& tensor = exchange_->bound()[number];
     const uint64_t first = plan_->tensors[number].first_segment;
     GRADWIRE_RETURN_IF_ERROR(upload.Add(first, tensor.replicas[0], ""));
     if (!with_state || !tensor.id) continue;
@@ -377,8 +407,8 @@ absl::Status Member::Rejoin(ModelSpan model) {
   loss_ = session_->status();
   Wait().IgnoreError();
   traffic_ = exchange_->traffic();
-  exchange_.reset();
-  session_.reset();
+  EndSession();
+  boundary_.PutBack(model);
   report_.add_warnings(absl::StrCat("This worker joins its job again: ", loss_.message(), "."));
   for (int tries = 0; tries < kMostRejoins && (absl::IsAborted(loss_) || absl::IsNotFound(loss_));
        ++tries) {
@@ -388,11 +418,27 @@ absl::Status Member::Rejoin(ModelSpan model) {
   return loss_;
 }
 
-// A program that is alone may load or change weights. Its shard must then start from those.
-absl::Status Member::AdoptWeights(ModelSpan model) {
-  if (!alone_ || StampsOf(model) == stamps_) return absl::OkStatus();
-  GRADWIRE_RETURN_IF_ERROR(Leave(model));
+// A worker that is alone can simply start another job, if it has none or its model has changed.
+absl::Status Member::FollowModel(ModelSpan model) {
+  if (!alone_) return absl::OkStatus();
+  if (exchange_) {
+    const bool binds = exchange_->Bind(model).ok();
+    if (binds && BuffersOf(model) == buffers_) return absl::OkStatus();
+    GRADWIRE_RETURN_IF_ERROR(binds ? FinishJob(model, {}, /*unsaved=*/false) : Wait());
+    GRADWIRE_RETURN_IF_ERROR(Leave(model));
+  }
   return Join(model, /*too_late=*/false, /*recovering=*/false);
+}
+
+// A checkpoint that is nearly written is worth a moment.
+void Member::LetWriteEnd() const {
+  if (checkpoints_) checkpoints_->Idle(absl::Seconds(2));
+}
+
+void Member::EndSession() {
+  writes_.reset();
+  exchange_.reset();
+  session_.reset();
 }
 
 // Gives the optimizer's state back to the LocalPair, where a later trainer finds it.
@@ -422,13 +468,13 @@ absl::Status Member::TakeBackState(ModelSpan model) {
 
 // Bad input changes nothing. Any other failure may have left the two ends out of step.
 absl::Status Member::Guard(const absl::Status& status) {
-  return absl::IsInvalidArgument(status) || absl::IsFailedPrecondition(status)
+  return status.ok() || absl::IsInvalidArgument(status) || absl::IsFailedPrecondition(status)
              ? status
              : session_->Fail(status);
 }
 
 JobCheckpoints::Worker Member::AsWorker() {
-  return {options_.cluster.rank, *plan_, session_, *exchange_, pair_, boundary_};
+  return {options_.cluster.rank, plan_, session_, *exchange_, pair_, boundary_};
 }
 
 }  // namespace gradwire

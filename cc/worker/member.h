@@ -5,12 +5,12 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "cc/checkpoint/checkpoint_folder.h"
 #include "cc/server/plan.h"
@@ -19,9 +19,11 @@
 #include "cc/worker/job_checkpoints.h"
 #include "cc/worker/local_pair.h"
 #include "cc/worker/model_state.h"
+#include "cc/worker/model_ties.h"
 #include "cc/worker/run_options.h"
 #include "cc/worker/session.h"
 #include "cc/worker/step_boundary.h"
+#include "cc/worker/weight_writes.h"
 #include "cc/worker/worker.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/cluster.pb.h"
@@ -46,10 +48,11 @@ class Member {
 
   // The rest is as in Run.
   absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters, int64_t count,
-                                  ModelSpan model);
+                                  ModelSpan model, const NotFinite* spoiled);
   absl::Status Save(ModelSpan model, proto::RunState state);
   absl::Status Wait();
-  bool Idle() const { return !checkpoints_ || checkpoints_->Idle(); }
+  bool Idle() const { return !checkpoints_ || checkpoints_->Idle(absl::ZeroDuration()); }
+  bool AllCloseAlike();
   absl::Status Finish(ModelSpan model, proto::RunState state, bool unsaved);
   absl::Status Leave(ModelSpan model);
   absl::StatusOr<bool> Recover(ModelSpan model);
@@ -68,7 +71,11 @@ class Member {
   absl::Status CatchUp(ModelSpan model);
   absl::Status Upload(bool with_state);
   absl::Status Rejoin(ModelSpan model);
-  absl::Status AdoptWeights(ModelSpan model);
+  absl::Status FollowModel(ModelSpan model);
+  absl::Status FinishJob(ModelSpan model, proto::RunState state, bool unsaved);
+  absl::Status SaveJob(ModelSpan model, proto::RunState state, bool shares_writes);
+  void EndSession();
+  void LetWriteEnd() const;
   absl::Status TakeBackState(ModelSpan model);
   void NotePresent(absl::Span<const proto::Contribution> present);
   absl::Status Guard(const absl::Status& status);
@@ -85,11 +92,13 @@ class Member {
   std::shared_ptr<const Plan> plan_;
   // Of each tensor of the model: whether the plan has it as a buffer.
   std::vector<bool> buffers_;
-  // The address and version of each weight, as the last exchange left it.
-  std::vector<std::pair<const void*, int64_t>> stamps_;
+  ModelTies ties_;
   bool looked_ = false;
   std::shared_ptr<Session> session_;
   std::unique_ptr<Exchange> exchange_;
+  std::unique_ptr<WeightWrites> writes_;
+  // Whether it has made no step since it finished. The weights are then the program's own.
+  bool finished_ = false;
   TensorMap restored_random_;
   // Why the last session ended, while joining again.
   absl::Status loss_;

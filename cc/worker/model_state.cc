@@ -4,7 +4,9 @@
 
 #include <cstddef>
 #include <map>
+#include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -14,9 +16,12 @@
 #include "cc/checkpoint/state_names.h"
 #include "cc/optim/optimizer.h"
 #include "cc/optim/optimizer_proto.h"
+#include "cc/tensor/assign.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/kinds.h"
+#include "cc/tensor/tensor_layout.h"
 #include "cc/tensor/tensor_map.h"
+#include "cc/worker/model_ties.h"
 #include "proto/optimizer.pb.h"
 
 namespace gradwire {
@@ -29,10 +34,13 @@ TensorMap PartOf(const Checkpoint& checkpoint, const char* name) {
   return found == checkpoint.parts.end() ? TensorMap() : found->second;
 }
 
-absl::Status CheckSameModel(TensorMap saved, ModelSpan model) {
+absl::Status CheckSameModel(TensorMap saved, const proto::RunState& run, ModelSpan model) {
   std::vector<std::string> differences;
   for (const auto& [name, replicas, id, is_buffer] : model) {
     const auto found = saved.extract(name);
+    if (is_buffer && (found.empty() ? replicas[0].numel() == 0
+                                    : absl::c_linear_search(run.reshaped_buffers(), name)))
+      continue;
     if (found.empty()) {
       differences.push_back(absl::StrCat("\"", name, "\" is not in the checkpoint"));
     } else if (Describe(found.mapped()) != Describe(replicas[0])) {
@@ -66,10 +74,31 @@ absl::Status CheckSameOptimizer(const proto::OptimizerSpec& saved,
                    "). To go on with the new ones, allow a change of optimizer in the options"));
 }
 
+// Only a tie's owner has the weights that a job's shards held. Buffers come first, so that one
+// which starts as a view of a parameter, and did not stay so, is the one to get new memory.
+std::vector<Assignment> Assignments(const TensorMap& saved, const proto::RunState& run,
+                                    ModelSpan model) {
+  const ModelTies ties = FindTies(model);
+  std::vector<Assignment> assignments;
+  for (const bool parameters : {false, true}) {
+    for (const ModelTensor& each : model) {
+      if (each.is_parameter() != parameters) continue;
+      const auto tie = ties.find(each.name);
+      const bool tied =
+          tie != ties.end() && (parameters || absl::c_linear_search(run.views(), each.name));
+      const auto value = saved.find(tied ? tie->second.value_or("") : each.name);
+      if (value == saved.end()) continue;
+      for (const at::Tensor& replica : each.replicas)
+        assignments.push_back({replica, value->second});
+    }
+  }
+  return assignments;
+}
+
 absl::Status RestoreModel(const Checkpoint& checkpoint, ModelSpan model, const LocalPair& pair,
                           bool allow_optimizer_change) {
   const TensorMap saved = PartOf(checkpoint, kModelPart);
-  GRADWIRE_RETURN_IF_ERROR(CheckSameModel(saved, model));
+  GRADWIRE_RETURN_IF_ERROR(CheckSameModel(saved, checkpoint.run, model));
   if (!allow_optimizer_change) {
     GRADWIRE_RETURN_IF_ERROR(
         CheckSameOptimizer(checkpoint.run.optimizer(), OptimizerToProto(pair.optimizer)));
@@ -84,8 +113,8 @@ absl::Status RestoreModel(const Checkpoint& checkpoint, ModelSpan model, const L
     GRADWIRE_RETURN_IF_ERROR(
         AboutParameter(name, pair.shard->CheckState(replicas[0], state[name])));
   }
+  AssignAll(Assignments(saved, checkpoint.run, model));
   for (const ModelTensor& each : model) {
-    for (const at::Tensor& replica : each.replicas) Overwrite(replica, saved.at(each.name));
     // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it is checked on this line.
     if (each.id) pair.shard->SetState(*each.id, each.replicas[0], state[each.name]);
   }
@@ -94,10 +123,18 @@ absl::Status RestoreModel(const Checkpoint& checkpoint, ModelSpan model, const L
 
 }  // namespace
 
+absl::Status CheckStorable(ModelSpan model) {
+  for (const ModelTensor& each : model) {
+    GRADWIRE_RETURN_IF_ERROR(AboutTensor(each.name, CheckTensorName(each.name)));
+    GRADWIRE_RETURN_IF_ERROR(AboutTensor(each.name, LayoutOf(each.replicas[0]).status()));
+  }
+  return absl::OkStatus();
+}
+
 std::set<std::string> NotFiniteAlready(ModelSpan model) {
   std::set<std::string> names;
   for (const ModelTensor& each : model) {
-    if (!each.replicas[0].requires_grad() && !IsFinite(each.replicas[0])) names.insert(each.name);
+    if (!each.is_buffer && !each.trains() && !IsFinite(each.replicas[0])) names.insert(each.name);
   }
   return names;
 }
@@ -108,11 +145,15 @@ void CaptureModel(ModelSpan model, const LocalPair& pair, const StepBoundary& bo
   checkpoint.parts[kRandomPart] = boundary.random();
   TensorMap& tensors = checkpoint.parts[kModelPart];
   TensorMap& state = checkpoint.parts[kOptimizerPart];
-  for (const auto& [name, replicas, id, is_buffer] : model) {
-    tensors[name] = boundary.AsMarked(replicas[0]);
-    if (!id) continue;
-    for (const auto& [kind, tensor] : pair.shard->GetState(*id))
-      state[absl::StrCat(name, "/", kind)] = tensor;
+  const ModelTies ties = FindTies(model);
+  for (const ModelTensor& each : model) {
+    tensors[each.name] = boundary.AsMarked(each);
+    if (boundary.IsSound(each)) checkpoint.may_be_infinite.insert(each.name);
+    if (boundary.WasReshaped(each)) checkpoint.run.add_reshaped_buffers(each.name);
+    if (!each.is_parameter() && ties.count(each.name) > 0) checkpoint.run.add_views(each.name);
+    if (!each.id) continue;
+    for (const auto& [kind, tensor] : pair.shard->GetState(*each.id))
+      state[absl::StrCat(each.name, "/", kind)] = tensor;
   }
 }
 

@@ -3,42 +3,28 @@
 
 // Moves a model and its optimizer's state into and out of a Checkpoint.
 
-#include <ATen/core/Tensor.h>
-
-#include <optional>
 #include <set>
 #include <string>
-#include <vector>
 
 #include "absl/status/status.h"
-#include "absl/types/span.h"
 #include "cc/checkpoint/checkpoint.h"
-#include "cc/server/push.h"
 #include "cc/worker/local_pair.h"
+#include "cc/worker/model_tensor.h"
 #include "cc/worker/run_options.h"
 #include "cc/worker/step_boundary.h"
 #include "proto/checkpoint.pb.h"
 
 namespace gradwire {
 
-// A parameter, frozen or not, or a buffer.
-struct ModelTensor {
-  std::string name;
-  // The first is saved, and all are restored.
-  std::vector<at::Tensor> replicas;
-  // Unset if it can never train.
-  std::optional<ParameterId> id;
-  // Whether the forward pass changes it. In Java such a tensor has an id too.
-  bool is_buffer = false;
-};
+// Returns InvalidArgument, with its name, for a tensor that no checkpoint or job can hold.
+absl::Status CheckStorable(ModelSpan model);
 
-using ModelSpan = absl::Span<const ModelTensor>;
-
-// The names of the tensors that do not train and are not finite. Before any step,
-// as with an attention mask, that is meant.
+// The names of the frozen parameters that are not finite. Before any step, as with
+// an attention mask, that is meant.
 std::set<std::string> NotFiniteAlready(ModelSpan model);
 
-// Fills in the optimizer and the parts of `checkpoint`, with the live tensors.
+// Fills in the optimizer and the parts of `checkpoint`, with the live tensors, and
+// adds the buffers that are meant not to be finite.
 void CaptureModel(ModelSpan model, const LocalPair& pair, const StepBoundary& boundary,
                   Checkpoint& checkpoint);
 

@@ -11,6 +11,7 @@
 #include "absl/synchronization/mutex.h"
 #include "cc/base/errors.h"
 #include "cc/server/push.h"
+#include "cc/worker/freezing.h"
 #include "cc/worker/local_pair.h"
 #include "cc/worker/model_state.h"
 #include "cc/worker/replicas.h"
@@ -44,6 +45,7 @@ struct ParameterServer::State {
     for (const std::string& warning : report.warnings()) PrintWarning(warning);
     if (report.has_run()) {
       count = report.run().update_count();
+      freezing.Restore(report.run(), model);
       if (!report.joined_late()) user_state = report.run().user_state();
       progress = {report.run().step(), report.run().skipped_steps(), std::nullopt, user_state};
     }
@@ -53,8 +55,10 @@ struct ParameterServer::State {
     return status;
   }
 
-  proto::RunState Record() const {
+  proto::RunState Record() {
     proto::RunState saved;
+    if (progress.steps > 0) freezing.Observe(model);
+    freezing.Save(saved);
     saved.set_step(progress.steps);
     saved.set_skipped_steps(progress.skipped_steps);
     saved.set_update_count(count);
@@ -73,7 +77,7 @@ struct ParameterServer::State {
   absl::Status Finish() {
     if (run->exchanges()) {
       absl::Status status = Reported(Saved(run->Finish(model, Record(), unsaved)));
-      status.Update(run->Mark(buffers));
+      status.Update(run->Mark(model));
       return status;
     }
     absl::Status status = run->Wait();
@@ -99,12 +103,13 @@ struct ParameterServer::State {
 
   std::vector<ModelTensor> model;
   absl::flat_hash_set<std::string> names;
-  std::vector<at::Tensor> buffers;
+  Freezing freezing;
   std::vector<ParameterStep> step;
 
   bool in_cluster = false;
   const int exceptions_at_start = std::uncaught_exceptions();
-  std::atomic<bool> checkpoint_requested = false;
+  std::atomic<uint64_t> requests = 0;
+  std::atomic<uint64_t> answered_requests = 0;
   bool begun = false;
   bool unsaved = false;
   int64_t count = 0;
@@ -128,8 +133,8 @@ ParameterServer::ParameterServer(std::unique_ptr<State> state) : state_(std::mov
 
 ParameterServer::~ParameterServer() {
   const absl::Status status = CatchAsStatus([&state = *state_] {
-    if (state.in_cluster &&
-        (std::uncaught_exceptions() > state.exceptions_at_start || state.IsMidBatch())) {
+    if (state.in_cluster && (std::uncaught_exceptions() > state.exceptions_at_start ||
+                             (state.IsMidBatch() && !state.run->AllCloseAlike()))) {
       state.run->Abandon("it stopped in the middle of a batch, or on an exception");
       return absl::OkStatus();
     }
@@ -159,15 +164,14 @@ absl::Status ParameterServer::RegisterBuffer(std::string name, std::vector<at::T
   }
   const absl::MutexLock lock(&state_->mutex);
   GRADWIRE_RETURN_IF_ERROR(state_->Claim(name));
-  state_->buffers.insert(state_->buffers.end(), replicas.begin(), replicas.end());
   state_->model.push_back({std::move(name), std::move(replicas), std::nullopt, /*is_buffer=*/true});
-  return state_->run->Mark(state_->buffers);
+  return state_->run->Amend({&state_->model.back(), 1});
 }
 
 absl::Status ParameterServer::Resume() {
   const absl::MutexLock lock(&state_->mutex);
   GRADWIRE_RETURN_IF_ERROR(state_->Begin(/*too_late=*/false));
-  return state_->run->Mark(state_->buffers);
+  return state_->run->Mark(state_->model);
 }
 
 absl::Status ParameterServer::Step(double rate) {
@@ -184,8 +188,14 @@ absl::Status ParameterServer::Step(Schedule schedule) {
     if (id && replicas[0].requires_grad())
       state.step.push_back({*id, schedule(name, next), replicas});
   }
+  state.freezing.Observe(state.model);
+  if (state.in_cluster) {
+    proto::RunState for_newcomers;
+    state.freezing.Save(for_newcomers);
+    state.run->SetData(/*fingerprint=*/0, for_newcomers.SerializeAsString());
+  }
   const absl::StatusOr<StepResult> result =
-      state.run->Step(state.step, next, state.buffers, state.model);
+      state.run->Step(state.step, next, state.model, state.model);
   GRADWIRE_RETURN_IF_ERROR(state.run->exchanges() ? state.Reported(result.status())
                                                   : result.status());
   if (result->interrupted) return absl::OkStatus();
@@ -200,13 +210,14 @@ absl::Status ParameterServer::Step(Schedule schedule) {
   }
 
   const int64_t every = state.checkpoint ? state.checkpoint->every_steps : 0;
-  const bool requested = state.checkpoint && state.checkpoint_requested;
+  const uint64_t requests = state.requests;
+  const bool requested = requests > state.answered_requests;
   const bool due = state.run->exchanges() ? result->save_now
                                           : requested || (!result->not_finite && every > 0 &&
                                                           state.progress.steps % every == 0);
   if (!due) return state.run->Idle() ? state.run->Wait() : absl::OkStatus();
   if (!requested) return state.StartSaving();
-  const absl::Cleanup done = [&] { state.checkpoint_requested = false; };
+  const absl::Cleanup done = [&] { state.answered_requests = requests; };
   return state.Save();
 }
 
@@ -231,11 +242,13 @@ absl::Status ParameterServer::SaveCheckpoint() {
 }
 
 void ParameterServer::RequestCheckpoint() {
-  state_->checkpoint_requested = state_->checkpoint.has_value();
+  if (state_->checkpoint) ++state_->requests;
   state_->run->RequestCheckpoint();
 }
 
-bool ParameterServer::CheckpointRequested() const { return state_->checkpoint_requested; }
+bool ParameterServer::CheckpointRequested() const {
+  return state_->requests > state_->answered_requests;
+}
 
 absl::Status ParameterServer::Finish() {
   const absl::MutexLock lock(&state_->mutex);

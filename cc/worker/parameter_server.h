@@ -57,7 +57,8 @@ class ParameterServer {
 
   // Does Finish, and reports a failure on standard error. In a cluster it then waits
   // for the other workers, which may need this one's shard. But if an exception is
-  // unwinding or a gradient is not zero, it leaves at once, and they are told so.
+  // unwinding, or a gradient is not zero while another worker trains on, it leaves at
+  // once, and they are told so.
   ~ParameterServer();
 
   // Adds a parameter, and keeps a reference to each of its `replicas`, which may
@@ -91,7 +92,8 @@ class ParameterServer {
 
   // Joins any cluster, and takes the first worker's weights.
   // Restores the newest good checkpoint, if there is one: the registered tensors,
-  // the optimizer, LibTorch's generators and progress(). Call it once all is
+  // what training has frozen or unfrozen, the optimizer, LibTorch's generators and
+  // progress(). Call it once all is
   // registered and before the first forward pass; without it, Step refuses to
   // overwrite a run. Warns of damaged checkpoints on standard error. If none is
   // good, or the model or optimizer differs, it fails and changes nothing.

@@ -32,6 +32,16 @@ absl::Status CheckPayload(const Cluster& cluster, absl::string_view payload) {
                  " bytes, but this one has ", payload.size());
 }
 
+absl::Status Refusal(const NotFinite& found) {
+  return AboutParameter(
+      found.parameter,
+      Invalid(found.in_buffer ? "the forward pass has left a NaN or an infinity in this buffer"
+                              : "its gradient holds a NaN or an infinity",
+              found.worker ? absl::StrCat(" on worker ", *found.worker) : "",
+              ". The step was not applied and the gradients were cleared, so training can go on. "
+              "Check the data and the learning rate, or have such steps skipped"));
+}
+
 std::map<int, std::string> ByRank(absl::Span<const proto::Contribution> all) {
   std::map<int, std::string> payloads;
   for (const proto::Contribution& each : all)
@@ -72,6 +82,9 @@ absl::Status Run::Resume(ModelSpan model, bool too_late) {
   if (!options_.checkpoint && !member_) return absl::OkStatus();
   if (begun_) return absl::FailedPreconditionError("this run has already begun");
   return CatchAsStatus([&]() -> absl::Status {
+    GRADWIRE_RETURN_IF_ERROR(CheckStorable(model));
+    // What the buffers start as says which may be infinite, and which have changed their shapes.
+    if (!too_late) boundary_.Amend(model);
     if (options_.checkpoint) {
       boundary_.WatchGenerator(at::kCPU);
       for (const ModelTensor& each : model) {
@@ -105,8 +118,8 @@ absl::Status Run::ResumeAlone(ModelSpan model, bool too_late) {
     resumed_random_ = checkpoint.parts[kRandomPart];
     *report_.mutable_run() = checkpoint.run;
   }
-  writer_ =
-      std::make_unique<BackgroundWriter>(options_.checkpoint->timeout, NotFiniteAlready(model));
+  not_finite_already_ = NotFiniteAlready(model);
+  writer_ = std::make_unique<BackgroundWriter>(options_.checkpoint->timeout);
   return absl::OkStatus();
 }
 
@@ -124,7 +137,7 @@ absl::Status Run::RewindRandom() {
   });
 }
 
-absl::Status Run::Mark(TensorSpan buffers) {
+absl::Status Run::Mark(ModelSpan buffers) {
   if (!checks_finite_ && !options_.checkpoint) return absl::OkStatus();
   return CatchAsStatus([&] {
     boundary_.Mark(buffers);
@@ -132,33 +145,53 @@ absl::Status Run::Mark(TensorSpan buffers) {
   });
 }
 
+absl::Status Run::Amend(ModelSpan buffers) {
+  if (!checks_finite_ && !options_.checkpoint) return absl::OkStatus();
+  return CatchAsStatus([&] {
+    boundary_.Amend(buffers);
+    return absl::OkStatus();
+  });
+}
+
 absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters, int64_t count,
-                                     TensorSpan buffers, ModelSpan model, bool measure_only) {
-  GRADWIRE_ASSIGN_OR_RETURN(
-      StepResult result,
-      member_ ? CatchAsStatus([&] { return member_->Step(parameters, count, model); })
-              : pair_->worker->Step(parameters, count,
-                                    {options_.clip_global_norm, checks_finite_, measure_only,
-                                     nullptr, options_.release_gradients}));
-  if (result.not_finite) {
+                                     ModelSpan buffers, ModelSpan model, bool measure_only) {
+  GRADWIRE_RETURN_IF_ERROR(torn_);
+  absl::StatusOr<StepResult> result = CatchAsStatus([&]() -> absl::StatusOr<StepResult> {
+    const std::optional<NotFinite> found = FindSpoiled(buffers);
+    const NotFinite* spoiled = found ? &*found : nullptr;
+    if (member_) return member_->Step(parameters, count, model, spoiled);
+    absl::StatusOr<StepResult> alone =
+        pair_->worker->Step(parameters, count,
+                            {options_.clip_global_norm, checks_finite_, measure_only, nullptr,
+                             options_.release_gradients, spoiled});
+    if (!alone.ok() && pair_->worker->has_committed()) return NoteTorn(alone.status());
+    return alone;
+  });
+  if (!result.ok()) return result;
+  if (const std::optional<NotFinite>& not_finite = result->not_finite) {
     GRADWIRE_RETURN_IF_ERROR(CatchAsStatus([&] {
-      for (const at::Tensor& buffer : buffers) Overwrite(buffer, boundary_.AsMarked(buffer));
+      boundary_.PutBack(buffers);
       return absl::OkStatus();
     }));
-    if (!options_.skip_non_finite) {
-      return AboutParameter(
-          result.not_finite->parameter,
-          Invalid("its gradient holds a NaN or an infinity",
-                  result.not_finite->worker
-                      ? absl::StrCat(" on worker ", *result.not_finite->worker)
-                      : "",
-                  ". The step was not applied and the gradients were cleared, "
-                  "so training can go on. Check the data and the learning rate, or have "
-                  "such steps skipped"));
-    }
+    if (!options_.skip_non_finite) return Refusal(*not_finite);
   }
-  GRADWIRE_RETURN_IF_ERROR(Mark(buffers));
+  if (const absl::Status marked = Mark(buffers); !marked.ok()) return NoteTorn(marked);
+  if (!result->not_finite && !result->interrupted) boundary_.NoteStep();
   return result;
+}
+
+std::optional<NotFinite> Run::FindSpoiled(ModelSpan buffers) {
+  const ModelTensor* buffer = checks_finite_ ? boundary_.FindSpoiled(buffers) : nullptr;
+  if (buffer == nullptr) return std::nullopt;
+  return NotFinite{buffer->id ? pair_->shard->NameOf(*buffer->id) : buffer->name, std::nullopt,
+                   /*in_buffer=*/true};
+}
+
+absl::Status Run::NoteTorn(const absl::Status& cause) {
+  torn_ = absl::FailedPreconditionError(absl::StrCat(
+      "a step failed half way (", cause.message(),
+      "), so this run can neither go on nor be saved. Start it again, from its last checkpoint"));
+  return {cause.code(), torn_.message()};
 }
 
 absl::Status Run::Save(ModelSpan model, proto::RunState state) {
@@ -166,9 +199,10 @@ absl::Status Run::Save(ModelSpan model, proto::RunState state) {
     return absl::FailedPreconditionError(
         "no checkpoint folder was given, or the run has not begun");
   }
+  GRADWIRE_RETURN_IF_ERROR(torn_);
   return CatchAsStatus([&] {
     if (member_) return member_->Save(model, std::move(state));
-    Checkpoint checkpoint{std::move(state), {}};
+    Checkpoint checkpoint{std::move(state), {}, not_finite_already_};
     CaptureModel(model, *pair_, boundary_, checkpoint);
     return writer_->Start(
         checkpoint, [folder = folder_](const Checkpoint& snapshot, const absl::Status& refusal) {
@@ -185,9 +219,19 @@ absl::Status Run::Wait() {
 bool Run::Idle() const { return member_ ? member_->Idle() : !writer_ || writer_->Idle(); }
 
 absl::Status Run::Finish(ModelSpan model, proto::RunState state, bool unsaved) {
+  if (!member_) return absl::OkStatus();
+  GRADWIRE_RETURN_IF_ERROR(torn_);
   return CatchAsStatus([&] {
-    return member_ ? member_->Finish(model, std::move(state), unsaved) : absl::OkStatus();
+    // A batch that no step has followed must not spoil every worker's buffers.
+    if (boundary_.FindSpoiled(model) != nullptr) boundary_.PutBack(model);
+    return member_->Finish(model, std::move(state), unsaved);
   });
+}
+
+bool Run::AllCloseAlike() {
+  return CatchAsStatus(
+             [&]() -> absl::StatusOr<bool> { return member_ && member_->AllCloseAlike(); })
+      .value_or(false);
 }
 
 absl::Status Run::Leave(ModelSpan model) {
@@ -218,11 +262,16 @@ absl::StatusOr<TensorMap> Run::Result(ModelSpan model) {
 }
 
 void Run::RequestCheckpoint() {
-  if (member_) member_->signals().wants_checkpoint = true;
+  if (member_) ++member_->signals().checkpoint_requests;
 }
 
 absl::StatusOr<bool> Run::Recover(ModelSpan model) {
-  return CatchAsStatus([&] { return member_ ? member_->Recover(model) : false; });
+  return CatchAsStatus([&]() -> absl::StatusOr<bool> {
+    if (!member_) return false;
+    GRADWIRE_ASSIGN_OR_RETURN(const bool rejoined, member_->Recover(model));
+    if (rejoined) boundary_.Mark(model);
+    return rejoined;
+  });
 }
 
 void Run::SetData(uint32_t fingerprint, std::string position) {

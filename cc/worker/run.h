@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "absl/status/status.h"
@@ -13,7 +14,6 @@
 #include "absl/types/span.h"
 #include "cc/checkpoint/background_writer.h"
 #include "cc/checkpoint/checkpoint_folder.h"
-#include "cc/tensor/kinds.h"
 #include "cc/tensor/tensor_map.h"
 #include "cc/worker/cluster.h"
 #include "cc/worker/local_pair.h"
@@ -54,13 +54,17 @@ class Run {
 
   // Records the model's buffers and the random state, as a step's end does. A
   // refused step goes back to those buffers, and a checkpoint holds both.
-  absl::Status Mark(TensorSpan buffers);
+  absl::Status Mark(ModelSpan buffers);
 
-  // Does Worker::Step. If a gradient is not finite it also puts `buffers` back,
-  // and returns InvalidArgument unless such steps are skipped. Only a run that
-  // exchanges needs the `model`. It also says when to save; the others' faces decide.
+  // Records these buffers again, which the program has loaded since.
+  absl::Status Amend(ModelSpan buffers);
+
+  // Does Worker::Step. If a gradient is not finite, or a buffer spoiled, it also puts
+  // `buffers` back, and returns InvalidArgument unless such steps are skipped. Only a
+  // run that exchanges needs the `model`. It also says when to save; the others' faces
+  // decide. Once a step has failed half way, it and Save refuse to go on.
   absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters, int64_t count,
-                                  TensorSpan buffers, ModelSpan model, bool measure_only = false);
+                                  ModelSpan buffers, ModelSpan model, bool measure_only = false);
 
   // Starts to write a checkpoint. It, Wait and Idle are as in BackgroundWriter. In
   // a cluster every worker must call it at the same step.
@@ -73,6 +77,11 @@ class Run {
   // Waits until every worker is finishing, saves a checkpoint if any has anything
   // `unsaved`, and makes the last exchange. Training may go on afterwards.
   absl::Status Finish(ModelSpan model, proto::RunState state, bool unsaved);
+
+  // For a worker that closes in the middle of a batch or an epoch, and so may be failing. Returns
+  // true once all that still train do the same, and it may then Finish. If any goes on instead,
+  // this one counts as lost.
+  bool AllCloseAlike();
 
   // Waits until every worker is leaving, since they may need this one's shard.
   absl::Status Leave(ModelSpan model);
@@ -101,11 +110,16 @@ class Run {
   Run(std::shared_ptr<LocalPair> pair, RunOptions options);
 
   absl::Status ResumeAlone(ModelSpan model, bool too_late);
+  std::optional<NotFinite> FindSpoiled(ModelSpan buffers);
+  absl::Status NoteTorn(const absl::Status& cause);
 
   const std::shared_ptr<LocalPair> pair_;
   const RunOptions options_;
   bool checks_finite_;
   bool begun_ = false;
+  // Why the weights and the optimizer's state are those of no step.
+  absl::Status torn_;
+  std::set<std::string> not_finite_already_;
   StepBoundary boundary_;
   TensorMap resumed_random_;
   proto::RunReport report_;

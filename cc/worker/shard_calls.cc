@@ -90,7 +90,10 @@ uint64_t WireSize(const proto::Piece& piece) {
 }
 
 StateUpload::StateUpload(Session& session, const Plan& plan)
-    : session_(session), plan_(plan), batch_(plan, LoadRequest()) {}
+    : StateUpload(session, plan, LoadRequest()) {}
+
+StateUpload::StateUpload(Session& session, const Plan& plan, proto::ShardRequest envelope)
+    : session_(session), plan_(plan), batch_(plan, std::move(envelope)) {}
 
 absl::Status StateUpload::Add(uint64_t first_segment, const at::Tensor& values,
                               const std::string& state) {
@@ -114,6 +117,7 @@ absl::Status OpenShards(Session& session, const Plan& plan) {
     proto::ShardRequest::Open& open = *requests[shard].emplace_back().mutable_open();
     *open.mutable_spec() = plan.spec;
     open.set_shard(shard);
+    open.set_protocol(kProtocolVersion);
     open.set_coordinator(session.coordinator_address());
   }
   return session.Call(std::move(requests)).status();
@@ -126,17 +130,11 @@ absl::StatusOr<double> MeasureOnShards(Session& session, const Plan& plan) {
   return Measure(session, plan, session.decisions());
 }
 
-absl::StatusOr<std::vector<proto::Piece>> ReadShards(
-    Session& session, const Plan& plan, What::What what,
-    absl::FunctionRef<bool(uint32_t shard)> wanted) {
+absl::StatusOr<std::vector<proto::Piece>> ReadShards(Session& session, const Plan& plan,
+                                                     What::What what) {
   GRADWIRE_RETURN_IF_ERROR(FindClipFactors(session, plan, session.decisions().size()));
-  Session::Requests requests(plan.shards);
-  for (uint32_t shard = 0; shard < plan.shards; ++shard) {
-    if (!wanted(shard) && session.decisions().empty()) continue;
-    requests[shard].push_back(
-        ReadRequest(session.decisions(), wanted(shard) ? what : What::NOTHING));
-  }
-  GRADWIRE_ASSIGN_OR_RETURN(Session::Replies replies, session.Call(std::move(requests)));
+  GRADWIRE_ASSIGN_OR_RETURN(Session::Replies replies,
+                            session.Call({plan.shards, {ReadRequest(session.decisions(), what)}}));
   session.MarkApplied();
 
   std::vector<proto::Piece> pieces;
@@ -158,11 +156,6 @@ absl::StatusOr<std::vector<proto::Piece>> ReadShards(
     }
   }
   return pieces;
-}
-
-absl::StatusOr<std::vector<proto::Piece>> ReadShards(Session& session, const Plan& plan,
-                                                     What::What what) {
-  return ReadShards(session, plan, what, [](uint32_t /*shard*/) { return true; });
 }
 
 TensorMap StateTensors(const Plan& plan, absl::Span<const proto::Piece> pieces) {

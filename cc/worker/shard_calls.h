@@ -9,7 +9,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -47,11 +46,14 @@ class PieceBatch {
 // What a piece adds to its message.
 uint64_t WireSize(const proto::Piece& piece);
 
-// Gives the shards their state before training. It sends copies, a batch at a time. The references
-// must outlive it. Not safe for concurrent use.
+// Gives the shards values. It sends copies, a batch at a time. The references must outlive it.
+// Not safe for concurrent use.
 class StateUpload {
  public:
+  // For their state before training.
   StateUpload(Session& session, const Plan& plan);
+  // For any other request that takes pieces.
+  StateUpload(Session& session, const Plan& plan, proto::ShardRequest envelope);
 
   // `values` are a whole tensor, or the segments of one from `first_segment` on.
   absl::Status Add(uint64_t first_segment, const at::Tensor& values, const std::string& state);
@@ -70,15 +72,12 @@ absl::Status OpenShards(Session& session, const Plan& plan);
 // Returns the square of the norm that the last of the session's decisions would apply.
 absl::StatusOr<double> MeasureOnShards(Session& session, const Plan& plan);
 
-// Has every shard apply the session's decisions, and returns the pieces of those
-// that are `wanted`, checked against the plan.
-absl::StatusOr<std::vector<proto::Piece>> ReadShards(
-    Session& session, const Plan& plan, proto::ShardRequest::Read::What what,
-    absl::FunctionRef<bool(uint32_t shard)> wanted);
+// Has every shard apply the session's decisions, and returns their pieces, checked against the
+// plan.
 absl::StatusOr<std::vector<proto::Piece>> ReadShards(Session& session, const Plan& plan,
                                                      proto::ShardRequest::Read::What what);
 
-// Returns copies of the pieces of a STATE read, as PARAMETER/STATE@SEGMENT.
+// Returns copies of pieces of state that have been checked, as PARAMETER/STATE@SEGMENT.
 TensorMap StateTensors(const Plan& plan, absl::Span<const proto::Piece> pieces);
 
 }  // namespace gradwire

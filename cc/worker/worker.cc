@@ -61,6 +61,7 @@ absl::StatusOr<ParameterId> Worker::Declare(std::string name) {
 
 absl::StatusOr<StepResult> Worker::Step(absl::Span<const ParameterStep> parameters, int64_t count,
                                         const StepOptions& options) {
+  committed_ = false;
   return CatchAsStatus([&]() -> absl::StatusOr<StepResult> {
     const c10::NoGradGuard no_grad;
     if (replicas_.size() < parameters.size()) replicas_.resize(parameters.size());
@@ -148,7 +149,8 @@ void Worker::Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse) {
 absl::StatusOr<StepResult> Worker::Apply(Updater& updater, int64_t count,
                                          const StepOptions& options) {
   const bool measure = options.check_finite || options.clip_global_norm;
-  GRADWIRE_ASSIGN_OR_RETURN(const PushReport report, updater.Prepare({count, pushes_, measure}));
+  GRADWIRE_ASSIGN_OR_RETURN(const PushReport report,
+                            updater.Prepare({count, pushes_, measure, options.spoiled}));
   StepResult result;
   if (measure) result.gradient_norm = std::sqrt(report.square_sum);
   if (report.not_finite) {
@@ -164,6 +166,7 @@ absl::StatusOr<StepResult> Worker::Apply(Updater& updater, int64_t count,
     updater.Abort();
     return result;
   }
+  committed_ = true;
   GRADWIRE_RETURN_IF_ERROR(updater.Commit(result.clip_factor));
   BroadcastWeights(unfused_);
   ClearGradients(unfused_);

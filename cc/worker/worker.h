@@ -42,6 +42,8 @@ struct StepOptions {
   Updater* updater = nullptr;
   // As in RunOptions.
   bool release_gradients = false;
+  // As in Push.
+  const NotFinite* spoiled = nullptr;
 };
 
 // What a step found, and whether it was applied.
@@ -78,6 +80,10 @@ class Worker {
   absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters, int64_t count,
                                   const StepOptions& options = {});
 
+  // Whether the last step got as far as changing weights or state. If it also
+  // failed, they may be those of no step.
+  bool has_committed() const { return committed_; }
+
  private:
   absl::Status Gather(absl::Span<const ParameterStep> parameters, bool release);
   bool SeparateGradients(size_t parameters);
@@ -87,6 +93,7 @@ class Worker {
 
   const std::unique_ptr<FusedUpdater> local_;
   std::vector<std::string> names_;
+  bool committed_ = false;
 
   // Room for a step, kept so that the next allocates nothing.
   std::vector<Replicas> replicas_;

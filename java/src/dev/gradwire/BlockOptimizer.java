@@ -34,6 +34,7 @@ public final class BlockOptimizer implements AutoCloseable {
   private final Updater updater;
   private final CloseWatch watch;
   private final ParameterTable parameters;
+  private final Freezing freezing;
   private final NativeRun run;
   private final RunProgress progress;
   private final Consumer<BlockOptimizer> onClose;
@@ -47,6 +48,7 @@ public final class BlockOptimizer implements AutoCloseable {
 
   private volatile boolean begun;
   private volatile boolean stepped;
+  private boolean stepping;
   private boolean exiting;
   private boolean closed;
 
@@ -69,7 +71,8 @@ public final class BlockOptimizer implements AutoCloseable {
     begun = !saves && !options.measuresGradients();
     state = BlockState.of(block);
     watch = new CloseWatch(state, this::leaveOrLog);
-    parameters = new ParameterTable(block, placement, state, watch);
+    parameters = new ParameterTable(block, placement, state, watch, this::markLoaded);
+    freezing = new Freezing(parameters);
     progress = new RunProgress(data);
     updater = state.acquire(optimizer);
     Supplier<ModelWords> model = () -> parameters.model(updater.worker());
@@ -88,11 +91,11 @@ public final class BlockOptimizer implements AutoCloseable {
     resumer =
         counts == null
             ? null
-            : new Resumer(options, run, model, counts, progress, this::rewindLibTorch);
-    checkpoints = saves ? new Checkpoints(options, run, model, counts, progress) : null;
+            : new Resumer(options, run, model, counts, progress, freezing, state);
+    checkpoints = saves ? new Checkpoints(options, run, model, counts, progress, freezing) : null;
     membership =
         options.exchanges()
-            ? new Membership(options, run, model, progress, resumer, checkpoints)
+            ? new Membership(options, run, model, progress, freezing, resumer, checkpoints)
             : null;
     // In a cluster every wait has a deadline of its own, and the others may train on for long.
     long exitMillis = options.inCluster() ? Long.MAX_VALUE : options.timeout().toMillis();
@@ -135,6 +138,9 @@ public final class BlockOptimizer implements AutoCloseable {
       List<Update> updates = parameters.trainable();
       if (!stepped) {
         checkSomeGradientExists(updates);
+      }
+      if (resumer != null) {
+        freezing.observe();
       }
       if (membership == null) {
         apply(updates);
@@ -325,7 +331,7 @@ public final class BlockOptimizer implements AutoCloseable {
   /** Has closing count as a failure, unless a step or {@link #finish} comes first. */
   void noteFailure() {
     if (membership != null) {
-      membership.midBatch = true;
+      membership.failed = true;
     }
   }
 
@@ -373,9 +379,11 @@ public final class BlockOptimizer implements AutoCloseable {
   private void apply(List<Update> updates) {
     progress.forgetMove();
     boolean applied;
+    stepping = true;
     try {
       applied = updater.apply(run, updates);
     } finally {
+      stepping = false;
       if (resumer != null) {
         resumer.afterStep();
       }
@@ -399,9 +407,10 @@ public final class BlockOptimizer implements AutoCloseable {
     }
   }
 
-  private void rewindLibTorch() {
-    synchronized (state) {
-      Native.rewindRandom(run.handle());
+  /** An array that a step finds replaced was assigned by the forward pass, and not loaded. */
+  private void markLoaded(Update buffer) {
+    if (!stepping && !closed) {
+      run.amend(buffer);
     }
   }
 

@@ -16,16 +16,19 @@ final class Buffers {
     return () -> buffers;
   }
 
-  /** Adds the arrays' handles and then the modules', each after their number. */
-  void addTo(Words words) {
-    int counted = words.length;
-    words.add(0);
+  /**
+   * Adds the arrays, each as its id and its counted replicas, and then the modules, each as its
+   * prefix and its handle. Both lists come after their lengths.
+   */
+  void addTo(Words words, NativeWorker worker) {
+    words.add(arrays.size());
     for (Update each : arrays) {
-      words.addHandles(each.name, each.weights);
+      words.add(worker.idOf(each));
+      words.addCounted(each.name, each.weights);
     }
-    words.array[counted] = words.length - counted - 1;
     words.add(modules.size());
     for (TorchScriptModule module : modules) {
+      words.addText(module.prefix);
       words.add(module.handle());
     }
   }

@@ -15,6 +15,7 @@ final class Checkpoints {
   private final Supplier<ModelWords> model;
   private final UpdateCounts counts;
   private final RunProgress progress;
+  private final Freezing freezing;
   private RunState boundary;
   private boolean unsaved;
   private boolean writing;
@@ -24,21 +25,23 @@ final class Checkpoints {
       NativeRun run,
       Supplier<ModelWords> model,
       UpdateCounts counts,
-      RunProgress progress) {
+      RunProgress progress,
+      Freezing freezing) {
     this.options = options;
     this.run = run;
     this.model = model;
     this.counts = counts;
     this.progress = progress;
+    this.freezing = freezing;
   }
 
   /** Records the state that the run starts with, which needs no saving. */
   void begin() {
-    boundary = progress.save();
+    boundary = freezing.addTo(progress.save());
   }
 
   void mark() {
-    boundary = progress.save();
+    boundary = freezing.addTo(progress.save());
     unsaved = true;
   }
 

@@ -2,14 +2,16 @@ package dev.gradwire;
 
 import dev.gradwire.proto.RunState;
 import java.util.Arrays;
-import java.util.concurrent.locks.LockSupport;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
 import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
  * Ends a run that compresses or is in a cluster. DJL closes a trainer in the same way after success
- * and after an exception, so this tells the two apart by whether a batch or an epoch is under way.
+ * and after an exception, so a worker that closes in the middle of a batch or an epoch counts as
+ * failed, unless all that still train do the same.
  * Call every method with the step lock held, unless it says otherwise.
  */
 final class Membership {
@@ -19,15 +21,22 @@ final class Membership {
   private final NativeRun run;
   private final Supplier<ModelWords> model;
   private final RunProgress progress;
+  private final Freezing freezing;
   private final Resumer resumer;
   private final Checkpoints checkpoints;
 
-  /** Whether a forward pass for training has run since the last step, or a fit has thrown. */
+  /** Whether a forward pass for training has run since the last step. */
   volatile boolean midBatch;
+
+  /** Whether a step or a fit has thrown since the last step. */
+  volatile boolean failed;
 
   private volatile Thread trainingThread = Thread.currentThread();
   private volatile boolean stepping;
-  private volatile boolean unfinished;
+
+  /** Open before the first step and after finishing, when a worker has nothing to save. */
+  private volatile CountDownLatch unfinished = new CountDownLatch(0);
+
   private volatile boolean toldToStop;
   private boolean finished;
   private boolean left;
@@ -41,12 +50,14 @@ final class Membership {
       NativeRun run,
       Supplier<ModelWords> model,
       RunProgress progress,
+      Freezing freezing,
       Resumer resumer,
       Checkpoints checkpoints) {
     this.options = options;
     this.run = run;
     this.model = model;
     this.progress = progress;
+    this.freezing = freezing;
     this.resumer = resumer;
     this.checkpoints = checkpoints;
   }
@@ -56,12 +67,14 @@ final class Membership {
     trainingThread = Thread.currentThread();
     finished = false;
     resting = false;
-    midBatch = true;
+    failed = true;
     stepping = true;
-    unfinished = true;
+    if (unfinished.getCount() == 0) {
+      unfinished = new CountDownLatch(1);
+    }
     if (options.inCluster()) {
       Native.setData(
-          run.handle(), progress.data.fingerprint(), progress.data.beginStep().toByteArray());
+          run.handle(), progress.data.fingerprint(), freezing.addTo(progress.data.beginStep()).toByteArray());
     }
     try {
       step.run();
@@ -69,6 +82,7 @@ final class Membership {
       stepping = false;
     }
     midBatch = false;
+    failed = false;
     if (toldToStop && checkpoints != null && run.mustSaveNow()) {
       try {
         checkpoints.await();
@@ -107,22 +121,22 @@ final class Membership {
         checkpoints.finishWith(run::finish);
       }
     } finally {
-      unfinished = false;
+      unfinished.countDown();
       resumer.takeReport();
     }
     run.mark();
     finished = true;
     midBatch = false;
+    failed = false;
     progress.data.closeEpochs();
   }
 
   /** Finishes or, if the program is evidently failing, leaves at once. */
   void end() {
-    if (left || resting || finished && !midBatch || !resumer.hasStarted()) {
+    if (left || resting || finished && !midBatch && !failed || !resumer.hasStarted()) {
       return;
     }
-    if (options.inCluster()
-        && (midBatch || progress.data.isMidEpoch() || model.get().hasGradient())) {
+    if (options.inCluster() && (failed || isInDoubt() && !Native.allCloseAlike(run.handle()))) {
       logger.warn(
           "This is {}. It is closing in the middle of a batch or an epoch, which the other workers"
               + " take for a failure. To stop early on purpose, first call Gradwire.finish.",
@@ -132,6 +146,10 @@ final class Membership {
       return;
     }
     finish();
+  }
+
+  private boolean isInDoubt() {
+    return midBatch || progress.data.isMidEpoch() || model.get().hasGradient();
   }
 
   /** Ends, and then serves this worker's shard until the others have ended too. */
@@ -170,14 +188,12 @@ final class Membership {
     }
     toldToStop = true;
     run.requestCheckpoint();
-    long start = System.nanoTime();
-    // Before its first step and after finishing, a worker has nothing to save.
-    while (unfinished) {
-      if ((System.nanoTime() - start) / 1_000_000 > options.timeout().toMillis()) {
+    try {
+      if (!unfinished.await(options.timeout().toMillis(), TimeUnit.MILLISECONDS)) {
         logger.error("This worker was told to stop, but no step came at which the job could save.");
-        return;
       }
-      LockSupport.parkNanos(10_000_000);
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
     }
   }
 
@@ -186,6 +202,6 @@ final class Membership {
       left = true;
       Native.abandon(run.handle(), Native.utf8(reason));
     }
-    unfinished = false;
+    unfinished.countDown();
   }
 }

@@ -35,7 +35,7 @@ final class NativeRun extends NativeHandle {
   }
 
   /**
-   * Runs a step, in one JNI call. The words are any model, the buffers and then, for each
+   * Runs a step. The words are any model, the buffers and then, for each
    * parameter, its id, the bits of its rate, and its counted weights and gradients.
    *
    * @return false if the step was skipped or interrupted
@@ -48,7 +48,7 @@ final class NativeRun extends NativeHandle {
     if (tensors != null) {
       words.addAll(tensors.words);
     }
-    buffers.get().addTo(words);
+    buffers.get().addTo(words, worker);
     for (int i = 0; i < updates.size(); i++) {
       Update update = updates.get(i);
       words.add(worker.idOf(update));
@@ -93,9 +93,21 @@ final class NativeRun extends NativeHandle {
 
   /** Records the buffers and LibTorch's random state, as the end of a step does. */
   void mark() {
-    words.clear();
-    buffers.get().addTo(words);
-    Native.mark(handle(), words.array, words.length);
+    mark(buffers.get(), true);
+  }
+
+  /** Records one buffer again, which the program has given another array. */
+  void amend(Update buffer) {
+    Buffers one = new Buffers();
+    one.arrays.add(buffer);
+    mark(one, false);
+  }
+
+  private void mark(Buffers marked, boolean areAll) {
+    Words own = new Words();
+    own.add(areAll ? 1 : 0);
+    marked.addTo(own, worker);
+    Native.mark(handle(), own.array, own.length);
   }
 
   void resume(ModelWords tensors, boolean tooLate) {

@@ -11,6 +11,8 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.BiConsumer;
+import java.util.function.Consumer;
 
 /**
  * The parameters that train, with their names and replicas.
@@ -24,6 +26,7 @@ final class ParameterTable {
   private final Placement placement;
   private final Object stepLock;
   private final CloseWatch watch;
+  private final Consumer<Update> onLoaded;
   private final Map<Parameter, Row> rows = new ConcurrentHashMap<>();
   private final List<Row> named = new ArrayList<>();
   private final List<Row> unnamed = new ArrayList<>();
@@ -32,7 +35,14 @@ final class ParameterTable {
   private boolean scanned;
   private boolean askedSinceStep;
 
-  ParameterTable(Block block, Placement placement, Object stepLock, CloseWatch watch) {
+  /** {@code onLoaded} is given each buffer whose array has been replaced. */
+  ParameterTable(
+      Block block,
+      Placement placement,
+      Object stepLock,
+      CloseWatch watch,
+      Consumer<Update> onLoaded) {
+    this.onLoaded = onLoaded;
     this.watch = watch;
     this.block = block;
     this.placement = placement;
@@ -99,8 +109,7 @@ final class ParameterTable {
     for (Pair<String, Parameter> each : block.getParameters()) {
       Row row = row(each.getValue());
       if (row.hasHadArray() && seen.add(row.parameter)) {
-        model.addParameter(
-            each.getKey(), row.open(), row.isBuffer() && !row.parameter.requiresGradient(), worker);
+        model.addParameter(each.getKey(), row.open(), row.isBuffer(), worker);
       }
     }
     for (TorchScriptModule module : buffers.modules) {
@@ -108,6 +117,13 @@ final class ParameterTable {
       model.addModule(module);
     }
     return model;
+  }
+
+  /** Gives {@code action} each parameter that the last scan found, with its name. */
+  void forEach(BiConsumer<String, Parameter> action) {
+    for (Row row : named) {
+      action.accept(row.name, row.parameter);
+    }
   }
 
   /** See {@link Replicas#writeBack}. */
@@ -165,12 +181,16 @@ final class ParameterTable {
     Replicas refresh() {
       NDArray array = parameter.getArray();
       if (replicas == null || replicas.source != array) {
-        if (replicas != null) {
+        boolean replaced = replicas != null;
+        if (replaced) {
           replicas.closeCopies();
           array.setRequiresGradient(parameter.requiresGradient());
         }
         replicas = new Replicas(array, placement, watch);
         update = null;
+        if (replaced && name != null && isBuffer()) {
+          onLoaded.accept(open());
+        }
       }
       return replicas;
     }

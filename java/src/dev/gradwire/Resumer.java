@@ -18,7 +18,8 @@ final class Resumer {
   private final Supplier<ModelWords> model;
   private final UpdateCounts counts;
   private final RunProgress progress;
-  private final Runnable rewindLibTorch;
+  private final Freezing freezing;
+  private final Object stepLock;
 
   private boolean started;
   private boolean warnIfDataIsUnused;
@@ -32,13 +33,15 @@ final class Resumer {
       Supplier<ModelWords> model,
       UpdateCounts counts,
       RunProgress progress,
-      Runnable rewindLibTorch) {
+      Freezing freezing,
+      Object stepLock) {
     this.options = options;
     this.run = run;
     this.model = model;
     this.counts = counts;
     this.progress = progress;
-    this.rewindLibTorch = rewindLibTorch;
+    this.freezing = freezing;
+    this.stepLock = stepLock;
   }
 
   boolean hasStarted() {
@@ -60,7 +63,7 @@ final class Resumer {
     started = true;
     if (report.hasRun()) {
       counts.restore(tensors.arraysByName, report.getRun());
-      progress.restore(report, rewindLibTorch);
+      progress.restore(report, rewinding(report));
     }
     if (report.hasRun() && !report.getJoinedLate()) {
       logger.info("Resumed from step {} in {}.", progress.steps, options.checkpointFolder);
@@ -110,9 +113,20 @@ final class Resumer {
     RunReport report = takeReport();
     if (report.hasRun()) {
       counts.restore(model.get().arraysByName, report.getRun());
-      progress.move(report, rewindLibTorch);
+      progress.move(report, rewinding(report));
       logger.warn("Training goes on from step {}.", progress.steps);
     }
+  }
+
+  /** Restores what is frozen, and returns what to run once the program is back in its data. */
+  private Runnable rewinding(RunReport report) {
+    freezing.restore(report.getRun());
+    return () -> {
+      synchronized (stepLock) {
+        Native.rewindRandom(run.handle());
+        freezing.restore(report.getRun());
+      }
+    };
   }
 
   RunReport takeReport() {

@@ -25,13 +25,18 @@ final class Words {
     }
   }
 
+  /** Adds the number of its bytes in UTF-8, and then each. */
+  void addText(String text) {
+    byte[] bytes = Native.utf8(text);
+    add(bytes.length);
+    for (byte each : bytes) {
+      add(each);
+    }
+  }
+
   /** Adds the number of arrays, and then their handles. */
   void addCounted(String name, NDArray[] arrays) {
     add(arrays.length);
-    addHandles(name, arrays);
-  }
-
-  void addHandles(String name, NDArray[] arrays) {
     for (NDArray each : arrays) {
       add(Handles.of(name, each));
     }

@@ -1,0 +1,91 @@
+#ifndef GRADWIRE_CC_TESTING_SCENARIO_H_
+#define GRADWIRE_CC_TESTING_SCENARIO_H_
+
+// A training program that is drawn from a seed: a model, options and events. It uses nothing but
+// ATen, so that the product and an oracle can both run it.
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "cc/optim/optimizer.h"
+#include "cc/tensor/tensor_map.h"
+
+namespace gradwire::testing {
+
+// A compression, and what the manual says of it.
+struct Traffic {
+  const char* spec;
+  // Whether each worker runs the optimizer itself.
+  bool sends_change;
+  // Whether the mean gradient is clipped, and not each worker's own.
+  bool clips_mean;
+  // Whether it holds back part of a change until training ends. It gets a loss that is linear, for
+  // which that makes no difference in the end.
+  bool holds_back;
+  double tolerance;
+};
+
+// One start of the program. Its attempts at a step go on from those of the checkpoint.
+struct Launch {
+  int workers = 1;
+  int servers = 1;
+  int end = 0;
+  // Whether all the workers throw at the end, in place of finishing.
+  bool crashes = false;
+  // The worker that throws, the attempt before which it does, and that at which it is back.
+  int victim = -1;
+  int dies_at = -1;
+  int returns_at = -1;
+};
+
+struct Scenario {
+  enum class Write : uint8_t { kNone, kClampAlways, kScale, kShift, kLoad, kFrozen, kOneSided };
+
+  static Scenario Draw(uint64_t seed);
+
+  std::string Describe() const;
+
+  // The model that a worker starts with. What is named "buffer.*" is not a parameter.
+  TensorMap NewModel(int rank) const;
+
+  // What the program does to its model before an attempt.
+  void Prepare(TensorMap& model, int attempt, int rank) const;
+  // Runs a batch forward and backward.
+  void Backward(TensorMap& model, int attempt, int rank) const;
+  // What it does after its last step.
+  void Conclude(TensorMap& model) const;
+
+  uint64_t seed = 0;
+  // What the model has beside two layers.
+  std::set<std::string> parts;
+
+  Optimizer optimizer;
+  Traffic traffic{};
+  std::optional<double> clip;
+  bool skips = false;
+  int local_steps = 0;
+  // Of checkpoints, or -1 for none.
+  int interval = -1;
+  bool loses_messages = false;
+
+  std::vector<Launch> launches;
+  int nan_at = -1;
+  int nan_rank = 0;
+  // If so, the NaN reaches a buffer and no gradient.
+  bool nan_in_buffer = false;
+  Write write = Write::kNone;
+  int write_at = -1;
+  int unfreezes_at = -1;
+  bool writes_at_end = false;
+};
+
+inline constexpr double kScenarioRate = 0.05;
+
+bool IsBuffer(const std::string& name);
+
+}  // namespace gradwire::testing
+
+#endif  // GRADWIRE_CC_TESTING_SCENARIO_H_

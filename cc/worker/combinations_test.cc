@@ -1,0 +1,208 @@
+// Faults hide where two features meet. This draws models, options and events together, and holds
+// every step of every worker to an oracle. GRADWIRE_SCENARIOS and GRADWIRE_FIRST_SEED choose
+// others.
+
+#include <ATen/core/Formatting.h>
+#include <ATen/core/Tensor.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/synchronization/notification.h"
+#include "absl/time/time.h"
+#include "cc/testing/faults.h"
+#include "cc/testing/job.h"
+#include "cc/testing/oracle.h"
+#include "cc/testing/scenario.h"
+#include "cc/testing/status_matchers.h"
+#include "cc/testing/tensors.h"
+#include "cc/worker/in_process.h"
+
+namespace gradwire {
+namespace {
+
+using testing::ExpectedAttempt;
+using testing::ExpectedLaunch;
+using testing::Launch;
+using testing::Scenario;
+using Outcome = ExpectedAttempt::Outcome;
+
+constexpr absl::Duration kPatience = absl::Seconds(30);
+
+struct Death {};
+
+class LaunchUnderTest {
+ public:
+  LaunchUnderTest(const Scenario& scenario, const Launch& launch, const ExpectedLaunch& expected,
+                  std::string folder)
+      : s_(scenario),
+        launch_(launch),
+        expected_(expected),
+        folder_(std::move(folder)),
+        clusters_(launch.workers == 1 ? std::vector<Cluster>(1)
+                                      : InProcessCluster(launch.workers, launch.servers)) {}
+
+  void Run() {
+    testing::InThreads(launch_.workers, [&](int rank) {
+      SCOPED_TRACE(::testing::Message() << s_.Describe() << "; worker " << rank
+                                        << " of the launch that ends at " << launch_.end);
+      Live(rank, /*is_back=*/false);
+      if (rank != launch_.victim || !Reaches(launch_.returns_at)) return;
+      if (wanted_back_.WaitForNotificationWithTimeout(kPatience)) Live(rank, /*is_back=*/true);
+    });
+  }
+
+ private:
+  bool Reaches(int attempt) const {
+    return attempt >= 0 &&
+           attempt < expected_.first_attempt + static_cast<int>(expected_.attempts.size());
+  }
+
+  RunOptions OptionsOf(int rank, bool is_back) {
+    RunOptions options = testing::Compressing(s_.traffic.spec);
+    if (s_.interval >= 0) options = testing::Saving(options, folder_, s_.interval);
+    options.clip_global_norm = s_.clip;
+    options.check_finite = true;
+    options.skip_non_finite = s_.skips;
+    Cluster& cluster = options.cluster = clusters_[rank];
+    cluster.min_workers = 1;
+    cluster.start_timeout = cluster.idle_timeout = kPatience;
+    if (s_.local_steps > 0) cluster.local_steps = {s_.local_steps, /*outer_rate=*/1, 0};
+    if (is_back) {
+      testing::Interceptor announcing;
+      announcing.ask = [this](Link& link, const proto::CoordinatorRequest& request) {
+        if (request.has_join() && !knocked_.HasBeenNotified()) {
+          proto::CoordinatorRequest knock = request;
+          knock.set_wait_millis(0);
+          link.Ask(knock).IgnoreError();
+          knocked_.Notify();
+        }
+        return link.Ask(request);
+      };
+      testing::Intercept(cluster, announcing);
+    } else if (s_.loses_messages && launch_.workers > 1 && rank != launch_.victim &&
+               !launch_.crashes) {
+      // Not for one that dies, whose loss would then take half a timeout to notice.
+      testing::MakeLossy(cluster, s_.seed + rank);
+    }
+    return options;
+  }
+
+  void Live(int rank, bool is_back) {
+    try {
+      Train(rank, is_back);
+    } catch (const Death&) {
+      return;  // Its server has seen the exception go by.
+    }
+  }
+
+  void Train(int rank, bool is_back) {
+    TensorMap model = s_.NewModel(rank);
+    const auto server = ParameterServer::Create(s_.optimizer, OptionsOf(rank, is_back)).value();
+    for (const auto& [name, tensor] : model) {
+      ASSERT_OK(testing::IsBuffer(name) ? server->RegisterBuffer(name, {tensor})
+                                        : server->Register(name, {tensor}));
+    }
+    ASSERT_OK(server->Resume());
+    if (!is_back) {
+      const std::string state = server->progress().user_state;
+      ASSERT_EQ(state.empty() ? 0 : std::stoi(state), expected_.first_attempt);
+      ASSERT_EQ(server->progress().steps, expected_.first_steps);
+      ASSERT_TRUE(Matches(model, expected_.start.at(rank), /*settled=*/!expected_.exact));
+    }
+    for (int attempt = is_back ? launch_.returns_at : expected_.first_attempt;
+         attempt < launch_.end; ++attempt) {
+      SCOPED_TRACE(::testing::Message() << "attempt " << attempt);
+      if (rank == launch_.victim && attempt == launch_.dies_at) throw Death();
+      if (attempt == launch_.returns_at && !is_back) {
+        if (rank == (launch_.victim == 0 ? 1 : 0)) wanted_back_.Notify();
+        ASSERT_TRUE(knocked_.WaitForNotificationWithTimeout(kPatience));
+      }
+      const ExpectedAttempt& expected = expected_.attempts.at(attempt - expected_.first_attempt);
+      s_.Prepare(model, attempt, rank);
+      s_.Backward(model, attempt, rank);
+      server->SetUserState(std::to_string(attempt + 1));
+      const absl::Status status = server->Step(testing::kScenarioRate);
+      if (expected.outcome == Outcome::kWriteRefused) {
+        ASSERT_THAT(status, testing::FailsWith(absl::StatusCode::kFailedPrecondition, "\"last\""));
+        throw Death();
+      }
+      if (expected.outcome == Outcome::kNotFinite && !s_.skips) {
+        ASSERT_THAT(status, testing::IsInvalid(s_.nan_in_buffer ? "\"buffer.assigned\": the forward"
+                                                                : "its gradient holds a NaN"));
+      } else {
+        ASSERT_OK(status);
+      }
+      ASSERT_EQ(server->progress().steps, expected.steps);
+      ASSERT_TRUE(Matches(model, expected.models.at(rank), /*settled=*/false));
+      if (expected.outcome == Outcome::kApplied) {
+        const double norm = expected.norms.at(rank);
+        ASSERT_NEAR(server->progress().gradient_norm.value_or(-1), norm,
+                    10 * s_.traffic.tolerance * (1 + norm));
+      }
+    }
+    if (launch_.crashes) throw Death();
+    if (&launch_ == &s_.launches.back()) s_.Conclude(model);
+    ASSERT_OK(server->Finish());
+    ASSERT_TRUE(Matches(model, expected_.end.at(rank), /*settled=*/true));
+  }
+
+  ::testing::AssertionResult Matches(const TensorMap& model, const TensorMap& expected,
+                                     bool settled) const {
+    for (const auto& [name, tensor] : model) {
+      const at::Tensor& wanted = expected.at(name);
+      const bool is_weight = !testing::IsBuffer(name) || name == "buffer.view";
+      if (tensor.requires_grad() != wanted.requires_grad())
+        return ::testing::AssertionFailure() << name << " is frozen in one and not in the other";
+      if (is_weight && s_.traffic.holds_back && !settled) continue;
+      if (!tensor.is_floating_point()) {
+        if (tensor.equal(wanted)) continue;
+        return ::testing::AssertionFailure() << name << c10::str(" is ", tensor, ", not ", wanted);
+      }
+      if (::testing::AssertionResult near =
+              testing::Near(tensor, wanted, is_weight ? s_.traffic.tolerance : 1e-5);
+          !near)
+        return near << " in " << name;
+    }
+    return ::testing::AssertionSuccess();
+  }
+
+  const Scenario& s_;
+  const Launch& launch_;
+  const ExpectedLaunch& expected_;
+  const std::string folder_;
+  const std::vector<Cluster> clusters_;
+  absl::Notification wanted_back_;
+  absl::Notification knocked_;
+};
+
+uint64_t Setting(const char* name, uint64_t usual) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): no thread runs yet.
+  return value == nullptr ? usual : std::stoull(value);
+}
+
+TEST(CombinationsTest, EveryRunAgreesWithTheOracleOrIsRefusedByName) {
+  const uint64_t first = Setting("GRADWIRE_FIRST_SEED", 0);
+  const uint64_t end = first + Setting("GRADWIRE_SCENARIOS", 300);
+  const ::testing::TestResult& result =
+      *::testing::UnitTest::GetInstance()->current_test_info()->result();
+  for (uint64_t seed = first; seed < end && result.total_part_count() < 20; ++seed) {
+    const Scenario scenario = Scenario::Draw(seed);
+    const std::vector<ExpectedLaunch> expected = testing::Predict(scenario);
+    const std::string folder = testing::NewFolder();
+    const int failures = result.total_part_count();
+    for (size_t i = 0; i < expected.size() && result.total_part_count() == failures; ++i)
+      LaunchUnderTest(scenario, scenario.launches[i], expected[i], folder).Run();
+    std::filesystem::remove_all(folder);
+  }
+}
+
+}  // namespace
+}  // namespace gradwire

@@ -1,0 +1,27 @@
+#ifndef GRADWIRE_CC_WORKER_STANDINGS_H_
+#define GRADWIRE_CC_WORKER_STANDINGS_H_
+
+#include <cstdint>
+#include <map>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "cc/worker/session.h"
+#include "proto/cluster.pb.h"
+
+namespace gradwire {
+
+// Where each worker of a gathering stands, by its rank.
+using Standings = std::map<uint32_t, proto::Standing>;
+
+// Waits for the other workers, and returns every one's standing, this one's included.
+absl::StatusOr<Standings> ShareStanding(Session& session, proto::Gather gather,
+                                        const proto::Standing& own);
+
+// The same for a gathering that has been held. A standing that cannot be read ends the session.
+absl::StatusOr<Standings> ParseStandings(Session& session,
+                                         absl::Span<const proto::Contribution> all);
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_WORKER_STANDINGS_H_
