@@ -44,6 +44,15 @@ def gradwire_dependencies():
         build_file = Label(":cc.BUILD"),
     )
     _pinned(
+        name = "headers_env",
+        list = Label(":headers.txt"),
+        build_file = Label(":headers.BUILD"),
+        links = {
+            "cli11/CLI": "include/CLI",
+            "httplib/httplib.h": "include/httplib.h",
+        },
+    )
+    _pinned(
         name = "jdk_env",
         list = Label(":bazel.txt"),
         build_file = Label(":jdk.BUILD"),
