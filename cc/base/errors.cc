@@ -4,6 +4,7 @@
 
 #include <exception>
 #include <new>
+#include <system_error>
 
 namespace gradwire {
 
@@ -26,6 +27,13 @@ absl::Status CurrentExceptionAsStatus() {
     return absl::InternalError(absl::StrCat("LibTorch: ", error.what_without_backtrace()));
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError("out of native memory");
+  } catch (const std::system_error& error) {
+    // This is all that std::thread and std::async say.
+    if (error.code() != std::errc::resource_unavailable_try_again)
+      return absl::InternalError(error.what());
+    return absl::ResourceExhaustedError(
+        "cannot start a thread: the process is at its limit of threads or of memory. See ulimit -u "
+        "and -v, and any container's limits");
   } catch (const std::exception& error) {
     return absl::InternalError(error.what());
   } catch (...) {

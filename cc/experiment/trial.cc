@@ -11,12 +11,15 @@
 #include <future>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <random>
 #include <utility>
 #include <vector>
 
 #include "absl/algorithm/container.h"
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "cc/base/errors.h"
@@ -182,31 +185,65 @@ Curve Combine(std::vector<Curve> workers, const Problem& problem) {
   return curve;
 }
 
+// The first failure of any worker, which is the cause of the others'. Safe for concurrent use.
+class FirstFailure {
+ public:
+  void Update(const absl::Status& status) {
+    const absl::MutexLock lock(&mutex_);
+    status_.Update(status);
+  }
+
+  absl::Status status() const {
+    const absl::MutexLock lock(&mutex_);
+    return status_;
+  }
+
+ private:
+  mutable absl::Mutex mutex_;
+  absl::Status status_ ABSL_GUARDED_BY(mutex_);
+};
+
+RunOptions OptionsFor(Cluster cluster, const Compression& compression, uint64_t seed,
+                      const FirstFailure& failure) {
+  RunOptions options;
+  options.skip_non_finite = true;
+  options.compression = compression;
+  options.seed = seed;
+  // No link can be cut here, and a process that was suspended should go on. So only a failure
+  // ends the wait for another worker.
+  cluster.timeout = cluster.start_timeout = cluster.idle_timeout = absl::Hours(24);
+  cluster.interrupted = [&failure] { return !failure.status().ok(); };
+  options.cluster = std::move(cluster);
+  return options;
+}
+
 }  // namespace
 
 absl::StatusOr<Curve> RunTrial(const Problem& problem, const Training& training,
                                const Compression& compression, uint64_t seed,
                                absl::FunctionRef<void(int64_t round)> on_round) {
-  std::vector<std::future<absl::StatusOr<Curve>>> threads;
-  for (Cluster& cluster : InProcessCluster(static_cast<int>(problem.workers))) {
-    RunOptions options;
-    options.skip_non_finite = true;
-    options.compression = compression;
-    options.seed = seed;
-    options.cluster = std::move(cluster);
-    // No link can be cut here, and a process that was suspended should go on.
-    options.cluster.timeout = options.cluster.idle_timeout = absl::Hours(24);
-    threads.push_back(std::async(std::launch::async, [&, options] {
-      return CatchAsStatus([&] {
-        at::set_num_threads(1);
-        return Trainee(problem, training, options).Run(on_round);
-      });
+  const std::vector<Cluster> clusters = InProcessCluster(static_cast<int>(problem.workers));
+  std::vector<Curve> workers(clusters.size());
+  FirstFailure failure;
+  const auto work = [&](const Cluster& cluster) {
+    // It leaves the job only once its failure is known.
+    std::optional<Trainee> trainee;
+    failure.Update(CatchAsStatus([&]() -> absl::Status {
+      at::set_num_threads(1);
+      trainee.emplace(problem, training, OptionsFor(cluster, compression, seed, failure));
+      GRADWIRE_ASSIGN_OR_RETURN(workers[cluster.rank], trainee->Run(on_round));
+      return absl::OkStatus();
     }));
-  }
-  std::vector<Curve> workers(threads.size());
-  for (size_t rank = 0; rank < threads.size(); ++rank) {
-    GRADWIRE_ASSIGN_OR_RETURN(workers[rank], threads[rank].get());
-  }
+  };
+  std::vector<std::future<void>> threads;
+  threads.reserve(clusters.size());
+  failure.Update(CatchAsStatus([&] {
+    for (const Cluster& each : clusters)
+      threads.push_back(std::async(std::launch::async, work, each));
+    return absl::OkStatus();
+  }));
+  for (std::future<void>& each : threads) each.get();
+  GRADWIRE_RETURN_IF_ERROR(failure.status());
   Curve curve = Combine(std::move(workers), problem);
   curve.seed = seed;
   return curve;

@@ -14,7 +14,8 @@ namespace gradwire {
 
 // Trains from zero weights, with a ParameterServer and a thread for each worker.
 // The seed decides the batches and the codecs' draws, and so the whole curve. A run
-// that diverges is no error. `on_round` is called now and then, from one thread.
+// that diverges is no error. If a worker fails or cannot start, all stop and its error is
+// returned. `on_round` is called now and then, from one thread.
 absl::StatusOr<Curve> RunTrial(
     const Problem& problem, const Training& training, const Compression& compression, uint64_t seed,
     absl::FunctionRef<void(int64_t round)> on_round = [](int64_t /*round*/) {});
