@@ -76,7 +76,12 @@ absl::Status RunFederation(FederatedServer& server, const std::string& folder, i
   while (server.round() < rounds) {
     const absl::StatusOr<proto::RoundReport> report =
         server.RunRound([&] { return stop() ? absl::CancelledError("") : absl::OkStatus(); });
-    if (absl::IsCancelled(report.status())) break;
+    if (absl::IsCancelled(report.status())) {
+      // Clients are not told, and so wait for the server to come back.
+      std::cout << "Stopped after " << server.round() << " of " << rounds
+                << " rounds. The same command goes on from there.\n";
+      return absl::OkStatus();
+    }
     GRADWIRE_RETURN_IF_ERROR(report.status());
     for (const std::string& warning : report->warnings()) std::cerr << warning << '\n';
     std::cout << DescribeRound(*report) << '\n' << std::flush;
@@ -85,8 +90,6 @@ absl::Status RunFederation(FederatedServer& server, const std::string& folder, i
   GRADWIRE_RETURN_IF_ERROR(
       WriteAtomically(FileSystem::Posix(), folder + "/trained.safetensors",
                       [&](ByteSink& sink) { return WriteSafetensors(weights, sink); }));
-  // After a signal, clients wait for the server to come back.
-  if (server.round() < rounds) return absl::OkStatus();
   server.Finish();
   absl::SleepFor(kFarewell);
   return absl::OkStatus();

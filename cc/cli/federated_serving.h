@@ -16,8 +16,8 @@ namespace gradwire {
 // settings.txtpb. Unless the settings say otherwise, it saves to checkpoints/ there.
 absl::StatusOr<std::unique_ptr<FederatedServer>> OpenFederation(const std::string& folder);
 
-// Runs rounds, and prints each, until there have been `rounds` or `stop` says so. Then it
-// writes the model to trained.safetensors in the folder.
+// Runs rounds, and prints each, until there have been `rounds`. Then it writes the model to
+// trained.safetensors in the folder. If `stop` says so first, it returns without that.
 absl::Status RunFederation(FederatedServer& server, const std::string& folder, int64_t rounds,
                            absl::FunctionRef<bool()> stop);
 

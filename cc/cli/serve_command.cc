@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdint>
 #include <iostream>
@@ -12,6 +13,7 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
+#include "cc/base/running_clock.h"
 #include "cc/base/status_macros.h"
 #include "cc/cli/federated_serving.h"
 #include "cc/rpc/environment.h"
@@ -38,6 +40,24 @@ void Log(const proto::JobStatus& before, const proto::JobStatus& now) {
   if (now.state() == "training")
     std::cout << "A job has started, with workers: " << now.workers_size() << ".\n";
   std::cout.flush();
+}
+
+// Has any job save, and waits until it has. Returns false if no step came within `grace`.
+bool AwaitCheckpoint(Server& server, absl::Duration grace) {
+  RunningClock clock;
+  const absl::Time deadline = clock.Now() + grace;
+  const auto next_tick = [&] {
+    return absl::Now() + std::min(RunningClock::kTick, deadline - clock.Now());
+  };
+  while (!server.shard.AwaitCheckpoint(next_tick())) {
+    if (clock.Now() >= deadline) return false;
+  }
+  for (bool written = false; !written && clock.Now() < deadline;) {
+    const absl::Time tick = next_tick();
+    server.coordinator.AwaitCheckpointWritten(tick);
+    written = absl::Now() < tick;
+  }
+  return true;
 }
 
 struct Serving {
@@ -79,18 +99,17 @@ absl::StatusOr<int> Run(Serving serving) {
     return 0;
   }
   Server& server = *hosted->server();
-  const timespec second{1, 0};
-  for (proto::JobStatus last; sigtimedwait(&signals, nullptr, &second) < 0;) {
+  // Describe also drives the coordinator, which has no thread of its own.
+  const timespec tick = absl::ToTimespec(RunningClock::kTick);
+  for (proto::JobStatus last; sigtimedwait(&signals, nullptr, &tick) < 0;) {
     const proto::JobStatus now = server.coordinator.Describe();
     Log(std::exchange(last, now), now);
   }
   // This thread now takes a second signal, which ends the process at once.
   pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
   std::cout << "Stopping, once any job has saved a checkpoint.\n" << std::flush;
-  const absl::Time deadline = absl::Now() + absl::Seconds(serving.grace);
-  const bool saved = server.shard.AwaitCheckpoint(deadline);
-  server.coordinator.AwaitCheckpointWritten(deadline);
-  if (!saved) std::cout << "No step came at which the job could save.\n";
+  if (!AwaitCheckpoint(server, absl::Seconds(serving.grace)))
+    std::cout << "No step came at which the job could save.\n";
   return 0;
 }
 
@@ -134,7 +153,7 @@ Command ServeCommand() {
            {"grace", "SECONDS", "The longest wait for that checkpoint. Default: 25."},
            {"federated", "FOLDER",
             "Runs federated rounds instead, on the folder's model.spec, weights.safetensors and "
-            "settings.txtpb. It saves each round and resumes there, and ends by writing "
+            "settings.txtpb. It saves each round and resumes there, and after the last it writes "
             "trained.safetensors."},
            {"rounds", "N", "With --federated: how many, counting those before a resume."},
            {"insecure", "", "Listens beyond loopback with neither a token nor mutual TLS."}},

@@ -22,7 +22,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "absl/time/clock.h"
+#include "cc/base/running_clock.h"
 #include "cc/base/status_macros.h"
 #include "cc/cli/prefixed_output.h"
 
@@ -138,14 +138,15 @@ class Group {
   Ending Await() {
     // A wrapper script may die of SIGTERM while the program under it is still saving.
     while ((!running_.empty() || (ending_.told_to_stop && HasChildren())) &&
-           absl::Now() < kill_at_) {
+           clock_.Now() < kill_at_) {
       std::vector<pollfd> waits = {{signals_, POLLIN, 0}};
       for (const PrefixedOutput& each : outputs_) waits.push_back({each.descriptor(), POLLIN, 0});
-      poll(waits.data(), waits.size(), /*timeout=*/100);
+      poll(waits.data(), waits.size(),
+           static_cast<int>(absl::ToInt64Milliseconds(RunningClock::kTick)));
       for (PrefixedOutput& each : outputs_) each.Forward();
       for (signalfd_siginfo info{}; read(signals_, &info, sizeof(info)) > 0;)
         info.ssi_signo == SIGCHLD ? Reap() : Stop(static_cast<int>(info.ssi_signo));
-      if (absl::Now() < terminate_at_) continue;
+      if (clock_.Now() < terminate_at_) continue;
       terminate_at_ = absl::InfiniteFuture();
       for (const auto& [child, number] : running_) kill(-child, SIGTERM);
     }
@@ -166,7 +167,7 @@ class Group {
               ? absl::StrCat(" was ended by a signal: ", strsignal(WTERMSIG(status)))
               : absl::StrCat(" exited with status ", ending_.status),
           ".\n");
-      terminate_at_ = absl::Now() + kAfterFailure;
+      terminate_at_ = clock_.Now() + kAfterFailure;
       kill_at_ = terminate_at_ + kAfterFailure;
     }
   }
@@ -174,7 +175,7 @@ class Group {
   void Stop(int signal) {
     const bool at_once = signal == kAbandoned || ending_.told_to_stop;
     ending_ = {128 + signal, /*told_to_stop=*/true};
-    terminate_at_ = absl::Now();
+    terminate_at_ = clock_.Now();
     kill_at_ = std::min(kill_at_, terminate_at_ + (at_once ? absl::ZeroDuration() : grace_));
   }
 
@@ -183,6 +184,7 @@ class Group {
   std::list<PrefixedOutput> outputs_;
   std::map<pid_t, size_t> running_;
   Ending ending_;
+  RunningClock clock_;
   absl::Time terminate_at_ = absl::InfiniteFuture();
   absl::Time kill_at_ = absl::InfiniteFuture();
 };

@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "cc/base/errors.h"
+#include "cc/base/running_clock.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/encoding.h"
@@ -97,7 +98,9 @@ absl::StatusOr<std::string> FederatedClient::Reply(const ClientTask& task) {
 absl::StatusOr<proto::ClientReply> FederatedClient::Ask(proto::ClientRequest& request, bool wait) {
   request.set_protocol(kFederatedProtocol);
   request.set_client(options_.id);
-  absl::Time last_contact = absl::Now();
+  // A call may rightly take long, but a sleep of this machine leaves half of the patience.
+  RunningClock clock(options_.patience / 2);
+  absl::Time last_contact = clock.Now();
   for (absl::Duration pause = absl::Milliseconds(2);;
        pause = std::min(2 * pause, options_.poll_interval)) {
     absl::StatusOr<proto::ClientReply> reply = link_(request);
@@ -105,8 +108,8 @@ absl::StatusOr<proto::ClientReply> FederatedClient::Ask(proto::ClientRequest& re
     if (reply.ok() ? !reply->wait() || !wait || !request.upload().segments().empty()
                    : !absl::IsUnavailable(reply.status()))
       return reply;
-    if (reply.ok()) last_contact = absl::Now();
-    if (absl::Now() - last_contact > options_.patience)
+    if (reply.ok()) last_contact = clock.Now();
+    if (!reply.ok() && clock.Now() - last_contact >= options_.patience)
       return Annotate(absl::StrCat("the server could not be reached for ",
                                    absl::FormatDuration(options_.patience)),
                       reply.status());

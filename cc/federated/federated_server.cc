@@ -11,9 +11,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/string_view.h"
 #include "absl/synchronization/mutex.h"
-#include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
+#include "cc/base/running_clock.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint_folder.h"
 #include "cc/federated/global_model.h"
@@ -47,7 +47,9 @@ struct FederatedServer::State {
 
   // Held for a whole round, and taken first.
   absl::Mutex driving;
+  // Guards what follows.
   absl::Mutex mutex;
+  RunningClock clock{};
   std::unique_ptr<Round> round;
   proto::RoundReport report;
   int64_t applied = 0;
@@ -78,30 +80,31 @@ FederatedServer::~FederatedServer() = default;
 
 absl::StatusOr<proto::RoundReport> FederatedServer::RunRound(
     absl::FunctionRef<absl::Status()> meanwhile) {
-  return Run([&, &state = *state_](const std::vector<int64_t>& /*clients*/) {
-    const absl::Time deadline =
-        absl::Now() + absl::Milliseconds(state.schedule.settings().deadline_millis());
+  State& state = *state_;
+  const absl::Duration length = absl::Milliseconds(state.schedule.settings().deadline_millis());
+  return Run(length, [&](const std::vector<int64_t>& /*clients*/) {
     const auto over = [&] { return state.stopped || state.round->IsComplete(); };
-    while (absl::Now() < deadline) {
+    while (true) {
       GRADWIRE_RETURN_IF_ERROR(meanwhile());
       const absl::MutexLock lock(&state.mutex);
-      if (state.mutex.AwaitWithDeadline(absl::Condition(&over),
-                                        std::min(deadline, absl::Now() + absl::Milliseconds(100))))
-        break;
+      const absl::Duration left = state.round->deadline() - state.clock.Now();
+      if (left <= absl::ZeroDuration() ||
+          state.mutex.AwaitWithTimeout(absl::Condition(&over), std::min(left, RunningClock::kTick)))
+        return absl::OkStatus();
     }
-    return absl::OkStatus();
   });
 }
 
 absl::StatusOr<proto::RoundReport> FederatedServer::SimulateRound(
     absl::FunctionRef<absl::Status(int64_t client)> play) {
-  return Run([&](const std::vector<int64_t>& clients) {
+  return Run(absl::InfiniteDuration(), [&](const std::vector<int64_t>& clients) {
     for (const int64_t client : clients) GRADWIRE_RETURN_IF_ERROR(play(client));
     return absl::OkStatus();
   });
 }
 
 absl::StatusOr<proto::RoundReport> FederatedServer::Run(
+    absl::Duration length,
     absl::FunctionRef<absl::Status(const std::vector<int64_t>& clients)> await) {
   State& state = *state_;
   const absl::MutexLock driving(&state.driving);
@@ -111,7 +114,8 @@ absl::StatusOr<proto::RoundReport> FederatedServer::Run(
     std::random_device random;
     state.round = std::make_unique<Round>(
         Round::Context{state.layout, state.schedule, state.codecs, *state.model, state.report},
-        state.applied, state.attempt, uint64_t{random()} << 32 | random());
+        state.applied, state.attempt, uint64_t{random()} << 32 | random(),
+        state.clock.Now() + length);
     lock.Release();
     return await(state.round->clients());
   });
@@ -156,7 +160,7 @@ absl::StatusOr<proto::ClientReply> FederatedServer::Handle(const proto::ClientRe
   return CatchAsStatus([&]() -> absl::StatusOr<proto::ClientReply> {
     const absl::MutexLock lock(&state.mutex);
     if (state.round && !state.stopped && state.round->Takes(request))
-      return state.round->Handle(request, absl::Now(), use_threads);
+      return state.round->Handle(request, state.clock.Now(), use_threads);
     if (request.has_upload()) state.report.set_late(state.report.late() + 1);
     if (!request.has_poll())
       return absl::AbortedError(absl::StrCat("round ", request.ticket().round(),

@@ -63,6 +63,7 @@ class FederatedServer {
   explicit FederatedServer(std::unique_ptr<State> state);
 
   absl::StatusOr<proto::RoundReport> Run(
+      absl::Duration length,
       absl::FunctionRef<absl::Status(const std::vector<int64_t>& clients)> await);
 
   const std::unique_ptr<State> state_;

@@ -45,8 +45,9 @@ proto::ClientReply Wait() {
 
 }  // namespace
 
-Round::Round(const Context& context, int64_t number, int64_t attempt, uint64_t nonce)
-    : context_(context), clients_(context.schedule.Draw(number, attempt)) {
+Round::Round(const Context& context, int64_t number, int64_t attempt, uint64_t nonce,
+             absl::Time deadline)
+    : context_(context), deadline_(deadline), clients_(context.schedule.Draw(number, attempt)) {
   ticket_.set_round(number);
   ticket_.set_nonce(nonce);
   for (const int64_t client : clients_)
@@ -97,16 +98,22 @@ void Round::Finish() {
 Round::Turn* Round::TakeTurn(Turns& turns, int64_t client, absl::Time now) {
   if (const auto own = turns.find(client); own != turns.end()) return &own->second;
   while (!HasRoom(turns, client)) {
-    const auto stalled = absl::c_find_if(turns, [&](const auto& each) {
-      return now - each.second.last_progress >
-             absl::Milliseconds(context_.schedule.settings().stall_millis());
-    });
+    const auto stalled =
+        absl::c_find_if(turns, [&](const auto& each) { return HasStalled(each.second, now); });
     if (stalled == turns.end()) return nullptr;
     turns.erase(stalled);
   }
   const SubModel part(context_.layout, context_.schedule, ticket_.round(), client,
                       seats_.at(client).rate);
   return &turns.emplace(client, Turn{now, part}).first->second;
+}
+
+// A dead client's turn takes only a share of the time that is left, so however many die, and
+// however short the round, some remains for the others.
+bool Round::HasStalled(const Turn& turn, absl::Time now) const {
+  return now - turn.last_progress >
+         std::min(absl::Milliseconds(context_.schedule.settings().stall_millis()),
+                  (deadline_ - turn.last_progress) / 3);
 }
 
 bool Round::HasRoom(const Turns& turns, int64_t client) const {

@@ -36,7 +36,10 @@ class Round {
     proto::RoundReport& report;
   };
 
-  Round(const Context& context, int64_t number, int64_t attempt, uint64_t nonce);
+  Round(const Context& context, int64_t number, int64_t attempt, uint64_t nonce,
+        absl::Time deadline);
+
+  absl::Time deadline() const { return deadline_; }
 
   // In the order in which they were drawn.
   const std::vector<int64_t>& clients() const { return clients_; }
@@ -77,6 +80,7 @@ class Round {
   using Turns = std::map<int64_t, Turn>;
 
   Turn* TakeTurn(Turns& turns, int64_t client, absl::Time now);
+  bool HasStalled(const Turn& turn, absl::Time now) const;
   bool HasRoom(const Turns& turns, int64_t client) const;
   absl::StatusOr<proto::ClientReply> Assign(int64_t client, const proto::ClientRequest::Poll& poll);
   absl::StatusOr<proto::ClientReply> Download(int64_t client, uint64_t first, absl::Time now);
@@ -89,6 +93,7 @@ class Round {
   void Close(int64_t client, std::string outcome);
 
   const Context context_;
+  const absl::Time deadline_;
   proto::Ticket ticket_;
   const std::vector<int64_t> clients_;
   std::map<int64_t, Seat> seats_;

@@ -14,6 +14,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <future>
 #include <map>
 #include <memory>
 #include <set>
@@ -451,6 +452,50 @@ TEST(RoundsTest, OnlyTwoUploadAtOnceAndOneThatStallsLosesItsTurn) {
   });
   EXPECT_EQ(report.accepted(), 3);
   EXPECT_TRUE(simulation.Moved("w").eq(1).all().item<bool>());
+}
+
+TEST(RoundsTest, ClientsThatDieInAllTheDownloadsLeaveTimeForAnother) {
+  const Simulation simulation("parameter w [400000]",
+                              "clients: 10 per_round: 1 over_selection: 10 deadline_millis: 9000");
+  const std::vector<int64_t> drawn =
+      Schedule::Of(Settings("clients: 10 per_round: 1 over_selection: 10"))->Draw(0, 0);
+  std::future<void> clients;
+  const auto play = [&] {
+    for (size_t i = 0; i < drawn.size(); ++i) {
+      // Eight die in their downloads. The next gets a turn from one of them, and then finishes.
+      FederatedClient client(
+          [&](const proto::ClientRequest& request) -> absl::StatusOr<proto::ClientReply> {
+            if (i < 8 && request.download().first_segment() > 0) return absl::CancelledError("");
+            return simulation.server->Handle(request);
+          },
+          {drawn[i]});
+      client
+          .RunOnce([](ClientTask& task) {
+            task.samples = 1;
+            return absl::OkStatus();
+          })
+          .IgnoreError();
+    }
+  };
+  const auto start = [&] {
+    if (!clients.valid()) clients = std::async(std::launch::async, play);
+    return absl::OkStatus();
+  };
+  EXPECT_EQ(simulation.server->RunRound(start).value().accepted(), 1);
+}
+
+TEST(RoundsTest, AClientThatHasSleptForAllItsPatienceTriesAgain) {
+  const Simulation simulation(kVector, "clients: 1");
+  simulation.server->Finish();
+  bool slept = false;
+  FederatedClient client(
+      [&](const proto::ClientRequest& request) -> absl::StatusOr<proto::ClientReply> {
+        if (std::exchange(slept, true)) return simulation.server->Handle(request);
+        absl::SleepFor(absl::Milliseconds(1100));
+        return absl::UnavailableError("the connection broke");
+      },
+      {0, 1, /*patience=*/absl::Seconds(1)});
+  EXPECT_OK(client.Next(/*wait=*/true));
 }
 
 TEST(RoundsTest, RoundsResumeToTheSameBitsFromANewOrAStoredCheckpoint) {

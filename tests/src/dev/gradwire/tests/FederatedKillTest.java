@@ -2,6 +2,7 @@ package dev.gradwire.tests;
 
 import static dev.gradwire.testing.Checks.assertContains;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import ai.djl.ndarray.NDArray;
@@ -17,6 +18,8 @@ import dev.gradwire.testing.Child;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.List;
+import java.util.Map;
 import java.util.regex.Pattern;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -84,6 +87,80 @@ class FederatedKillTest {
   }
 
   @Test
+  void aClientThatIsKilledInItsTurnLeavesTheOthersTimeForTheirs() throws Exception {
+    // Two replies of 10 MB are too many to take at once.
+    export(
+        2500,
+        FederatedOptions.builder(2)
+            .optClientsPerRound(1)
+            .optOverSelection(2)
+            .optDeadline(Duration.ofSeconds(19)));
+    try (Processes job = new Processes()) {
+      String address = "127.0.0.1:" + job.port;
+      Child server = serve(job, 1);
+      try (Relay relay = new Relay(address)) {
+        relay.bytesUpPerSecond = 1_000_000;
+        Child victim = job.start(client(relay.address(), 1));
+        while (relay.bytesUp.get() < 500_000 && victim.isAlive()) {
+          Thread.sleep(10);
+        }
+        victim.close();
+      }
+      job.start(client(address, 0));
+      assertContains(server.finish(), "Starting at round 0.\nRound 0 is done: 1 of 2 clients");
+    }
+  }
+
+  @Test
+  void aPauseOfTheServerDoesNotUseUpARound() throws Exception {
+    export(4, FederatedOptions.builder(1).optDeadline(Duration.ofSeconds(8)));
+    try (Processes job = new Processes()) {
+      Child server = serve(job, 1);
+      Thread.sleep(200);
+      server.signal("STOP");
+      Thread.sleep(8000);
+      server.signal("CONT");
+      job.start(client("127.0.0.1:" + job.port, 0));
+      assertContains(server.finish(), "Starting at round 0.\nRound 0 is done");
+    }
+  }
+
+  @Test
+  void aSignalLeavesNoModelThatLooksTrained() throws Exception {
+    export(4, FederatedOptions.builder(1));
+    try (Processes job = new Processes()) {
+      Child untouched = serve(job, 1_000_000);
+      untouched.signal("TERM");
+      untouched.finish();
+      assertFalse(Files.exists(folder.resolve("trained.safetensors")));
+      assertContains(untouched.output(), "Stopped after 0 of 1000000 rounds");
+
+      Child partly = serve(job, 1_000_000);
+      job.start(client("127.0.0.1:" + job.port, 0));
+      partly.await("Round 1 is done");
+      partly.signal("INT");
+      partly.finish();
+      assertFalse(Files.exists(folder.resolve("trained.safetensors")));
+    }
+  }
+
+  @Test
+  void tokenRefusesTheFilesThatServeRefuses() throws Exception {
+    Path file = folder.resolve("token");
+    for (String text : List.of("two words", "two\nlines", "caf\u00e9", "x".repeat(1025))) {
+      Files.writeString(file, text);
+      try (Processes job = new Processes()) {
+        job.environment.putAll(
+            Map.of("GRADWIRE_TOKEN", "", "GRADWIRE_TOKEN_FILE", file.toString()));
+        String refusal = job.start(Processes.gradwire("token", 7)).fail();
+        assertContains(refusal, "GRADWIRE_TOKEN_FILE: the token must be");
+        assertEquals(
+            refusal, job.start(Processes.gradwire("serve", "--address", "127.0.0.1:0")).fail());
+      }
+    }
+  }
+
+  @Test
   void serveNamesTheFileAndTheLineOfAMistake() throws Exception {
     Files.writeString(folder.resolve("model.spec"), "parameter w [2]");
     Files.writeString(folder.resolve("settings.txtpb"), "clients: 2\r\nsheme: STATIC");
@@ -92,6 +169,22 @@ class FederatedKillTest {
           job.start(Processes.gradwire("serve", "--federated", folder, "--rounds", 1)).fail(),
           "settings.txtpb: line 2");
     }
+  }
+
+  private void export(int width, FederatedOptions.Builder options) throws Exception {
+    ScalableModel model =
+        ScalableModel.of(widths -> Networks.mlp(widths.of(width), 10), new Shape(1, 1000));
+    FederatedServer.builder(model, options.build()).export(folder);
+  }
+
+  private Child serve(Processes job, int rounds) throws Exception {
+    String address = "127.0.0.1:" + job.port;
+    Child server =
+        job.start(
+            Processes.gradwire(
+                "serve", "--address", address, "--federated", folder, "--rounds", rounds));
+    server.await("Starting at round");
+    return server;
   }
 
   private static ProcessBuilder client(String address, int id) throws Exception {
