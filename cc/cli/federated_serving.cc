@@ -3,19 +3,16 @@
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/text_format.h>
 
-#include <cerrno>
-#include <filesystem>
-#include <fstream>
+#include <cstddef>
 #include <iostream>
 
-#include "absl/strings/str_replace.h"
 #include "absl/strings/string_view.h"
-#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "cc/base/atomic_file.h"
 #include "cc/base/errors.h"
 #include "cc/base/file_system.h"
 #include "cc/base/status_macros.h"
+#include "cc/base/text.h"
 #include "cc/checkpoint/checkpoint_files.h"
 #include "cc/federated/spec_text.h"
 #include "cc/tensor/safetensors.h"
@@ -23,17 +20,7 @@
 namespace gradwire {
 namespace {
 
-absl::StatusOr<std::string> ReadText(const std::string& path) {
-  constexpr uintmax_t kMostBytes = 16 << 20;
-  std::error_code error;
-  const uintmax_t size = std::filesystem::file_size(path, error);
-  if (error) return absl::ErrnoToStatus(error.value(), path);
-  if (size > kMostBytes) return Invalid(path, " is larger than ", kMostBytes, " bytes");
-  std::string text(size, '\0');
-  if (!std::ifstream(path, std::ios::binary).read(text.data(), static_cast<std::streamsize>(size)))
-    return absl::ErrnoToStatus(errno, path);
-  return text;
-}
+constexpr size_t kMostTextBytes = 16 << 20;
 
 absl::StatusOr<proto::Federation> ReadSettings(const std::string& path) {
   struct FirstError : google::protobuf::io::ErrorCollector {
@@ -43,14 +30,11 @@ absl::StatusOr<proto::Federation> ReadSettings(const std::string& path) {
 
     absl::Status status;
   } first;
-  GRADWIRE_ASSIGN_OR_RETURN(const std::string text, ReadText(path));
+  GRADWIRE_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path, kMostTextBytes));
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&first);
   proto::Federation settings;
-  if (!parser.ParseFromString(absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"),
-                                                  {{"\r\n", "\n"}, {"\r", "\n"}}),
-                              &settings))
-    first.status.Update(Invalid("it does not parse"));
+  if (!parser.ParseFromString(text, &settings)) first.status.Update(Invalid("it does not parse"));
   GRADWIRE_RETURN_IF_ERROR(Annotate(path, first.status));
   return settings;
 }
@@ -58,7 +42,8 @@ absl::StatusOr<proto::Federation> ReadSettings(const std::string& path) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<FederatedServer>> OpenFederation(const std::string& folder) {
-  GRADWIRE_ASSIGN_OR_RETURN(const std::string text, ReadText(folder + "/model.spec"));
+  GRADWIRE_ASSIGN_OR_RETURN(const std::string text,
+                            ReadTextFile(folder + "/model.spec", kMostTextBytes));
   const absl::StatusOr<proto::ModelSpec> spec = ParseModelSpec(text);
   if (!spec.ok()) return Annotate(folder + "/model.spec", spec.status());
   GRADWIRE_ASSIGN_OR_RETURN(proto::Federation settings, ReadSettings(folder + "/settings.txtpb"));

@@ -8,6 +8,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -42,8 +43,11 @@ std::string Quoted(absl::string_view text) {
 
 absl::StatusOr<double> ParseNumber(absl::string_view what, absl::string_view text) {
   double number = 0;
-  if (absl::SimpleAtod(text, &number) && std::isfinite(number)) return number;
-  return Invalid(what, " must be a number, but is ", Quoted(text));
+  const bool is_number = absl::SimpleAtod(text, &number);
+  if (is_number && std::isfinite(number)) return number;
+  return Invalid(
+      what, " must be a number, but is ", Quoted(text), is_number ? ", which is not finite" : "",
+      absl::StrContains(text, ',') ? ". Decimals take a point, and a number has no commas" : "");
 }
 
 absl::StatusOr<int64_t> ParseInteger(absl::string_view what, absl::string_view text) {

@@ -62,15 +62,17 @@ TEST(LibsvmTest, KeepsNumericLabels) {
 TEST(LibsvmTest, NamesABadLine) {
   for (const auto& [line, problem] : std::map<std::string, std::string>{
            {"1 1:1 2", "\"2\" is not INDEX:VALUE"},
-           {"1 1:", "the value in \"1:\" is not a finite number"},
-           {"1 1:nan", "the value in \"1:nan\" is not a finite number"},
-           {"1 1:1e999", "the value in \"1:1e999\" is not a finite number"},
-           {"1 1:0,5", "the value in \"1:0,5\" is not a finite number. Decimals take a point"},
+           {"1 1:", "\"1:\": the value must be a number"},
+           {"1 1:nan", "\"1:nan\": the value must be a number"},
+           {"1 1:1e999",
+            "\"1:1e999\": the value must be a number, but is \"1e999\", which is not finite"},
+           {"1 1:0,5",
+            "\"1:0,5\": the value must be a number, but is \"0,5\". Decimals take a point"},
            {"1 -1:1", "the index in \"-1:1\""},
            {"1 99999999999:1", "the index in"},
            {"1 2:1 1:1 2:3", "the index 2 comes twice"},
            {"1:1 2:1", "it must begin with a label"},
-           {"yes 1:1", "the label \"yes\""},
+           {"yes 1:1", "the label must be a number, but is \"yes\""},
            {"3 1:1", "the label 3 is a third class, after 1 and 0"},
            {std::string("1\0", 2), "this is not UTF-8 text"},
        }) {

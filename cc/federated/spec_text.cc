@@ -11,12 +11,12 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/types/span.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/base/string_stream.h"
+#include "cc/base/text.h"
 #include "cc/codec/spec_words.h"
 #include "cc/federated/model_layout.h"
 
@@ -145,14 +145,10 @@ absl::Status ReadLine(Line line, Spec& spec) {
 absl::StatusOr<proto::ModelSpec> ParseModelSpec(absl::string_view text) {
   if (text.size() > kLongestText)
     return Invalid("a model spec has at most ", kLongestText, " bytes");
-  const std::string lines =
-      absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}});
+  StringSource source(text);
   Spec spec;
-  int number = 0;
-  for (const absl::string_view line : absl::StrSplit(lines, '\n')) {
-    ++number;
-    GRADWIRE_RETURN_IF_ERROR(Annotate(absl::StrCat("line ", number), ReadLine(Line(line), spec)));
-  }
+  GRADWIRE_RETURN_IF_ERROR(
+      ReadLines(source, [&](absl::string_view line) { return ReadLine(Line(line), spec); }));
   GRADWIRE_RETURN_IF_ERROR(ModelLayout::Of(spec).status());
   return spec;
 }

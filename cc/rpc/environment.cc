@@ -18,6 +18,7 @@
 #include "absl/strings/strip.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/base/text.h"
 #include "cc/rpc/address.h"
 #include "cc/rpc/cluster_spec.h"
 #include "cc/server/plan.h"
@@ -27,6 +28,7 @@ namespace {
 
 constexpr int kDefaultPort = 29500;
 constexpr int kLastPort = 65535;
+constexpr size_t kMostTokenFileBytes = 1 << 20;
 
 // The variables that one launcher sets.
 struct Launcher {
@@ -73,6 +75,8 @@ class Reader {
 
   const absl::Status& status() const { return status_; }
 
+  bool Has(const char* name) { return !Text(name).empty(); }
+
   proto::ClusterSpec ReadCluster() {
     proto::ClusterSpec spec;
     spec.set_workers(1);
@@ -100,10 +104,10 @@ class Reader {
     proto::ClusterSpec::Security security;
     security.set_token(Text("GRADWIRE_TOKEN"));
     if (security.token().empty() && Has("GRADWIRE_TOKEN_FILE")) {
-      const absl::StatusOr<std::string> text = ReadSecretFile(Text("GRADWIRE_TOKEN_FILE"));
+      const absl::StatusOr<std::string> text =
+          ReadTextFile(Text("GRADWIRE_TOKEN_FILE"), kMostTokenFileBytes);
       status_.Update(Annotate("GRADWIRE_TOKEN_FILE", text.status()));
-      security.set_token(Checked("the file in GRADWIRE_TOKEN_FILE",
-                                 absl::StripPrefix(text.value_or(""), "\xEF\xBB\xBF")));
+      security.set_token(Checked("the file in GRADWIRE_TOKEN_FILE", text.value_or("")));
       if (security.token().empty())
         status_.Update(Invalid("the file in GRADWIRE_TOKEN_FILE is empty"));
     }
@@ -165,8 +169,6 @@ class Reader {
     return 20000 + (Number("SLURM_JOB_ID", 0, kMost) % 9000 + step % 9000 * 997) % 9000;
   }
 
-  bool Has(const char* name) { return !Text(name).empty(); }
-
   std::string Text(const char* name) { return Checked(name, environment_(name)); }
 
   std::string Checked(const char* name, absl::string_view text) {
@@ -218,6 +220,10 @@ absl::StatusOr<Security> SecurityFromEnvironment() {
   Reader reader(ProcessEnvironment);
   Security security = ToSecurity(reader.ReadSecurity());
   GRADWIRE_RETURN_IF_ERROR(reader.status());
+  // What a server would refuse is refused here too, where no server may be started.
+  GRADWIRE_RETURN_IF_ERROR(
+      Annotate(reader.Has("GRADWIRE_TOKEN") ? "GRADWIRE_TOKEN" : "GRADWIRE_TOKEN_FILE",
+               TlsFiles::Read({security.token}).status()));
   return security;
 }
 

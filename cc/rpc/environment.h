@@ -23,7 +23,7 @@ absl::StatusOr<Cluster> ClusterFromEnvironment();
 absl::StatusOr<proto::ClusterSpec> ClusterSpecFromEnvironment(
     Environment environment = ProcessEnvironment);
 
-// Reads only the variables of the token and of TLS.
+// Reads only the variables of the token and of TLS, and checks the token.
 absl::StatusOr<Security> SecurityFromEnvironment();
 
 }  // namespace gradwire
