@@ -26,6 +26,8 @@ namespace {
 
 constexpr int64_t kMostWorkers = 256;
 
+using Variables = std::map<std::string, std::string>;
+
 struct Launch {
   std::vector<std::string> command;
   int64_t workers = 0;
@@ -34,7 +36,7 @@ struct Launch {
   double grace = 25;
 };
 
-std::string NewToken() {
+std::string RandomDigits() {
   std::random_device random("/dev/urandom");
   return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(), random());
 }
@@ -60,19 +62,18 @@ std::vector<int> OwnCores() {
   return cores;
 }
 
-absl::StatusOr<std::vector<Process>> Workers(const Launch& launch, const std::string& token) {
+absl::StatusOr<std::vector<Process>> Workers(const Launch& launch, const Variables& common) {
   GRADWIRE_ASSIGN_OR_RETURN(const BoundSocket free,
                             BoundSocket::At({"127.0.0.1", static_cast<int>(launch.port)}));
   const std::vector<int> cores = OwnCores();
   const int64_t share = static_cast<int64_t>(cores.size()) / launch.workers;
-  std::vector<Process> workers(launch.workers, {launch.command});
+  std::vector<Process> workers(launch.workers, {launch.command, common});
   for (int64_t rank = 0; rank < launch.workers; ++rank) {
-    std::map<std::string, std::string>& variables = workers[rank].variables;
+    Variables& variables = workers[rank].variables;
     variables["RANK"] = variables["LOCAL_RANK"] = std::to_string(rank);
     variables["WORLD_SIZE"] = variables["LOCAL_WORLD_SIZE"] = std::to_string(launch.workers);
     variables["MASTER_ADDR"] = "127.0.0.1";
     variables["MASTER_PORT"] = variables["GRADWIRE_PORT"] = std::to_string(free.port());
-    if (!token.empty()) variables["GRADWIRE_TOKEN"] = token;
     if (!ProcessEnvironment("OMP_NUM_THREADS").empty()) continue;
     variables["OMP_NUM_THREADS"] = std::to_string(std::max<int64_t>(share, 1));
     workers[rank].cores.assign(cores.begin() + rank * share, cores.begin() + (rank + 1) * share);
@@ -82,10 +83,18 @@ absl::StatusOr<std::vector<Process>> Workers(const Launch& launch, const std::st
 
 absl::StatusOr<int> Supervise(const Launch& launch) {
   GRADWIRE_ASSIGN_OR_RETURN(const Security security, SecurityFromEnvironment());
-  const std::string token =
-      security.token.empty() && ProcessEnvironment("GRADWIRE_SERVERS").empty() ? NewToken() : "";
+  if (const std::string outer = DescribeLauncher(); !outer.empty()) {
+    std::cerr << absl::StrCat(
+        "gradwire: ", outer, ", but these workers are a job of their own. ",
+        "To join the other launcher's job, run the command without launch.\n");
+  }
+  Variables common;
+  if (security.token.empty() && ProcessEnvironment("GRADWIRE_SERVERS").empty())
+    common["GRADWIRE_TOKEN"] = RandomDigits();
+  if (ProcessEnvironment("GRADWIRE_JOB").empty())
+    common["GRADWIRE_JOB"] = "launch-" + RandomDigits().substr(0, 16);
   for (int64_t restarts = 0;; ++restarts) {
-    GRADWIRE_ASSIGN_OR_RETURN(const std::vector<Process> workers, Workers(launch, token));
+    GRADWIRE_ASSIGN_OR_RETURN(const std::vector<Process> workers, Workers(launch, common));
     GRADWIRE_ASSIGN_OR_RETURN(const Ending ending,
                               RunTogether(workers, absl::Seconds(launch.grace)));
     if (ending.status == 0 || ending.told_to_stop || restarts == launch.restarts)
@@ -118,7 +127,8 @@ Command LaunchCommand() {
       "Runs a job's workers on this machine.",
       "-n WORKERS [FLAGS] -- COMMAND...",
       "Runs the command once for each worker, with the variables that Cluster.fromEnvironment\n"
-      "reads and, unless there is one, a new token. Each gets its own share of the cores,\n"
+      "reads and, unless they are set, a new token and job name. Each gets its share of the "
+      "cores,\n"
       "unless OMP_NUM_THREADS is set. If one fails, the rest are stopped. SIGTERM or Ctrl-C\n"
       "lets them save a checkpoint, and a second one kills them. No process is left behind.",
       {{"workers", "N", "The number of workers.", 'n'},

@@ -3,13 +3,13 @@
 #include <utf8_validity.h>
 
 #include <array>
+#include <cstdint>
 #include <cstdlib>
 #include <limits>
 
 #include "absl/algorithm/container.h"
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -19,8 +19,10 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/base/text.h"
+#include "cc/codec/spec_words.h"
 #include "cc/rpc/address.h"
 #include "cc/rpc/cluster_spec.h"
+#include "cc/rpc/environment_torchrun.h"
 #include "cc/server/plan.h"
 
 namespace gradwire {
@@ -30,23 +32,39 @@ constexpr int kDefaultPort = 29500;
 constexpr int kLastPort = 65535;
 constexpr size_t kMostTokenFileBytes = 1 << 20;
 
-// The variables that one launcher sets.
+enum class Family : uint8_t { kPlain, kMpi, kSlurm, kKubeflow };
+
+// The variables that one launcher sets. One that does not tell the number of workers leaves
+// WORLD_SIZE to the user.
 struct Launcher {
+  Family family;
   const char* rank;
   const char* workers;
-  const char* local_rank;
-  const char* local_workers;
+  const char* local_rank = "";
+  const char* local_workers = "";
+  // Tells this launcher from a later one that sets the same `rank`.
+  const char* mark = rank;
 };
 
-bool IsOpenMpi(const Launcher& launcher) { return absl::StartsWith(launcher.rank, "OMPI"); }
-
-// The innermost first: torchrun and mpirun are often started by Slurm.
+// The innermost first: torchrun and mpirun are often started by Slurm, or in a pod.
 constexpr std::array kLaunchers = {
-    Launcher{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
-    Launcher{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
-             "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    Launcher{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"},
-    Launcher{"SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", "SLURM_TASKS_PER_NODE"},
+    Launcher{Family::kPlain, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+    Launcher{Family::kMpi, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+             "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    // MPICH's mpiexec, and the same with -pmi-port.
+    Launcher{Family::kMpi, "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS",
+             "MPI_LOCALNRANKS"},
+    Launcher{Family::kMpi, "PMI_ID", "WORLD_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    Launcher{Family::kSlurm, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID",
+             "SLURM_STEP_TASKS_PER_NODE", "SLURM_STEP_NUM_TASKS"},
+    Launcher{Family::kSlurm, "SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID",
+             "SLURM_TASKS_PER_NODE"},
+    // Any other that speaks PMI or PMIx. So does srun, but its own variables say more.
+    Launcher{Family::kMpi, "PMI_RANK", "PMI_SIZE"},
+    Launcher{Family::kMpi, "PMIX_RANK", "WORLD_SIZE"},
+    // With no torchrun to read these, a pod is one worker.
+    Launcher{Family::kKubeflow, "PET_NODE_RANK", "PET_NNODES"},
+    Launcher{Family::kPlain, "JOB_COMPLETION_INDEX", "WORLD_SIZE"},
 };
 
 // Of "gpu[03-05,09],login", returns "gpu03".
@@ -86,14 +104,8 @@ class Reader {
       server.ok() ? spec.add_servers(server->ToString())
                   : status_.Update(Annotate("GRADWIRE_SERVERS", server.status()));
     }
-    if (const Launcher* launcher = FindLauncher()) {
-      spec.set_workers(Number(launcher->workers, 1, kMaxWorkers));
-      spec.set_rank(Number(launcher->rank, 0, spec.workers() - 1));
-      if (Has(launcher->local_rank))
-        spec.set_local_rank(Number(launcher->local_rank, 0, kMaxWorkers));
-      if (spec.workers() > 1 && spec.servers().empty())
-        spec.set_address(Address{Host(*launcher), Port(*launcher)}.ToString());
-    }
+    if (const Launcher* launcher = FindLauncher()) ReadPlace(*launcher, spec);
+    if (Has("GRADWIRE_JOB")) spec.set_job_name(Text("GRADWIRE_JOB"));
     spec.set_bind(Text("GRADWIRE_BIND"));
     spec.set_metrics(Text("GRADWIRE_METRICS"));
     *spec.mutable_security() = ReadSecurity();
@@ -120,53 +132,113 @@ class Reader {
     return security;
   }
 
- private:
   const Launcher* FindLauncher() {
     // A batch script has Slurm's variables too, though only srun starts the other tasks.
     const bool in_batch_script = Text("ENVIRONMENT") == "BATCH" && !Has("SLURM_STEP_ID");
     for (const Launcher& each : kLaunchers) {
-      if (!Has(each.rank) || (in_batch_script && absl::StartsWith(each.rank, "SLURM"))) continue;
-      if (Has(each.workers) || &each != &kLaunchers[2]) return &each;
+      if (Has(each.rank) && Has(each.mark) && !(in_batch_script && each.family == Family::kSlurm))
+        return &each;
     }
-    if (Has("WORLD_SIZE") && Text("WORLD_SIZE") != "1")
-      status_.Update(Invalid("WORLD_SIZE is set, but RANK is not"));
+    for (const Launcher& each : kLaunchers) {
+      if (each.family != Family::kSlurm && Has(each.workers) && Text(each.workers) != "1")
+        status_.Update(Invalid(each.workers, " is set, but ", each.rank, " is not"));
+    }
     return nullptr;
+  }
+
+ private:
+  void ReadPlace(const Launcher& launcher, proto::ClusterSpec& spec) {
+    if (absl::string_view(launcher.workers) == "WORLD_SIZE" &&
+        absl::string_view(launcher.rank) != "RANK") {
+      // The copies of a sweep are numbered too.
+      if (Text("WORLD_SIZE") == "1") return;
+      if (!Has("WORLD_SIZE")) {
+        status_.Update(Invalid(launcher.rank,
+                               " is set, but WORLD_SIZE is not. Set it to the number of workers, "
+                               "or to 1 for each to train alone"));
+      }
+    }
+    spec.set_workers(Number(launcher.workers, 1, kMaxWorkers));
+    spec.set_rank(Number(launcher.rank, 0, spec.workers() - 1));
+    if (Has(launcher.local_rank)) spec.set_local_rank(Number(launcher.local_rank, 0, kMaxWorkers));
+    spec.set_job_name(JobName(launcher));
+    if (spec.workers() > 1 && spec.servers().empty())
+      spec.set_address(Address{Host(launcher), Port(launcher, spec.rank())}.ToString());
+  }
+
+  // Only the launcher that gives the ranks can vouch that all of them have the same name.
+  std::string JobName(const Launcher& launcher) {
+    const auto named = [&](const char* prefix, const char* name) {
+      return Has(name) ? prefix + Text(name) : "";
+    };
+    switch (launcher.family) {
+      case Family::kPlain:
+        return Text("TORCHELASTIC_RUN_ID") == "none" ? ""
+                                                     : named("torchrun-", "TORCHELASTIC_RUN_ID");
+      case Family::kMpi:
+        // With MPICH, it would be that of a launcher further out.
+        return Has("MPI_LOCALNRANKS") ? "" : named("mpi-", "PMIX_NAMESPACE");
+      case Family::kSlurm:
+        // Each part of a heterogeneous job has an id of its own.
+        return Has("SLURM_HET_SIZE")
+                   ? ""
+                   : named("slurm-", "SLURM_JOB_ID") + named(".", "SLURM_STEP_ID");
+      case Family::kKubeflow:
+        return named("kubeflow-", "PET_MASTER_ADDR");
+    }
+    return "";
   }
 
   std::string Host(const Launcher& launcher) {
     if (Text(launcher.local_workers) == Text(launcher.workers)) return "127.0.0.1";
-    if (Has("MASTER_ADDR")) {
-      std::string host(absl::StripSuffix(absl::StripPrefix(Text("MASTER_ADDR"), "["), "]"));
-      if (absl::c_count(host, ':') == 1 || !Address::Parse(Address{host}.ToString()).ok()) {
-        status_.Update(
-            Invalid("MASTER_ADDR must be a host name or an IP address, with no port, but is \"",
-                    absl::CHexEscape(host), "\""));
-      }
-      return host;
-    }
-    // mpirun's own step leaves out the node that mpirun is on.
-    for (const char* name : {"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"}) {
-      if (!IsOpenMpi(launcher) && Has(name)) return FirstSlurmHost(Text(name));
+    const char* const name = launcher.family == Family::kKubeflow && !Has("MASTER_ADDR")
+                                 ? "PET_MASTER_ADDR"
+                                 : "MASTER_ADDR";
+    if (Has(name)) return HostIn(name);
+    // mpirun's own step need not begin with the node of rank 0.
+    for (const char* list : {"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"}) {
+      if (launcher.family != Family::kMpi && Has(list)) return FirstSlurmHost(Text(list));
     }
     status_.Update(
-        Invalid(launcher.rank, " is set, but MASTER_ADDR is not. Set it to the host of worker 0"));
+        Invalid(launcher.rank, " is set, but ", name, " is not. Set it to the host of worker 0"));
     return "";
   }
 
-  int Port(const Launcher& launcher) {
+  std::string HostIn(const char* name) {
+    std::string host(absl::StripSuffix(absl::StripPrefix(Text(name), "["), "]"));
+    if (absl::c_count(host, ':') == 1 || !Address::Parse(Address{host}.ToString()).ok()) {
+      status_.Update(Invalid(name, " must be a host name or an IP address, with no port, but is ",
+                             Quoted(host)));
+    }
+    return host;
+  }
+
+  int Port(const Launcher& launcher, int rank) {
     // Kubernetes gives it a URL if there is a service named gradwire.
     if (Has("GRADWIRE_PORT") && !absl::StartsWith(Text("GRADWIRE_PORT"), "tcp://"))
       return Number("GRADWIRE_PORT", 1, kLastPort);
-    // torchrun's own store listens on MASTER_PORT.
-    const int shift = Has("TORCHELASTIC_RUN_ID") ? 1 : 0;
-    if (Has("MASTER_PORT")) return Number("MASTER_PORT", 1, kLastPort - shift) + shift;
+    if (Has("MASTER_PORT"))
+      return Has("TORCHELASTIC_RUN_ID") ? PortBesideTorchrun(launcher, rank)
+                                        : Number("MASTER_PORT", 1, kLastPort);
+    if (launcher.family == Family::kKubeflow && Has("PET_MASTER_PORT"))
+      return Number("PET_MASTER_PORT", 1, kLastPort);
     if (!Has("SLURM_JOB_ID")) return kDefaultPort;
     // Jobs and steps that share a node get different ports, below those that Linux hands out.
     constexpr int kMost = std::numeric_limits<int>::max();
     int step = 0;
-    if (IsOpenMpi(launcher) || !absl::SimpleAtoi(Text("SLURM_STEP_ID"), &step) || step < 0)
+    if (launcher.family == Family::kMpi || !absl::SimpleAtoi(Text("SLURM_STEP_ID"), &step) ||
+        step < 0)
       step = 0;
     return 20000 + (Number("SLURM_JOB_ID", 0, kMost) % 9000 + step % 9000 * 997) % 9000;
+  }
+
+  // torchrun's own store listens on MASTER_PORT, unless it has left that port to the workers.
+  int PortBesideTorchrun(const Launcher& launcher, int rank) {
+    if (Text("TORCHELASTIC_USE_AGENT_STORE") == "False") return Number("MASTER_PORT", 1, kLastPort);
+    const Address store{Host(launcher), Number("MASTER_PORT", 1, kLastPort - 1)};
+    return status_.ok() && Has("TORCHELASTIC_USE_AGENT_STORE")
+               ? TorchrunPort(store, Text("TORCHELASTIC_RUN_ID"), rank)
+               : store.port + 1;
   }
 
   std::string Text(const char* name) { return Checked(name, environment_(name)); }
@@ -180,9 +252,8 @@ class Reader {
   int Number(const char* name, int least, int most) {
     int number = 0;
     if (absl::SimpleAtoi(Text(name), &number) && number >= least && number <= most) return number;
-    status_.Update(
-        Invalid(name, " must be a number from ", least, " to ", most, ", but is ",
-                Has(name) ? absl::StrCat("\"", absl::CHexEscape(Text(name)), "\"") : "not set"));
+    status_.Update(Invalid(name, " must be a number from ", least, " to ", most, ", but is ",
+                           Has(name) ? Quoted(Text(name)) : "not set"));
     return least;
   }
 
@@ -214,6 +285,13 @@ absl::StatusOr<proto::ClusterSpec> ClusterSpecFromEnvironment(Environment enviro
   proto::ClusterSpec spec = reader.ReadCluster();
   GRADWIRE_RETURN_IF_ERROR(reader.status());
   return spec;
+}
+
+std::string DescribeLauncher() {
+  Reader reader(ProcessEnvironment);
+  const Launcher* launcher = reader.FindLauncher();
+  const std::string workers = launcher == nullptr ? "" : ProcessEnvironment(launcher->workers);
+  return workers.empty() || workers == "1" ? "" : absl::StrCat(launcher->workers, " is ", workers);
 }
 
 absl::StatusOr<Security> SecurityFromEnvironment() {

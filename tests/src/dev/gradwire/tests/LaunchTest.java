@@ -9,6 +9,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import dev.gradwire.testing.Child;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.TimeUnit;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
@@ -112,6 +113,59 @@ class LaunchTest {
     launcher.await("ready");
     launcher.signal("TERM");
     assertContains(launcher.fail(), "[0] saved");
+  }
+
+  @Test
+  void namesEachJobAndKeepsTheNameOverItsRestarts() throws Exception {
+    String script = "echo name $GRADWIRE_JOB; exit 1";
+    List<String> names = found(shell(script, "-n", 2, "--restarts", 1).fail(), "name (\\S+)");
+    assertEquals(4, names.size());
+    assertEquals(1, names.stream().distinct().count());
+    assertFalse(shell("echo name $GRADWIRE_JOB", "-n", 1).finish().contains(names.get(0)));
+    job.environment.put("GRADWIRE_JOB", "mine");
+    assertContains(shell("echo name $GRADWIRE_JOB", "-n", 1).finish(), "name mine\n");
+  }
+
+  @Test
+  void warnsWhereAnotherLauncherHasStartedSeveralOfIt() throws Exception {
+    assertEquals("", shell("true", "-n", 1).finish());
+    job.environment.putAll(
+        Map.of("PET_NNODES", "3", "PET_NODE_RANK", "1", "PET_MASTER_ADDR", "127.0.0.1"));
+    assertContains(shell("true", "-n", 1).finish(), "PET_NNODES is 3");
+  }
+
+  @Test
+  void aPauseDoesNotUseUpTheGrace() throws Exception {
+    Child launcher =
+        shell(
+            "trap 'echo stopping; until [ -e "
+                + folder
+                + "/go ]; do sleep 0.1; done; sleep 0.5; echo saved; exit' TERM;"
+                + " echo supervisor $PPID ready; while :; do sleep 0.1; done",
+            "-n",
+            1,
+            "--grace",
+            6);
+    launcher.await("ready");
+    String supervisor = found(launcher.output(), "supervisor (\\d+)").get(0);
+    launcher.signal("TERM");
+    launcher.await("stopping");
+    Child.run(
+        Processes.command(
+            "sh", "-c", "kill -STOP $0; sleep 6.5; touch $1/go; kill -CONT $0", supervisor, folder));
+    assertContains(launcher.fail(), "[0] saved");
+  }
+
+  @Test
+  void passesTheCommandOnAsItWasTyped() throws Exception {
+    assertContains(
+        job.start(
+                Processes.launch(
+                    Processes.command("printf", "<%s>", "[a,b]", "", "--", "-n", "--x=", "++"),
+                    "-n",
+                    1))
+            .finish(),
+        "<[a,b]><><--><-n><--x=><++>");
   }
 
   private Child shell(String script, Object... flags) throws Exception {
