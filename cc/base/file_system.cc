@@ -1,7 +1,6 @@
 #include "cc/base/file_system.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -13,6 +12,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "cc/base/lock_file.h"
 #include "cc/base/status_macros.h"
 
 namespace gradwire {
@@ -69,11 +69,7 @@ class PosixFile : public WritableFile, public ByteSource, public FileLock {
     return std::max<uint64_t>(facts.st_size, position_) - position_;
   }
 
-  absl::Status Lock() {
-    if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return absl::OkStatus();
-    if (errno == EWOULDBLOCK) return absl::UnavailableError(absl::StrCat(path_, " is locked"));
-    return Failure("lock", path_);
-  }
+  absl::Status Lock() { return LockFile(descriptor_, path_); }
 
  private:
   const std::string path_;
