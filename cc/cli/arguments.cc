@@ -1,143 +1,127 @@
 #include "cc/cli/arguments.h"
 
-#include <algorithm>
-#include <cmath>
+#include <CLI/CLI.hpp>
+#include <iterator>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "cc/base/errors.h"
+#include "cc/codec/spec_words.h"
 
 namespace gradwire {
 namespace {
 
-constexpr size_t kColumns = 100;
+std::string Dashed(absl::string_view name) { return absl::StrCat("--", name); }
 
-std::string Shown(absl::string_view text) {
-  return absl::StrCat("\"", absl::Utf8SafeCHexEscape(text), "\"");
+// `also` is one more spelling, or empty.
+CLI::Option* Declare(CLI::App& app, const Flag& flag, const std::string& also = "") {
+  const std::string names =
+      absl::StrCat(flag.letter == 0 ? "" : absl::StrFormat("-%c,", flag.letter), Dashed(flag.name),
+                   also.empty() || also == flag.name ? "" : "," + Dashed(also));
+  CLI::Option* option = flag.value.empty() ? app.add_flag(names) : app.add_option(names);
+  return option->description(std::string(flag.help))
+      ->option_text(std::string(flag.value))
+      ->take_all();
 }
 
-const Flag* Find(absl::Span<const Flag> flags, absl::string_view typed) {
-  absl::ConsumePrefix(&typed, "-");
-  const bool is_letter = !absl::ConsumePrefix(&typed, "-") && typed.size() == 1;
-  const std::string name = absl::StrReplaceAll(typed, {{"-", "_"}});
-  for (const Flag& flag : flags) {
-    if (is_letter ? flag.letter == typed[0] : flag.name == name) return &flag;
+// Returns the flag's value, or "" if it was not given or is a switch that is off.
+absl::StatusOr<absl::string_view> ValueOf(const Flag& flag, const CLI::Option& option) {
+  if (option.empty()) return "";
+  if (option.count() > 1) return Invalid(Dashed(flag.name), " is given twice");
+  absl::string_view value = option.results().front();
+  // As in -n=4.
+  if (flag.letter != 0) absl::ConsumePrefix(&value, "=");
+  if (!flag.value.empty()) {
+    if (value.empty() || absl::StartsWith(value, "--"))
+      return Invalid(Dashed(flag.name), " needs a value: ", flag.value);
+    return value;
   }
-  return nullptr;
-}
-
-std::string Heading(const Flag& flag) {
-  return absl::StrCat("  ", flag.letter == 0 ? "" : absl::StrFormat("-%c, ", flag.letter), "--",
-                      flag.name, flag.value.empty() ? "" : " ", flag.value);
+  bool on = false;
+  if (absl::SimpleAtob(value, &on)) return on ? value : "";
+  return Invalid(Dashed(flag.name), " is true or false, and not ", Quoted(value));
 }
 
 }  // namespace
 
 absl::StatusOr<Arguments> Arguments::Parse(absl::Span<const Flag> flags,
                                            absl::Span<const absl::string_view> words) {
+  const auto* const end = absl::c_find(words, "--");
+  // CLI11 takes the words last first.
+  std::vector<std::string> reversed(std::make_reverse_iterator(end), words.rend());
+  for (const std::string& word : reversed) {
+    // It would give --out=$UNSET the next word.
+    if (absl::StartsWith(word, "--") && word.find('=') == word.size() - 1)
+      return Invalid(Quoted(word), " needs a value");
+  }
+  CLI::App app;
+  // A positional option would take "[a,b]" for a list.
+  app.allow_extras();
+  for (const Flag& flag : flags) Declare(app, flag, absl::StrReplaceAll(flag.name, {{"_", "-"}}));
   Arguments result;
-  while (!words.empty()) {
-    const absl::string_view word = words.front();
-    if (word == "--") {
-      result.positional_.insert(result.positional_.end(), words.begin() + 1, words.end());
-      break;
-    }
-    if (word == "--help" || word == "-h") {
-      result.wants_help_ = true;
-      break;
-    }
-    if (word.size() > 1 && word[0] == '-') {
-      GRADWIRE_RETURN_IF_ERROR(result.TakeFlag(flags, words));
-    } else {
-      result.positional_.emplace_back(word);
-      words.remove_prefix(1);
-    }
+  try {
+    app.parse(reversed);
+  } catch (const CLI::CallForHelp&) {
+    result.wants_help_ = true;
+    return result;
+  } catch (const CLI::ArgumentMismatch&) {
+    return Invalid(*std::prev(end), " needs a value");
+  }
+
+  result.positional_ = app.remaining();
+  for (const std::string& word : result.positional_) {
+    if (word.size() > 1 && word[0] == '-')
+      return Invalid("there is no flag ", Quoted(word.substr(0, word.find('='))));
+  }
+  if (end != words.end()) result.positional_.insert(result.positional_.end(), end + 1, words.end());
+  for (const Flag& flag : flags) {
+    GRADWIRE_ASSIGN_OR_RETURN(result.values_[std::string(flag.name)],
+                              ValueOf(flag, *app.get_option(Dashed(flag.name))));
   }
   return result;
 }
 
-absl::Status Arguments::TakeFlag(absl::Span<const Flag> flags,
-                                 absl::Span<const absl::string_view>& words) {
-  const absl::string_view word = words.front();
-  words.remove_prefix(1);
-  const size_t equals = word.find('=');
-  const Flag* flag = Find(flags, word.substr(0, equals));
-  if (flag == nullptr) return Invalid("there is no flag ", Shown(word.substr(0, equals)));
-  absl::string_view value;
-  if (equals != absl::string_view::npos) {
-    value = word.substr(equals + 1);
-  } else if (flag->value.empty()) {
-    value = "true";
-  } else if (!words.empty() && !absl::StartsWith(words.front(), "--")) {
-    value = words.front();
-    words.remove_prefix(1);
-  }
-  bool on = true;
-  if (flag->value.empty() && !absl::SimpleAtob(value, &on))
-    return Invalid("--", flag->name, " is true or false, and not ", Shown(value));
-  if (value.empty()) return Invalid("--", flag->name, " needs a value: ", flag->value);
-  if (Has(flag->name) && !flag->repeats) return Invalid("--", flag->name, " is given twice");
-  if (on) values_[std::string(flag->name)].emplace_back(value);
-  return absl::OkStatus();
-}
-
-absl::Span<const std::string> Arguments::All(absl::string_view name) const {
+absl::string_view Arguments::Text(absl::string_view name) const {
   const auto found = values_.find(name);
-  if (found == values_.end()) return {};
-  return found->second;
+  return found == values_.end() ? absl::string_view() : found->second;
 }
 
 absl::Status Arguments::Read(absl::string_view name, std::string& value) const {
-  if (Has(name)) value = All(name).back();
+  if (Has(name)) value = Text(name);
   return absl::OkStatus();
 }
 
 absl::Status Arguments::Read(absl::string_view name, int64_t& value) const {
-  if (!Has(name) || absl::SimpleAtoi(All(name).back(), &value)) return absl::OkStatus();
-  return Invalid("--", name, " takes a whole number, and not ", Shown(All(name).back()));
+  if (!Has(name)) return absl::OkStatus();
+  GRADWIRE_ASSIGN_OR_RETURN(value, ParseInteger(Dashed(name), Text(name)));
+  return absl::OkStatus();
 }
 
 absl::Status Arguments::Read(absl::string_view name, double& value) const {
-  if (!Has(name) || (absl::SimpleAtod(All(name).back(), &value) && std::isfinite(value)))
-    return absl::OkStatus();
-  return Invalid("--", name, " takes a number such as 0.5, and not ", Shown(All(name).back()));
+  if (!Has(name)) return absl::OkStatus();
+  GRADWIRE_ASSIGN_OR_RETURN(value, ParseNumber(Dashed(name), Text(name)));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<size_t> Arguments::Choose(absl::string_view name,
                                          absl::Span<const absl::string_view> choices) const {
-  const std::string typed =
-      absl::StrReplaceAll(absl::AsciiStrToLower(All(name).back()), {{"-", "_"}});
-  for (size_t index = 0; index < choices.size(); ++index) {
-    if (choices[index] == typed) return index;
-  }
-  return Invalid("--", name, " is one of ", absl::StrJoin(choices, ", "), ", and not ",
-                 Shown(All(name).back()));
+  return ParseChoice("a value of " + Dashed(name),
+                     absl::StrReplaceAll(absl::AsciiStrToLower(Text(name)), {{"-", "_"}}), choices);
 }
 
 std::string DescribeFlags(absl::Span<const Flag> flags) {
-  size_t indent = 0;
-  for (const Flag& flag : flags) indent = std::max(indent, Heading(flag).size() + 2);
+  CLI::App app;
+  CLI::Formatter formatter;
+  formatter.column_width(30);
+  formatter.right_column_width(70);
+  formatter.long_option_alignment_ratio(0.2F);
   std::string text;
-  for (const Flag& flag : flags) {
-    std::string line = Heading(flag);
-    line.resize(indent, ' ');
-    for (const absl::string_view word : absl::StrSplit(flag.help, ' ')) {
-      if (line.size() + 1 + word.size() > kColumns) {
-        absl::StrAppend(&text, line, "\n");
-        line.assign(indent, ' ');
-      }
-      absl::StrAppend(&line, " ", word);
-    }
-    absl::StrAppend(&text, line, "\n");
-  }
+  for (const Flag& flag : flags) text += formatter.make_option(Declare(app, flag), false);
   return text;
 }
 

@@ -25,7 +25,6 @@ struct Flag {
   absl::string_view help;
   // A short form, as in -n 4.
   char letter = 0;
-  bool repeats = false;
 };
 
 // What a user typed after a subcommand's name. Immutable.
@@ -37,13 +36,14 @@ class Arguments {
   static absl::StatusOr<Arguments> Parse(absl::Span<const Flag> flags,
                                          absl::Span<const absl::string_view> words);
 
-  // Whether there was a --help or a -h. What followed it has not been read.
+  // Whether there was a --help or a -h. Nothing else has then been read.
   bool wants_help() const { return wants_help_; }
 
   const std::vector<std::string>& positional() const { return positional_; }
 
-  bool Has(absl::string_view name) const { return !All(name).empty(); }
-  absl::Span<const std::string> All(absl::string_view name) const;
+  bool Has(absl::string_view name) const { return !Text(name).empty(); }
+  // Empty if the flag was not given.
+  absl::string_view Text(absl::string_view name) const;
 
   // Each leaves `value` alone if the flag was not given. InvalidArgument names
   // the flag. A double is finite.
@@ -62,14 +62,12 @@ class Arguments {
   }
 
  private:
-  // Reads the flag at the front of `words`, and removes it and its value.
-  absl::Status TakeFlag(absl::Span<const Flag> flags, absl::Span<const absl::string_view>& words);
   absl::StatusOr<size_t> Choose(absl::string_view name,
                                 absl::Span<const absl::string_view> choices) const;
 
   bool wants_help_ = false;
   std::vector<std::string> positional_;
-  std::map<std::string, std::vector<std::string>, std::less<>> values_;
+  std::map<std::string, std::string, std::less<>> values_;
 };
 
 // Lists the flags for a help text, in lines of at most 100 columns.

@@ -26,7 +26,7 @@ constexpr std::array kFlags = {
     Flag{"rate", "R", "How fast."},
     Flag{"json", "", "A switch."},
     Flag{"color", "NAME", "Which."},
-    Flag{"tag", "TEXT", "Any.", 0, true},
+    Flag{"tag", "TEXT", "Any."},
 };
 
 absl::StatusOr<Arguments> Parse(absl::Span<const absl::string_view> words) {
@@ -44,9 +44,9 @@ TEST(ArgumentsTest, ReadsEachSpellingOfAFlag) {
 
 TEST(ArgumentsTest, MixesFlagsWithOtherWords) {
   const Arguments arguments =
-      Parse({"a", "--json", "b", "--tag=x=1", "--tag", "y", "--color", "Sky-Blue"}).value();
+      Parse({"a", "--json", "b", "--tag=x=1", "--color", "Sky-Blue"}).value();
   EXPECT_THAT(arguments.positional(), ElementsAre("a", "b"));
-  EXPECT_THAT(arguments.All("tag"), ElementsAre("x=1", "y"));
+  EXPECT_EQ(arguments.Text("tag"), "x=1");
   EXPECT_TRUE(arguments.Has("json"));
   Color color = Color::kRed;
   EXPECT_OK(arguments.Read("color", kColors, color));
@@ -55,6 +55,15 @@ TEST(ArgumentsTest, MixesFlagsWithOtherWords) {
   EXPECT_OK(arguments.Read("rate", rate));
   EXPECT_EQ(rate, 7);
   EXPECT_FALSE(Parse({"--json=false"})->Has("json"));
+}
+
+TEST(ArgumentsTest, LeavesUsersTextAsItIs) {
+  const Arguments arguments = Parse({"[a,b]", "--tag", "[c,d]", "++", "-", "", "/x"}).value();
+  EXPECT_THAT(arguments.positional(), ElementsAre("[a,b]", "++", "-", "", "/x"));
+  EXPECT_EQ(arguments.Text("tag"), "[c,d]");
+  int64_t count = 0;
+  EXPECT_OK(Parse({"-n", "010"})->Read("worker_count", count));
+  EXPECT_EQ(count, 10);
 }
 
 TEST(ArgumentsTest, LeavesWhatFollowsTwoDashes) {
@@ -69,9 +78,13 @@ TEST(ArgumentsTest, NamesTheMistake) {
   EXPECT_THAT(Parse({"--rate"}), IsInvalid("--rate needs a value"));
   EXPECT_THAT(Parse({"--rate", "--json"}), IsInvalid("--rate needs a value"));
   EXPECT_THAT(Parse({"--rate=1", "--rate=2"}), IsInvalid("--rate is given twice"));
+  EXPECT_THAT(Parse({"--worker_count=1", "--worker-count=2"}), IsInvalid("is given twice"));
+  EXPECT_THAT(Parse({"--tag=", "a"}), IsInvalid("needs a value"));
+  EXPECT_THAT(Parse({"--tag", "", "a"}), IsInvalid("--tag needs a value"));
+  EXPECT_THAT(Parse({"-n", "--", "a"}), IsInvalid("-n needs a value"));
   EXPECT_THAT(Parse({"--json=maybe"}), IsInvalid("true or false"));
   double rate = 0;
-  EXPECT_THAT(Parse({"--rate=nan"})->Read("rate", rate), IsInvalid("--rate takes a number"));
+  EXPECT_THAT(Parse({"--rate=nan"})->Read("rate", rate), IsInvalid("--rate must be a number"));
   int64_t count = 0;
   EXPECT_THAT(Parse({"-n", "1.5"})->Read("worker_count", count), IsInvalid("whole number"));
   Color color = Color::kRed;

@@ -6,11 +6,11 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cc/base/errors.h"
+#include "cc/codec/spec_words.h"
 
 namespace gradwire {
 namespace {
@@ -77,8 +77,7 @@ int RunCommand(absl::Span<const Command> commands, absl::Span<const absl::string
     if (command.name != words[0]) continue;
     return wants_help ? Run(command, {"--help"}) : Run(command, words.subspan(1));
   }
-  std::cerr << "gradwire: there is no command \"" << absl::Utf8SafeCHexEscape(words[0]) << "\"\n"
-            << Overview(commands);
+  std::cerr << "gradwire: there is no command " << Quoted(words[0]) << '\n' << Overview(commands);
   return kMisused;
 }
 

@@ -12,7 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/numbers.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/string_view.h"
@@ -20,6 +20,7 @@
 #include "cc/base/errors.h"
 #include "cc/base/file_system.h"
 #include "cc/base/status_macros.h"
+#include "cc/codec/spec_words.h"
 #include "cc/experiment/comparison.h"
 #include "cc/experiment/folder_name.h"
 #include "cc/experiment/report.h"
@@ -62,16 +63,15 @@ constexpr std::array kFlags = {
 
 absl::Status ReadRate(const Arguments& arguments, Training& training) {
   if (!arguments.Has("rate")) return absl::OkStatus();
-  const std::string typed = absl::AsciiStrToUpper(arguments.All("rate").back());
-  absl::string_view number = typed;
-  training.rate_over_smoothness = absl::ConsumeSuffix(&number, "/L");
-  if (absl::SimpleAtod(number, &training.rate)) return absl::OkStatus();
-  return Invalid("--rate takes a number such as 0.1 or 0.5/L, and not \"",
-                 Printable(arguments.All("rate").back()), "\"");
+  absl::string_view number = arguments.Text("rate");
+  training.rate_over_smoothness =
+      absl::ConsumeSuffix(&number, "/L") || absl::ConsumeSuffix(&number, "/l");
+  GRADWIRE_ASSIGN_OR_RETURN(training.rate, ParseNumber("--rate, before any /L,", number));
+  return absl::OkStatus();
 }
 
 absl::Status ReadNorm(const Arguments& arguments, double& norm) {
-  if (!arguments.Has("norm") || !absl::EqualsIgnoreCase(arguments.All("norm").back(), "max"))
+  if (!arguments.Has("norm") || !absl::EqualsIgnoreCase(arguments.Text("norm"), "max"))
     return arguments.Read("norm", norm);
   norm = std::numeric_limits<double>::infinity();
   return absl::OkStatus();

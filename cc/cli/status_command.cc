@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
+#include "cc/base/byte_count.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/cli/json.h"
@@ -20,12 +21,7 @@
 namespace gradwire {
 namespace {
 
-std::string Bytes(uint64_t bytes) {
-  if (bytes < 1000) return absl::StrCat(bytes, " B");
-  const char* prefix = "kMGTPE";
-  for (; bytes >= 1'000'000; bytes /= 1000) ++prefix;
-  return absl::StrFormat("%.1f %cB", static_cast<double>(bytes) / 1000, *prefix);
-}
+std::string Bytes(uint64_t bytes) { return FormatBytes(static_cast<double>(bytes)); }
 
 std::string Format(const proto::JobStatus& status) {
   std::string text =

@@ -4,9 +4,9 @@
 #include <iostream>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/numbers.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/codec/spec_words.h"
 #include "cc/rpc/client_token.h"
 #include "cc/rpc/environment.h"
 
@@ -14,10 +14,10 @@ namespace gradwire {
 namespace {
 
 absl::StatusOr<Command::Action> Prepare(const Arguments& arguments) {
-  int64_t client = -1;
-  if (arguments.positional().size() != 1 || !absl::SimpleAtoi(arguments.positional()[0], &client) ||
-      client < 0)
-    return Invalid("it takes one client's number");
+  if (arguments.positional().size() != 1) return Invalid("it takes one client's number");
+  GRADWIRE_ASSIGN_OR_RETURN(const int64_t client,
+                            ParseInteger("the client", arguments.positional()[0]));
+  if (client < 0) return Invalid("clients are numbered from 0");
   return [client]() -> absl::StatusOr<int> {
     GRADWIRE_ASSIGN_OR_RETURN(const Security security, SecurityFromEnvironment());
     if (security.token.empty())

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/string_view.h"
+#include "cc/base/byte_count.h"
 #include "cc/experiment/user_text.h"
 
 namespace gradwire {
@@ -163,14 +164,6 @@ std::string Plot::Svg() const {
                     Text(kRight + 54, row + 4, "", lines[index].name));
   }
   return svg + "</svg>\n";
-}
-
-std::string FormatBytes(double bytes) {
-  for (const char* unit : {"B", "kB", "MB", "GB"}) {
-    if (bytes < 999.5) return absl::StrFormat("%.3g %s", bytes, unit);
-    bytes /= 1000;
-  }
-  return absl::StrFormat("%.4g TB", bytes);
 }
 
 }  // namespace gradwire

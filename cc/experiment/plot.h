@@ -41,9 +41,6 @@ struct Plot {
   std::vector<Line> lines;
 };
 
-// Returns a size such as "1.25 MB", in powers of 1,000.
-std::string FormatBytes(double bytes);
-
 }  // namespace gradwire
 
 #endif  // GRADWIRE_CC_EXPERIMENT_PLOT_H_

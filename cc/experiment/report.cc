@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/string_view.h"
 #include "cc/base/atomic_file.h"
+#include "cc/base/byte_count.h"
 #include "cc/base/status_macros.h"
 #include "cc/experiment/plot.h"
 #include "cc/experiment/user_text.h"
