@@ -44,7 +44,7 @@ absl::Status ReadLines(ByteSource& source,
     // Files that were joined have a byte-order mark on later lines too.
     return at_line(take(absl::StripPrefix(line, "\xEF\xBB\xBF")));
   };
-  GRADWIRE_RETURN_IF_ERROR(ReadChunks(source, [&](absl::string_view bytes) {
+  const auto split = [&](absl::string_view bytes) {
     for (const char byte : bytes) {
       if (std::exchange(after_return, byte == '\r') && byte == '\n') continue;
       if (byte == '\n' || byte == '\r') {
@@ -58,7 +58,8 @@ absl::Status ReadLines(ByteSource& source,
       }
     }
     return absl::OkStatus();
-  }));
+  };
+  GRADWIRE_RETURN_IF_ERROR(ReadChunks(source, split));
   return line.empty() ? absl::OkStatus() : end_line();
 }
 

@@ -32,11 +32,11 @@ absl::StatusOr<int64_t> Agree(const Address& address, const std::string& key, in
   options.port = address.port;
   options.timeout = kToConnect;
   c10d::TCPStore store(address.host, options);
-  if (rank == 0) {
+  // The first choice stands, since by a later call this worker may have the port itself.
+  if (rank == 0 && !store.check({key})) {
     GRADWIRE_ASSIGN_OR_RETURN(const int port, FreePort(address.port + 1));
     const std::string text = std::to_string(port);
-    // Only the first choice is kept, since by a later call this worker may have the port itself.
-    store.compareSet(key, std::vector<uint8_t>(), std::vector<uint8_t>(text.begin(), text.end()));
+    store.set(key, std::vector<uint8_t>(text.begin(), text.end()));
   }
   store.wait({key}, kToHear);
   const std::vector<uint8_t> chosen = store.get(key);

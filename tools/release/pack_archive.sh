@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Packs the C++ library, its headers and CMake files, and the program into an archive.
 #
-#   pack_archive.sh PREFIX VERSION BINDIR ARCHIVE FILE...
+#   pack_archive.sh PREFIX HEADERS_PREFIX VERSION BINDIR ARCHIVE FILE...
 set -euo pipefail
 
-prefix=$1 version=$2 bindir=$3 archive=$4
-shift 4
+prefix=$1 headers=$2 version=$3 bindir=$4 archive=$5
+shift 5
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -40,6 +40,7 @@ bundle "$prefix/lib/libomp.so" "$torch/libomp.so" "$torch"
   --set-rpath "\$ORIGIN/../lib/gradwire:\$ORIGIN/../libexec/gradwire" "$root/bin/gradwire"
 # MKL is linked into that LibTorch.
 for package in libtorch llvm-openmp mkl; do add_license "$package"; done
+for package in cli11 cpp-httplib; do prefix=$headers add_license "$package"; done
 check_floor "$root/bin/gradwire" "$root/lib/libgradwire.so" "$private"/* "$torch"/*
 
 cp -r "$prefix"/include/{absl,hwy,utf8_validity.h} "$include"
