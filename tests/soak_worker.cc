@@ -4,6 +4,8 @@
 //
 //   soak_worker train FOLDER    until the file FOLDER.stop exists
 //   soak_worker audit FOLDER    the newest checkpoint
+//   soak_worker visit MIB       three steps of Adam, on a model of that size
+//   soak_worker stay MIB        six such jobs in turn, with the resident size after each
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Parallel.h>
@@ -14,6 +16,7 @@
 #include <cstdint>
 #include <exception>
 #include <filesystem>
+#include <fstream>
 #include <iostream>
 #include <string>
 
@@ -61,6 +64,33 @@ absl::Status Train(const std::string& folder) {
   return absl::OkStatus();
 }
 
+absl::Status Visit(int64_t mebibytes) {
+  RunOptions options;
+  GRADWIRE_ASSIGN_OR_RETURN(options.cluster, ClusterFromEnvironment());
+  options.cluster.timeout = absl::Seconds(8);
+  const at::Tensor weights = at::zeros({mebibytes << 18}).requires_grad_();
+  GRADWIRE_ASSIGN_OR_RETURN(const auto server, ParameterServer::Create({Adam{}}, options));
+  GRADWIRE_RETURN_IF_ERROR(server->Register("w", {weights}));
+  GRADWIRE_RETURN_IF_ERROR(server->Resume());
+  weights.mutable_grad() = at::zeros({weights.numel()});
+  for (int step = 0; step < 3; ++step) {
+    weights.grad().fill_(1);
+    GRADWIRE_RETURN_IF_ERROR(server->Step(1));
+  }
+  return server->Finish();
+}
+
+absl::Status Stay(int64_t mebibytes) {
+  for (int job = 0; job < 6; ++job) {
+    GRADWIRE_RETURN_IF_ERROR(Visit(mebibytes));
+    std::ifstream status("/proc/self/status");
+    for (std::string line; std::getline(status, line);) {
+      if (line.rfind("RssAnon", 0) == 0) std::cout << line << '\n';
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Audit(const std::string& folder) {
   GRADWIRE_ASSIGN_OR_RETURN(const auto paths, ListCheckpoints(FileSystem::Posix(), folder));
   if (paths.empty()) return Invalid("there is no checkpoint");
@@ -77,14 +107,19 @@ absl::Status Audit(const std::string& folder) {
   return absl::OkStatus();
 }
 
+absl::Status RunMode(const std::string& mode, const std::string& argument) {
+  if (mode == "visit") return Visit(std::stoll(argument));
+  if (mode == "stay") return Stay(std::stoll(argument));
+  return mode == "train" ? Train(argument) : Audit(argument);
+}
+
 }  // namespace
 }  // namespace gradwire
 
 int main(int argc, char** argv) try {
   if (argc != 3) return 2;
   at::set_num_threads(1);
-  const absl::Status status =
-      std::string(argv[1]) == "train" ? gradwire::Train(argv[2]) : gradwire::Audit(argv[2]);
+  const absl::Status status = gradwire::RunMode(argv[1], argv[2]);
   if (!status.ok()) std::cout << "error: " << status.message() << '\n';
   return status.ok() ? 0 : 1;
 } catch (const std::exception& error) {

@@ -3,12 +3,14 @@
 #include <grpcpp/grpcpp.h>
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdlib>
+#include <optional>
 #include <set>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
@@ -16,8 +18,12 @@
 #include "absl/types/span.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/federated/transfer.h"
 #include "cc/rpc/address.h"
+#include "cc/rpc/probe.h"
+#include "cc/rpc/proxy.h"
 #include "cc/rpc/segment_pool.h"
+#include "cc/rpc/tls_files.h"
 #include "cc/rpc/transport.h"
 #include "proto/services.grpc.pb.h"
 
@@ -26,46 +32,55 @@ namespace {
 
 using Channel = std::shared_ptr<grpc::Channel>;
 
+// Arguments of a channel that gRPC reads, and leaves out of its public headers.
+constexpr const char* kPingTimeoutArgument = "grpc.http2.ping_timeout_ms";
+constexpr const char* kTunnelTargetArgument = "grpc.http_connect_server";
+constexpr const char* kTunnelHeadersArgument = "grpc.http_connect_headers";
+
 int Millis(absl::Duration time, absl::Duration least) {
   return static_cast<int>(absl::ToInt64Milliseconds(std::clamp(time, least, absl::Hours(24))));
 }
 
-absl::Status FromGrpc(const grpc::Status& status) {
-  const auto code = static_cast<absl::StatusCode>(status.error_code());
+absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& context) {
   const std::string& text = status.error_message();
-  const auto says = [lower = absl::AsciiStrToLower(text)](const char* words) {
-    return absl::StrContains(lower, words);
-  };
-  if (code == absl::StatusCode::kUnimplemented)
-    return absl::UnimplementedError("what listens there is not this kind of Gradwire server");
-  if (code != absl::StatusCode::kUnavailable && code != absl::StatusCode::kDeadlineExceeded &&
-      code != absl::StatusCode::kCancelled && code != absl::StatusCode::kUnknown &&
-      !says("rst_stream")) {
-    return {code, text};
+  if (status.ok() || context.GetServerTrailingMetadata().count(kOwnErrorTrailer) > 0)
+    return {static_cast<absl::StatusCode>(status.error_code()), text};
+  switch (status.error_code()) {
+    case grpc::UNIMPLEMENTED:
+      return absl::UnimplementedError("what listens there is not this kind of Gradwire server");
+    case grpc::DEADLINE_EXCEEDED:
+      return NoAnswer();
+    case grpc::RESOURCE_EXHAUSTED:
+      return absl::UnavailableError(absl::StrCat(
+          "it has no thread or memory for the call. Raise its limits, or add servers (", text,
+          ")"));
+    case grpc::UNAVAILABLE:
+    case grpc::CANCELLED:
+    case grpc::INTERNAL:
+    case grpc::UNKNOWN:
+      return absl::UnavailableError(absl::StrCat(
+          "the connection broke. It may have died, or not be a Gradwire server (", text, ")"));
+    default:
+      return {static_cast<absl::StatusCode>(status.error_code()), text};
   }
-  if (says("ssl handshake failed") || says("peer certificate")) {
-    return absl::UnauthenticatedError(
-        absl::StrCat("TLS failed. Check that it uses TLS, and that its certificate is trusted and "
-                     "has the right name (",
-                     text, ")"));
-  }
-  if (says("connection refused"))
-    return absl::UnavailableError(
-        "nothing listens there. It has died or not started, or the address is wrong");
-  const bool silent = code == absl::StatusCode::kDeadlineExceeded || says("timeout") ||
-                      says("timed out") || says("unreachable") || says("no route");
-  return absl::UnavailableError(
-      absl::StrCat(silent ? "it does not answer. It may be frozen, the link cut, the address "
-                            "wrong, or a firewall in the way ("
-                          : "the connection broke. It may have died, want TLS or a client "
-                            "certificate, or not be a Gradwire server (",
-                   text, ")"));
+}
+
+// gRPC's refusal would have the code of a server that is only busy.
+absl::Status CheckSize(const google::protobuf::Message& request, size_t most) {
+  if (request.ByteSizeLong() <= most) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("a request has ", request.ByteSizeLong(),
+                                                   " bytes, and the server takes at most ", most));
 }
 
 }  // namespace
 
 struct Dialer::Settings {
+  absl::Duration LongestConnecting() const {
+    return std::max(timeout / 10, absl::Milliseconds(100));
+  }
+
   Security security;
+  TlsFiles files;
   std::shared_ptr<grpc::ChannelCredentials> credentials;
   absl::Duration timeout;
   absl::Duration longest_call;
@@ -73,13 +88,17 @@ struct Dialer::Settings {
 
 class Dialer::GrpcLink : public Link {
  public:
-  GrpcLink(std::shared_ptr<const Settings> settings, std::string address)
-      : settings_(std::move(settings)), address_(std::move(address)) {}
+  GrpcLink(std::shared_ptr<const Settings> settings, std::string address,
+           std::optional<Proxy> proxy = std::nullopt)
+      : settings_(std::move(settings)),
+        address_(std::move(address)),
+        proxy_(std::move(proxy)),
+        longest_ping_(settings_->timeout / 2) {}
 
   absl::StatusOr<proto::CoordinatorReply> Ask(const proto::CoordinatorRequest& request) override {
+    GRADWIRE_RETURN_IF_ERROR(CheckSize(request, kMostMessageBytes));
     absl::Duration longest = settings_->timeout;
-    // This is what notices a silent peer: gRPC gives its own pings a minute, whatever it is told
-    // of keepalive, and must, since they queue behind gradients.
+    // This is what first notices a silent peer. Pings must wait longer, behind gradients.
     if (request.has_heartbeat()) longest /= 5;
     // A worker that reports its own failure has an exception to throw.
     if (request.has_fail()) longest = std::min(longest / 10, absl::Seconds(2));
@@ -126,6 +145,7 @@ class Dialer::GrpcLink : public Link {
   }
 
   absl::StatusOr<proto::ClientReply> AskFederated(const proto::ClientRequest& request) {
+    GRADWIRE_RETURN_IF_ERROR(CheckSize(request, kMostRequestBytes));
     proto::ClientReply reply;
     const absl::Status status =
         Attempt(settings_->longest_call, [&](const Channel& channel, grpc::ClientContext& context) {
@@ -136,8 +156,11 @@ class Dialer::GrpcLink : public Link {
       const absl::MutexLock lock(&mutex_);
       channel_.reset();
     }
-    if (!status.ok()) return Annotate(address_, status);
-    return reply;
+    if (status.ok()) return reply;
+    return Annotate(proxy_ ? absl::StrCat(address_, ", through the proxy ",
+                                          proxy_->address.ToString(), " of ", proxy_->source)
+                           : address_,
+                    status);
   }
 
   bool IsLocal() const override { return false; }
@@ -156,21 +179,39 @@ class Dialer::GrpcLink : public Link {
   absl::Status Attempt(absl::Duration longest, Body body) {
     absl::ReleasableMutexLock lock(&mutex_);
     const Channel kept = channel_;
+    const absl::Duration longest_ping = longest_ping_;
     lock.Release();
     if (kept) return AttemptOn(kept, longest, body);
-    GRADWIRE_ASSIGN_OR_RETURN(const Address address, Address::Parse(address_));
-    GRADWIRE_ASSIGN_OR_RETURN(const std::vector<Address> resolved, address.Resolve());
+    GRADWIRE_ASSIGN_OR_RETURN(const Address server, Address::Parse(address_));
+    GRADWIRE_ASSIGN_OR_RETURN(const std::vector<Address> resolved,
+                              (proxy_ ? proxy_->address : server).Resolve());
     absl::Status status;
     for (const Address& each : resolved) {
-      status = AttemptOn(NewChannel(address, each), longest, body);
+      const Route route{server, proxy_, each};
+      const Channel channel = NewChannel(route, longest_ping);
+      const absl::Time start = absl::Now();
+      status = AttemptOn(channel, longest, body);
+      if (absl::IsUnavailable(status) &&
+          channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY)
+        status = Diagnose(route, absl::Now() - start, status);
       if (!absl::IsUnavailable(status)) break;
     }
     return status;
   }
 
+  absl::Status Diagnose(const Route& route, absl::Duration took, const absl::Status& failure) {
+    if (const absl::MutexLock lock(&mutex_); cancelled_) return failure;
+    // A probe would only wait as long again.
+    if (took >= 0.9 * settings_->LongestConnecting()) return NoAnswer();
+    const absl::Status cause = Probe(route, settings_->security, settings_->files,
+                                     absl::Now() + settings_->LongestConnecting());
+    return cause.ok() ? failure : cause;
+  }
+
   absl::Status AttemptOn(const Channel& channel, absl::Duration longest, Body body) {
+    const absl::Time start = absl::Now();
     grpc::ClientContext context;
-    context.set_deadline(absl::ToChronoTime(absl::Now() + longest));
+    context.set_deadline(absl::ToChronoTime(start + longest));
     if (!settings_->security.token.empty())
       context.AddMetadata(kTokenHeader, kTokenPrefix + settings_->security.token);
     {
@@ -178,46 +219,75 @@ class Dialer::GrpcLink : public Link {
       if (cancelled_) return absl::UnavailableError("the call was cancelled");
       calls_.insert(&context);
     }
-    absl::Status status = CatchAsStatus([&] { return FromGrpc(body(channel, context)); });
+    absl::Status status = CatchAsStatus([&] { return FromGrpc(body(channel, context), context); });
     const absl::MutexLock lock(&mutex_);
     calls_.erase(&context);
     channel_ = absl::IsUnavailable(status) ? nullptr : channel;
+    if (longest >= settings_->timeout)
+      AdaptPings(!absl::IsUnavailable(status), absl::Now() - start);
     return status;
   }
 
-  Channel NewChannel(const Address& named, const Address& resolved) const {
+  // A ping that gets no answer ends its connection. But it may only have queued behind gradients,
+  // so the next connection waits twice as long, unless the repeated call shows that the link is
+  // fast. Requires `mutex_`.
+  void AdaptPings(bool answered, absl::Duration took) {
+    if (!answered && took >= longest_ping_) {
+      longest_ping_ *= 2;
+      repeating_ = true;
+    } else if (answered && std::exchange(repeating_, false) && took < settings_->timeout / 4) {
+      longest_ping_ = settings_->timeout / 2;
+      channel_.reset();
+    }
+  }
+
+  Channel NewChannel(const Route& route, absl::Duration longest_ping) const {
     const Security& security = settings_->security;
     const int ping = Millis(settings_->timeout / 8, absl::Milliseconds(50));
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(kMostMessageBytes);
+    // gRPC's own choice of a proxy would be made for an IP address, and hidden from the probe.
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    if (route.proxy) {
+      arguments.SetString(kTunnelTargetArgument, route.server.ToString());
+      if (!route.proxy->authorization.empty())
+        arguments.SetString(kTunnelHeadersArgument, route.proxy->authorization);
+    }
     arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
     // So that heartbeats never queue behind gradients.
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, ping);
+    // The second bounds a write that is stuck, behind which no ping is sent.
+    for (const char* name : {kPingTimeoutArgument, GRPC_ARG_KEEPALIVE_TIMEOUT_MS})
+      arguments.SetInt(name, Millis(longest_ping, absl::Milliseconds(100)));
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     // The larger of these two is the longest wait for a connection.
     arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
-                     Millis(settings_->timeout / 10, absl::Milliseconds(100)));
+                     Millis(settings_->LongestConnecting(), absl::ZeroDuration()));
     arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
     if (security.UsesTls()) {
       // It is sent as the server's name, which may have no port.
+      const Address& named = route.server;
       const std::string host =
           absl::StrContains(named.host, ':') ? "[" + named.host + "]" : named.host;
       arguments.SetSslTargetNameOverride(security.server_name.empty() ? host
                                                                       : security.server_name);
     }
     return grpc::CreateCustomChannel(
-        (absl::StrContains(resolved.host, ':') ? "ipv6:" : "ipv4:") + resolved.ToString(),
+        (absl::StrContains(route.first_hop.host, ':') ? "ipv6:" : "ipv4:") +
+            route.first_hop.ToString(),
         settings_->credentials, arguments);
   }
 
   const std::shared_ptr<const Settings> settings_;
   const std::string address_;
+  const std::optional<Proxy> proxy_;
   const SegmentPool pool_;
 
   absl::Mutex mutex_;
   Channel channel_;
+  absl::Duration longest_ping_;
+  bool repeating_ = false;
   std::set<grpc::ClientContext*> calls_;
   bool cancelled_ = false;
 };
@@ -225,10 +295,14 @@ class Dialer::GrpcLink : public Link {
 absl::StatusOr<Dialer> Dialer::Create(const Security& security, absl::Duration timeout,
                                       absl::Duration longest_call) {
   GRADWIRE_ASSIGN_OR_RETURN(const TlsFiles files, TlsFiles::Read(security));
-  if (security.UsesTls() && files.authority.empty())
-    return Invalid("under TLS, a caller needs the certificates to trust");
+  if (security.UsesTls() && files.authority.empty()) {
+    return Invalid(
+        security.certificate_file.empty() ? "a name for servers' certificates" : "a certificate",
+        " turns TLS on, and a caller then needs the certificates to trust, as in "
+        "GRADWIRE_TLS_CA");
+  }
   return Dialer(std::make_shared<Settings>(Settings{
-      security,
+      security, files,
       security.UsesTls() ? grpc::SslCredentials({files.authority, files.key, files.certificate})
                          : grpc::InsecureChannelCredentials(),
       timeout, longest_call}));
@@ -242,14 +316,19 @@ absl::StatusOr<proto::JobStatus> Dialer::FetchStatus(const std::string& address)
   return GrpcLink(settings_, address).FetchStatus();
 }
 
-FederatedLink Dialer::ConnectFederated(const std::string& address) const {
-  return [link = std::make_shared<GrpcLink>(settings_, address)](
+absl::StatusOr<FederatedLink> Dialer::ConnectFederated(const std::string& address) const {
+  GRADWIRE_ASSIGN_OR_RETURN(const Address server, Address::Parse(address));
+  const auto variable = [](const char* name) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): we never set any.
+    return std::string(absl::NullSafeStringView(std::getenv(name)));
+  };
+  GRADWIRE_ASSIGN_OR_RETURN(std::optional<Proxy> proxy, Proxy::For(server, variable));
+  return [link = std::make_shared<GrpcLink>(settings_, address, std::move(proxy))](
              const proto::ClientRequest& request) { return link->AskFederated(request); };
 }
 
 absl::StatusOr<FederatedLink> DialFederatedServer(const std::string& address,
                                                   const Security& security) {
-  GRADWIRE_RETURN_IF_ERROR(Address::Parse(address).status());
   GRADWIRE_ASSIGN_OR_RETURN(const Dialer dialer,
                             Dialer::Create(security, absl::Minutes(2), absl::Minutes(10)));
   return dialer.ConnectFederated(address);

@@ -19,16 +19,17 @@ namespace gradwire {
 class Dialer {
  public:
   // A heartbeat to a frozen server, or over a cut link, fails within a fifth of
-  // `timeout`. A call to a shard may take as long as `longest_call`.
+  // `timeout`, and a call on a connection that has gone silent soon after half of it. A call to a
+  // shard may take as long as `longest_call`. Fails if this process's own TLS files are bad.
   static absl::StatusOr<Dialer> Create(const Security& security, absl::Duration timeout,
                                        absl::Duration longest_call);
 
+  // These two use no proxy.
   std::unique_ptr<Link> Connect(const std::string& address) const;
-
-  // Asks once.
   absl::StatusOr<proto::JobStatus> FetchStatus(const std::string& address) const;
 
-  FederatedLink ConnectFederated(const std::string& address) const;
+  // Goes through the proxy that this process's variables give for the address, as proxy.h says.
+  absl::StatusOr<FederatedLink> ConnectFederated(const std::string& address) const;
 
  private:
   struct Settings;

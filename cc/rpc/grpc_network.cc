@@ -1,5 +1,7 @@
 #include "cc/rpc/grpc_network.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <memory>
 #include <utility>
@@ -27,6 +29,10 @@ class GrpcNetwork : public Network {
   ~GrpcNetwork() override {
     // Otherwise the others would learn only that this worker has gone, and not why.
     if (hosted_) hosted_->server()->coordinator.AwaitAllTold(absl::Now() + absl::Seconds(2));
+    hosted_.reset();
+    // Freed messages would stay in the arenas of gRPC's threads, and the next job has other
+    // threads.
+    malloc_trim(0);
   }
 
   std::string HostedAddress() const override { return address_; }
@@ -38,7 +44,7 @@ class GrpcNetwork : public Network {
 
  private:
   const Dialer dialer_;
-  const std::unique_ptr<GrpcServer> hosted_;
+  std::unique_ptr<GrpcServer> hosted_;
   const std::string address_;
 };
 

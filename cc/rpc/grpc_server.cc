@@ -2,7 +2,6 @@
 
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/health_check_service_interface.h>
-#include <unistd.h>
 
 #include <chrono>
 #include <cstddef>
@@ -17,8 +16,10 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/federated/transfer.h"
+#include "cc/rpc/memory_limit.h"
 #include "cc/rpc/metrics.h"
 #include "cc/rpc/services.h"
+#include "cc/rpc/tls_files.h"
 #include "cc/rpc/transport.h"
 
 namespace gradwire {
@@ -30,8 +31,11 @@ constexpr int kMostCallsOnAConnection = 16;
 absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Credentials(const Security& security) {
   GRADWIRE_ASSIGN_OR_RETURN(const TlsFiles files, TlsFiles::Read(security));
   if (!security.UsesTls()) return grpc::InsecureServerCredentials();
-  if (files.key.empty())
-    return Invalid("under TLS, whatever hosts a shard needs a certificate and its key");
+  if (files.key.empty()) {
+    return Invalid(
+        "under TLS, whatever serves or hosts a shard needs a certificate and its key, as in "
+        "GRADWIRE_TLS_CERT and GRADWIRE_TLS_KEY");
+  }
   grpc::SslServerCredentialsOptions options(
       security.mutual ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
                       : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE);
@@ -65,9 +69,8 @@ absl::StatusOr<std::vector<Address>> OwnAddresses(const ServeOptions& options) {
 }  // namespace
 
 struct GrpcServer::State {
-  // A job whose weights alone would fill the machine is refused.
-  const std::shared_ptr<Server> server = std::make_shared<Server>(
-      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE)));
+  // A job whose weights alone would fill the process's memory is refused.
+  const std::shared_ptr<Server> server = std::make_shared<Server>(MemoryLimit());
   std::vector<std::unique_ptr<grpc::Service>> services;
   std::unique_ptr<MetricsServer> metrics;
   std::unique_ptr<grpc::Server> grpc;
@@ -101,10 +104,8 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ServeOptions
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMillis);
   state->grpc = builder.BuildAndStart();
   if (!state->grpc) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("cannot listen on ", options.address.ToString(), ": ",
-                     options.security.UsesTls() ? "the key may not be that of the certificate"
-                                                : "the port may just have been taken"));
+    return absl::FailedPreconditionError(absl::StrCat(
+        "cannot listen on ", options.address.ToString(), ": the port may just have been taken"));
   }
   return absl::WrapUnique(new GrpcServer(std::move(state)));
 }

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <csignal>
 #include <cstdint>
 #include <future>
 #include <memory>
@@ -142,6 +143,49 @@ TEST(GrpcTest, OneAddressServesJobsInTurn) {
   });
 }
 
+// Starts worker 0 of one job and worker 1 of another, and then the other two. Returns what each
+// ends with after a step whose gradient is the number of its job.
+std::array<absl::StatusOr<int>, 4> StartTwoJobsCrosswise(const std::array<std::string, 2>& names) {
+  const auto server = Serve();
+  std::array<absl::StatusOr<int>, 4> ends;
+  testing::InThreads(4, [&](int turn) {
+    const int job = turn % 2;
+    Cluster cluster{/*rank=*/turn == 1 || turn == 2 ? 1 : 0, 2};
+    cluster.servers = {At(server->port())};
+    cluster.timeout = absl::Seconds(8);
+    cluster.job_name = names[job];
+    UseGrpc(cluster);
+    while (turn >= 2 && server->server()->Describe().workers_size() < 2)
+      absl::SleepFor(absl::Milliseconds(1));
+    TestWorker worker({{"w", Trainable(at::zeros({1}))}}, {Sgd{}}, {}, cluster);
+    ends[turn] = [&]() -> absl::StatusOr<int> {
+      GRADWIRE_RETURN_IF_ERROR(worker.server->Resume());
+      // Jobs with no names have swapped by now, and train until they are told.
+      do {
+        GRADWIRE_RETURN_IF_ERROR(
+            worker.Step({{"w", at::full({1}, 10.0F * static_cast<float>(job + 1))}}, 1));
+      } while (cluster.job_name.empty());
+      return -worker.tensors["w"].item<int>();
+    }();
+  });
+  return ends;
+}
+
+TEST(GrpcTest, TwoJobsOnOneServerKeepTheirWorkersOrAreToldToTakeNames) {
+  EXPECT_EQ(StartTwoJobsCrosswise({"a", "b"}),
+            (std::array<absl::StatusOr<int>, 4>{10, 20, 10, 20}));
+  EXPECT_THAT(StartTwoJobsCrosswise({"", ""}),
+              ::testing::Each(FailsWith(Code::kFailedPrecondition, "GRADWIRE_JOB")));
+}
+
+TEST(GrpcTest, MetricsLeaveSignalsAloneAndDoNotShareAPort) {
+  const auto before = signal(SIGPIPE, SIG_DFL);
+  const auto server = Serve();
+  EXPECT_EQ(signal(SIGPIPE, before), SIG_DFL);
+  EXPECT_THAT(GrpcServer::Start({{kLoopback, 0}, {}, Address{kLoopback, server->metrics_port()}}),
+              FailsWith(Code::kAlreadyExists, "the port is taken"));
+}
+
 TEST(GrpcTest, AWorkerServesMetricsAtThePortOfItsLocalRank) {
   const std::string address = At(FreePort());
   const int port = FreePort();
@@ -189,7 +233,7 @@ TEST(GrpcTest, BeyondLoopbackAnOpenServerDoesNotStart) {
 TEST(GrpcTest, TlsVerifiesTheServer) {
   const auto server = Serve(Tls("member"));
   EXPECT_OK(Fetch(At(server->port()), Tls()));
-  EXPECT_THAT(Fetch(At(server->port())), FailsWith(Code::kUnavailable, "want TLS"));
+  EXPECT_THAT(Fetch(At(server->port())), FailsWith(Code::kUnauthenticated, "it wants TLS"));
   Security other_name = Tls();
   other_name.server_name = "elsewhere";
   EXPECT_THAT(Fetch(At(server->port()), other_name),
@@ -264,7 +308,7 @@ TEST(GrpcTest, BadTlsFilesAreNamed) {
   EXPECT_THAT(start([](Security& s) { s.key_file = ""; }), IsInvalid("together"));
   EXPECT_THAT(start([](Security& s) { s = Tls(); }), IsInvalid("needs a certificate"));
   EXPECT_THAT(start([](Security& s) { s.key_file = Tls("rogue").key_file; }),
-              FailsWith(Code::kFailedPrecondition, "key may not be that of the certificate"));
+              IsInvalid("rogue.key is not that of the first certificate in cc/testing/member.pem"));
 }
 
 TEST(GrpcTest, ATakenPortOrAWrongAddressIsAnErrorThatSaysSo) {

@@ -1,13 +1,10 @@
 #include "cc/rpc/metrics.h"
 
-#include <poll.h>
+#include <httplib.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
-#include <array>
-#include <cerrno>
-#include <cstddef>
-#include <cstdint>
+#include <csignal>
+#include <thread>
 #include <utility>
 
 #include "absl/memory/memory.h"
@@ -15,9 +12,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/string_view.h"
-#include "absl/time/clock.h"
-#include "absl/time/time.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 
@@ -26,13 +20,16 @@ namespace {
 
 using Worker = proto::JobStatus::Worker;
 
-constexpr size_t kMostRequestBytes = 8192;
-constexpr absl::Duration kLongestRequest = absl::Seconds(2);
+constexpr int kMostWaitingCallers = 16;
+constexpr int kLongestSilenceSeconds = 2;
 
-bool Await(int socket, int16_t events, absl::Time deadline) {
-  pollfd wanted{socket, events, 0};
-  const int64_t millis = absl::ToInt64Milliseconds(deadline - absl::Now());
-  return millis > 0 && poll(&wanted, 1, static_cast<int>(millis)) > 0;
+// The library's constructor has the whole process ignore SIGPIPE, which is the host's to decide.
+std::unique_ptr<httplib::Server> NewHttpServer() {
+  struct sigaction before{};
+  sigaction(SIGPIPE, nullptr, &before);
+  auto server = std::make_unique<httplib::Server>();
+  sigaction(SIGPIPE, &before, nullptr);
+  return server;
 }
 
 }  // namespace
@@ -74,62 +71,52 @@ std::string MetricsText(const proto::JobStatus& status) {
   return text;
 }
 
+struct MetricsServer::State {
+  const std::unique_ptr<httplib::Server> http = NewHttpServer();
+  int port = 0;
+  std::thread listener;
+};
+
 absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(
     const Address& address, std::function<std::string()> text) {
-  GRADWIRE_ASSIGN_OR_RETURN(BoundSocket socket, BoundSocket::At(address));
-  if (listen(socket.descriptor(), SOMAXCONN) != 0)
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot listen on ", address.ToString()));
-  return absl::WrapUnique(new MetricsServer(std::move(socket), std::move(text)));
+  // The library does not say why it cannot listen.
+  GRADWIRE_RETURN_IF_ERROR(BoundSocket::At(address).status());
+  auto state = std::make_unique<State>();
+  httplib::Server& http = *state->http;
+  http.new_task_queue = [] { return new httplib::ThreadPool(1, 1, kMostWaitingCallers); };
+  // Its default is SO_REUSEPORT, under which two servers would share a port.
+  http.set_socket_options(
+      [](int socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
+  http.set_keep_alive_max_count(1)
+      .set_keep_alive_timeout(kLongestSilenceSeconds)
+      .set_read_timeout(kLongestSilenceSeconds)
+      .set_write_timeout(kLongestSilenceSeconds)
+      .set_payload_max_length(0);
+  http.Get("/metrics",
+           [text = std::move(text)](const httplib::Request& /*request*/, httplib::Response& reply) {
+             reply.set_content(text(), "text/plain; version=0.0.4");
+           });
+  state->port = address.port == 0 ? http.bind_to_any_port(address.host) : address.port;
+  if (state->port < 0 || (address.port != 0 && !http.bind_to_port(address.host, address.port)))
+    return absl::AlreadyExistsError(
+        absl::StrCat("cannot listen on ", address.ToString(), ": the port is taken"));
+  state->listener = std::thread([&http] {
+    // If it cannot start its threads, there are no metrics, and training goes on.
+    if (!CatchAsStatus([&] { return absl::StatusOr<bool>(http.listen_after_bind()); }).ok())
+      http.decommission();
+  });
+  // Until then it would not hear `stop`.
+  http.wait_until_ready();
+  return absl::WrapUnique(new MetricsServer(std::move(state)));
 }
 
-MetricsServer::MetricsServer(BoundSocket socket, std::function<std::string()> text)
-    : socket_(std::move(socket)), text_(std::move(text)) {
-  thread_ = std::thread([this] {
-    while (!stopping_) {
-      if (!Await(socket_.descriptor(), POLLIN, absl::Now() + absl::Milliseconds(200))) continue;
-      const int connection =
-          accept4(socket_.descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
-      if (connection < 0) {
-        absl::SleepFor(absl::Milliseconds(10));
-        continue;
-      }
-      CatchAsStatus([&] {
-        Serve(connection);
-        return absl::OkStatus();
-      }).IgnoreError();
-      close(connection);
-    }
-  });
-}
+MetricsServer::MetricsServer(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 MetricsServer::~MetricsServer() {
-  stopping_ = true;
-  shutdown(socket_.descriptor(), SHUT_RDWR);
-  thread_.join();
+  state_->http->stop();
+  state_->listener.join();
 }
 
-void MetricsServer::Serve(int connection) const {
-  const absl::Time deadline = absl::Now() + kLongestRequest;
-  std::string request;
-  while (!absl::StrContains(request, "\r\n\r\n")) {
-    std::array<char, 1024> part{};
-    const ssize_t size =
-        Await(connection, POLLIN, deadline) ? recv(connection, part.data(), part.size(), 0) : 0;
-    if (size <= 0 || request.size() > kMostRequestBytes) return;
-    request.append(part.data(), size);
-  }
-  const bool found =
-      absl::StartsWith(request, "GET /metrics ") || absl::StartsWith(request, "GET /metrics?");
-  const std::string body = found ? text_() : "The only page is /metrics.\n";
-  const std::string reply =
-      absl::StrCat("HTTP/1.1 ", found ? "200 OK" : "404 Not Found",
-                   "\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: ", body.size(),
-                   "\r\nConnection: close\r\n\r\n", body);
-  for (absl::string_view rest = reply; !rest.empty() && Await(connection, POLLOUT, deadline);) {
-    const ssize_t size = send(connection, rest.data(), rest.size(), MSG_NOSIGNAL);
-    if (size <= 0) return;
-    rest.remove_prefix(size);
-  }
-}
+int MetricsServer::port() const { return state_->port; }
 
 }  // namespace gradwire

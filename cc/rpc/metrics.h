@@ -1,11 +1,9 @@
 #ifndef GRADWIRE_CC_RPC_METRICS_H_
 #define GRADWIRE_CC_RPC_METRICS_H_
 
-#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
-#include <thread>
 
 #include "absl/status/statusor.h"
 #include "cc/rpc/address.h"
@@ -16,7 +14,7 @@ namespace gradwire {
 // Returns the status in Prometheus's text format.
 std::string MetricsText(const proto::JobStatus& status);
 
-// Answers HTTP's GET /metrics on a thread of its own, one caller at a time.
+// Answers HTTP's GET /metrics on threads of its own, one caller at a time.
 class MetricsServer {
  public:
   // `text` makes the page. The port 0 picks a free one.
@@ -25,17 +23,14 @@ class MetricsServer {
 
   ~MetricsServer();
 
-  int port() const { return socket_.port(); }
+  int port() const;
 
  private:
-  MetricsServer(BoundSocket socket, std::function<std::string()> text);
+  struct State;
 
-  void Serve(int connection) const;
+  explicit MetricsServer(std::unique_ptr<State> state);
 
-  const BoundSocket socket_;
-  const std::function<std::string()> text_;
-  std::atomic<bool> stopping_ = false;
-  std::thread thread_;
+  const std::unique_ptr<State> state_;
 };
 
 }  // namespace gradwire

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
@@ -10,7 +11,11 @@ namespace gradwire {
 
 // Who may call a server, and how traffic is protected. Files are PEM.
 struct Security {
-  bool UsesTls() const { return !authority_file.empty() || !certificate_file.empty(); }
+  // Any setting of TLS turns it on, so that none can be given and leave the traffic in the clear.
+  bool UsesTls() const {
+    return !authority_file.empty() || !certificate_file.empty() || !key_file.empty() ||
+           !server_name.empty() || mutual;
+  }
 
   // A secret of printable ASCII that every call must carry. Without TLS, anyone who
   // can read the traffic can read it.
@@ -28,15 +33,8 @@ struct Security {
   bool insecure = false;
 };
 
-// The contents of the files, each empty if it was not named.
-struct TlsFiles {
-  // Also checks that the settings go together. No error shows a secret.
-  static absl::StatusOr<TlsFiles> Read(const Security& security);
-
-  std::string authority;
-  std::string certificate;
-  std::string key;
-};
+// Checks that the settings go together. It reads no file, and no error shows a secret.
+absl::Status CheckSecurity(const Security& security);
 
 // Reads a token or a PEM file, of at most 4 MiB.
 absl::StatusOr<std::string> ReadSecretFile(const std::string& path);

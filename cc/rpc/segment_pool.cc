@@ -1,6 +1,5 @@
 #include "cc/rpc/segment_pool.h"
 
-#include <array>
 #include <cstddef>
 #include <cstdlib>
 #include <utility>
@@ -11,15 +10,18 @@
 #include "absl/strings/string_view.h"
 #include "absl/synchronization/mutex.h"
 #include "cc/codec/segment.h"
+#include "cc/server/pages.h"
 
 namespace gradwire {
 namespace {
 
 constexpr size_t kBlockBytes = kSegmentSize * sizeof(float);
 
-struct alignas(64) Block {
-  std::array<char, kBlockBytes> bytes;
+struct DeleteBlock {
+  void operator()(char* block) const { DeletePages(block, kBlockBytes); }
 };
+
+using Block = std::unique_ptr<char, DeleteBlock>;
 
 // glibc keeps twice as much free memory as the largest block that has been freed, and at first only
 // 128 KiB. Below a few messages' worth, gRPC's buffers are faulted in anew for each. Freeing any
@@ -32,23 +34,23 @@ void WarmUpMalloc() {
 }  // namespace
 
 struct SegmentPool::Spares {
-  std::unique_ptr<Block> Take() {
+  Block Take() {
     const absl::MutexLock lock(&mutex);
     if (!std::exchange(used, true)) WarmUpMalloc();
-    if (blocks.empty()) return std::make_unique<Block>();
-    std::unique_ptr<Block> block = std::move(blocks.back());
+    if (blocks.empty()) return Block(static_cast<char*>(NewPages(kBlockBytes)));
+    Block block = std::move(blocks.back());
     blocks.pop_back();
     return block;
   }
 
-  void Give(std::unique_ptr<Block> block) {
+  void Give(Block block) {
     const absl::MutexLock lock(&mutex);
     blocks.push_back(std::move(block));
   }
 
   absl::Mutex mutex;
   bool used = false;
-  std::vector<std::unique_ptr<Block>> blocks;
+  std::vector<Block> blocks;
 };
 
 SegmentPool::SegmentPool() : spares_(std::make_shared<Spares>()) {}
@@ -57,8 +59,8 @@ void SegmentPool::Adopt(google::protobuf::RepeatedPtrField<proto::Piece>& pieces
   for (proto::Piece& piece : pieces) {
     const absl::Cord& values = piece.segment().values();
     if (values.size() <= kBlockBytes / 2 || values.size() > kBlockBytes) continue;
-    std::unique_ptr<Block> block = spares_->Take();
-    char* next = block->bytes.data();
+    Block block = spares_->Take();
+    char* next = block.get();
     const absl::string_view bytes(next, values.size());
     for (const absl::string_view chunk : values.Chunks()) next = absl::c_copy(chunk, next);
     piece.mutable_segment()->set_values(absl::MakeCordFromExternal(

@@ -30,8 +30,9 @@ namespace {
 constexpr size_t kMostErrorBytes = 2000;
 
 template <class Function>
-grpc::Status Serve(Function function) {
+grpc::Status Serve(grpc::ServerContext& context, Function function) {
   const absl::Status status = CatchAsStatus(function);
+  if (!status.ok()) context.AddTrailingMetadata(kOwnErrorTrailer, "1");
   return {static_cast<grpc::StatusCode>(status.code()),
           std::string(status.message().substr(0, kMostErrorBytes))};
 }
@@ -62,7 +63,7 @@ class CoordinatorService : public proto::CoordinatorService::Service {
 
   grpc::Status Ask(grpc::ServerContext* context, const proto::CoordinatorRequest* request,
                    proto::CoordinatorReply* reply) override {
-    return Serve([&] {
+    return Serve(*context, [&] {
       GRADWIRE_RETURN_IF_ERROR(gate_.Admit(*context));
       GRADWIRE_ASSIGN_OR_RETURN(*reply, gate_.server->coordinator.Handle(*request));
       return absl::OkStatus();
@@ -71,7 +72,7 @@ class CoordinatorService : public proto::CoordinatorService::Service {
 
   grpc::Status Status(grpc::ServerContext* context, const proto::StatusRequest* /*request*/,
                       proto::JobStatus* reply) override {
-    return Serve([&] {
+    return Serve(*context, [&] {
       GRADWIRE_RETURN_IF_ERROR(gate_.Admit(*context));
       *reply = gate_.server->Describe();
       return absl::OkStatus();
@@ -89,7 +90,7 @@ class ShardService : public proto::ShardService::Service {
   grpc::Status Call(
       grpc::ServerContext* context,
       grpc::ServerReaderWriter<proto::ShardReply, proto::ShardRequest>* stream) override {
-    return Serve([&] {
+    return Serve(*context, [&] {
       GRADWIRE_RETURN_IF_ERROR(gate_.Admit(*context));
       const auto send = [&](const proto::ShardReply& reply) {
         return stream->Write(reply) ? absl::OkStatus()
@@ -100,7 +101,7 @@ class ShardService : public proto::ShardService::Service {
       for (; stream->Read(&request); any = true) {
         if (request.has_push()) pool_.Adopt(*request.mutable_pieces());
         GRADWIRE_RETURN_IF_ERROR(gate_.server->shard.Handle(request, send));
-        if (request.has_open() || request.has_close()) pool_.Shrink();
+        if (request.has_open() || request.has_close()) ReturnLastJobsMemory();
       }
       // A message that does not parse looks like the end of the stream.
       return any && !stream->Read(&request) ? absl::OkStatus()
@@ -109,6 +110,12 @@ class ShardService : public proto::ShardService::Service {
   }
 
  private:
+  void ReturnLastJobsMemory() const {
+    pool_.Shrink();
+    // What is left is gRPC's buffers, spread over an arena for each of its threads.
+    malloc_trim(0);
+  }
+
   const Gate gate_;
   const SegmentPool pool_;
 };
@@ -120,7 +127,7 @@ class FederatedService : public proto::FederatedService::Service {
 
   grpc::Status Ask(grpc::ServerContext* context, const proto::ClientRequest* request,
                    proto::ClientReply* reply) override {
-    return Serve([&] {
+    return Serve(*context, [&] {
       GRADWIRE_RETURN_IF_ERROR(Admit(*context, request->client()));
       GRADWIRE_ASSIGN_OR_RETURN(*reply, server_->Handle(*request));
       // Each of gRPC's threads has an arena, and would keep its share of every client's buffers.

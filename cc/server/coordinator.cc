@@ -2,15 +2,15 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <random>
 #include <string>
 #include <vector>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/codec/spec_words.h"
+#include "cc/server/nonce.h"
 #include "cc/server/plan.h"
 #include "cc/server/spec_difference.h"
 
@@ -20,8 +20,14 @@ namespace {
 constexpr size_t kEndsKept = 64;
 constexpr absl::Duration kLongestWait = absl::Seconds(1);
 
-absl::Duration Silence(const proto::Join& join) {
-  return absl::Milliseconds(join.timeout_millis()) / 2;
+absl::Duration Timeout(const proto::Join& join) {
+  return absl::Milliseconds(join.timeout_millis());
+}
+
+absl::Duration Silence(const proto::Join& join) { return Timeout(join) / 2; }
+
+std::string NameJob(const std::string& name) {
+  return name.empty() ? "a job with no name" : absl::StrCat("the job ", Quoted(name));
 }
 
 absl::Status Differ(const std::string& difference) {
@@ -30,10 +36,24 @@ absl::Status Differ(const std::string& difference) {
              : absl::FailedPreconditionError(absl::StrCat("the workers differ: ", difference));
 }
 
-absl::Status RankTaken(uint32_t rank) {
-  return absl::FailedPreconditionError(
-      absl::StrCat("two live processes claim to be worker ", rank,
-                   ". Give each its own rank, and each job its own address or servers"));
+absl::Status RankTaken(const proto::CoordinatorRequest& claim) {
+  return absl::FailedPreconditionError(absl::StrCat(
+      "two live processes claim to be worker ", claim.rank(), " of ",
+      NameJob(claim.join().job_name()),
+      ". Give each job a name of its own (GRADWIRE_JOB, Cluster.optJobName or Cluster::job_name), "
+      "and each of its processes its own rank"));
+}
+
+absl::Status TurnMissed(const proto::Join& join, const Job& job) {
+  return absl::FailedPreconditionError(absl::StrCat(
+      "this worker of ", NameJob(join.job_name()), " has waited ",
+      absl::FormatDuration(Timeout(join)), " for its turn, and ", NameJob(job.name()),
+      " is still running at that address. Give each job its own port or servers, and all the "
+      "workers of one job the same name"));
+}
+
+std::string DifferenceFrom(const Job& job, const proto::CoordinatorRequest& join) {
+  return SpecDifference(job.spec(), join.rank() == 0 ? 1 : 0, join.join().spec(), join.rank());
 }
 
 absl::Status FirstDifference(const std::vector<const proto::CoordinatorRequest*>& joins) {
@@ -42,15 +62,6 @@ absl::Status FirstDifference(const std::vector<const proto::CoordinatorRequest*>
                                                    each->join().spec(), each->rank())));
   }
   return absl::OkStatus();
-}
-
-template <class ByRank>
-std::vector<uint32_t> Missing(const ByRank& present, uint32_t workers) {
-  std::vector<uint32_t> missing;
-  for (uint32_t rank = 0; rank < workers; ++rank) {
-    if (present.count(rank) == 0) missing.push_back(rank);
-  }
-  return missing;
 }
 
 // The part of a request by which a Job knows a worker that has not been welcomed.
@@ -67,7 +78,7 @@ absl::StatusOr<proto::CoordinatorReply> Coordinator::Handle(
     const proto::CoordinatorRequest& request) {
   return CatchAsStatus([&]() -> absl::StatusOr<proto::CoordinatorReply> {
     const absl::MutexLock lock(&mutex_);
-    const absl::Time now = absl::Now();
+    const absl::Time now = Now();
     if (request.has_join()) {
       GRADWIRE_RETURN_IF_ERROR(Apply(request, now));
     } else if (job_ && job_->id() == request.job()) {
@@ -76,7 +87,7 @@ absl::StatusOr<proto::CoordinatorReply> Coordinator::Handle(
     Advance(now);
     const auto ready = [&] {
       const auto answer = Answer(request);
-      return !answer.ok() || *answer != nullptr;
+      return !answer.ok() || *answer != nullptr || IsCalled(request);
     };
     mutex_.AwaitWithTimeout(absl::Condition(&ready),
                             std::min(absl::Milliseconds(request.wait_millis()), kLongestWait));
@@ -95,7 +106,7 @@ absl::StatusOr<proto::CoordinatorReply> Coordinator::Handle(
 
 proto::JobStatus Coordinator::Describe() {
   const absl::MutexLock lock(&mutex_);
-  const absl::Time now = absl::Now();
+  const absl::Time now = Now();
   Advance(now);
   proto::JobStatus status;
   if (!ends_.empty()) status.set_last_end(ends_.back().second.message());
@@ -130,6 +141,17 @@ void Coordinator::AwaitCheckpointWritten(absl::Time deadline) {
   mutex_.AwaitWithDeadline(absl::Condition(&written), deadline);
 }
 
+bool Coordinator::Applicant::Answers() {
+  if (roll_call == RollCall::kNotCalled) roll_call = RollCall::kCalled;
+  return roll_call == RollCall::kAnswered;
+}
+
+absl::Time Coordinator::Now() {
+  // Heartbeats come sixteen times in a timeout, if that is more than once a second.
+  const absl::Duration longest_gap = 1.5 * kLongestWait;
+  return clock_.Read(wall_(), job_ ? std::min(longest_gap, job_->timeout() / 8) : longest_gap);
+}
+
 absl::Status Coordinator::Apply(const proto::CoordinatorRequest& request, absl::Time now) {
   const proto::Join& join = request.join();
   if (join.protocol() != kProtocolVersion) {
@@ -138,7 +160,7 @@ absl::Status Coordinator::Apply(const proto::CoordinatorRequest& request, absl::
                             " of the protocol, and the server version ", kProtocolVersion,
                             ". Run one release of Gradwire everywhere"));
     // They would only wait for it in vain.
-    for (auto& [token, each] : applicants_) each.refusal.Update(job_ ? absl::OkStatus() : refusal);
+    if (!job_) RefuseAll(join.job_name(), refusal);
     return refusal;
   }
   const proto::JobSpec& spec = join.spec();
@@ -155,7 +177,14 @@ absl::Status Coordinator::Apply(const proto::CoordinatorRequest& request, absl::
   }
   if (applicants_.size() >= size_t{2} * kMaxWorkers)
     return absl::ResourceExhaustedError("too many workers are waiting to join");
-  applicants_.try_emplace(join.token(), Applicant{request, now}).first->second.last_contact = now;
+  const auto [found, is_new] = applicants_.try_emplace(join.token(), Applicant{request, now});
+  Applicant& applicant = found->second;
+  applicant.last_contact = now;
+  if (applicant.roll_call == Applicant::RollCall::kCalled)
+    applicant.roll_call = Applicant::RollCall::kAnswered;
+  if (is_new && !job_) {
+    for (auto& [token, each] : applicants_) each.roll_call = Applicant::RollCall::kNotCalled;
+  }
   return absl::OkStatus();
 }
 
@@ -164,42 +193,87 @@ void Coordinator::Advance(absl::Time now) {
     const bool silent = now - each->second.last_contact > Silence(each->second.request.join());
     each = silent ? applicants_.erase(each) : std::next(each);
   }
-  if (job_) job_->Advance(now);
+  if (job_) {
+    job_->Advance(now);
+    // Workers that are all frozen hold nobody up, unless another job is waiting.
+    const absl::Duration longest = job_->timeout() / (applicants_.empty() ? 1 : 2);
+    if (now - job_->last_contact() > longest) {
+      job_->Fail(absl::NotFoundError(
+          absl::StrCat("no worker of the job sent anything for ", absl::FormatDuration(longest),
+                       ". All were killed or frozen, or the first server's link was cut")));
+    }
+    RefuseDoubles(*job_);
+  }
+  if (job_ && job_->end().ok()) FillVacancies(*job_, now);
   if (job_ && !job_->end().ok()) {
     ends_.emplace_back(job_->id(), job_->end());
     if (ends_.size() > kEndsKept) ends_.pop_front();
     untold_ = job_->Present();
     job_.reset();
   }
-  job_ ? FillVacancies(now) : Assemble(now);
+  if (job_) return;
+  std::map<std::string, ByRank> by_name;
+  for (auto& [token, each] : applicants_) {
+    if (each.refusal.ok()) by_name[each.job_name()].emplace(each.request.rank(), &each);
+  }
+  for (const auto& [name, by_rank] : by_name) {
+    if (!job_) Assemble(by_rank, now);
+  }
 }
 
-void Coordinator::FillVacancies(absl::Time now) {
-  for (auto each = applicants_.begin(); job_ && each != applicants_.end();) {
+void Coordinator::RefuseAll(const std::string& job_name, const absl::Status& why) {
+  for (auto& [token, each] : applicants_) {
+    if (each.job_name() == job_name) each.refusal.Update(why);
+  }
+}
+
+// A process that could have had a live worker's seat shows that two jobs cannot be told apart. If
+// it comes as the job starts, they may have swapped workers already.
+void Coordinator::RefuseDoubles(Job& job) {
+  for (auto& [token, each] : applicants_) {
+    const bool at_start = each.since - job.start() < job.timeout();
+    // Later on, a name says that this is a replacement, which may come before the worker has gone.
+    if (job.spec().workers() == 1 || each.job_name() != job.name() ||
+        !(at_start || job.name().empty()) || !each.refusal.ok() || each.unlike_job == job.id() ||
+        !each.Answers() || !job.Outlived(each.request.rank(), each.since, job.timeout() / 8))
+      continue;
+    if (!DifferenceFrom(job, each.request).empty()) {
+      each.unlike_job = job.id();
+      continue;
+    }
+    each.refusal = RankTaken(each.request);
+    if (!at_start) continue;
+    job.Fail(Annotate("this job may have been given another's workers", each.refusal));
+    RefuseAll(job.name(), each.refusal);
+  }
+}
+
+void Coordinator::FillVacancies(Job& job, absl::Time now) {
+  for (auto each = applicants_.begin(); job.end().ok() && each != applicants_.end();) {
     Applicant& applicant = each->second;
-    const uint32_t rank = applicant.request.rank();
-    if (job_->HasVacancy(rank) || rank >= job_->spec().workers()) {
-      applicant.refusal.Update(Differ(
-          SpecDifference(job_->spec(), rank == 0 ? 1 : 0, applicant.request.join().spec(), rank)));
+    const proto::CoordinatorRequest& request = applicant.request;
+    // By this time, a job or a worker that the applicant replaces would have fallen silent.
+    const absl::Time limit = applicant.since + Timeout(request.join());
+    if (!applicant.refusal.ok()) {
+      // It has yet to hear.
+    } else if (applicant.job_name() != job.name()) {
+      if (job.last_contact() > limit)
+        RefuseAll(applicant.job_name(), TurnMissed(request.join(), job));
+    } else if (job.HasVacancy(request.rank()) || request.rank() >= job.spec().workers()) {
+      applicant.refusal = Differ(DifferenceFrom(job, request));
       if (applicant.refusal.ok()) {
-        job_->Offer(applicant.request, now);
+        job.Offer(request, now);
         each = applicants_.erase(each);
         continue;
       }
-    } else if (now - applicant.since > 2 * Silence(applicant.request.join())) {
-      // By now a process that this one replaces would have been given up.
-      applicant.refusal.Update(RankTaken(rank));
+    } else if (job.Outlived(request.rank(), limit, absl::ZeroDuration())) {
+      applicant.refusal = RankTaken(request);
     }
     ++each;
   }
 }
 
-void Coordinator::Assemble(absl::Time now) {
-  std::multimap<uint32_t, Applicant*> by_rank;
-  for (auto& [token, each] : applicants_) {
-    if (each.refusal.ok()) by_rank.emplace(each.request.rank(), &each);
-  }
-  if (by_rank.empty()) return;
+void Coordinator::Assemble(const ByRank& by_rank, absl::Time now) {
   const proto::Join& terms = by_rank.begin()->second->request.join();
   std::vector<const proto::CoordinatorRequest*> founders;
   absl::Status problem;
@@ -214,7 +288,7 @@ void Coordinator::Assemble(absl::Time now) {
     }
     // One of the two may be dead, and will then fall silent.
     const absl::Time both_since = std::max(each->since, by_rank.lower_bound(rank)->second->since);
-    if (now - both_since > 1.5 * Silence(terms)) problem.Update(RankTaken(rank));
+    if (now - both_since > 1.5 * Silence(terms)) problem.Update(RankTaken(each->request));
   }
   const bool late = waited > absl::Milliseconds(terms.recovering() ? terms.timeout_millis()
                                                                    : terms.start_timeout_millis());
@@ -224,24 +298,48 @@ void Coordinator::Assemble(absl::Time now) {
        (late && terms.recovering() && founders.size() >= terms.spec().min_workers()));
   // A difference is told once all are here, so that none is left waiting.
   if (!enough && !late && same_size && problem.ok()) return;
+  // One that has died while it waited must leave its seat to the process that replaces it.
+  if (enough &&
+      absl::c_count_if(by_rank, [](const auto& each) { return !each.second->Answers(); }) > 0)
+    return;
 
   problem.Update(FirstDifference(founders));
   if (problem.ok() && !enough) {
-    const std::vector<uint32_t> missing = Missing(by_rank, terms.spec().workers());
-    if (missing.empty()) return;
-    problem = absl::FailedPreconditionError(absl::StrCat(
-        NameWorkers(missing), " of ", terms.spec().workers(), " did not join within ",
-        absl::FormatDuration(absl::Trunc(waited, absl::Milliseconds(100))),
-        ". Check that all were started, with the same address, or raise the start timeout"));
+    problem = Absence(by_rank, waited);
+    if (problem.ok()) return;
   }
-  if (problem.ok()) {
-    std::random_device random;
-    job_.emplace(uint64_t{random()} << 32 | random() | 1, founders, now);
-  }
+  if (problem.ok()) job_.emplace(NewNonce(), founders, now);
   for (const auto& [rank, each] : by_rank) {
     each->refusal = problem;
     if (problem.ok()) applicants_.erase(uint64_t{each->request.join().token()});
   }
+}
+
+// Names the workers that have not come, if there are any.
+absl::Status Coordinator::Absence(const ByRank& by_rank, absl::Duration waited) const {
+  const proto::Join& terms = by_rank.begin()->second->request.join();
+  std::vector<uint32_t> missing;
+  for (uint32_t rank = 0; rank < terms.spec().workers(); ++rank) {
+    if (by_rank.count(rank) == 0) missing.push_back(rank);
+  }
+  if (missing.empty()) return absl::OkStatus();
+  const auto stranger = absl::c_find_if(
+      applicants_, [&](const auto& each) { return each.second.job_name() != terms.job_name(); });
+  return absl::FailedPreconditionError(absl::StrCat(
+      NameWorkers(missing), " of ", terms.spec().workers(), " did not join within ",
+      absl::FormatDuration(absl::Trunc(waited, absl::Milliseconds(100))),
+      stranger == applicants_.end()
+          ? ". Check that all were started, with the same address and job name, or raise the start "
+            "timeout"
+          : absl::StrCat(". This is ", NameJob(terms.job_name()), ", and worker ",
+                         stranger->second.request.rank(), " of ",
+                         NameJob(stranger->second.job_name()),
+                         " has come too. Give all the workers of one job the same name")));
+}
+
+bool Coordinator::IsCalled(const proto::CoordinatorRequest& request) const {
+  const auto found = applicants_.find(request.join().token());
+  return found != applicants_.end() && found->second.roll_call == Applicant::RollCall::kCalled;
 }
 
 absl::StatusOr<const proto::CoordinatorReply*> Coordinator::Answer(

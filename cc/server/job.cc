@@ -15,6 +15,9 @@
 namespace gradwire {
 namespace {
 
+// A worker that has run out of data is told nothing until the others finish, however long that is.
+constexpr size_t kNewsKept = 256;
+
 std::string Purpose(const proto::CoordinatorRequest& request) {
   if (request.has_gather()) return request.gather().purpose();
   if (request.has_leave()) return "leaving";
@@ -61,13 +64,19 @@ Job::Job(uint64_t id, absl::Span<const proto::CoordinatorRequest* const> founder
     : id_(id),
       terms_(founders[0]->join()),
       silence_(absl::Milliseconds(terms_.timeout_millis()) / 2),
+      start_(now),
       members_(spec().workers()),
       last_progress_(now),
-      last_request_(now) {
+      last_contact_(now),
+      hearing_(now) {
   for (uint32_t rank = 0; rank < members_.size(); ++rank) members_[rank].rank = rank;
   for (const proto::CoordinatorRequest* each : founders)
     roster_members_.push_back(Seat(*each, now).id);
   for (Member* each : With(Member::State::kOffered)) Welcome(*each, nullptr, now);
+}
+
+void Job::Fail(const absl::Status& why) {
+  if (end_.ok() || absl::IsOutOfRange(end_)) end_ = why;
 }
 
 std::set<uint32_t> Job::Present() const {
@@ -80,6 +89,13 @@ std::set<uint32_t> Job::Present() const {
 
 bool Job::HasVacancy(uint32_t rank) const {
   return rank < members_.size() && members_[rank].state == Member::State::kGone;
+}
+
+bool Job::Outlived(uint32_t rank, absl::Time time, absl::Duration margin) const {
+  if (rank >= members_.size() || HasVacancy(rank)) return false;
+  const Member& member = members_[rank];
+  return member.last_contact >= time + margin ||
+         (member.state == Member::State::kLeft && member.main.since >= time);
 }
 
 void Job::Offer(const proto::CoordinatorRequest& join, absl::Time now) {
@@ -95,11 +111,8 @@ std::optional<uint32_t> Job::MemberOf(uint32_t rank, uint64_t token) const {
 void Job::Receive(const proto::CoordinatorRequest& request, absl::Time now) {
   if (!Answer(request).ok()) return;
   Member& member = members_[request.rank()];
-  // If nobody at all was heard for so long, it is this process that was paused.
-  if (const absl::Duration gap = now - last_request_; gap > silence_ / 2) {
-    for (Member& each : members_) each.last_contact += gap;
-  }
-  member.last_contact = last_request_ = now;
+  member.last_contact = last_contact_ = now;
+  member.last_heard = hearing_.Read(now, silence_ / 4);
   while (!unapplied_.empty() && unapplied_.front().version() <= request.applied())
     unapplied_.pop_front();
 
@@ -131,7 +144,8 @@ void Job::Take(const proto::CoordinatorRequest& request, Member& member, absl::T
 
 void Job::Advance(absl::Time now) {
   for (Member& each : members_) {
-    if (each.state == Member::State::kGone || now - each.last_contact <= silence_) continue;
+    if (each.state == Member::State::kGone || hearing_.now() - each.last_heard <= silence_)
+      continue;
     GiveUp(each, absl::StrCat("sent nothing for ", absl::FormatDuration(silence_),
                               ". It may have been killed or frozen, or its link cut; see its log"));
   }
@@ -139,8 +153,11 @@ void Job::Advance(absl::Time now) {
   const Members active = With(Member::State::kActive);
   const Members finishing = With(Member::State::kFinishing);
   if (active.empty() && finishing.empty()) {
+    const Member& last = *absl::c_max_element(
+        members_, [](const Member& a, const Member& b) { return a.last_contact < b.last_contact; });
     end_ = With(Member::State::kLeft).empty()
-               ? absl::NotFoundError("every worker of the job was lost")
+               ? absl::NotFoundError(absl::StrCat("no worker of the job is left. Worker ",
+                                                  last.rank, " ", last.why_gone))
                : absl::OutOfRangeError("the job has finished");
     return;
   }
@@ -201,9 +218,10 @@ Job::Member& Job::Seat(const proto::CoordinatorRequest& join, absl::Time now) {
                                   join.join().address(),
                                   "",
                                   now,
+                                  hearing_.now(),
                                   {proto::CoordinatorRequest(), std::nullopt, now},
                                   {},
-                                  news_.size()};
+                                  news_count_};
 }
 
 Job::Members Job::With(Member::State state) {
@@ -221,8 +239,12 @@ bool Job::VotesAlone(const Member& member) const {
 
 void Job::Tell(Member& member, proto::CoordinatorReply reply, absl::Time now) {
   reply.mutable_decisions()->Assign(unapplied_.begin(), unapplied_.end());
-  for (; member.news_told < news_.size(); ++member.news_told)
-    reply.add_news(news_[member.news_told]);
+  const size_t untold = news_count_ - std::exchange(member.news_told, news_count_);
+  if (untold > news_.size())
+    reply.add_news(
+        absl::StrCat("Of the job's news, ", untold - news_.size(), " lines are left out."));
+  for (size_t i = news_.size() - std::min(untold, news_.size()); i < news_.size(); ++i)
+    reply.add_news(news_[i]);
   member.state = Member::State::kActive;
   member.main.answer = std::move(reply);
   member.waited += now - member.main.since;
@@ -244,8 +266,7 @@ void Job::Welcome(Member& member, const proto::Vote* under_way, absl::Time now) 
     welcome.set_data_position(under_way->data_position());
     member.clock = std::clamp<int64_t>(position.attempts(), 0, int64_t{1} << 62);
     member.newcomer = member.unproven = true;
-    news_.push_back(
-        absl::StrCat("Worker ", member.rank, " has joined at step ", position.steps(), "."));
+    Announce(absl::StrCat("Worker ", member.rank, " has joined at step ", position.steps(), "."));
   }
   Tell(member, std::move(reply), now);
 }
@@ -256,13 +277,18 @@ void Job::GiveUp(Member& member, const std::string& why) {
   member.why_gone = why;
   if (was_offered) return;
   if (spec().servers() > 0) {
-    news_.push_back(
-        absl::StrCat("Worker ", member.rank, " ", why, ". The job goes on without it."));
+    Announce(absl::StrCat("Worker ", member.rank, " ", why, ". The job goes on without it."));
     return;
   }
   end_.Update(absl::FailedPreconditionError(absl::StrCat(
       "worker ", member.rank, " ", why,
       ". It hosted a shard, so the job cannot go on. A restart resumes from the last checkpoint")));
+}
+
+void Job::Announce(std::string line) {
+  news_.push_back(std::move(line));
+  ++news_count_;
+  if (news_.size() > kNewsKept) news_.pop_front();
 }
 
 void Job::Note(Member& voter) {
@@ -285,11 +311,11 @@ void Job::Note(Member& voter) {
         theirs == voter.vote.data_fingerprint())
       continue;
     data_compared_ = true;
-    news_.push_back(absl::StrCat("The training data of workers ", std::min(each->rank, voter.rank),
-                                 " and ", std::max(each->rank, voter.rank),
-                                 " differs, though each takes only its share of it. If it comes "
-                                 "from randomSplit, which is not "
-                                 "seeded, use Gradwire.randomSplit."));
+    Announce(absl::StrCat("The training data of workers ", std::min(each->rank, voter.rank),
+                          " and ", std::max(each->rank, voter.rank),
+                          " differs, though each takes only its share of it. If it comes "
+                          "from randomSplit, which is not "
+                          "seeded, use Gradwire.randomSplit."));
   }
 }
 

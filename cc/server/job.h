@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "cc/server/capped_clock.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {
@@ -27,9 +28,18 @@ class Job {
 
   uint64_t id() const { return id_; }
   const proto::JobSpec& spec() const { return terms_.spec(); }
+  const std::string& name() const { return terms_.job_name(); }
+  absl::Duration timeout() const { return 2 * silence_; }
+  absl::Time start() const { return start_; }
+
+  // When any member was last heard from.
+  absl::Time last_contact() const { return last_contact_; }
 
   // OK while the job lasts, OutOfRange once all have left, and otherwise its failure.
   const absl::Status& end() const { return end_; }
+
+  // Ends the job with a failure, unless it has failed already.
+  void Fail(const absl::Status& why);
 
   // The members that have not been given up.
   std::set<uint32_t> Present() const;
@@ -40,6 +50,10 @@ class Job {
   // Whether a worker of this rank could join now.
   bool HasVacancy(uint32_t rank) const;
 
+  // Whether the worker of this rank outlived `time`: it has asked to leave since then, or was heard
+  // from at least `margin` later. A request of a process that has died may still be on its way.
+  bool Outlived(uint32_t rank, absl::Time time, absl::Duration margin) const;
+
   // Takes a worker for a vacancy. It is welcomed between two steps.
   void Offer(const proto::CoordinatorRequest& join, absl::Time now);
 
@@ -49,7 +63,7 @@ class Job {
   // Takes a request, or a repeat of one, and does all that has become possible.
   void Receive(const proto::CoordinatorRequest& request, absl::Time now);
 
-  // Gives up the silent, and does all that has become possible.
+  // Gives up those that were silent while others were heard, and does all that has become possible.
   void Advance(absl::Time now);
 
   // Returns the answer to a request, null if it has none yet, or Aborted if the
@@ -80,6 +94,8 @@ class Job {
     std::string address;
     std::string why_gone = "never joined";
     absl::Time last_contact;
+    // The same, by `hearing_`.
+    absl::Time last_heard;
     Lane main;
     Lane background;
     size_t news_told = 0;
@@ -102,6 +118,8 @@ class Job {
   void Welcome(Member& member, const proto::Vote* under_way, absl::Time now);
   void GiveUp(Member& member, const std::string& why);
 
+  void Announce(std::string line);
+
   void Take(const proto::CoordinatorRequest& request, Member& member, absl::Time now);
   void Note(Member& voter);
   void Decide(const Members& voters, uint32_t members);
@@ -118,6 +136,7 @@ class Job {
   const uint64_t id_;
   const proto::Join terms_;
   const absl::Duration silence_;
+  const absl::Time start_;
   absl::Status end_;
   std::vector<Member> members_;
   uint32_t next_member_ = 1;
@@ -129,10 +148,14 @@ class Job {
   std::deque<proto::Decision> unapplied_;
   int64_t save_at_ = 0;
   bool saving_ = false;
-  std::vector<std::string> news_;
+  // The latest lines, and the number of all that there have been.
+  std::deque<std::string> news_;
+  size_t news_count_ = 0;
   bool data_compared_ = false;
   absl::Time last_progress_;
-  absl::Time last_request_;
+  absl::Time last_contact_;
+  // Runs only while some member is heard. If none is, all may be frozen, and nobody is waiting.
+  CappedClock hearing_;
 };
 
 // Returns "worker 3" or "workers 1, 3", with only the first few of many.

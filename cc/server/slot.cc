@@ -31,6 +31,7 @@
 #include "cc/optim/optimizer.h"
 #include "cc/optim/simd_kernel.h"
 #include "cc/server/buffer_mean.h"
+#include "cc/server/pages.h"
 
 namespace gradwire {
 namespace {
@@ -220,7 +221,10 @@ size_t Slot::Sum(const Commitment& commitment, Reals sum) const {
 Reals Slot::State(const std::string& name, Reals first) {
   if (const auto found = state_.find(name); found != state_.end()) return Reals(found->second);
   const c10::InferenceMode ordinary_tensors(false);
-  const at::Tensor tensor = at::empty({static_cast<int64_t>(segment_.length)}, tensor_.type);
+  const size_t bytes = segment_.length * c10::elementSize(tensor_.type);
+  const at::Tensor tensor = at::from_blob(
+      NewPages(bytes), {static_cast<int64_t>(segment_.length)},
+      [bytes](void* memory) { DeletePages(memory, bytes); }, tensor_.type);
   first.empty() ? ZeroReals(Reals(tensor)) : CopyReals(first, Reals(tensor));
   return Reals(state_[name] = tensor);
 }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Makes an authority, certificates that it has signed for loopback and for a federated client,
-# and one that it has not.
+# two of those outside their dates, and one that it has not signed.
 #
 #   make_certificates.sh OPENSSL FOLDER
 set -euo pipefail
@@ -17,7 +17,10 @@ make() {
 }
 
 loopback=(-addext 'subjectAltName=DNS:localhost,IP:127.0.0.1')
+signed=(-CA "$folder/authority.pem" -CAkey "$folder/authority.key")
 make authority -addext basicConstraints=critical,CA:TRUE
-make member "${loopback[@]}" -CA "$folder/authority.pem" -CAkey "$folder/authority.key"
-make client-3 -CA "$folder/authority.pem" -CAkey "$folder/authority.key"
+make member "${loopback[@]}" "${signed[@]}"
+make client-3 "${signed[@]}"
+make expired "${loopback[@]}" "${signed[@]}" -not_after 20210101000000Z
+make early "${loopback[@]}" "${signed[@]}" -not_before 21100101000000Z
 make rogue "${loopback[@]}"

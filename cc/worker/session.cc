@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <cstddef>
 #include <future>
-#include <random>
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/server/capped_clock.h"
+#include "cc/server/nonce.h"
 #include "cc/server/plan.h"
 
 namespace gradwire {
@@ -26,6 +27,11 @@ bool IsInterrupted(const Cluster& cluster) { return cluster.interrupted && clust
 
 absl::Status Interruption() {
   return absl::CancelledError("its thread was interrupted while it waited");
+}
+
+// Whether the coordinator's answer is that the job has finished or failed.
+bool IsEndOfJob(const absl::Status& answer) {
+  return absl::IsOutOfRange(answer) || absl::IsFailedPrecondition(answer);
 }
 
 }  // namespace
@@ -53,6 +59,7 @@ Session::~Session() {
   Fail(absl::CancelledError("it was closed before it had finished")).IgnoreError();
   if (heartbeat_.joinable()) heartbeat_.join();
   if (server_watch_.joinable()) server_watch_.join();
+  if (job_over_) CloseShards();
 }
 
 absl::Status Session::Enter(const proto::JobSpec& spec, bool recovering) {
@@ -60,9 +67,8 @@ absl::Status Session::Enter(const proto::JobSpec& spec, bool recovering) {
                   network_->Connect(coordinator_address_)};
   proto::CoordinatorRequest request = NewRequest();
   proto::Join& join = *request.mutable_join();
-  std::random_device random;
   join.set_protocol(kProtocolVersion);
-  join.set_token(uint64_t{random()} << 32 | random() | 1);
+  join.set_token(NewNonce());
   *join.mutable_spec() = spec;
   join.set_address(network_->HostedAddress());
   join.set_timeout_millis(absl::ToInt64Milliseconds(cluster_.timeout));
@@ -86,6 +92,7 @@ absl::Status Session::Enter(const proto::JobSpec& spec, bool recovering) {
   for (const std::string& each : addresses)
     shards_.push_back({PeerName(cluster_, shards_.size(), each), network_->Connect(each)});
   if (cluster_.workers == 1 && coordinator_.link->IsLocal()) return absl::OkStatus();
+  pause_watch_.emplace(cluster_.timeout);
   for (size_t i = 1; i < cluster_.servers.size(); ++i) {
     if (!shards_[i].link->IsLocal())
       watched_.push_back({shards_[i].name, network_->Connect(cluster_.servers[i])});
@@ -158,16 +165,30 @@ absl::StatusOr<std::vector<proto::Contribution>> Session::Gather(std::string pur
 absl::Status Session::Leave() {
   proto::CoordinatorRequest request = NewRequest();
   request.mutable_leave();
-  if (absl::Status status = Meet(std::move(request)).status(); !absl::IsOutOfRange(status))
-    return status;
-  if (cluster_.rank != 0) return absl::OkStatus();
-  // This only frees memory, which the next job would do as well.
-  proto::ShardRequest close;
-  close.set_job(welcome_.job());
-  close.mutable_close();
-  for (const std::string& address : cluster_.servers)
-    network_->Connect(address)->Call({close}).IgnoreError();
-  return absl::OkStatus();
+  const absl::Status status = Meet(std::move(request)).status();
+  return absl::IsOutOfRange(status) ? absl::OkStatus() : status;
+}
+
+// Every worker does this, since any other may have died. If none can, the reservation runs out.
+void Session::CloseShards() {
+  for (const std::string& address : cluster_.servers) {
+    CatchAsStatus([&] {
+      proto::ShardRequest close;
+      close.set_job(welcome_.job());
+      close.mutable_close();
+      return network_->Connect(address)->Call({close}).status();
+    }).IgnoreError();
+  }
+}
+
+// A shard also forgets a job when another worker, which heard of its end first, has closed it.
+absl::Status Session::CauseOfShardFailure(const absl::Status& failure) {
+  if (!absl::IsNotFound(failure)) return failure;
+  proto::CoordinatorRequest heartbeat = NewRequest();
+  heartbeat.mutable_heartbeat();
+  heartbeat.set_wait_millis(0);
+  const absl::Status answer = AskOnce(heartbeat).status();
+  return IsEndOfJob(answer) ? Explain(answer) : failure;
 }
 
 absl::StatusOr<Session::Replies> Session::Call(Requests requests) {
@@ -179,7 +200,7 @@ absl::StatusOr<Session::Replies> Session::Call(Requests requests) {
     if (result.ok()) {
       replies[shard] = *std::move(result);
     } else {
-      Fail(result.status()).IgnoreError();
+      Fail(CauseOfShardFailure(result.status())).IgnoreError();
     }
   };
   std::vector<size_t> here;
@@ -188,6 +209,7 @@ absl::StatusOr<Session::Replies> Session::Call(Requests requests) {
     for (proto::ShardRequest& request : requests[shard]) {
       request.set_job(welcome_.job());
       request.set_rank(cluster_.rank);
+      if (request.has_open()) request.mutable_open()->set_protocol(kProtocolVersion);
     }
     if (!requests[shard].empty()) (shards_[shard].link->IsLocal() ? here : remote).push_back(shard);
   }
@@ -220,7 +242,9 @@ absl::Status Session::Fail(const absl::Status& why) {
     end_ = why;
   }
   // The heartbeat is about to cancel the usual link.
-  network_->Connect(coordinator_address_)->Ask(request).IgnoreError();
+  const absl::Status answer = network_->Connect(coordinator_address_)->Ask(request).status();
+  // NotFound says that this was the last worker, unless a server has lost the job.
+  if (IsEndOfJob(answer) || (absl::IsNotFound(answer) && !absl::IsNotFound(why))) job_over_ = true;
   return End(why);
 }
 
@@ -237,11 +261,17 @@ absl::StatusOr<proto::CoordinatorReply> Session::Ask(proto::CoordinatorRequest r
                                                      absl::Duration patience) {
   for (;; patience = request.has_join() ? patience : patience_) {
     absl::StatusOr<proto::CoordinatorReply> reply =
-        Retry(coordinator_, patience, [&] { return coordinator_.link->Ask(request); });
+        Retry(coordinator_, patience, [&] { return AskOnce(request); });
     if (!reply.ok()) return End(reply.status());
     if (!reply->pending()) return reply;
     if (!request.has_heartbeat() && IsInterrupted(cluster_)) return Fail(Interruption());
   }
+}
+
+absl::StatusOr<proto::CoordinatorReply> Session::AskOnce(const proto::CoordinatorRequest& request) {
+  absl::StatusOr<proto::CoordinatorReply> reply = coordinator_.link->Ask(request);
+  if (!request.has_join() && IsEndOfJob(reply.status())) job_over_ = true;
+  return reply;
 }
 
 absl::StatusOr<proto::CoordinatorReply> Session::Meet(proto::CoordinatorRequest request) {
@@ -255,25 +285,33 @@ absl::StatusOr<proto::CoordinatorReply> Session::Meet(proto::CoordinatorRequest 
 template <class Attempt>
 auto Session::Retry(const Peer& peer, absl::Duration patience, Attempt attempt)
     -> decltype(attempt()) {
+  // A peer that is out of reach fails each attempt within a fifth of the timeout. In a longer one
+  // the link was slow or this process frozen, and neither is held against the peer.
+  CappedClock clock(absl::Now());
   absl::Time deadline = absl::InfiniteFuture();
   for (absl::Duration pause = absl::Milliseconds(1);; pause = std::min(2 * pause, kLongestPause)) {
     GRADWIRE_RETURN_IF_ERROR(status());
     auto result = attempt();
+    if (result.ok()) return result;
     const absl::Status& failure = result.status();
     // The coordinator's verdicts on the job speak for themselves.
-    if (result.ok() || (&peer == &coordinator_ &&
-                        (absl::IsFailedPrecondition(failure) || absl::IsAborted(failure))))
-      return result;
+    if (&peer == &coordinator_ && absl::IsAborted(failure)) return failure;
+    if (&peer == &coordinator_ && absl::IsFailedPrecondition(failure)) return Explain(failure);
     if (!absl::IsUnavailable(failure)) return Annotate(peer.name, failure);
     if (IsInterrupted(cluster_)) return Interruption();
-    deadline = std::min(deadline, absl::Now() + patience);
-    if (absl::Now() >= deadline) {
-      return Annotate(
+    const absl::Time now = clock.Read(absl::Now(), cluster_.timeout / 5 + kLongestPause);
+    deadline = std::min(deadline, now + patience);
+    if (now >= deadline) {
+      return Explain(Annotate(
           absl::StrCat(peer.name, " could not be reached for ", absl::FormatDuration(patience)),
-          failure);
+          failure));
     }
     Pause(pause);
   }
+}
+
+absl::Status Session::Explain(const absl::Status& failure) {
+  return pause_watch_ ? pause_watch_->Explain(failure) : failure;
 }
 
 proto::CoordinatorRequest Session::NewRequest() const {

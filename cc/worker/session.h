@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 #include <utility>
@@ -15,6 +16,7 @@
 #include "absl/time/time.h"
 #include "cc/worker/cluster.h"
 #include "cc/worker/link.h"
+#include "cc/worker/pause_watch.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {
@@ -32,7 +34,8 @@ class Session {
   static absl::StatusOr<std::unique_ptr<Session>> Join(const Cluster& cluster,
                                                        const proto::JobSpec& spec, bool recovering);
 
-  // Unless Leave has succeeded, the others take this for a failure.
+  // Unless Leave has succeeded, the others take this for a failure. If the job is over, it frees
+  // the dedicated servers.
   ~Session();
 
   const proto::Welcome& welcome() const { return welcome_; }
@@ -76,9 +79,13 @@ class Session {
   absl::Status Enter(const proto::JobSpec& spec, bool recovering);
   absl::StatusOr<proto::CoordinatorReply> Ask(proto::CoordinatorRequest request,
                                               absl::Duration patience);
+  absl::StatusOr<proto::CoordinatorReply> AskOnce(const proto::CoordinatorRequest& request);
   absl::StatusOr<proto::CoordinatorReply> Meet(proto::CoordinatorRequest request);
   template <class Attempt>
   auto Retry(const Peer& peer, absl::Duration patience, Attempt attempt) -> decltype(attempt());
+  absl::Status Explain(const absl::Status& failure);
+  absl::Status CauseOfShardFailure(const absl::Status& failure);
+  void CloseShards();
   // Returns once the session has ended, or a dedicated server is out of reach.
   absl::Status WatchServers();
   // Waits, unless the session ends.
@@ -96,12 +103,15 @@ class Session {
   // Second links to the dedicated servers, which never queue behind gradients.
   std::vector<Peer> watched_;
   proto::Welcome welcome_;
+  std::optional<PauseWatch> pause_watch_;
   std::thread heartbeat_;
   std::thread server_watch_;
 
   uint64_t serial_ = 0;
   uint64_t background_serial_ = 0;
   std::atomic<uint64_t> applied_ = 0;
+  // Whether the coordinator has said that the job has ended for all its workers.
+  std::atomic<bool> job_over_ = false;
   std::vector<proto::Decision> decisions_;
   std::vector<std::string> news_;
 

@@ -199,6 +199,12 @@ cc_library(
 )
 
 cc_library(
+    name = "ssl",
+    linkopts = ["-lssl"],
+    deps = [":crypto"],
+)
+
+cc_library(
     name = "zlib",
     linkopts = ["-lz"],
 )

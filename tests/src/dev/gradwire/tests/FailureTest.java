@@ -14,6 +14,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
 import java.util.regex.Pattern;
 import org.junit.jupiter.api.AfterEach;
@@ -169,6 +170,82 @@ class FailureTest {
     }
   }
 
+  /** A dense push sticks in the socket, while a small one leaves and is never answered. */
+  @ParameterizedTest
+  @ValueSource(strings = {"exact", "topk:0.01"})
+  void aConnectionThatGoesSilentIsReplaced(String compression) throws Exception {
+    job.serve(0);
+    try (Relay relay = new Relay(job.servers.get(0))) {
+      job.servers.set(0, relay.address());
+      Child worker =
+          worker(0, 1, "--timeout=4s --compression=" + compression + " --until=" + stopFile());
+      for (int time = 0; time < 3; time++) {
+        worker.await("pushed " + (numbers(worker, "pushed").size() + 3) + ".");
+        relay.forgetConnections();
+        String later = "pushed " + (lastNumber(worker, "pushed") + 3) + ".";
+        // Almost five times the worker's timeout, and less than gRPC would wait by itself.
+        assertTimeout(Duration.ofSeconds(19), () -> worker.await(later));
+      }
+      Files.createFile(stopFile());
+      assertFalse(worker.finish().contains("again"), worker.output());
+      assertAllHave(List.of(worker), pushed(worker));
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource({"true,false,5", "false,true,5", "true,true,10"})
+  void aJobOutlastsAPauseThatLeavesNobodyWaitingTooLong(
+      boolean ofServer, boolean ofWorkers, int seconds) throws Exception {
+    List<Child> paused = new ArrayList<>(ofServer ? List.of(job.serve(0)) : List.of());
+    job.serve(job.servers.size());
+    List<Child> workers = workers(2, "--min_workers=2 --until=" + stopFile(), 0, "");
+    paused.addAll(ofWorkers ? workers : List.of());
+    workers.get(0).await("pushed 3.");
+    pause(paused, seconds);
+    workers.get(0).await("pushed " + (lastNumber(workers.get(0), "pushed") + 5) + ".");
+    Files.createFile(stopFile());
+    for (Child each : workers) {
+      assertFalse(each.finish().contains("again"), each.output());
+    }
+    assertAllHave(workers, pushed(workers.get(0)), pushed(workers.get(1)));
+  }
+
+  @Test
+  void workersThatAllPauseBeyondTheTimeoutAreToldSo() throws Exception {
+    Child server = job.serve(0);
+    List<Child> workers = workers(2, "--until=" + stopFile(), 0, "");
+    workers.get(0).await("pushed 3.");
+    signal(workers, "STOP");
+    server.await("The job has ended");
+    signal(workers, "CONT");
+    for (Child each : workers) {
+      assertContains(each.fail(), "no worker of the job sent anything for 8s");
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(ints = {0, 1})
+  void aThawedHostSaysThatItWasFrozen(int frozen) throws Exception {
+    List<Child> workers = workers(2, "--until=" + stopFile(), 0, "");
+    workers.get(frozen).await("pushed 3.");
+    workers.get(frozen).signal("STOP");
+    assertFalse(workers.get(1 - frozen).fail().contains("this worker was frozen"));
+    workers.get(frozen).signal("CONT");
+    assertContains(workers.get(frozen).fail(), ": this worker was frozen or suspended for");
+  }
+
+  @ParameterizedTest
+  @ValueSource(ints = {1, 2})
+  void serversAreFreeOnceAJobHasEndedWithoutWorkerZero(int minimum) throws Exception {
+    job.serve(0);
+    job.serve(1);
+    String flags = "--steps=5 --min_workers=" + minimum;
+    Child survivor = workers(2, flags, 0, "--fault_at=3 --fault=KILL").get(1);
+    assertEquals(minimum == 1 ? 0 : 1, survivor.status(), survivor.output());
+    Collections.reverse(job.servers);
+    assertContains(worker(0, 1, "--steps=2").finish(), "sums 3 0 0 0.");
+  }
+
   @Test
   void aLinkSoSlowThatAStepOutlastsTheTimeoutIsNoDeath() throws Exception {
     job.serve(0);
@@ -243,6 +320,18 @@ class FailureTest {
       workers.add(0, worker(rank, count, rank == odd ? flags + " " + more : flags));
     }
     return workers;
+  }
+
+  private static void pause(List<Child> children, int seconds) throws Exception {
+    signal(children, "STOP");
+    Thread.sleep(1000L * seconds);
+    signal(children, "CONT");
+  }
+
+  private static void signal(List<Child> children, String name) throws Exception {
+    for (Child each : children) {
+      each.signal(name);
+    }
   }
 
   private static long pushed(Child worker) throws IOException {

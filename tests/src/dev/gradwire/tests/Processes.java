@@ -4,6 +4,8 @@ import dev.gradwire.testing.Child;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
@@ -59,10 +61,17 @@ final class Processes implements AutoCloseable {
 
   /** Starts server number {@code index}: the next, or one that has ended, at its old address. */
   Child serve(int index) throws IOException, InterruptedException {
+    return serve(index, "true");
+  }
+
+  /** Does the same after a shell command, such as {@code ulimit -v 100}. */
+  Child serve(int index, String setup) throws IOException, InterruptedException {
     if (index == servers.size()) {
       servers.add("127.0.0.1:" + freePort());
     }
-    Child server = start(gradwire("serve", "--address", servers.get(index)));
+    ProcessBuilder command = gradwire("serve", "--address", servers.get(index));
+    command.command().addAll(0, List.of("sh", "-c", setup + " && exec \"$@\"", "sh"));
+    Child server = start(command);
     server.await("Serving on " + servers.get(index));
     return server;
   }
@@ -82,6 +91,12 @@ final class Processes implements AutoCloseable {
   @Override
   public void close() {
     children.forEach(Child::close);
+  }
+
+  /** Returns one of the sizes in a process's status, such as RssAnon. */
+  static long mebibytes(Child child, String size) throws IOException {
+    String status = Files.readString(Path.of("/proc", Long.toString(child.pid()), "status"));
+    return Long.parseLong(status.replaceFirst("(?s).*" + size + ":\\s*(\\d+).*", "$1")) / 1024;
   }
 
   static int freePort() {

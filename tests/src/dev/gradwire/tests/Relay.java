@@ -5,6 +5,9 @@ import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.ServerSocket;
 import java.net.Socket;
+import java.util.List;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicLong;
 
 /** A TCP relay to a loopback port, which can be slow, or drop everything as a cut cable does. */
@@ -17,6 +20,7 @@ final class Relay implements AutoCloseable {
   final AtomicLong bytesUp = new AtomicLong();
 
   private final ServerSocket listener = new ServerSocket();
+  private final List<AtomicBoolean> silenced = new CopyOnWriteArrayList<>();
 
   Relay(String target) throws IOException {
     InetAddress loopback = InetAddress.getLoopbackAddress();
@@ -27,8 +31,10 @@ final class Relay implements AutoCloseable {
           while (!listener.isClosed()) {
             Socket near = listener.accept();
             Socket far = new Socket(loopback, port);
-            inBackground(() -> copy(near, far, true));
-            inBackground(() -> copy(far, near, false));
+            AtomicBoolean silent = new AtomicBoolean();
+            silenced.add(silent);
+            inBackground(() -> copy(near, far, true, silent));
+            inBackground(() -> copy(far, near, false, silent));
           }
         });
   }
@@ -37,18 +43,24 @@ final class Relay implements AutoCloseable {
     return "127.0.0.1:" + listener.getLocalPort();
   }
 
+  /** Drops all on the connections that are open, as a NAT that has forgotten them does. */
+  void forgetConnections() {
+    silenced.forEach(each -> each.set(true));
+  }
+
   @Override
   public void close() throws IOException {
     listener.close();
   }
 
-  private void copy(Socket from, Socket to, boolean up) throws IOException, InterruptedException {
+  private void copy(Socket from, Socket to, boolean up, AtomicBoolean silent)
+      throws IOException, InterruptedException {
     byte[] bytes = new byte[BUFFER];
     try (from;
         to) {
       to.setTcpNoDelay(true);
       for (int size; (size = from.getInputStream().read(bytes)) > 0; ) {
-        while (cut && !listener.isClosed()) {
+        while ((cut || silent.get()) && !listener.isClosed()) {
           Thread.sleep(100);
         }
         Thread.sleep(1000L * size / (up ? bytesUpPerSecond : bytesDownPerSecond));

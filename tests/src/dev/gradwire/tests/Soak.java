@@ -50,8 +50,6 @@ public final class Soak {
   }
 
   private void soak(Duration half) throws Exception {
-    // Each of glibc's arenas keeps a few freed buffers, and threads reach new arenas by chance.
-    job.environment.put("MALLOC_ARENA_MAX", "1");
     servers.add(job.serve(0));
     servers.add(job.serve(1));
     startWorkers();
@@ -121,9 +119,8 @@ public final class Soak {
 
   private static long[] measure(Child child) throws IOException {
     Path proc = Path.of("/proc", Long.toString(child.pid()));
-    String status = Files.readString(proc.resolve("status"));
     return new long[] {
-      Long.parseLong(status.replaceFirst("(?s).*RssAnon:\\s*(\\d+).*", "$1")) / 1024,
+      Processes.mebibytes(child, "RssAnon"),
       proc.resolve("task").toFile().list().length,
       proc.resolve("fd").toFile().list().length
     };
