@@ -1,15 +1,31 @@
 // The JNI library's one exported symbol.
 
+#include <ATen/Version.h>
 #include <jni.h>
 
 #include <vector>
 
 #include "cc/jni/codec_methods.h"
 #include "cc/jni/federated_methods.h"
+#include "cc/jni/jni_support.h"
 #include "cc/jni/operation_methods.h"
 #include "cc/jni/run_methods.h"
 #include "cc/jni/wire_methods.h"
 #include "cc/jni/worker_methods.h"
+
+namespace gradwire::jni {
+namespace {
+
+jbyteArray DescribeLibTorch(JNIEnv* env, jclass /*type*/) {
+  return ValueOrThrow<jbyteArray>(env, [&] { return ToBytes(env, at::show_config()); });
+}
+
+std::vector<JNINativeMethod> LoaderMethods() {
+  return {Method("describeLibTorch", "()[B", DescribeLibTorch)};
+}
+
+}  // namespace
+}  // namespace gradwire::jni
 
 extern "C" JNIEXPORT jint JNI_OnLoad(JavaVM* vm, void* /*reserved*/) {
   JNIEnv* env = nullptr;
@@ -18,8 +34,9 @@ extern "C" JNIEXPORT jint JNI_OnLoad(JavaVM* vm, void* /*reserved*/) {
   if (natives == nullptr) return JNI_ERR;
   try {
     for (const auto& methods : {gradwire::jni::CodecMethods(), gradwire::jni::FederatedMethods(),
-                                gradwire::jni::OperationMethods(), gradwire::jni::RunMethods(),
-                                gradwire::jni::WireMethods(), gradwire::jni::WorkerMethods()}) {
+                                gradwire::jni::LoaderMethods(), gradwire::jni::OperationMethods(),
+                                gradwire::jni::RunMethods(), gradwire::jni::WireMethods(),
+                                gradwire::jni::WorkerMethods()}) {
       const auto count = static_cast<jint>(methods.size());
       if (env->RegisterNatives(natives, methods.data(), count) != JNI_OK) return JNI_ERR;
     }

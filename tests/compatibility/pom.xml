@@ -10,6 +10,8 @@
     <maven.compiler.release>11</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <djl.version>0.36.0</djl.version>
+    <djl.engine.version>${djl.version}</djl.engine.version>
+    <djl.jni.version>${djl.version}</djl.jni.version>
     <protobuf.version>3.25.5</protobuf.version>
   </properties>
 
@@ -38,7 +40,7 @@
     <dependency>
       <groupId>ai.djl.pytorch</groupId>
       <artifactId>pytorch-jni</artifactId>
-      <version>2.7.1-${djl.version}</version>
+      <version>2.7.1-${djl.jni.version}</version>
       <scope>runtime</scope>
     </dependency>
 
@@ -50,7 +52,7 @@
     <dependency>
       <groupId>ai.djl.pytorch</groupId>
       <artifactId>pytorch-engine</artifactId>
-      <version>${djl.version}</version>
+      <version>${djl.engine.version}</version>
     </dependency>
     <dependency>
       <groupId>com.google.protobuf</groupId>

@@ -25,14 +25,34 @@ try() {
   isolated DJL_CACHE_DIR="$work/cache" "${@:2}" example.Main "$environment"
 }
 
-for djl in 0.34.0 0.35.0 0.36.0; do
-  build -Ddjl.version="$djl"
+# try_every_java DJL OPTION...
+try_every_java() {
+  local java
   for java in "$(ensure java11)/bin/java" "$(ensure java17)/bin/java" "$java21" \
     "$(ensure java25)/bin/java"; do
-    try "DJL $djl" "$java" -cp "$class_path"
+    try "DJL $1" "$java" "${@:2}" -cp "$class_path"
   done
+}
+
+for djl in 0.34.0 0.35.0 0.36.0; do
+  build -Ddjl.version="$djl"
+  try_every_java "$djl"
 done
 
+# These have no pytorch-jni of their own to be had. DJL takes one of another version only from
+# the folder of a LibTorch.
+mkdir libtorch
+(cd libtorch && for jar in pytorch-jni pytorch-native-cpu-linux-x86_64; do
+  "${java21%/*}/jar" --extract --file "$(ensure jars)/$jar.jar"
+done)
+mv libtorch/jnilib/linux-x86_64/cpu/* libtorch/pytorch/cpu/linux-x86_64
+for djl_and_engine in 0.38.0:0.36.0 0.40.0:0.40.0; do
+  djl=${djl_and_engine%:*}
+  build -Ddjl.version="$djl" -Ddjl.engine.version="${djl_and_engine#*:}" -Ddjl.jni.version=0.36.0
+  try_every_java "$djl" -DPYTORCH_LIBRARY_PATH="$work/libtorch/pytorch/cpu/linux-x86_64"
+done
+
+build
 echo "== a read-only home folder"
 mkdir tmp
 isolated "$java21" -Duser.home="$work/home" -Djava.io.tmpdir="$work/tmp" -cp "$class_path" \

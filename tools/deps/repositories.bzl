@@ -69,6 +69,12 @@ def gradwire_dependencies():
         ]},
     )
     _pinned(
+        name = "other_libtorch",
+        list = Label(":other-libtorch.txt"),
+        build_file = Label(":other-libtorch.BUILD"),
+        links = {"lib": "lib"},
+    )
+    _pinned(
         name = "spark",
         list = Label(":spark.xml"),
         build_file = Label(":spark.BUILD"),

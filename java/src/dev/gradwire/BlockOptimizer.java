@@ -4,6 +4,7 @@ import ai.djl.ndarray.NDManager;
 import ai.djl.nn.Block;
 import ai.djl.training.dataset.Dataset;
 import ai.djl.training.optimizer.Optimizer;
+import dev.gradwire.proto.Gathered;
 import java.util.List;
 import java.util.OptionalDouble;
 import java.util.function.BooleanSupplier;
@@ -345,7 +346,11 @@ public final class BlockOptimizer implements AutoCloseable {
     return new Collectives(
         (purpose, payload) -> {
           synchronized (state) {
-            return options.gather(closed ? 0 : run.handle(), purpose, payload);
+            Gathered all = options.gather(closed ? 0 : run.handle(), purpose, payload);
+            if (!closed && options.inCluster()) {
+              progress.data.afterMeeting(resumer.takeReport());
+            }
+            return all;
           }
         });
   }

@@ -6,6 +6,8 @@ import dev.gradwire.proto.ClusterSpec;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
+import java.util.Objects;
+import java.util.stream.Stream;
 
 /**
  * One worker's place in a job of several processes.
@@ -24,9 +26,15 @@ public final class Cluster {
   static final Cluster ALONE = builder().build();
 
   private final ClusterSpec spec;
+  private final boolean sharesMachine;
 
-  private Cluster(ClusterSpec spec) {
+  /** Empty unless the program has chosen them. */
+  private final List<Device> devices;
+
+  private Cluster(ClusterSpec spec, boolean sharesMachine, List<Device> devices) {
     this.spec = spec;
+    this.sharesMachine = sharesMachine;
+    this.devices = devices;
   }
 
   /**
@@ -39,7 +47,26 @@ public final class Cluster {
    */
   public static Cluster fromEnvironment() {
     NativeLoader.load();
-    return new Cluster(Native.parse(ClusterSpec.parser(), Native.clusterFromEnvironment()));
+    ClusterSpec spec = Native.parse(ClusterSpec.parser(), Native.clusterFromEnvironment());
+    return new Cluster(spec, spec.getWorkers() > 1 && launcherSharesMachine(), List.of());
+  }
+
+  /** Asks the innermost launcher. Slurm writes one worker on each of 8 nodes as "1(x8)". */
+  private static boolean launcherSharesMachine() {
+    return Stream.of(
+            "LOCAL_WORLD_SIZE",
+            "LOCAL_RANK",
+            "OMPI_COMM_WORLD_LOCAL_SIZE",
+            "MPI_LOCALNRANKS",
+            "SLURM_STEP_TASKS_PER_NODE",
+            "SLURM_TASKS_PER_NODE")
+        .filter(name -> !System.getenv().getOrDefault(name, "").isBlank())
+        .findFirst()
+        .map(
+            name ->
+                name.equals("LOCAL_RANK")
+                    || !System.getenv(name).matches("\\s*1(\\(x\\d+\\))?\\s*"))
+        .orElse(false);
   }
 
   /**
@@ -48,7 +75,8 @@ public final class Cluster {
    * @return a new builder
    */
   public static Builder builder() {
-    return new Builder(ClusterSpec.newBuilder().setWorkers(1));
+    return new Cluster(ClusterSpec.newBuilder().setWorkers(1).build(), false, List.of())
+        .toBuilder();
   }
 
   /**
@@ -57,7 +85,7 @@ public final class Cluster {
    * @return a new builder
    */
   public Builder toBuilder() {
-    return new Builder(spec.toBuilder());
+    return new Builder(this);
   }
 
   /**
@@ -88,19 +116,42 @@ public final class Cluster {
   }
 
   /**
-   * Returns the device that this worker should train on.
+   * Returns the device that this worker should make its model on.
    *
-   * @return the GPU of its local rank or, with no GPU, the CPU
+   * @return the first of {@link Builder#optDevices}, or else the GPU of its local rank or, with no
+   *     GPU, the CPU
    */
   public Device getDevice() {
-    int gpus = Engine.getInstance().getGpuCount();
-    return gpus == 0 ? Device.cpu() : Device.gpu(getLocalRank() % gpus);
+    return devices.isEmpty()
+        ? ofLocalRank(List.of(Engine.getInstance().getDevices()))
+        : devices.get(0);
+  }
+
+  /**
+   * Returns the job's name.
+   *
+   * @return the name, which is empty if it has none
+   */
+  public String getJobName() {
+    return spec.getJobName();
   }
 
   /** Says which worker this is, and nothing secret. */
   @Override
   public String toString() {
     return "worker " + getRank() + " of " + getWorldSize();
+  }
+
+  /** Returns which of the machine's devices are this worker's. */
+  List<Device> ownAmong(List<Device> all) {
+    if (!devices.isEmpty()) {
+      return devices;
+    }
+    return sharesMachine ? List.of(ofLocalRank(all)) : all;
+  }
+
+  private Device ofLocalRank(List<Device> all) {
+    return all.get(Math.floorMod(getLocalRank(), all.size()));
   }
 
   boolean isAlone() {
@@ -114,9 +165,13 @@ public final class Cluster {
   /** Builds a {@link Cluster}. {@link Gradwire.Builder#build} checks the settings. */
   public static final class Builder {
     private final ClusterSpec.Builder spec;
+    private boolean sharesMachine;
+    private List<Device> devices;
 
-    private Builder(ClusterSpec.Builder spec) {
-      this.spec = spec;
+    private Builder(Cluster start) {
+      spec = start.spec.toBuilder();
+      sharesMachine = start.sharesMachine;
+      devices = start.devices;
     }
 
     /**
@@ -132,13 +187,40 @@ public final class Cluster {
     }
 
     /**
-     * Sets this worker's number among those on its machine.
+     * Says that this worker shares its machine, and sets its number among those there. A trainer
+     * that would use every GPU then uses only the one of that number.
      *
      * @param localRank 0 by default
      * @return this builder
      */
     public Builder optLocalRank(int localRank) {
       spec.setLocalRank(localRank);
+      sharesMachine = true;
+      return this;
+    }
+
+    /**
+     * Sets the devices that a trainer uses in place of DJL's default, which is every GPU.
+     *
+     * @param own by default the GPU of the local rank, or all if no other worker is on the machine
+     * @return this builder
+     */
+    public Builder optDevices(Device... own) {
+      if (Stream.of(own).distinct().count() < own.length) {
+        throw new IllegalArgumentException("a device is listed twice in " + List.of(own));
+      }
+      devices = List.of(own);
+      return this;
+    }
+
+    /**
+     * Names the job. Workers of different names never share one, even at the same address.
+     *
+     * @param name the same on every worker, one that restarts included; empty by default
+     * @return this builder
+     */
+    public Builder optJobName(String name) {
+      spec.setJobName(Objects.requireNonNull(name, "name"));
       return this;
     }
 
@@ -331,7 +413,7 @@ public final class Cluster {
      * @return the cluster
      */
     public Cluster build() {
-      return new Cluster(spec.build());
+      return new Cluster(spec.build(), sharesMachine, devices);
     }
   }
 }

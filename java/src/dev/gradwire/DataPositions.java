@@ -5,6 +5,7 @@ import ai.djl.training.dataset.Batch;
 import ai.djl.training.dataset.Dataset;
 import ai.djl.translate.TranslateException;
 import dev.gradwire.proto.DataPosition;
+import dev.gradwire.proto.RunReport;
 import dev.gradwire.proto.RunState;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -21,15 +22,17 @@ import org.slf4j.LoggerFactory;
 /**
  * How far a run has come in each of its data sets.
  *
- * <p>A position counts the batches handed to the program, above any prefetching, so at the end of a
- * step it is the number trained on. A restarted program reads its data from the first epoch again,
- * and gets nothing until it reaches its position.
+ * <p>A position counts the batches handed to the programs of all workers, above any prefetching, so
+ * at the end of a step it is the number trained on, and holds for any number of workers. A
+ * restarted program reads its data from the first epoch again, and gets nothing until it reaches
+ * its position.
  */
 final class DataPositions {
   private static final Logger logger = LoggerFactory.getLogger(DataPositions.class);
 
   private final long seed;
-  private final Dealer dealer;
+  private final int rank;
+  private final Seats seats;
   private final List<Cursor> cursors = new ArrayList<>();
   private final Map<Dataset, Cursor> byDataset = new WeakHashMap<>();
   private int cursorsInUse;
@@ -37,23 +40,28 @@ final class DataPositions {
 
   DataPositions(Options options) {
     seed = options.seed;
-    dealer = new Dealer(options.cluster, true);
+    rank = options.cluster.getRank();
+    seats = new Seats(options.cluster);
   }
 
   /**
    * Takes saved positions. {@code rewindRandom} runs when the latest of them is reached. Unless
    * told to {@code goBack}, a later trainer keeps the positions that the one before has reached.
    */
-  synchronized void restore(RunState state, Runnable rewindRandom, boolean goBack) {
+  synchronized void restore(RunReport report, Runnable rewindRandom, boolean goBack) {
+    RunState state = report.getRun();
+    // One that joins late deals its first step as the others have already.
+    seats.start(
+        report.getJoinedLate() && state.getDataCount() > 0
+            ? state.getData(0).getAbsentList()
+            : report.getAbsentList());
     if (cursors.isEmpty() || goBack) {
       cursors.forEach(each -> each.take(DataPosition.getDefaultInstance()));
       for (int i = 0; i < state.getDataCount(); i++) {
         if (i == cursors.size()) {
           cursors.add(new Cursor());
         }
-        cursors
-            .get(i)
-            .take(redealt(state.getData(i), Math.max(1, state.getExchange().getWorkers())));
+        cursors.get(i).take(withDealt(state.getData(i), state.getExchange().getWorkers()));
         latest = state.getData(i).getLatest() ? cursors.get(i) : latest;
       }
     }
@@ -64,18 +72,46 @@ final class DataPositions {
 
   /** Returns where the step that is about to be made began, for a worker that joins at it. */
   synchronized RunState beginStep() {
-    RunState.Builder state = RunState.newBuilder().addAllData(save());
-    state.getExchangeBuilder().setWorkers(dealer.workers);
+    RunState.Builder state = RunState.newBuilder();
     for (Cursor each : cursors) {
-      int epoch = each.position.getBatchesCount() - 1;
-      if (each.midEpoch) {
-        state
-            .getDataBuilder(each.number)
-            .setBatches(epoch, each.position.getBatches(epoch) - each.sinceStep);
-      }
-      each.sinceStep = 0;
+      state
+          .addDataBuilder()
+          .mergeFrom(
+              each.midEpoch && each.stepBegan != null ? each.stepBegan : each.position.build())
+          .setLatest(each == latest)
+          .addAllAbsent(seats.unseated());
+      each.stepBegan = null;
     }
     return state.build();
+  }
+
+  /** Deals again what the step has lacked, if a worker was missing from it. */
+  synchronized void afterStep(RunReport report) {
+    if (report.getHasMet()) {
+      seats.afterStep(report.getAbsentList());
+    }
+    followSeats();
+  }
+
+  /** Takes the report of a barrier, an all-reduce or a broadcast. */
+  synchronized void afterMeeting(RunReport report) {
+    if (report.getHasMet()) {
+      boolean betweenEpochs = latest == null || !latest.midEpoch;
+      seats.afterMeeting(report.getAbsentList(), betweenEpochs);
+      if (betweenEpochs) {
+        followSeats();
+      }
+    }
+  }
+
+  /** Returns a dealer for data that is not trained on, and so has no position and no repeats. */
+  synchronized Dealer newValidationDealer() {
+    return new Dealer(rank, false, seats.seated(), 0, List.of());
+  }
+
+  /** Returns the ranks that were there at the last step or meeting. */
+  synchronized List<Integer> present() {
+    return seats.present();
   }
 
   /** Whether a restarted program has yet to pass over some of the data that it has trained on. */
@@ -119,13 +155,23 @@ final class DataPositions {
         });
   }
 
-  /** Returns a position that was reached with another number of workers, as one of ours. */
-  private DataPosition redealt(DataPosition position, int workersThen) {
-    DataPosition.Builder ours = position.toBuilder();
-    for (int epoch = 0; epoch < ours.getBatchesCount(); epoch++) {
-      ours.setBatches(epoch, ours.getBatches(epoch) * workersThen / dealer.workers);
+  private void followSeats() {
+    for (Cursor each : cursors) {
+      if (each.midEpoch) {
+        each.dealer.reseat(seats.seated());
+        each.dealer.settle();
+        each.position.clearOwed().addAllOwed(each.dealer.owed());
+      }
     }
-    return ours.build();
+  }
+
+  /** Completes a position that has only the number of batches that each worker had. */
+  private static DataPosition withDealt(DataPosition position, int workers) {
+    DataPosition.Builder complete = position.toBuilder().clearAbsent();
+    for (int epoch = position.getDealtCount(); epoch < position.getBatchesCount(); epoch++) {
+      complete.addDealt(position.getBatches(epoch) * Math.max(1, workers));
+    }
+    return complete.build();
   }
 
   /** The position in one data set. One thread at a time opens its epochs. */
@@ -136,8 +182,14 @@ final class DataPositions {
     private Runnable onArrival = () -> {};
     private int nextEpoch;
     private boolean passedOver;
+    private boolean orderIsKnown;
     private volatile boolean midEpoch;
-    private int sinceStep;
+
+    /** Of the epoch that was opened last. */
+    private Dealer dealer;
+
+    /** The position before the first batch since the last step, or null if there has been none. */
+    private DataPosition stepBegan;
 
     private Cursor() {}
 
@@ -165,56 +217,78 @@ final class DataPositions {
 
     /** Records that all of the last epoch's work is done, validation and listeners included. */
     void finishEpoch() {
-      edit(() -> position.addBatches(0));
+      edit(this::addEpoch);
     }
 
     Iterator<Batch> openNextEpoch(Dataset dataset, NDManager manager, ExecutorService executor)
         throws IOException, TranslateException {
-      EpochSource source = EpochSource.of(dataset, dealer);
-      if (nextEpoch == 0) {
-        checkContent(new JavaRandom(seed).load(() -> source.contentFingerprint(manager)));
+      int epoch = nextEpoch;
+      EpochSource source =
+          EpochSource.of(dataset, manager, executor, () -> new JavaRandom(seed, number, epoch));
+      if (epoch == 0) {
+        checkContent(new JavaRandom(seed).load(source::contentFingerprint));
       }
       passedOver = nextEpochIsFinished();
-      int epoch = nextEpoch++;
-      JavaRandom random = new JavaRandom(seed, number, epoch);
+      nextEpoch++;
       if (passedOver) {
-        source.skipEpoch(random, saved.getBatches(epoch));
-        if (!nextEpochIsFinished() && saved.getBatches(nextEpoch) == 0) {
+        source.skip(saved.getDealt(epoch));
+        if (!nextEpochIsFinished() && saved.getDealt(nextEpoch) == 0) {
           arrive(); // The checkpoint was taken as this epoch ended.
         }
         return Collections.emptyIterator();
       }
 
       boolean resuming = epoch == saved.getBatchesCount() - 1;
-      long skip = resuming ? saved.getBatches(epoch) : 0;
-      if (epoch == position.getBatchesCount()) {
-        edit(() -> position.addBatches(0));
-      }
-      midEpoch = true;
-      sinceStep = 0;
-      Iterator<Batch> batches =
-          source.open(
-              manager, executor, random, skip, first -> checkOrder(first, resuming && skip > 0));
-      edit(() -> position.setBatches(epoch, source.skipped()));
+      Dealer opened = begin(epoch, resuming);
+      orderIsKnown = opened.dealt() > 0;
+      source.onFirstBatch = this::checkOrder;
+      Iterator<Batch> batches = source.open(opened);
       if (resuming) {
         arrive();
-        if (executor != null && source.transformsOnOtherThreads()) {
+        if (source.transformsOnOtherThreads()) {
           logger.warn(
               "The data set's transforms run on prefetch threads. If any is random, this run cannot"
                   + " repeat the interrupted one exactly.");
         }
       }
       return new Watching<>(
-          batches,
-          (batch, index) ->
-              edit(
-                  () -> {
-                    position.setBatches(epoch, skip + index + 1);
-                    latest = this;
-                    midEpoch = true;
-                    sinceStep++;
-                  }),
-          () -> midEpoch = false);
+          batches, (batch, index) -> edit(() -> advance(epoch, opened)), () -> midEpoch = false);
+    }
+
+    private Dealer begin(int epoch, boolean resuming) {
+      synchronized (DataPositions.this) {
+        seats.warnOfEmptySeats();
+        while (position.getBatchesCount() <= epoch) {
+          addEpoch();
+        }
+        dealer =
+            new Dealer(
+                rank,
+                true,
+                seats.seated(),
+                resuming ? saved.getDealt(epoch) : 0,
+                resuming ? saved.getOwedList() : List.of());
+        midEpoch = true;
+        stepBegan = null;
+        return dealer;
+      }
+    }
+
+    private void addEpoch() {
+      position.addBatches(0).addDealt(0).clearOwed();
+    }
+
+    private void advance(int epoch, Dealer source) {
+      if (stepBegan == null) {
+        stepBegan = position.build();
+      }
+      position
+          .setBatches(epoch, position.getBatches(epoch) + 1)
+          .setDealt(epoch, source.dealt())
+          .clearOwed()
+          .addAllOwed(source.owed());
+      latest = this;
+      midEpoch = true;
     }
 
     private void take(DataPosition restored) {
@@ -225,7 +299,7 @@ final class DataPositions {
 
     private boolean isBehind() {
       return nextEpochIsFinished()
-          || nextEpoch == saved.getBatchesCount() - 1 && saved.getBatches(nextEpoch) > 0;
+          || nextEpoch == saved.getBatchesCount() - 1 && saved.getDealt(nextEpoch) > 0;
     }
 
     private void arrive() {
@@ -243,13 +317,14 @@ final class DataPositions {
       edit(() -> position.setContentFingerprint(fingerprint));
     }
 
-    private void checkOrder(int fingerprint, boolean seenBefore) {
-      if (seenBefore && fingerprint != saved.getOrderFingerprint()) {
+    private void checkOrder(int fingerprint) {
+      if (orderIsKnown && fingerprint != position.getOrderFingerprint()) {
         logger.warn(
-            "The batches of this epoch differ from those before the checkpoint, so some records"
+            "The batches of this epoch differ from those that it began with, so some records"
                 + " will be repeated and others missed. The data, the batch size or the seed has"
                 + " changed, or the data set shuffles with an unseeded generator of its own.");
       }
+      orderIsKnown = true;
       edit(() -> position.setOrderFingerprint(fingerprint));
     }
 

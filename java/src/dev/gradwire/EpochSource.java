@@ -15,54 +15,92 @@ import java.io.IOException;
 import java.util.Arrays;
 import java.util.Iterator;
 import java.util.List;
+import java.util.NavigableMap;
+import java.util.TreeMap;
 import java.util.concurrent.ExecutorService;
-import java.util.concurrent.atomic.LongAdder;
-import java.util.function.Consumer;
 import java.util.function.IntConsumer;
+import java.util.function.Supplier;
 import java.util.stream.Stream;
 import java.util.zip.CRC32C;
 
 /**
- * Opens an epoch of a data set in an order that a seed decides, at any batch of one worker's share.
+ * One epoch of a data set, in an order that a seed decides, from which a worker reads its share.
  */
 abstract class EpochSource {
-  final Dealer dealer;
-  private long skipped;
+  final NDManager manager;
+  final ExecutorService executor;
 
-  private EpochSource(Dealer dealer) {
-    this.dealer = dealer;
+  /** Makes the epoch's random stream, from its start. */
+  final Supplier<JavaRandom> random;
+
+  /** Is given a hash of the epoch's very first batch. */
+  IntConsumer onFirstBatch = hash -> {};
+
+  private EpochSource(NDManager manager, ExecutorService executor, Supplier<JavaRandom> random) {
+    this.manager = manager;
+    this.executor = executor;
+    this.random = random;
   }
 
   /** Returns the source that skips batches most cheaply for this data set. */
-  static EpochSource of(Dataset dataset, Dealer dealer) {
+  static EpochSource of(
+      Dataset dataset, NDManager manager, ExecutorService executor, Supplier<JavaRandom> random) {
     return dataset instanceof RandomAccessDataset && usesItsSampler(dataset)
-        ? new Sampled((RandomAccessDataset) dataset, dealer)
-        : new Streamed(dataset, dealer);
+        ? new Sampled((RandomAccessDataset) dataset, manager, executor, random)
+        : new Streamed(dataset, manager, executor, random);
   }
 
   /** Returns a hash of the data that does not depend on its order, or 0. */
-  abstract int contentFingerprint(NDManager manager) throws IOException, TranslateException;
+  abstract int contentFingerprint() throws IOException, TranslateException;
 
-  /** Passes over an epoch in which this many batches were trained on. */
-  abstract void skipEpoch(JavaRandom random, long batches) throws IOException, TranslateException;
+  /** Passes over an epoch of which this many batches were dealt. */
+  abstract void skip(long batches) throws IOException, TranslateException;
 
-  /** Returns the batches after the first {@code skip}, and gives a hash of the very first. */
-  abstract Iterator<Batch> open(
-      NDManager manager,
-      ExecutorService executor,
-      JavaRandom random,
-      long skip,
-      IntConsumer firstBatch)
-      throws IOException, TranslateException;
+  /** Returns the rest of this worker's batches under the dealer's present seats. */
+  abstract Iterator<Batch> readHand(Dealer dealer) throws IOException, TranslateException;
 
-  /** Returns how many batches {@link #open} has skipped. An epoch may have too few. */
-  final long skipped() {
-    return skipped;
+  /**
+   * Skips to where the dealer is, and returns this worker's batches, each of which moves it on. The
+   * result follows any change of seats, and so can have more after it has ended.
+   */
+  final Iterator<Batch> open(Dealer dealer) throws IOException, TranslateException {
+    Iterator<Batch> first = readHand(dealer);
+    return new Iterator<>() {
+      private Iterator<Batch> batches = first;
+
+      @Override
+      public boolean hasNext() {
+        if (current().hasNext()) {
+          return true;
+        }
+        while (dealer.handOver()) {
+          // These rounds had nothing for this worker.
+        }
+        return false;
+      }
+
+      @Override
+      public Batch next() {
+        Batch batch = current().next();
+        dealer.handOver();
+        return batch;
+      }
+
+      private Iterator<Batch> current() {
+        if (!dealer.isDealing()) {
+          batches = unchecked(() -> readHand(dealer));
+        }
+        return batches;
+      }
+    };
   }
 
-  final <T> void skip(Iterator<T> items, long count, Consumer<T> discard) {
-    for (skipped = 0; skipped < count && items.hasNext(); skipped++) {
-      discard.accept(items.next());
+  /** Loads data from within an iterator, which can throw no checked exception. */
+  static <T> T unchecked(JavaRandom.Loading<T> loading) {
+    try {
+      return loading.run();
+    } catch (IOException | TranslateException e) {
+      throw new GradwireException("the data could not be read again: " + e, e);
     }
   }
 
@@ -95,20 +133,31 @@ abstract class EpochSource {
 
     private final RandomAccessDataset dataset;
 
-    Sampled(RandomAccessDataset dataset, Dealer dealer) {
-      super(dealer);
+    /** The batches that may be dealt again. Asked twice, a sampler may give another order. */
+    private final NavigableMap<Long, List<Long>> recent = new TreeMap<>();
+
+    private Iterator<List<Long>> sample;
+    private long batchesDrawn;
+    private long recordsDrawn;
+
+    Sampled(
+        RandomAccessDataset dataset,
+        NDManager manager,
+        ExecutorService executor,
+        Supplier<JavaRandom> random) {
+      super(manager, executor, random);
       this.dataset = dataset;
     }
 
     @Override
-    int contentFingerprint(NDManager manager) throws IOException, TranslateException {
+    int contentFingerprint() throws IOException, TranslateException {
       dataset.prepare();
       long size = dataset.size();
       int hash = Long.hashCode(size);
       try (NDManager scope = manager.newSubManager()) {
         for (int i = 0; size > 0 && i < RECORDS_HASHED; i++) {
-          Record sample = dataset.get(scope, i * size / RECORDS_HASHED);
-          hash = 31 * hash + hash(sample.getData(), sample.getLabels());
+          Record each = dataset.get(scope, i * size / RECORDS_HASHED);
+          hash = 31 * hash + hash(each.getData(), each.getLabels());
         }
       }
       return hash;
@@ -116,24 +165,18 @@ abstract class EpochSource {
 
     /** A sampler of the user's may remember earlier epochs, as in a random stream of its own. */
     @Override
-    void skipEpoch(JavaRandom random, long batches) {
-      Iterator<List<Long>> indices = sample(random, first -> {});
-      skip(indices, batches, each -> {});
-      indices.hasNext();
+    void skip(long batches) throws IOException, TranslateException {
+      drawUpTo(batches);
+      sample.hasNext();
     }
 
     @Override
-    Iterator<Batch> open(
-        NDManager manager,
-        ExecutorService executor,
-        JavaRandom random,
-        long skip,
-        IntConsumer firstBatch)
-        throws IOException, TranslateException {
-      dataset.prepare();
-      Iterator<List<Long>> indices = sample(random, firstBatch);
-      LongAdder skippedRecords = new LongAdder();
-      skip(indices, skip, each -> skippedRecords.add(each.size()));
+    Iterator<Batch> readHand(Dealer dealer) throws IOException, TranslateException {
+      drawUpTo(dealer.next());
+      long done =
+          recordsDrawn
+              - recent.tailMap(dealer.next()).values().stream().mapToLong(List::size).sum();
+      Iterator<List<Long>> indices = dealer.deal(indicesFor(dealer), each -> {});
       Sampler rest =
           new Sampler() {
             @Override
@@ -147,29 +190,56 @@ abstract class EpochSource {
             }
           };
       PrivateField progress = new PrivateField(Batch.class, "progress");
-      long done = skippedRecords.sum();
       return new Watching<>(
           dataset.getData(manager, rest, executor).iterator(),
-          (batch, index) -> progress.set(batch, (batch.getProgress() + done) * dealer.workers));
+          (batch, index) -> progress.set(batch, done + batch.getProgress() * dealer.seats()));
     }
 
     @Override
     boolean transformsOnOtherThreads() {
-      return field("pipeline", Object.class) != null
-          || field("targetPipeline", Object.class) != null;
+      return executor != null
+          && (field("pipeline", Object.class) != null
+              || field("targetPipeline", Object.class) != null);
     }
 
-    private Iterator<List<Long>> sample(JavaRandom random, IntConsumer firstBatch) {
-      Sampler sampler = field("sampler", Sampler.class);
-      return dealer.deal(
-          new Watching<>(
-              random.around(random.get(() -> sampler.sample(dataset))),
-              (indices, index) -> {
-                if (index == 0) {
-                  firstBatch.accept(indices.hashCode());
-                }
-              }),
-          indices -> {});
+    private Iterator<List<Long>> indicesFor(Dealer dealer) {
+      return new Iterator<>() {
+        private long number = dealer.next();
+
+        @Override
+        public boolean hasNext() {
+          return number < batchesDrawn || sample.hasNext();
+        }
+
+        @Override
+        public List<Long> next() {
+          recent.headMap(dealer.oldestNeeded()).clear();
+          if (number == batchesDrawn) {
+            recent.put(number, draw());
+          }
+          return recent.get(number++);
+        }
+      };
+    }
+
+    private void drawUpTo(long batches) throws IOException, TranslateException {
+      if (sample == null) {
+        dataset.prepare();
+        JavaRandom stream = random.get();
+        sample = stream.around(stream.get(() -> field("sampler", Sampler.class).sample(dataset)));
+      }
+      while (batchesDrawn < batches && sample.hasNext()) {
+        draw();
+      }
+    }
+
+    private List<Long> draw() {
+      List<Long> indices = sample.next();
+      if (batchesDrawn++ == 0) {
+        onFirstBatch.accept(indices.hashCode());
+      }
+      recordsDrawn += indices.size();
+      return indices;
     }
 
     private <T> T field(String name, Class<T> type) {
@@ -177,48 +247,50 @@ abstract class EpochSource {
     }
   }
 
-  /** Any other data set, whose batches can be skipped only by loading them. */
+  /** Any other data set. It skips batches by loading them, and goes back by starting again. */
   private static final class Streamed extends EpochSource {
     private final Dataset dataset;
+    private Iterator<Batch> stream;
+    private long loaded;
 
-    Streamed(Dataset dataset, Dealer dealer) {
-      super(dealer);
+    Streamed(
+        Dataset dataset, NDManager manager, ExecutorService executor, Supplier<JavaRandom> random) {
+      super(manager, executor, random);
       this.dataset = dataset;
     }
 
     @Override
-    int contentFingerprint(NDManager manager) {
+    int contentFingerprint() {
       return 0;
     }
 
     @Override
-    void skipEpoch(JavaRandom random, long batches) {
+    void skip(long batches) {
       // Loading every earlier epoch again would cost too much. The fingerprint of the next one
       // shows whether the data set depended on them.
     }
 
     @Override
-    Iterator<Batch> open(
-        NDManager manager,
-        ExecutorService executor,
-        JavaRandom random,
-        long skip,
-        IntConsumer firstBatch)
-        throws IOException, TranslateException {
-      Iterator<Batch> batches =
-          new Watching<>(
-              random.around(random.load(() -> dataset.getData(manager, executor).iterator())),
-              (batch, index) -> {
-                if (index == 0) {
-                  firstBatch.accept(hash(batch.getData(), batch.getLabels()));
-                }
-                if (dealer.workers > 1) {
-                  adopt(batch.getManager(), manager);
-                }
-              });
-      Iterator<Batch> mine = dealer.deal(batches, Batch::close);
-      skip(mine, skip, Batch::close);
-      return mine;
+    Iterator<Batch> readHand(Dealer dealer) throws IOException, TranslateException {
+      if (stream == null || loaded > dealer.next()) {
+        JavaRandom draws = random.get();
+        loaded = 0;
+        stream =
+            new Watching<>(
+                draws.around(draws.load(() -> dataset.getData(manager, executor).iterator())),
+                (batch, index) -> {
+                  if (loaded++ == 0) {
+                    onFirstBatch.accept(hash(batch.getData(), batch.getLabels()));
+                  }
+                  if (dealer.seats() > 1) {
+                    adopt(batch.getManager(), manager);
+                  }
+                });
+      }
+      while (loaded < dealer.next() && stream.hasNext()) {
+        stream.next().close();
+      }
+      return dealer.deal(stream, Batch::close);
     }
 
     /**

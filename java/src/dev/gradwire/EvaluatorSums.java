@@ -15,7 +15,8 @@ import java.util.concurrent.ConcurrentHashMap;
 /** The sums that DJL's evaluators keep, in fields that map an accumulator's name to a number. */
 final class EvaluatorSums {
   private static final String TRAIN = EvaluatorTrainingListener.TRAIN_EPOCH;
-  private static final String VALIDATE = EvaluatorTrainingListener.VALIDATE_EPOCH;
+  private static final List<String> EPOCH =
+      List.of(TRAIN, EvaluatorTrainingListener.VALIDATE_EPOCH);
 
   private final Map<String, Map<String, Number>> fields = new TreeMap<>();
 
@@ -43,24 +44,32 @@ final class EvaluatorSums {
         (key, sums) -> sums.compute(TRAIN, (name, old) -> ListenerState.like(old, state.get(key))));
   }
 
-  /** Replaces this epoch's sums with those of all the workers. */
-  void addUp(Collectives workers) {
-    List<String> names = List.of(TRAIN, VALIDATE);
-    double[] totals =
-        workers.sum(
-            "ending an epoch",
-            addable.stream()
-                .flatMapToDouble(
-                    sums ->
-                        names.stream()
-                            .mapToDouble(name -> sums.getOrDefault(name, 0).doubleValue()))
-                .toArray());
-    for (int i = 0; i < totals.length; i++) {
-      double total = totals[i];
-      addable
-          .get(i / 2)
-          .computeIfPresent(names.get(i % 2), (name, old) -> ListenerState.like(old, total));
+  /** Forgets this epoch's sums. */
+  void clear() {
+    for (Map<String, Number> sums : fields.values()) {
+      EPOCH.forEach(name -> set(sums, name, 0));
     }
+  }
+
+  /** Returns this epoch's sums over all the workers, for {@link #set}. */
+  double[] addUp(Collectives workers) {
+    return workers.sum(
+        "ending an epoch",
+        addable.stream()
+            .flatMapToDouble(
+                sums ->
+                    EPOCH.stream().mapToDouble(name -> sums.getOrDefault(name, 0).doubleValue()))
+            .toArray());
+  }
+
+  void set(double[] totals) {
+    for (int i = 0; i < totals.length; i++) {
+      set(addable.get(i / EPOCH.size()), EPOCH.get(i % EPOCH.size()), totals[i]);
+    }
+  }
+
+  private static void set(Map<String, Number> sums, String accumulator, double value) {
+    sums.computeIfPresent(accumulator, (name, old) -> ListenerState.like(old, value));
   }
 
   @SuppressWarnings("unchecked")

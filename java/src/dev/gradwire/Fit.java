@@ -1,6 +1,5 @@
 package dev.gradwire;
 
-import ai.djl.ndarray.NDManager;
 import ai.djl.training.EasyTrain;
 import ai.djl.training.Trainer;
 import ai.djl.training.dataset.Batch;
@@ -8,7 +7,6 @@ import ai.djl.training.dataset.Dataset;
 import ai.djl.training.listener.EarlyStoppingListener;
 import ai.djl.training.listener.EarlyStoppingListener.EarlyStoppedException;
 import ai.djl.translate.TranslateException;
-import ai.djl.util.Progress;
 import java.io.IOException;
 import java.util.Iterator;
 import java.util.Map;
@@ -75,7 +73,7 @@ final class Fit {
               remembered.get(stopped).intValue(), "the checkpoint's run stopped early here");
         }
       } else if (train(batches, first)) {
-        EasyTrain.evaluateDataset(trainer, shareOf(validation));
+        validate(validation);
         endEpoch(stopped);
       }
     }
@@ -105,43 +103,55 @@ final class Fit {
   }
 
   private boolean followMove(int firstEpoch) {
-    boolean moved = run.progress().followMove();
-    if (moved) {
-      cursor.goBackTo(firstEpoch);
-      restoreListeners();
+    if (!run.progress().hasJustMoved()) {
+      return false;
     }
-    return moved;
+    // What was summed so far belongs to another place in the data.
+    sums.clear();
+    sums.save(remembered);
+    run.progress().followMove();
+    cursor.goBackTo(firstEpoch);
+    restoreListeners();
+    return true;
   }
 
-  private Dataset shareOf(Dataset validation) {
-    if (validation == null || !inCluster || !sums.areAllAddable()) {
-      return validation;
+  /** Leaves the evaluators with the sums of all the workers. */
+  private void validate(Dataset validation) throws IOException, TranslateException {
+    if (validation != null && inCluster && sums.areAllAddable()) {
+      validateShare(validation);
+      return;
     }
-    return new Dataset() {
-      @Override
-      public Iterable<Batch> getData(NDManager manager) throws IOException, TranslateException {
-        Iterator<Batch> batches =
-            EpochSource.of(validation, new Dealer(run.options().cluster, false))
-                .open(
-                    manager,
-                    trainer.getExecutorService().orElse(null),
-                    new JavaRandom(run.options().seed),
-                    0,
-                    hash -> {});
-        return () -> batches;
-      }
+    EasyTrain.evaluateDataset(trainer, validation);
+    if (inCluster) {
+      sums.set(sums.addUp(run.collectives()));
+    }
+  }
 
-      @Override
-      public void prepare(Progress progress) throws IOException, TranslateException {
-        validation.prepare(progress);
+  /** A worker that is lost takes its sums with it, so the rest then validate its share as well. */
+  private void validateShare(Dataset validation) throws IOException, TranslateException {
+    DataPositions data = run.progress().data;
+    Dealer dealer = data.newValidationDealer();
+    Iterator<Batch> batches =
+        EpochSource.of(
+                validation,
+                trainer.getManager(),
+                trainer.getExecutorService().orElse(null),
+                () -> new JavaRandom(run.options().seed))
+            .open(dealer);
+    double[] totals;
+    do {
+      while (batches.hasNext()) {
+        try (Batch batch = batches.next()) {
+          EasyTrain.validateBatch(trainer, batch);
+        }
       }
-    };
+      totals = sums.addUp(run.collectives());
+      dealer.reseat(data.present());
+    } while (!dealer.owed().isEmpty());
+    sums.set(totals);
   }
 
   private void endEpoch(String stopped) {
-    if (inCluster) {
-      sums.addUp(run.collectives());
-    }
     EarlyStoppedException stop = null;
     try {
       trainer.notifyListeners(listener -> listener.onEpoch(trainer));
@@ -157,8 +167,10 @@ final class Fit {
       remembered.put(stopped, (double) stop.getStopEpoch());
     }
     cursor.finishEpoch();
-    sums.save(remembered);
-    ListenerState.save(trainer, remembered);
+    if (run.options().saves()) {
+      sums.save(remembered);
+      ListenerState.save(trainer, remembered);
+    }
     run.markBoundary();
     if (stop != null) {
       finish();
@@ -170,6 +182,7 @@ final class Fit {
     // A resumed program may pass through whole calls of fit on the way to its position.
     if (!run.progress().data.isOnItsWayBack()) {
       run.finish();
+      run.parameters().writeBack();
     }
   }
 

@@ -16,7 +16,6 @@ import java.io.IOException;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
-import java.util.List;
 import java.util.Objects;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
@@ -48,8 +47,9 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
   }
 
   /**
-   * Returns a listener with no options. Where Gradwire cannot run, as on another platform or
-   * engine, it logs why and leaves DJL's own parameter server in place.
+   * Returns a listener with no options. Where Gradwire cannot run, as on another platform, another
+   * engine or a DJL whose private fields differ, it logs why and leaves DJL's own parameter server
+   * in place.
    *
    * @return a new listener
    */
@@ -73,7 +73,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    */
   @Override
   public void onTrainingBegin(Trainer trainer) {
-    BlockOptimizer installed = TrainerStore.installedIn(trainer);
+    BlockOptimizer installed = installedIn(trainer);
     if (installed != null) {
       if (!optional && installed.options() != options) {
         throw new IllegalStateException(
@@ -84,15 +84,39 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     try {
       NativeLoader.load(trainer.getManager().getEngine());
     } catch (GradwireException e) {
-      if (!optional) {
-        throw e;
-      }
-      logger.warn("{} Training goes on with DJL's own parameter server.", e.getMessage());
+      fallBack(e);
       return;
     }
-    Placement placement = new Placement(List.of(trainer.getDevices()), trainer.getManager());
+    try {
+      install(trainer);
+    } catch (PrivateField.Unreachable e) {
+      fallBack(e);
+    }
+  }
+
+  private void fallBack(GradwireException reason) {
+    if (!optional) {
+      throw reason;
+    }
+    logger.warn("{} Training goes on with DJL's own parameter server.", reason.getMessage());
+  }
+
+  /** Returns null for a trainer that has DJL's own store. */
+  private BlockOptimizer installedIn(Trainer trainer) {
+    try {
+      return TrainerStore.installedIn(trainer);
+    } catch (PrivateField.Unreachable e) {
+      return null; // No other can have been put there, and onTrainingBegin says why.
+    }
+  }
+
+  private void install(Trainer trainer) {
+    DjlCheck.requireFields();
     BlockOptimizer opened =
-        open(trainer.getModel().getBlock(), TrainerStore.optimizerOf(trainer), placement);
+        open(
+            trainer.getModel().getBlock(),
+            TrainerStore.optimizerOf(trainer),
+            Placement.of(trainer, options.cluster));
     TrainerStore.install(trainer, opened);
     if (options.measuresGradients()) {
       opened.markBuffers(); // A TorchScript module may run before anything else tells us.
@@ -106,6 +130,20 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
   }
 
   /**
+   * Gives the trained weights to a model that lies on none of the trainer's devices, so that later
+   * listeners can save it. DJL calls this.
+   *
+   * @param trainer the trainer whose epoch has ended
+   */
+  @Override
+  public void onEpoch(Trainer trainer) {
+    BlockOptimizer installed = installedIn(trainer);
+    if (installed != null) {
+      installed.parameters().writeBack();
+    }
+  }
+
+  /**
    * Does what {@link #finish} does. DJL calls this as the trainer closes. In a cluster, a trainer
    * that closes in the middle of a batch or of a sharded epoch has failed, and the others are told
    * so.
@@ -115,12 +153,13 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    */
   @Override
   public void onTrainingEnd(Trainer trainer) {
-    BlockOptimizer installed = TrainerStore.installedIn(trainer);
+    BlockOptimizer installed = installedIn(trainer);
     if (installed == null) {
       return;
     }
     try {
       installed.end();
+      installed.parameters().writeBack();
     } catch (RuntimeException e) {
       // The exception cuts the trainer's own close short, which would leave the folder locked.
       try (installed) {
@@ -132,8 +171,8 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
   /**
    * Trains as {@code EasyTrain.fit} does, shuffling from the seed. A resumed run skips its finished
    * epochs, with their validation and listeners, and goes on in the middle of the next. In a
-   * cluster each worker takes its share of both sets, evaluators cover them all, and all stop
-   * together. It ends with {@link #finish}.
+   * cluster both sets are dealt among the workers that are there, evaluators cover them all, and
+   * all stop together. It ends with {@link #finish}.
    *
    * @param trainer a trainer that has this listener
    * @param epochs the number of epochs, counting any that a checkpoint has finished
@@ -145,7 +184,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
   public void fit(Trainer trainer, int epochs, Dataset trainingSet, Dataset validationSet)
       throws IOException, TranslateException {
     Dataset training = ShardedDataset.unwrap(trainingSet);
-    BlockOptimizer installed = TrainerStore.installedIn(Objects.requireNonNull(trainer, "trainer"));
+    BlockOptimizer installed = installedIn(Objects.requireNonNull(trainer, "trainer"));
     if (!optional && (installed == null || installed.options() != options)) {
       throw new IllegalArgumentException(
           "this trainer does not have this listener: add it with addTrainingListeners");
@@ -160,9 +199,9 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
 
   /**
    * Returns a view of the data for a training loop of one's own. Each iteration over it is the next
-   * epoch, shuffled from the seed, of which each worker gets the same number of batches. In a
-   * resumed run the finished epochs are empty and the next starts where it stopped, so the loop
-   * counts its epochs from 0 as always.
+   * epoch, shuffled from the seed, of which each worker that is there gets the same number of
+   * batches. In a resumed run the finished epochs are empty and the next starts where it stopped,
+   * so the loop counts its epochs from 0 as always.
    *
    * @param dataset any data set
    * @return the view
@@ -200,7 +239,9 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    * after it.
    */
   public void finish() {
-    requireLatest().finish();
+    BlockOptimizer optimizer = requireLatest();
+    optimizer.finish();
+    optimizer.parameters().writeBack();
   }
 
   /**
@@ -290,8 +331,9 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
         opened.resume();
       }
     } catch (RuntimeException e) {
-      opened.close();
-      throw e;
+      try (opened) {
+        throw e;
+      }
     }
     return opened;
   }
@@ -320,13 +362,29 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
   /**
    * Waits for steps in progress, saves what is unsaved, and makes later steps throw. May be called
    * again.
+   *
+   * @throws RuntimeException the first failure, with any others suppressed, once all is closed
    */
   @Override
   public void close() {
     synchronized (this) {
       closed = true;
     }
-    open.forEach(BlockOptimizer::close);
+    RuntimeException failure = null;
+    for (BlockOptimizer each : open) {
+      try {
+        each.close();
+      } catch (RuntimeException e) {
+        if (failure == null) {
+          failure = e;
+        } else {
+          failure.addSuppressed(e);
+        }
+      }
+    }
+    if (failure != null) {
+      throw failure;
+    }
   }
 
   private BlockOptimizer runReadingThrough(NDManager manager) {

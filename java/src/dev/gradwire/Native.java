@@ -35,6 +35,9 @@ final class Native {
     }
   }
 
+  /** Returns what the loaded LibTorch says of its own build. */
+  static native byte[] describeLibTorch();
+
   /** Takes a serialized {@code dev.gradwire.proto.OptimizerSpec}. */
   static native long createWorker(byte[] optimizer);
 

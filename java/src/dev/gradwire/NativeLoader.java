@@ -5,13 +5,18 @@ import ai.djl.engine.EngineException;
 import ai.djl.util.Utils;
 import java.io.IOException;
 import java.nio.file.Path;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 
 /** Checks that Gradwire can run in this JVM, and loads its native library. */
 final class NativeLoader {
+  static final String DJL_VERSIONS = "0.34 to 0.40";
+
   private static final String ENGINE = "PyTorch";
   private static final String LIBTORCH = "2.7.1";
 
-  private static boolean loaded;
+  /** The version that LibTorch itself gives, or null until the library is loaded. */
+  private static String linkedVersion;
 
   private NativeLoader() {}
 
@@ -45,17 +50,31 @@ final class NativeLoader {
               + engine.getEngineName()
               + ".");
     }
-    if (loaded) {
-      return;
+    if (linkedVersion == null) {
+      // DJL only repeats what it was told to load. That keeps most other versions from being
+      // linked at all, but PYTORCH_LIBRARY_PATH can lead to any.
+      checkLibTorch(engine.getVersion());
+      loadLibrary();
+      Matcher version =
+          Pattern.compile("\\bTORCH_VERSION=([\\d.]+)")
+              .matcher(Native.text(Native.describeLibTorch()));
+      linkedVersion = version.find() ? version.group(1) : "one that does not give its version";
     }
-    if (!LIBTORCH.equals(engine.getVersion())) {
+    checkLibTorch(linkedVersion);
+  }
+
+  private static void checkLibTorch(String version) {
+    if (!LIBTORCH.equals(version)) {
       throw new GradwireException(
           String.format(
-              "Gradwire needs LibTorch %s, but DJL has loaded %s. Use DJL 0.34 to 0.36 with"
+              "Gradwire needs LibTorch %s, but DJL has loaded %s. Use DJL %s with"
                   + " ai.djl.pytorch:pytorch-native-* at %1$s, and check PYTORCH_VERSION and"
                   + " PYTORCH_LIBRARY_PATH.",
-              LIBTORCH, engine.getVersion()));
+              LIBTORCH, version, DJL_VERSIONS));
     }
+  }
+
+  private static void loadLibrary() {
     Path cache = Utils.getCacheDir().resolve("gradwire").toAbsolutePath();
     try {
       SharedLibrary.load(NativeFiles.unpack(cache));
@@ -70,12 +89,11 @@ final class NativeLoader {
       throw new GradwireException(
           String.format(
               "Gradwire's native library did not load: %s. It needs glibc 2.29, the libstdc++ of"
-                  + " GCC 12, LibTorch %s with the C++11 ABI, and a folder (DJL_CACHE_DIR) from"
-                  + " which programs may run.",
+                  + " GCC 12, LibTorch %s with the C++11 ABI (check PYTORCH_LIBRARY_PATH), and a"
+                  + " folder (DJL_CACHE_DIR) from which programs may run.",
               e.getMessage(), LIBTORCH),
           e);
     }
-    loaded = true;
   }
 
   private static void checkPlatform() {

@@ -5,22 +5,25 @@ import java.lang.invoke.MethodHandles;
 import java.lang.invoke.VarHandle;
 import java.lang.reflect.Field;
 
-/** A field that DJL does not expose and Gradwire needs. */
+/**
+ * A field that DJL does not expose and Gradwire needs. Any method may throw {@link Unreachable}.
+ */
 final class PrivateField {
   private final Field field;
 
-  /** Finds the field, or throws a {@link GradwireException} that names it. */
   PrivateField(Class<?> owner, String name) {
     try {
       field = owner.getDeclaredField(name);
       field.setAccessible(true);
     } catch (NoSuchFieldException | RuntimeException e) {
-      throw new GradwireException(
-          String.format(
-              "Gradwire needs the field %s.%s, and cannot reach it in DJL %s (%s). Use DJL 0.34 to"
-                  + " 0.36, on the class path.",
-              owner.getName(), name, Engine.getDjlVersion(), e),
-          e);
+      throw new Unreachable(owner, name, e);
+    }
+  }
+
+  /** Checks that the field is declared with this type, or a subtype. */
+  void require(Class<?> type) {
+    if (!type.isAssignableFrom(field.getType())) {
+      throw unreachable(new ClassCastException(field.getType() + " is not " + type));
     }
   }
 
@@ -28,7 +31,7 @@ final class PrivateField {
     try {
       return type.cast(field.get(instance));
     } catch (IllegalAccessException | ClassCastException e) {
-      throw new GradwireException("Gradwire cannot read " + field + ": " + e, e);
+      throw unreachable(e);
     }
   }
 
@@ -37,7 +40,7 @@ final class PrivateField {
       return MethodHandles.privateLookupIn(field.getDeclaringClass(), MethodHandles.lookup())
           .unreflectVarHandle(field);
     } catch (IllegalAccessException e) {
-      throw new GradwireException("Gradwire cannot reach " + field + ": " + e, e);
+      throw unreachable(e);
     }
   }
 
@@ -45,7 +48,25 @@ final class PrivateField {
     try {
       field.set(instance, value);
     } catch (IllegalAccessException | IllegalArgumentException e) {
-      throw new GradwireException("Gradwire cannot set " + field + ": " + e, e);
+      throw unreachable(e);
+    }
+  }
+
+  private Unreachable unreachable(Exception cause) {
+    return new Unreachable(field.getDeclaringClass(), field.getName(), cause);
+  }
+
+  /** This DJL lacks the field, hides it, or gives it another type. */
+  static final class Unreachable extends GradwireException {
+    private static final long serialVersionUID = 1L;
+
+    private Unreachable(Class<?> owner, String name, Exception cause) {
+      super(
+          String.format(
+              "Gradwire needs the field %s.%s, and cannot reach it in DJL %s (%s). Use DJL %s, on"
+                  + " the class path.",
+              owner.getName(), name, Engine.getDjlVersion(), cause, NativeLoader.DJL_VERSIONS),
+          cause);
     }
   }
 }

@@ -115,6 +115,8 @@ final class Resumer {
       counts.restore(model.get().arraysByName, report.getRun());
       progress.move(report, rewinding(report));
       logger.warn("Training goes on from step {}.", progress.steps);
+    } else {
+      progress.data.afterStep(report);
     }
   }
 

@@ -23,6 +23,9 @@ final class RunProgress {
   /** Takes the data's positions to where the run has last been moved. */
   private Runnable move;
 
+  private boolean moveJoinsOthers;
+  private int movesFollowed;
+
   RunProgress(DataPositions data) {
     this.data = data;
   }
@@ -41,25 +44,37 @@ final class RunProgress {
   void restore(RunReport report, Runnable rewindLibTorch) {
     RunState state = takeSteps(report);
     joinedLate = report.getJoinedLate();
-    data.restore(state, takeRest(state, rewindLibTorch), joinedLate);
+    data.restore(report, takeRest(state, rewindLibTorch), joinedLate);
+  }
+
+  /** Takes the state that rejoining has moved the run to. The data's positions stay for now. */
+  void move(RunReport report, Runnable rewindLibTorch) {
+    RunState state = takeSteps(report);
+    moveJoinsOthers = report.getJoinedLate();
+    move = () -> data.restore(report, takeRest(state, rewindLibTorch), true);
+  }
+
+  boolean hasJustMoved() {
+    return move != null;
+  }
+
+  /** Moves the data's positions to where the run has just been moved. */
+  void followMove() {
+    Runnable pending = move;
+    forgetMove();
+    pending.run();
+    movesFollowed++;
   }
 
   /**
-   * Takes the state that rejoining has moved the run to. Only a fit can follow that in the data.
+   * Follows a move to where the other workers are. A loop of the program's own can do that, but
+   * cannot go back to a checkpoint. Returns a number that changes with each move that is followed.
    */
-  void move(RunReport report, Runnable rewindLibTorch) {
-    RunState state = takeSteps(report);
-    move = () -> data.restore(state, takeRest(state, rewindLibTorch), true);
-  }
-
-  /** Returns whether the run has just been moved, and if so moves the data's positions. */
-  boolean followMove() {
-    Runnable pending = move;
-    forgetMove();
-    if (pending != null) {
-      pending.run();
+  int catchUp() {
+    if (hasJustMoved() && moveJoinsOthers) {
+      followMove();
     }
-    return pending != null;
+    return movesFollowed;
   }
 
   void forgetMove() {

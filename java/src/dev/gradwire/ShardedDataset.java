@@ -40,12 +40,52 @@ final class ShardedDataset implements Dataset {
     if (run == null) {
       return dataset.getData(manager, executor);
     }
-    Iterator<Batch> batches = run.cursorFor(dataset).openNextEpoch(dataset, manager, executor);
+    Iterator<Batch> batches = new Epoch(run, manager, executor);
     return () -> batches;
   }
 
   @Override
   public void prepare(Progress progress) throws IOException, TranslateException {
     dataset.prepare(progress);
+  }
+
+  /** The next epoch. It skips what the others have trained on while this worker was away. */
+  private final class Epoch implements Iterator<Batch> {
+    private final RunProgress progress;
+    private final DataPositions.Cursor cursor;
+    private final NDManager manager;
+    private final ExecutorService executor;
+    private final int number;
+    private int moves;
+    private Iterator<Batch> batches;
+
+    Epoch(BlockOptimizer run, NDManager manager, ExecutorService executor)
+        throws IOException, TranslateException {
+      this.manager = manager;
+      this.executor = executor;
+      progress = run.progress();
+      cursor = run.cursorFor(dataset);
+      number = cursor.nextEpoch();
+      batches = open();
+    }
+
+    @Override
+    public boolean hasNext() {
+      if (progress.catchUp() != moves) {
+        batches = EpochSource.unchecked(this::open);
+      }
+      return batches.hasNext();
+    }
+
+    @Override
+    public Batch next() {
+      return batches.next();
+    }
+
+    private Iterator<Batch> open() throws IOException, TranslateException {
+      moves = progress.catchUp();
+      cursor.goBackTo(number);
+      return cursor.openNextEpoch(dataset, manager, executor);
+    }
   }
 }

@@ -12,6 +12,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.types.Shape;
+import ai.djl.nn.norm.BatchNorm;
 import ai.djl.training.EasyTrain;
 import ai.djl.training.Trainer;
 import ai.djl.training.TrainingConfig;
@@ -87,13 +88,12 @@ class CompressedTrainingTest {
         "int8; average=3"
       })
   void aRunThatThrowsResumesToTheSameBits(String spec) throws Exception {
-    float[] unbroken = fit(compressing(spec).optCheckpoint(folder.resolve("a"), 0), -1);
+    float[] unbroken = fit(compressing(spec).optCheckpoint(folder.resolve("a"), 0), 0, -1);
     Gradwire.Builder saving = compressing(spec).optCheckpoint(folder.resolve("b"), 4);
-    for (int failAt : new int[] {3, 4}) {
-      assertThrows(ArithmeticException.class, () -> fit(saving, failAt));
-    }
-    assertArrayEquals(unbroken, fit(saving, -1));
-    assertArrayEquals(unbroken, fit(saving, -1), "a finished run is finished again");
+    assertThrows(ArithmeticException.class, () -> fit(saving, 0, 3));
+    assertThrows(ArithmeticException.class, () -> fit(saving, 3, 4));
+    assertArrayEquals(unbroken, fit(saving, 7, -1));
+    assertArrayEquals(unbroken, fit(saving, 15, 0), "a finished run is finished again");
   }
 
   @ParameterizedTest
@@ -133,11 +133,13 @@ class CompressedTrainingTest {
   @Test
   void aLoopThatFinishesEachEpochResumesToTheSameBits() throws Exception {
     List<float[]> ends = new ArrayList<>();
+    List<Integer> stepsMade = new ArrayList<>();
     for (long failAt : new long[] {-1, 8, -1}) {
       Gradwire gradwire =
           compressing("topk:0.05; average=on")
               .optCheckpoint(folder.resolve(ends.isEmpty() ? "a" : "b"), 7)
               .build();
+      int steps = 0;
       try (Digits digits = Digits.mlp();
           Trainer trainer = digits.trainer(Digits.config(gradwire))) {
         Dataset data = gradwire.shard(digits.dataset(3 * Digits.BATCH).build());
@@ -148,6 +150,7 @@ class CompressedTrainingTest {
             }
             EasyTrain.trainBatch(trainer, batch);
             trainer.step();
+            steps++;
           }
           gradwire.finish();
         }
@@ -155,7 +158,9 @@ class CompressedTrainingTest {
       } catch (ArithmeticException e) {
         assertEquals(8, gradwire.getStep());
       }
+      stepsMade.add(steps);
     }
+    assertEquals(List.of(12, 8, 4), stepsMade);
     assertArrayEquals(ends.get(0), ends.get(1));
   }
 
@@ -174,13 +179,21 @@ class CompressedTrainingTest {
   @ParameterizedTest
   @ValueSource(strings = {"topk:0.1", "topk:0.1; send=gradient"})
   void aNanIsRefusedBeforeAnythingChanges(String spec) {
-    try (Digits digits = Digits.normalized();
+    // No dropout, whose draws for the bad batch would change those of the next.
+    Supplier<Digits> network =
+        () -> new Digits(Networks.mlp(12).add(BatchNorm.builder().build()).add(Networks.mlp(10)));
+    float[] expected;
+    try (Digits plain = network.get();
+        Trainer trainer = plain.trainer(Digits.config(compressing(spec).build()))) {
+      expected = plain.train(trainer, 6);
+    }
+    try (Digits digits = network.get();
         Trainer trainer = digits.trainer(Digits.config(compressing(spec).build()))) {
       float[] before = digits.train(trainer, 2);
       digits.backwardOnNan(trainer);
       assertRefused(GradwireException.class, "NaN", trainer::step);
       assertArrayEquals(before, digits.weights());
-      assertClose(digits.train(trainer, 2), before, 1);
+      assertArrayEquals(expected, digits.train(trainer, 4));
     }
   }
 
@@ -232,8 +245,8 @@ class CompressedTrainingTest {
         .addTrainingListeners(gradwire);
   }
 
-  /** Throws in the middle of the batch after {@code failAt} steps of this call. */
-  private static float[] fit(Gradwire.Builder builder, int failAt) throws Exception {
+  /** Checks where it resumes, and throws in the batch after {@code failAt} steps of this call. */
+  private static float[] fit(Gradwire.Builder builder, int resumesAt, int failAt) throws Exception {
     TrainingListenerAdapter failing =
         new TrainingListenerAdapter() {
           private int batches;
@@ -248,7 +261,9 @@ class CompressedTrainingTest {
     try (Gradwire gradwire = builder.build();
         Digits digits = Digits.normalized();
         Trainer trainer = digits.trainer(Digits.config(gradwire, failing))) {
+      assertEquals(resumesAt, gradwire.getStep());
       gradwire.fit(trainer, 3, digits.dataset(5 * Digits.BATCH).build(), null);
+      assertEquals(15, gradwire.getStep());
       return digits.weights();
     }
   }

@@ -2,22 +2,29 @@ package dev.gradwire;
 
 import static dev.gradwire.testing.Checks.assertClose;
 import static dev.gradwire.testing.Side.assertLikeStock;
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
+import static org.junit.jupiter.api.Assertions.assertEquals;
 
 import ai.djl.Device;
 import ai.djl.engine.Engine;
 import ai.djl.nn.Block;
 import ai.djl.training.Trainer;
 import ai.djl.training.TrainingConfig;
+import ai.djl.training.listener.TrainingListener;
+import ai.djl.training.listener.TrainingListenerAdapter;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.tracker.Tracker;
 import dev.gradwire.testing.Digits;
 import dev.gradwire.testing.Optimizers;
 import dev.gradwire.testing.Side;
 import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
@@ -53,6 +60,38 @@ class DevicesTest {
         expected,
         freezeAndTrain(Side.GRADWIRE.config(momentum(1)).optDevices(devices)),
         Side.ROUNDING);
+  }
+
+  @Test
+  void aWorkerTrainsOnItsOwnDeviceAndItsModelFollows() throws Exception {
+    Device own = Device.of("mps", 2);
+    List<float[]> expected = weightsAfterEachEpoch(Cluster.builder(), Device.cpu());
+    List<float[]> actual = weightsAfterEachEpoch(Cluster.builder().optDevices(own), own);
+    assertEquals(2, actual.size());
+    for (int epoch = 0; epoch < 2; epoch++) {
+      assertClose(expected.get(epoch), actual.get(epoch), Side.ROUNDING);
+    }
+  }
+
+  private static List<float[]> weightsAfterEachEpoch(Cluster.Builder cluster, Device device)
+      throws Exception {
+    Gradwire gradwire = Gradwire.builder().optCluster(cluster.build()).build();
+    List<float[]> weights = new ArrayList<>();
+    try (Digits digits = Digits.mlp()) {
+      TrainingListener saving =
+          new TrainingListenerAdapter() {
+            @Override
+            public void onEpoch(Trainer trainer) {
+              weights.add(digits.weights());
+            }
+          };
+      try (Trainer trainer =
+          digits.trainer(Side.STOCK.config(momentum(1)).addTrainingListeners(gradwire, saving))) {
+        assertArrayEquals(new Device[] {device}, trainer.getDevices());
+        gradwire.fit(trainer, 2, digits.dataset(3 * Digits.BATCH).build(), null);
+      }
+    }
+    return weights;
   }
 
   private static float[] freezeAndTrain(TrainingConfig config) {

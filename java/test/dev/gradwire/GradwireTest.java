@@ -5,6 +5,7 @@ import static dev.gradwire.testing.Checks.assertRefused;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertNotEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 
 import ai.djl.engine.Engine;
 import ai.djl.metric.Metrics;
@@ -31,6 +32,8 @@ import dev.gradwire.testing.Digits;
 import dev.gradwire.testing.Optimizers;
 import dev.gradwire.testing.Side;
 import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.function.Function;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
@@ -161,6 +164,26 @@ class GradwireTest {
     assertRefused(IllegalStateException.class, "closed", () -> digits.trainer(config));
     trainer.close();
     trainer.close();
+  }
+
+  @Test
+  void closingGoesOnAfterAFailureAndReportsEach() {
+    Gradwire gradwire = Gradwire.builder().optCompression(Compression.parse("int8")).build();
+    try (Digits other = Digits.mlp()) {
+      List<Trainer> trainers = new ArrayList<>();
+      for (Digits each : List.of(digits, other)) {
+        trainers.add(each.trainer(Digits.config(gradwire)));
+        each.train(trainers.get(trainers.size() - 1), 1);
+        // The last exchange needs the weights.
+        each.model.getBlock().clear();
+      }
+      assertEquals(
+          1, assertThrows(IllegalStateException.class, gradwire::close).getSuppressed().length);
+      for (Trainer each : trainers) {
+        assertRefused(IllegalStateException.class, "or Gradwire has been closed", each::step);
+      }
+      gradwire.close();
+    }
   }
 
   @Test

@@ -173,7 +173,10 @@ class ClusterTest {
     second.signal("CONT");
     assertContains(second.finish(), "joins its job again");
     String output = steady.finish() + second.output();
-    assertEquals("35", agreed(output, "steps", 2));
+    // How many steps worker 0 made alone depends on the timing. DealingTest counts the rows.
+    int steps = Integer.parseInt(agreed(output, "steps", 2));
+    assertTrue(steps > 9 + 5 * 5 && steps < 6 * 9, output);
+    assertEquals(steps - 9, steady.output().split("batch after step").length - 1, output);
     agreed(output, "hash", 2);
   }
 

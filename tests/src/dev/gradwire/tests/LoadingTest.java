@@ -1,6 +1,7 @@
 package dev.gradwire.tests;
 
 import static dev.gradwire.testing.Checks.assertContains;
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
@@ -10,6 +11,7 @@ import ai.djl.Model;
 import ai.djl.engine.Engine;
 import ai.djl.ndarray.NDManager;
 import ai.djl.training.Trainer;
+import ai.djl.translate.TranslateException;
 import ai.djl.util.passthrough.PassthroughNDManager;
 import dev.gradwire.Gradwire;
 import dev.gradwire.GradwireException;
@@ -29,13 +31,19 @@ import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
 import java.nio.file.attribute.FileTime;
 import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
+import java.util.zip.ZipEntry;
+import java.util.zip.ZipFile;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** How fresh JVMs load the natives, or say why they cannot. */
 class LoadingTest {
@@ -120,6 +128,47 @@ class LoadingTest {
   }
 
   @Test
+  void anotherLibTorchThatDjlTakesForTheRightOne() throws Exception {
+    Path folder = Files.createDirectory(cache.resolve("libtorch"));
+    for (Path library :
+        List.of(
+            Path.of("../other_libtorch/lib/libc10.so"),
+            Path.of("../other_libtorch/lib/libtorch.so"),
+            Path.of("../other_libtorch/lib/libtorch_cpu.so"),
+            Path.of(System.getenv("PYTORCH_LIBRARY_PATH"), "libdjl_torch.so"))) {
+      Files.createSymbolicLink(folder.resolve(library.getFileName()), library.toRealPath());
+    }
+    ProcessBuilder command = child("plain");
+    command.environment().remove("PYTORCH_VERSION");
+    command.environment().put("PYTORCH_LIBRARY_PATH", folder.toString());
+    assertUnavailable(command, "needs LibTorch 2.7.1, but DJL has loaded 2.7.0");
+  }
+
+  @ParameterizedTest
+  @ValueSource(
+      strings = {
+        "Trainer.parameterStore",
+        "Trainer.gradientsChecked",
+        "ParameterStore.parameterServer",
+        "BaseNDManager.resources",
+        "Optimizer.numUpdate",
+        "Adam.beta1",
+        "Batch.progress"
+      })
+  void aDjlWhosePrivateFieldDiffers(String field) throws Exception {
+    Path classes = djlWithout(field.split("\\.")[1]);
+    ProcessBuilder command = child("fit");
+    command.environment().compute("CLASSPATH", (key, path) -> classes + ":" + path);
+    List<String> lines = Child.run(command).lines().collect(Collectors.toList());
+    assertTrue(lines.contains("listener: stock, and it trains"), lines::toString);
+    for (String start : List.of("[main] WARN dev.gradwire.Gradwire", "built listener: ")) {
+      assertTrue(
+          lines.stream().anyMatch(line -> line.startsWith(start) && line.contains(field + ",")),
+          lines::toString);
+    }
+  }
+
+  @Test
   void wrongEngine() throws Exception {
     String output = Child.run(child("otherEngine"));
     assertContains(
@@ -170,6 +219,30 @@ class LoadingTest {
     return command;
   }
 
+  /** Returns a folder with those of DJL's classes that use a name, in which it is another. */
+  private Path djlWithout(String name) throws IOException {
+    // In a class file, a name is the tag 1, two bytes of length, and its letters.
+    String constant = "\1\0" + (char) name.length() + name;
+    String renamed = constant.substring(0, constant.length() - 1) + "_";
+    Path folder = cache.resolve("djl");
+    for (String jar : System.getProperty("java.class.path").split(":")) {
+      if (!jar.matches(".*/(api|pytorch-engine)\\.jar")) {
+        continue;
+      }
+      try (ZipFile zip = new ZipFile(jar)) {
+        for (ZipEntry entry : Collections.list(zip.entries())) {
+          String bytes = new String(zip.getInputStream(entry).readAllBytes(), ISO_8859_1);
+          if (bytes.contains(constant)) {
+            Path file = folder.resolve(entry.getName());
+            Files.createDirectories(file.getParent());
+            Files.writeString(file, bytes.replace(constant, renamed), ISO_8859_1);
+          }
+        }
+      }
+    }
+    return folder;
+  }
+
   private Map<Path, FileTime> unpacked() throws IOException {
     Map<Path, FileTime> files = new TreeMap<>();
     try (Stream<Path> all = Files.walk(cache.resolve("gradwire"))) {
@@ -200,6 +273,11 @@ class LoadingTest {
         report("built listener", () -> newTrainerOnOtherEngine(Gradwire.builder().build()));
         return;
       }
+      if (mode.equals("fit")) {
+        System.out.println("listener: " + fit(Gradwire.listener()));
+        report("built listener", () -> fit(Gradwire.builder().build()));
+        return;
+      }
       if (!mode.equals("noTrainer")) {
         // The trainer is never closed, and must not keep the JVM from ending.
         Digits digits = Digits.mlp();
@@ -220,6 +298,18 @@ class LoadingTest {
             .map(line -> line.substring(line.indexOf('/')))
             .distinct()
             .forEach(System.out::println);
+      }
+    }
+
+    private static String fit(Gradwire listener) {
+      try (Digits digits = Digits.mlp();
+          Trainer trainer = digits.trainer(Digits.config(listener))) {
+        float[] before = digits.weights();
+        listener.fit(trainer, 1, digits.dataset(2 * Digits.BATCH).build(), null);
+        return (listener.getStep() > 0 ? "native" : "stock")
+            + (Arrays.equals(before, digits.weights()) ? "" : ", and it trains");
+      } catch (IOException | TranslateException e) {
+        throw new AssertionError(e);
       }
     }
 

@@ -17,6 +17,10 @@ final class LocalSpark implements AutoCloseable {
   private final Path home = Files.createTempDirectory("spark");
 
   LocalSpark(int executors) throws IOException {
+    this(executors, new SparkConf());
+  }
+
+  LocalSpark(int executors, SparkConf settings) throws IOException {
     // Spark's launcher looks for these two.
     Files.createDirectories(home.resolve("launcher/target/scala-2.13"));
     Files.createDirectories(home.resolve("jars"));
@@ -24,7 +28,7 @@ final class LocalSpark implements AutoCloseable {
     System.setProperty("spark.test.home", home.toString());
     context =
         new JavaSparkContext(
-            new SparkConf()
+            settings
                 .setAppName("gradwire")
                 .setMaster("local-cluster[" + executors + ",1,1024]")
                 .set("spark.executor.extraClassPath", System.getProperty("java.class.path"))
@@ -40,7 +44,14 @@ final class LocalSpark implements AutoCloseable {
 
   @Override
   public void close() throws IOException {
-    context.close();
+    try {
+      context.close();
+    } finally {
+      deleteHome();
+    }
+  }
+
+  private void deleteHome() throws IOException {
     try (Stream<Path> files = Files.walk(home)) {
       files.sorted(Comparator.reverseOrder()).forEach(each -> each.toFile().delete());
     }

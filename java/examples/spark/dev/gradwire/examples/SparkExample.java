@@ -1,5 +1,6 @@
 package dev.gradwire.examples;
 
+import ai.djl.Device;
 import ai.djl.MalformedModelException;
 import ai.djl.Model;
 import ai.djl.ndarray.NDArray;
@@ -64,7 +65,7 @@ public final class SparkExample implements Callable<Integer> {
       throws IOException, TranslateException {
     List<float[]> rows = new ArrayList<>();
     partition.forEachRemaining(rows::add);
-    Model model = newModel();
+    Model model = newModel(cluster.getDevice());
     DefaultTrainingConfig config =
         new DefaultTrainingConfig(Loss.softmaxCrossEntropyLoss())
             .addTrainingListeners(Gradwire.builder().optCluster(cluster).build());
@@ -100,21 +101,24 @@ public final class SparkExample implements Callable<Integer> {
   }
 
   static double accuracy(TrainedWeights weights) throws IOException, MalformedModelException {
-    try (Model model = newModel()) {
+    try (Model model = newModel(Device.cpu())) {
       weights.loadInto(model);
       NDArray table = model.getNDManager().create(rows(Images.Part.TEST).toArray(new float[0][]));
       NDArray scores =
           model
               .getBlock()
-              .forward(new ParameterStore(), new NDList(table.get(":, 1:")), false)
+              .forward(
+                  new ParameterStore(model.getNDManager(), false),
+                  new NDList(table.get(":, 1:")),
+                  false)
               .head();
       return (double) scores.argMax(1).eq(table.get(":, 0")).countNonzero().getLong()
           / table.size(0);
     }
   }
 
-  private static Model newModel() {
-    Model model = Model.newInstance("digits");
+  private static Model newModel(Device device) {
+    Model model = Model.newInstance("digits", device);
     model.setBlock(Networks.mlp(256, 128, 10));
     return model;
   }

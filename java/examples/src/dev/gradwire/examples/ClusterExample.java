@@ -1,6 +1,5 @@
 package dev.gradwire.examples;
 
-import ai.djl.Device;
 import ai.djl.Model;
 import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.types.Shape;
@@ -93,7 +92,6 @@ public final class ClusterExample implements Callable<Integer> {
         (checkpoint == null ? builder : builder.optCheckpoint(checkpoint, 100)).build();
     DefaultTrainingConfig config =
         new DefaultTrainingConfig(Loss.softmaxCrossEntropyLoss())
-            .optDevices(new Device[] {cluster.getDevice()})
             .addEvaluator(new Accuracy())
             .addTrainingListeners(gradwire, new EvaluatorTrainingListener())
             .addTrainingListeners(gradwire.onRankZero(new Progress(gradwire)));

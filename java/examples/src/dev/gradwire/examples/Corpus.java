@@ -1,7 +1,7 @@
 package dev.gradwire.examples;
 
 import java.io.IOException;
-import java.nio.charset.StandardCharsets;
+import java.nio.charset.CharacterCodingException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -19,7 +19,7 @@ import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
-/** The words of a folder of text files, as numbers. Every tenth passage is held out. */
+/** The words of a folder of UTF-8 text files, as numbers. Every tenth passage is held out. */
 final class Corpus {
   private static final int MOST_WORDS_KNOWN = 1000;
   private static final long MOST_BYTES = 64 << 20;
@@ -93,18 +93,18 @@ final class Corpus {
     List<String> words = new ArrayList<>();
     Pattern word = Pattern.compile("[\\p{L}\\p{N}]+|[.,;:!?]");
     for (Path each : files) {
-      byte[] bytes = Files.readAllBytes(each);
-      boolean wide =
-          bytes.length > 1
-              && bytes[0] + bytes[1] == (byte) 0xFE + (byte) 0xFF
-              && bytes[0] < 0
-              && bytes[1] < 0;
-      word.matcher(
-              new String(bytes, wide ? StandardCharsets.UTF_16 : StandardCharsets.UTF_8)
-                  .toLowerCase(Locale.ROOT))
+      word.matcher(read(each).toLowerCase(Locale.ROOT))
           .results()
           .forEach(found -> words.add(found.group()));
     }
     return words;
+  }
+
+  private static String read(Path file) throws IOException {
+    try {
+      return Files.readString(file);
+    } catch (CharacterCodingException e) {
+      throw new IOException(file + " is not UTF-8 text: save it as that, or move it away", e);
+    }
   }
 }

@@ -46,7 +46,7 @@ public final class FederatedExample implements Callable<Integer> {
   @Option(
       names = "--text",
       paramLabel = "DIR",
-      description = "Trains a transformer to predict the next word in a folder of text files.")
+      description = "Trains a transformer to predict the next word in a folder of UTF-8 files.")
   private Path text;
 
   @Option(

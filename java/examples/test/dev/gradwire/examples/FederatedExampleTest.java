@@ -6,6 +6,8 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.StringWriter;
+import java.nio.charset.Charset;
+import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
@@ -50,6 +52,19 @@ class FederatedExampleTest {
   @Test
   void namesAFolderWithTooLittleText() {
     assertTrue(run(1, "--text", folder.toString()).contains("holds 0 words"));
+  }
+
+  @Test
+  void readsUtf8WithOrWithoutItsMarkAndNamesAnyOtherFile() throws IOException {
+    Path file = folder.resolve("a.txt");
+    for (String mark : List.of("", "\uFEFF")) {
+      Files.writeString(file, mark + "déjà vu");
+      assertTrue(run(1, "--text", folder.toString()).contains("holds 2 words"));
+    }
+    for (Charset other : List.of(StandardCharsets.ISO_8859_1, StandardCharsets.UTF_16)) {
+      Files.writeString(file, "déjà vu", other);
+      assertTrue(run(1, "--text", folder.toString()).contains("a.txt is not UTF-8"));
+    }
   }
 
   private String run(int status, String... args) {

@@ -11,7 +11,7 @@ import scala.reflect.ClassTag;
  *
  * <pre>{@code
  * TrainedWeights weights = SparkTraining.train(records.repartition(4), (mine, cluster) -> {
- *   Model model = newModel();
+ *   Model model = newModel(cluster.getDevice());
  *   config.addTrainingListeners(Gradwire.builder().optCluster(cluster).build());
  *   // Train as on one machine, close the trainer, and then
  *   return model;
@@ -25,6 +25,7 @@ public final class SparkTraining {
   /**
    * Trains in barrier mode, so Spark starts all the workers together and retries them together.
    * Each needs an executor of its own: set {@code spark.task.cpus} to {@code spark.executor.cores}.
+   * The {@code GRADWIRE_TLS_} variables of an executor, or else of the driver, encrypt the traffic.
    *
    * @param <T> the type of the records
    * @param data one partition for each worker

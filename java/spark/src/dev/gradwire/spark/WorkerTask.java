@@ -1,6 +1,8 @@
 package dev.gradwire.spark;
 
+import ai.djl.Device;
 import ai.djl.Model;
+import ai.djl.engine.Engine;
 import dev.gradwire.Cluster;
 import java.io.IOException;
 import java.io.Serializable;
@@ -14,6 +16,7 @@ import java.util.TimerTask;
 import org.apache.spark.BarrierTaskContext;
 import org.apache.spark.BarrierTaskInfo;
 import org.apache.spark.SparkEnv;
+import org.apache.spark.resource.ResourceInformation;
 import scala.collection.Iterator;
 import scala.jdk.javaapi.CollectionConverters;
 import scala.runtime.AbstractFunction1;
@@ -30,6 +33,7 @@ final class WorkerTask<T> extends AbstractFunction1<Iterator<T>, Iterator<byte[]
 
   private final TrainingFunction<T> function;
   private final String token;
+  private final TlsVariables driverTls = new TlsVariables();
 
   WorkerTask(TrainingFunction<T> function, String token) {
     this.function = function;
@@ -64,13 +68,32 @@ final class WorkerTask<T> extends AbstractFunction1<Iterator<T>, Iterator<byte[]
               + " spark.task.cpus to spark.executor.cores, and in local mode use one partition.");
     }
     String port = context.allGather(rank == 0 ? freePort(hosts[0]) : "")[0];
-    return Cluster.builder()
-        .setRank(rank, hosts.length)
-        .optLocalRank((int) Arrays.stream(hosts, 0, rank).filter(hosts[rank]::equals).count())
-        .optAddress(hosts[0] + ":" + port)
-        .optBindHost(hosts[rank].replaceAll("[\\[\\]]", ""))
-        .optToken(token)
-        .build();
+    Cluster.Builder cluster =
+        Cluster.builder()
+            .setRank(rank, hosts.length)
+            // A stage keeps its number when it is retried.
+            .optJobName(SparkEnv.get().conf().getAppId() + "-stage-" + context.stageId())
+            .optAddress(hosts[0] + ":" + port)
+            .optBindHost(hosts[rank].replaceAll("[\\[\\]]", ""))
+            .optToken(token)
+            .optDevices(assignedGpus(context));
+    if (Arrays.stream(hosts).filter(hosts[rank]::equals).count() > 1) {
+      cluster.optLocalRank((int) Arrays.stream(hosts, 0, rank).filter(hosts[rank]::equals).count());
+    }
+    driverTls.applyTo(cluster);
+    return cluster.build();
+  }
+
+  /** Returns those that Spark has given to this task, if it schedules GPUs. */
+  private static Device[] assignedGpus(BarrierTaskContext context) {
+    ResourceInformation gpus = context.resourcesJMap().get("gpu");
+    if (gpus == null) {
+      return new Device[0];
+    }
+    List<String> addresses = List.of(gpus.addresses());
+    return Arrays.stream(Engine.getInstance().getDevices())
+        .filter(device -> addresses.contains(Integer.toString(device.getDeviceId())))
+        .toArray(Device[]::new);
   }
 
   private static String hostOf(BarrierTaskInfo task) {
