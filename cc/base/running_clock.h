@@ -1,11 +1,9 @@
 #ifndef GRADWIRE_CC_BASE_RUNNING_CLOCK_H_
 #define GRADWIRE_CC_BASE_RUNNING_CLOCK_H_
 
-#include <algorithm>
-#include <chrono>
-#include <utility>
-
+#include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "cc/base/capped_clock.h"
 
 namespace gradwire {
 
@@ -21,15 +19,11 @@ class RunningClock {
   explicit RunningClock(absl::Duration longest_gap = 10 * kTick) : longest_gap_(longest_gap) {}
 
   // Compare it only with other readings of this clock.
-  absl::Time Now() {
-    const auto before = std::exchange(read_at_, std::chrono::steady_clock::now());
-    return now_ += std::min(absl::FromChrono(read_at_ - before), longest_gap_);
-  }
+  absl::Time Now() { return clock_.Read(absl::Now(), longest_gap_); }
 
  private:
   const absl::Duration longest_gap_;
-  std::chrono::steady_clock::time_point read_at_ = std::chrono::steady_clock::now();
-  absl::Time now_;
+  CappedClock clock_{absl::Now()};
 };
 
 }  // namespace gradwire

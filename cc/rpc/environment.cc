@@ -301,7 +301,7 @@ absl::StatusOr<Security> SecurityFromEnvironment() {
   // What a server would refuse is refused here too, where no server may be started.
   GRADWIRE_RETURN_IF_ERROR(
       Annotate(reader.Has("GRADWIRE_TOKEN") ? "GRADWIRE_TOKEN" : "GRADWIRE_TOKEN_FILE",
-               TlsFiles::Read({security.token}).status()));
+               CheckSecurity({security.token})));
   return security;
 }
 

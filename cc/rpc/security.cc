@@ -2,19 +2,15 @@
 
 #include <openssl/crypto.h>
 
-#include <cerrno>
 #include <cstddef>
-#include <fstream>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 
 namespace gradwire {
 namespace {
 
-constexpr size_t kMostFileBytes = 4 << 20;
 constexpr size_t kMostTokenBytes = 1024;
 
 }  // namespace
@@ -31,15 +27,6 @@ absl::Status CheckSecurity(const Security& security) {
     return Invalid("mutual TLS needs a certificate, its key, and the certificates to trust");
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<std::string> ReadSecretFile(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text(kMostFileBytes + 1, '\0');
-  if (!file.is_open() || file.read(text.data(), static_cast<std::streamsize>(text.size())).bad())
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot read ", path));
-  if (!file.eof()) return Invalid(path, " is larger than ", kMostFileBytes, " bytes");
-  return text.substr(0, file.gcount());
 }
 
 bool IsSameSecret(absl::string_view given, absl::string_view secret) {

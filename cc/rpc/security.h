@@ -4,7 +4,6 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
 namespace gradwire {
@@ -35,9 +34,6 @@ struct Security {
 
 // Checks that the settings go together. It reads no file, and no error shows a secret.
 absl::Status CheckSecurity(const Security& security);
-
-// Reads a token or a PEM file, of at most 4 MiB.
-absl::StatusOr<std::string> ReadSecretFile(const std::string& path);
 
 // Compares in a time that does not depend on where the two differ.
 bool IsSameSecret(absl::string_view given, absl::string_view secret);

@@ -5,6 +5,7 @@
 #include <openssl/ssl.h>
 #include <openssl/x509.h>
 
+#include <cstddef>
 #include <ctime>
 #include <iomanip>
 #include <sstream>
@@ -17,10 +18,13 @@
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/base/text.h"
 #include "cc/rpc/openssl.h"
 
 namespace gradwire {
 namespace {
+
+constexpr size_t kMostFileBytes = 4 << 20;
 
 using Certificates = std::vector<Owned<X509, X509_free>>;
 
@@ -106,12 +110,12 @@ absl::StatusOr<TlsFiles> TlsFiles::Read(const Security& security) {
   files.context.reset(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
   if (!files.context) return absl::InternalError(absl::StrCat("OpenSSL: ", TakeOpenSslError()));
   if (!security.authority_file.empty()) {
-    GRADWIRE_ASSIGN_OR_RETURN(files.authority, ReadSecretFile(security.authority_file));
+    GRADWIRE_ASSIGN_OR_RETURN(files.authority, ReadTextFile(security.authority_file, kMostFileBytes));
     GRADWIRE_RETURN_IF_ERROR(Trust(security.authority_file, files.authority, *files.context));
   }
   if (!security.certificate_file.empty()) {
-    GRADWIRE_ASSIGN_OR_RETURN(files.certificate, ReadSecretFile(security.certificate_file));
-    GRADWIRE_ASSIGN_OR_RETURN(files.key, ReadSecretFile(security.key_file));
+    GRADWIRE_ASSIGN_OR_RETURN(files.certificate, ReadTextFile(security.certificate_file, kMostFileBytes));
+    GRADWIRE_ASSIGN_OR_RETURN(files.key, ReadTextFile(security.key_file, kMostFileBytes));
     GRADWIRE_RETURN_IF_ERROR(Identify(security, files, *files.context));
   }
   return files;

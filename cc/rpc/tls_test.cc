@@ -14,6 +14,7 @@
 #include "absl/time/time.h"
 #include "cc/base/status_macros.h"
 #include "cc/rpc/grpc_network.h"
+#include "cc/base/text.h"
 #include "cc/rpc/grpc_server.h"
 #include "cc/testing/status_matchers.h"
 #include "cc/worker/session.h"
@@ -38,7 +39,7 @@ Security Tls(const std::string& identity = "", bool mutual = false) {
           mutual};
 }
 
-std::string Text(const std::string& name) { return ReadSecretFile("cc/testing/" + name).value(); }
+std::string Text(const std::string& name) { return ReadTextFile("cc/testing/" + name, 1 << 20).value(); }
 
 std::string Save(const std::string& name, const std::string& text) {
   std::string path = ::testing::TempDir() + "/" + name;
@@ -83,7 +84,7 @@ TEST(TlsTest, AFileThatIsCutShortIsNamed) {
   for (const auto file :
        {&Security::authority_file, &Security::certificate_file, &Security::key_file}) {
     Security security = Tls("member");
-    const std::string whole = ReadSecretFile(security.*file).value();
+    const std::string whole = ReadTextFile(security.*file, 1 << 20).value();
     for (const size_t size :
          {size_t{0}, size_t{10}, size_t{40}, whole.size() / 2, whole.size() - 9}) {
       security.*file = Save("cut", whole.substr(0, size));

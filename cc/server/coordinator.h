@@ -15,7 +15,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
-#include "cc/server/capped_clock.h"
+#include "cc/base/capped_clock.h"
 #include "cc/server/job.h"
 #include "proto/cluster.pb.h"
 

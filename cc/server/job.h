@@ -13,7 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
-#include "cc/server/capped_clock.h"
+#include "cc/base/capped_clock.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {

@@ -1,5 +1,5 @@
-#ifndef GRADWIRE_CC_SERVER_CAPPED_CLOCK_H_
-#define GRADWIRE_CC_SERVER_CAPPED_CLOCK_H_
+#ifndef GRADWIRE_CC_BASE_CAPPED_CLOCK_H_
+#define GRADWIRE_CC_BASE_CAPPED_CLOCK_H_
 
 #include <algorithm>
 
@@ -31,4 +31,4 @@ class CappedClock {
 
 }  // namespace gradwire
 
-#endif  // GRADWIRE_CC_SERVER_CAPPED_CLOCK_H_
+#endif  // GRADWIRE_CC_BASE_CAPPED_CLOCK_H_
