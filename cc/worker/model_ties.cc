@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <string>
 #include <vector>
 
 #include "absl/algorithm/container.h"
+#include "cc/tensor/kinds.h"
 #include "cc/worker/tie_finder.h"
 
 namespace gradwire {
@@ -45,6 +47,19 @@ ModelTies FindTies(ModelSpan model) {
   // In turn, since a view of several parameters would hide the ties among them.
   for (const int rank : {0, 1, 2}) AddTies(model, rank, ties);
   return ties;
+}
+
+std::vector<ModelTensor> BuffersToPutBack(ModelSpan model) {
+  std::vector<ModelTensor> numbered(model.begin(), model.end());
+  for (size_t i = 0; i < numbered.size(); ++i) numbered[i].name = std::to_string(i);
+  const ModelTies ties = FindTies(numbered);
+  std::vector<ModelTensor> buffers;
+  for (size_t i = 0; i < model.size(); ++i) {
+    const bool is_view = !model[i].is_parameter() && ties.count(numbered[i].name) > 0;
+    if (model[i].is_buffer && !(is_view && IsFinite(model[i].replicas[0])))
+      buffers.push_back(model[i]);
+  }
+  return buffers;
 }
 
 }  // namespace gradwire

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cc/worker/model_tensor.h"
 
@@ -16,6 +17,10 @@ using ModelTies = std::map<std::string, std::optional<std::string>>;
 // Of several parameters that are the same view, the first that trains has the value, as in a step.
 // Buffers that share memory only with each other are not tied: a forward pass may part them.
 ModelTies FindTies(ModelSpan model);
+
+// Returns the model's buffers, less the sound ones that lie in a parameter's memory. To put those
+// back would undo what the program has written to the parameter. Names need not be unique.
+std::vector<ModelTensor> BuffersToPutBack(ModelSpan model);
 
 }  // namespace gradwire
 

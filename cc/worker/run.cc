@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
@@ -16,6 +17,7 @@
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/norm.h"
 #include "cc/worker/job_spec.h"
+#include "cc/worker/model_ties.h"
 #include "cc/worker/session.h"
 #include "proto/cluster.pb.h"
 
@@ -170,7 +172,10 @@ absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters,
   if (!result.ok()) return result;
   if (const std::optional<NotFinite>& not_finite = result->not_finite) {
     GRADWIRE_RETURN_IF_ERROR(CatchAsStatus([&] {
-      boundary_.PutBack(buffers);
+      std::vector<ModelTensor> all(buffers.begin(), buffers.end());
+      for (const ParameterStep& each : parameters)
+        all.push_back({"", {each.weights.begin(), each.weights.end()}, each.id});
+      boundary_.PutBack(BuffersToPutBack(all));
       return absl::OkStatus();
     }));
     if (!options_.skip_non_finite) return Refusal(*not_finite);
@@ -223,7 +228,7 @@ absl::Status Run::Finish(ModelSpan model, proto::RunState state, bool unsaved) {
   GRADWIRE_RETURN_IF_ERROR(torn_);
   return CatchAsStatus([&] {
     // A batch that no step has followed must not spoil every worker's buffers.
-    if (boundary_.FindSpoiled(model) != nullptr) boundary_.PutBack(model);
+    if (boundary_.FindSpoiled(model) != nullptr) boundary_.PutBack(BuffersToPutBack(model));
     return member_->Finish(model, std::move(state), unsaved);
   });
 }

@@ -7,9 +7,9 @@
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "cc/base/capped_clock.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/base/capped_clock.h"
 #include "cc/server/nonce.h"
 #include "cc/server/plan.h"
 

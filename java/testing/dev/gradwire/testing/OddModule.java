@@ -19,7 +19,10 @@ public final class OddModule {
         Path.of(System.getProperty("gradwire.runfiles"), "cc/testing/odd.pt"),
         null,
         Map.of("trainParam", "true"));
-    return new Digits(model);
+    Digits digits = new Digits(model);
+    // DJL loads a module in evaluation mode, and switches it to training only after a prediction.
+    buffers(digits);
+    return digits;
   }
 
   /** Returns the least and greatest input, the number of batches, and then the other buffers. */
@@ -28,7 +31,8 @@ public final class OddModule {
       return digits
           .model
           .getBlock()
-          .forward(new ParameterStore(manager, false), new NDList(manager.zeros(Digits.INPUT)), false)
+          .forward(
+              new ParameterStore(manager, false), new NDList(manager.zeros(Digits.INPUT)), false)
           .head()
           .toFloatArray();
     }

@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.index.NDIndex;
+import ai.djl.nn.Parameter;
 import ai.djl.nn.SequentialBlock;
 import ai.djl.nn.norm.BatchNorm;
 import ai.djl.training.Trainer;
@@ -22,6 +23,7 @@ import dev.gradwire.testing.Child;
 import dev.gradwire.testing.Digits;
 import dev.gradwire.testing.OddModule;
 import dev.gradwire.testing.Side;
+import java.lang.reflect.Field;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
@@ -81,11 +83,13 @@ class LikeAloneTest {
   }
 
   /** Two of its parameters are one array. */
-  private static Digits tied() {
+  private static Digits tied() throws ReflectiveOperationException {
     Digits digits = new Digits(Networks.mlp(10, 10, 10));
     digits.model.newTrainer(Side.STOCK.config(optimizer())).initialize(Digits.INPUT);
-    digits.parameter(4).close();
-    digits.parameter(4).setArray(digits.parameter(2).getArray());
+    // DJL lets a parameter's array be set only before it has a shape.
+    Field array = Parameter.class.getDeclaredField("array");
+    array.setAccessible(true);
+    array.set(digits.parameter(4), digits.parameter(2).getArray());
     return digits;
   }
 
@@ -101,7 +105,9 @@ class LikeAloneTest {
 
     public static void main(String[] args) throws Exception {
       Programs programs = new Programs(Path.of(args[0]));
-      programs.run().forEach((name, each) -> System.out.println(name + " " + Arrays.toString(each)));
+      programs
+          .run()
+          .forEach((name, each) -> System.out.println(name + " " + Arrays.toString(each)));
       programs.writeOwnWeights();
     }
 
