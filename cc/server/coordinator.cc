@@ -298,8 +298,9 @@ void Coordinator::Assemble(const ByRank& by_rank, absl::Time now) {
        (late && terms.recovering() && founders.size() >= terms.spec().min_workers()));
   // A difference is told once all are here, so that none is left waiting.
   if (!enough && !late && same_size && problem.ok()) return;
-  // One that has died while it waited must leave its seat to the process that replaces it.
-  if (enough &&
+  // One that has died while it waited must leave its seat to the process that replaces it, and
+  // must not have the next job refused.
+  if ((enough || !same_size) &&
       absl::c_count_if(by_rank, [](const auto& each) { return !each.second->Answers(); }) > 0)
     return;
 
