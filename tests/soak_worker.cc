@@ -12,6 +12,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/randint.h>
 #include <ATen/ops/zeros.h>
+#include <malloc.h>
 
 #include <cstdint>
 #include <exception>
@@ -83,6 +84,7 @@ absl::Status Visit(int64_t mebibytes) {
 absl::Status Stay(int64_t mebibytes) {
   for (int job = 0; job < 6; ++job) {
     GRADWIRE_RETURN_IF_ERROR(Visit(mebibytes));
+    malloc_trim(0);  // The program's own tensors were freed after the job.
     std::ifstream status("/proc/self/status");
     for (std::string line; std::getline(status, line);) {
       if (line.rfind("RssAnon", 0) == 0) std::cout << line << '\n';

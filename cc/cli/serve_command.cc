@@ -78,6 +78,8 @@ absl::StatusOr<int> Run(Serving serving) {
     // NOLINTBEGIN(concurrency-mt-unsafe): no other thread has started.
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_TRIM_THRESHOLD, 256 << 20);
+    // Only the main arena can give all of that back when a job ends.
+    mallopt(M_ARENA_MAX, 1);
     // NOLINTEND(concurrency-mt-unsafe)
   } else {
     GRADWIRE_ASSIGN_OR_RETURN(options.federated, OpenFederation(serving.federated));

@@ -38,8 +38,10 @@ class ServerLimitsTest {
     }
   }
 
+  /** A library must leave malloc's settings alone, and only one arena can be emptied. */
   @Test
-  void soDoesAWorkerThatHostsAShard() throws Exception {
+  void aWorkerThatHostsAShardKeepsNothingOfIt() throws Exception {
+    job.environment.put("MALLOC_ARENA_MAX", "1");
     for (Child each : workers(2, "stay", MODEL_MIB)) {
       List<Long> sizes =
           Pattern.compile("RssAnon:\\s*(\\d+)")
