@@ -110,11 +110,13 @@ absl::StatusOr<TlsFiles> TlsFiles::Read(const Security& security) {
   files.context.reset(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
   if (!files.context) return absl::InternalError(absl::StrCat("OpenSSL: ", TakeOpenSslError()));
   if (!security.authority_file.empty()) {
-    GRADWIRE_ASSIGN_OR_RETURN(files.authority, ReadTextFile(security.authority_file, kMostFileBytes));
+    GRADWIRE_ASSIGN_OR_RETURN(files.authority,
+                              ReadTextFile(security.authority_file, kMostFileBytes));
     GRADWIRE_RETURN_IF_ERROR(Trust(security.authority_file, files.authority, *files.context));
   }
   if (!security.certificate_file.empty()) {
-    GRADWIRE_ASSIGN_OR_RETURN(files.certificate, ReadTextFile(security.certificate_file, kMostFileBytes));
+    GRADWIRE_ASSIGN_OR_RETURN(files.certificate,
+                              ReadTextFile(security.certificate_file, kMostFileBytes));
     GRADWIRE_ASSIGN_OR_RETURN(files.key, ReadTextFile(security.key_file, kMostFileBytes));
     GRADWIRE_RETURN_IF_ERROR(Identify(security, files, *files.context));
   }

@@ -13,8 +13,8 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
 #include "cc/base/status_macros.h"
-#include "cc/rpc/grpc_network.h"
 #include "cc/base/text.h"
+#include "cc/rpc/grpc_network.h"
 #include "cc/rpc/grpc_server.h"
 #include "cc/testing/status_matchers.h"
 #include "cc/worker/session.h"
@@ -39,7 +39,9 @@ Security Tls(const std::string& identity = "", bool mutual = false) {
           mutual};
 }
 
-std::string Text(const std::string& name) { return ReadTextFile("cc/testing/" + name, 1 << 20).value(); }
+std::string Text(const std::string& name) {
+  return ReadTextFile("cc/testing/" + name, 1 << 20).value();
+}
 
 std::string Save(const std::string& name, const std::string& text) {
   std::string path = ::testing::TempDir() + "/" + name;

@@ -90,9 +90,7 @@ public final class BlockOptimizer implements AutoCloseable {
     }
     UpdateCounts counts = saves || options.exchanges() ? new UpdateCounts(optimizer) : null;
     resumer =
-        counts == null
-            ? null
-            : new Resumer(options, run, model, counts, progress, freezing, state);
+        counts == null ? null : new Resumer(options, run, model, counts, progress, freezing, state);
     checkpoints = saves ? new Checkpoints(options, run, model, counts, progress, freezing) : null;
     membership =
         options.exchanges()

@@ -11,8 +11,8 @@ import org.slf4j.LoggerFactory;
 /**
  * Ends a run that compresses or is in a cluster. DJL closes a trainer in the same way after success
  * and after an exception, so a worker that closes in the middle of a batch or an epoch counts as
- * failed, unless all that still train do the same.
- * Call every method with the step lock held, unless it says otherwise.
+ * failed, unless all that still train do the same. Call every method with the step lock held,
+ * unless it says otherwise.
  */
 final class Membership {
   private static final Logger logger = LoggerFactory.getLogger(Membership.class);
@@ -74,7 +74,9 @@ final class Membership {
     }
     if (options.inCluster()) {
       Native.setData(
-          run.handle(), progress.data.fingerprint(), freezing.addTo(progress.data.beginStep()).toByteArray());
+          run.handle(),
+          progress.data.fingerprint(),
+          freezing.addTo(progress.data.beginStep()).toByteArray());
     }
     try {
       step.run();

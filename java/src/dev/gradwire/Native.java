@@ -90,7 +90,9 @@ final class Native {
 
   static native void abandon(long run, byte[] reason);
 
-  /** Returns whether all that still train are closing in mid-batch too. If not, this one is lost. */
+  /**
+   * Returns whether all that still train are closing in mid-batch too. If not, this one is lost.
+   */
   static native boolean allCloseAlike(long run);
 
   /** May be called during a step. */

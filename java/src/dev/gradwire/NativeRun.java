@@ -35,8 +35,8 @@ final class NativeRun extends NativeHandle {
   }
 
   /**
-   * Runs a step. The words are any model, the buffers and then, for each
-   * parameter, its id, the bits of its rate, and its counted weights and gradients.
+   * Runs a step. The words are any model, the buffers and then, for each parameter, its id, the
+   * bits of its rate, and its counted weights and gradients.
    *
    * @return false if the step was skipped or interrupted
    */

@@ -152,7 +152,11 @@ class LaunchTest {
     launcher.await("stopping");
     Child.run(
         Processes.command(
-            "sh", "-c", "kill -STOP $0; sleep 6.5; touch $1/go; kill -CONT $0", supervisor, folder));
+            "sh",
+            "-c",
+            "kill -STOP $0; sleep 6.5; touch $1/go; kill -CONT $0",
+            supervisor,
+            folder));
     assertContains(launcher.fail(), "[0] saved");
   }
 
