@@ -5,7 +5,8 @@
 //   soak_worker train FOLDER    until the file FOLDER.stop exists
 //   soak_worker audit FOLDER    the newest checkpoint
 //   soak_worker visit MIB       three steps of Adam, on a model of that size
-//   soak_worker stay MIB        six such jobs in turn, with the resident size after each
+//   soak_worker save MIB        the same, and then the resident size before a checkpoint and at its
+//   peak soak_worker stay MIB        six such jobs in turn, with the resident size after each
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Parallel.h>
@@ -65,8 +66,16 @@ absl::Status Train(const std::string& folder) {
   return absl::OkStatus();
 }
 
-absl::Status Visit(int64_t mebibytes) {
+void PrintSize(const std::string& key) {
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.rfind(key, 0) == 0) std::cout << line << '\n';
+  }
+}
+
+absl::Status Visit(int64_t mebibytes, bool saves = false) {
   RunOptions options;
+  if (saves) options.checkpoint = CheckpointOptions{"checkpoints"};
   GRADWIRE_ASSIGN_OR_RETURN(options.cluster, ClusterFromEnvironment());
   options.cluster.timeout = absl::Seconds(8);
   const at::Tensor weights = at::zeros({mebibytes << 18}).requires_grad_();
@@ -78,6 +87,12 @@ absl::Status Visit(int64_t mebibytes) {
     weights.grad().fill_(1);
     GRADWIRE_RETURN_IF_ERROR(server->Step(1));
   }
+  if (saves) {
+    std::ofstream("/proc/self/clear_refs") << "5";
+    PrintSize("VmHWM");
+    GRADWIRE_RETURN_IF_ERROR(server->SaveCheckpoint());
+    PrintSize("VmHWM");
+  }
   return server->Finish();
 }
 
@@ -85,10 +100,7 @@ absl::Status Stay(int64_t mebibytes) {
   for (int job = 0; job < 6; ++job) {
     GRADWIRE_RETURN_IF_ERROR(Visit(mebibytes));
     malloc_trim(0);  // The program's own tensors were freed after the job.
-    std::ifstream status("/proc/self/status");
-    for (std::string line; std::getline(status, line);) {
-      if (line.rfind("RssAnon", 0) == 0) std::cout << line << '\n';
-    }
+    PrintSize("RssAnon");
   }
   return absl::OkStatus();
 }
@@ -111,6 +123,7 @@ absl::Status Audit(const std::string& folder) {
 
 absl::Status RunMode(const std::string& mode, const std::string& argument) {
   if (mode == "visit") return Visit(std::stoll(argument));
+  if (mode == "save") return Visit(std::stoll(argument), /*saves=*/true);
   if (mode == "stay") return Stay(std::stoll(argument));
   return mode == "train" ? Train(argument) : Audit(argument);
 }

@@ -2,11 +2,20 @@
 
 #include <c10/util/Exception.h>
 
+#include <cstddef>
 #include <exception>
 #include <new>
 #include <system_error>
 
+#include "absl/strings/escaping.h"
+
 namespace gradwire {
+
+std::string Quoted(absl::string_view text) {
+  constexpr size_t kLongest = 120;
+  return absl::StrCat("\"", absl::CHexEscape(text.substr(0, kLongest)),
+                      text.size() > kLongest ? "...\"" : "\"");
+}
 
 absl::Status Annotate(absl::string_view context, const absl::Status& status) {
   if (status.ok()) return status;

@@ -1,6 +1,8 @@
 #ifndef GRADWIRE_CC_BASE_ERRORS_H_
 #define GRADWIRE_CC_BASE_ERRORS_H_
 
+#include <string>
+
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
@@ -12,6 +14,9 @@ template <class... Parts>
 absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
+
+// Returns a user's text in quotes, escaped and cut to a length fit for a message.
+std::string Quoted(absl::string_view text);
 
 // Returns `status` with "`context`: " before its message, if it is an error.
 absl::Status Annotate(absl::string_view context, const absl::Status& status);

@@ -47,7 +47,9 @@ Checkpoint Flattener::Finish() && {
   if (const auto own = run.exchange().by_rank().find(rank_);
       own != run.exchange().by_rank().end()) {
     run.set_user_state(own->second.user_state());
-    *run.mutable_data() = own->second.data();
+    // After a summons, workers that take local steps may each be at another.
+    if (own->second.exchange().attempts() == run.exchange().attempts())
+      *run.mutable_data() = own->second.data();
     *run.mutable_listeners() = own->second.listeners();
     if (own->second.has_java_random()) run.set_java_random(own->second.java_random());
   }

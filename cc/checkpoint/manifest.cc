@@ -4,7 +4,6 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/status/status.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
@@ -35,8 +34,7 @@ absl::Status CheckParts(const proto::Manifest& manifest) {
   for (const proto::Manifest::Part& part : manifest.parts()) {
     if (part.name().empty() || part.name().find_first_not_of(
                                    "abcdefghijklmnopqrstuvwxyz0123456789-") != std::string::npos) {
-      return Invalid("\"", absl::CHexEscape(part.name()),
-                     "\" is not a name for a part of a checkpoint");
+      return Invalid(Quoted(part.name()), " is not a name for a part of a checkpoint");
     }
   }
   return absl::OkStatus();

@@ -12,6 +12,7 @@
 
 namespace gradwire {
 
+inline constexpr const char* kAttachedPart = "attached";
 inline constexpr const char* kShardPart = "shard-";
 inline constexpr const char* kWorkerPart = "worker-";
 

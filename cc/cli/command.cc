@@ -10,7 +10,6 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cc/base/errors.h"
-#include "cc/codec/spec_words.h"
 
 namespace gradwire {
 namespace {

@@ -89,8 +89,11 @@ absl::StatusOr<int> Supervise(const Launch& launch) {
         "To join the other launcher's job, run the command without launch.\n");
   }
   Variables common;
-  if (security.token.empty() && ProcessEnvironment("GRADWIRE_SERVERS").empty())
+  if (security.token.empty() && ProcessEnvironment("GRADWIRE_SERVERS").empty()) {
     common["GRADWIRE_TOKEN"] = RandomDigits();
+    // Only root can read what stays on loopback, so TLS would cost time for nothing.
+    if (ProcessEnvironment("GRADWIRE_BIND").empty()) common["GRADWIRE_INSECURE"] = "true";
+  }
   if (ProcessEnvironment("GRADWIRE_JOB").empty())
     common["GRADWIRE_JOB"] = "launch-" + RandomDigits().substr(0, 16);
   for (int64_t restarts = 0;; ++restarts) {

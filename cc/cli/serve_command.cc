@@ -42,15 +42,19 @@ void Log(const proto::JobStatus& before, const proto::JobStatus& now) {
   std::cout.flush();
 }
 
-// Has any job save, and waits until it has. Returns false if no step came within `grace`.
+// Has any job save, and waits until it has. Returns false if it did not within `grace`.
 bool AwaitCheckpoint(Server& server, absl::Duration grace) {
   RunningClock clock;
   const absl::Time deadline = clock.Now() + grace;
   const auto next_tick = [&] {
     return absl::Now() + std::min(RunningClock::kTick, deadline - clock.Now());
   };
-  while (!server.shard.AwaitCheckpoint(next_tick())) {
+  for (absl::Time ask_at = clock.Now(); !server.shard.AwaitCheckpoint(next_tick());) {
     if (clock.Now() >= deadline) return false;
+    if (clock.Now() < ask_at) continue;
+    // The workers may answer with another business, or the one that is told may die.
+    ask_at = clock.Now() + absl::Seconds(10);
+    server.coordinator.AskForCheckpoint();
   }
   for (bool written = false; !written && clock.Now() < deadline;) {
     const absl::Time tick = next_tick();
@@ -73,13 +77,13 @@ absl::StatusOr<int> Run(Serving serving) {
   ServeOptions& options = serving.options;
   const sigset_t signals = BlockStopSignals();
   std::signal(SIGPIPE, SIG_IGN);
+  // NOLINTBEGIN(concurrency-mt-unsafe): no other thread has started.
+  // Only the main arena can give back all that was freed.
+  mallopt(M_ARENA_MAX, 1);
   if (serving.federated.empty()) {
     // Each step's messages then reuse the memory of the last one's, with no page faults.
-    // NOLINTBEGIN(concurrency-mt-unsafe): no other thread has started.
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_TRIM_THRESHOLD, 256 << 20);
-    // Only the main arena can give all of that back when a job ends.
-    mallopt(M_ARENA_MAX, 1);
     // NOLINTEND(concurrency-mt-unsafe)
   } else {
     GRADWIRE_ASSIGN_OR_RETURN(options.federated, OpenFederation(serving.federated));
@@ -111,7 +115,7 @@ absl::StatusOr<int> Run(Serving serving) {
   pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
   std::cout << "Stopping, once any job has saved a checkpoint.\n" << std::flush;
   if (!AwaitCheckpoint(server, absl::Seconds(serving.grace)))
-    std::cout << "No step came at which the job could save.\n";
+    std::cout << "The job did not save in time.\n";
   return 0;
 }
 
@@ -142,26 +146,27 @@ absl::StatusOr<Command::Action> Prepare(const Arguments& arguments) {
 }  // namespace
 
 Command ServeCommand() {
-  return {"serve",
-          "Runs a shard, or a federated server, as a process of its own.",
-          "[FLAGS]",
-          "Serves one shard of one job after another. Workers bring the model and the optimizer,\n"
-          "and list their servers in GRADWIRE_SERVERS. The token comes from GRADWIRE_TOKEN or\n"
-          "GRADWIRE_TOKEN_FILE, and TLS from GRADWIRE_TLS_CERT, _KEY, _CA and _MUTUAL.\n"
-          "On SIGTERM it has the job save a checkpoint, and then stops.",
-          {{"address", "HOST:PORT",
-            "Where to listen. The port 0 picks a free one. Default: 127.0.0.1:29500."},
-           {"metrics", "HOST:PORT", "Where to serve Prometheus metrics, which need no token."},
-           {"grace", "SECONDS", "The longest wait for that checkpoint. Default: 25."},
-           {"federated", "FOLDER",
-            "Runs federated rounds instead, on the folder's model.spec, weights.safetensors and "
-            "settings.txtpb. It saves each round and resumes there, and after the last it writes "
-            "trained.safetensors."},
-           {"rounds", "N", "With --federated: how many, counting those before a resume."},
-           {"insecure", "", "Listens beyond loopback with neither a token nor mutual TLS."}},
-          {"GRADWIRE_TOKEN_FILE=token gradwire serve --address 10.0.0.5:29500",
-           "gradwire serve --federated run --rounds 300"},
-          Prepare};
+  return {
+      "serve",
+      "Runs a shard, or a federated server, as a process of its own.",
+      "[FLAGS]",
+      "Serves one shard of one job after another. Workers bring the model and the optimizer,\n"
+      "and list their servers in GRADWIRE_SERVERS. The token comes from GRADWIRE_TOKEN or\n"
+      "GRADWIRE_TOKEN_FILE, and TLS from GRADWIRE_TLS_CERT, _KEY, _CA and _MUTUAL.\n"
+      "On SIGTERM it has the job save a checkpoint, and then stops.",
+      {{"address", "HOST:PORT",
+        "Where to listen. The port 0 picks a free one. Default: 127.0.0.1:29500."},
+       {"metrics", "HOST:PORT", "Where to serve Prometheus metrics, which need no token."},
+       {"grace", "SECONDS", "The longest wait for that checkpoint. Default: 25."},
+       {"federated", "FOLDER",
+        "Runs federated rounds instead, on the folder's model.spec, weights.safetensors and "
+        "settings.txtpb. It saves each round and resumes there, and after the last it writes "
+        "trained.safetensors."},
+       {"rounds", "N", "With --federated: how many, counting those before a resume."},
+       {"insecure", "", "Takes no TLS from the token, and may listen beyond loopback with none."}},
+      {"GRADWIRE_TOKEN_FILE=token gradwire serve --address 10.0.0.5:29500",
+       "gradwire serve --federated run --rounds 300"},
+      Prepare};
 }
 
 }  // namespace gradwire

@@ -7,7 +7,6 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -28,17 +27,6 @@ std::string NormalizeSpec(absl::string_view text) {
     }
   }
   return normal;
-}
-
-std::string NumberText(double number) {
-  std::array<char, 32> digits{};
-  return {digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr};
-}
-
-std::string Quoted(absl::string_view text) {
-  constexpr size_t kLongest = 120;
-  return absl::StrCat("\"", absl::CHexEscape(text.substr(0, kLongest)),
-                      text.size() > kLongest ? "...\"" : "\"");
 }
 
 absl::StatusOr<double> ParseNumber(absl::string_view what, absl::string_view text) {

@@ -1,6 +1,8 @@
 #ifndef GRADWIRE_CC_CODEC_SPEC_WORDS_H_
 #define GRADWIRE_CC_CODEC_SPEC_WORDS_H_
 
+#include <array>
+#include <charconv>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -17,11 +19,13 @@ namespace gradwire {
 // Returns `text` in lower case, without its spaces.
 std::string NormalizeSpec(absl::string_view text);
 
-// Returns a user's text in quotes, escaped and cut to a length fit for a message.
-std::string Quoted(absl::string_view text);
-
 // Returns the shortest text that ParseNumber reads as exactly this number.
-std::string NumberText(double number);
+template <class Real>
+std::string ShortestText(Real number) {
+  std::array<char, 32> digits{};
+  return {digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr};
+}
+inline std::string NumberText(double number) { return ShortestText(number); }
 
 // Each returns InvalidArgument, which names `what` and any choices.
 absl::StatusOr<double> ParseNumber(absl::string_view what, absl::string_view text);

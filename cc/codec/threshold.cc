@@ -1,7 +1,5 @@
 #include "cc/codec/threshold.h"
 
-#include <array>
-#include <charconv>
 #include <cmath>
 #include <cstddef>
 #include <memory>
@@ -14,6 +12,7 @@
 #include "cc/codec/parallel.h"
 #include "cc/codec/segment.h"
 #include "cc/codec/share.h"
+#include "cc/codec/spec_words.h"
 #include "cc/kernels/array_math.h"
 
 namespace gradwire {
@@ -25,9 +24,7 @@ class ThresholdCodec : public Codec {
       : threshold_(threshold), precision_(precision) {}
 
   std::string Spec() const override {
-    std::array<char, 32> digits{};
-    std::to_chars(digits.begin(), digits.end(), threshold_);
-    return absl::StrCat("threshold:", digits.data(), ValuesOption(precision_));
+    return absl::StrCat("threshold:", ShortestText(threshold_), ValuesOption(precision_));
   }
 
   Loss loss() const override { return Loss::kBiased; }

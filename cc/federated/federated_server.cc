@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <random>
 #include <string>
 #include <utility>
 
@@ -13,6 +12,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
+#include "cc/base/nonce.h"
 #include "cc/base/running_clock.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint_folder.h"
@@ -65,6 +65,7 @@ absl::StatusOr<std::unique_ptr<FederatedServer>> FederatedServer::Create(
     GRADWIRE_ASSIGN_OR_RETURN(ModelLayout layout, ModelLayout::Of(spec));
     GRADWIRE_ASSIGN_OR_RETURN(Schedule schedule, Schedule::Of(settings));
     GRADWIRE_ASSIGN_OR_RETURN(Codecs codecs, Codecs::Parse(schedule.settings().compression()));
+    GRADWIRE_RETURN_IF_ERROR(codecs.CheckRules(layout));
     auto state =
         absl::WrapUnique(new State{std::move(layout), std::move(schedule), std::move(codecs)});
     GRADWIRE_ASSIGN_OR_RETURN(state->model,
@@ -111,11 +112,9 @@ absl::StatusOr<proto::RoundReport> FederatedServer::Run(
   absl::Status status = CatchAsStatus([&] {
     absl::ReleasableMutexLock lock(&state.mutex);
     if (state.stopped) return absl::FailedPreconditionError("this server has been stopped");
-    std::random_device random;
     state.round = std::make_unique<Round>(
         Round::Context{state.layout, state.schedule, state.codecs, *state.model, state.report},
-        state.applied, state.attempt, uint64_t{random()} << 32 | random(),
-        state.clock.Now() + length);
+        state.applied, state.attempt, NewNonce(), state.clock.Now() + length);
     lock.Release();
     return await(state.round->clients());
   });
@@ -200,14 +199,19 @@ FederatedLink SimulatedLink(std::shared_ptr<FederatedServer> server) {
 std::string DescribeRound(const proto::RoundReport& report) {
   std::string text = absl::StrFormat(
       "Round %d %s: %d of %d clients, %.2f MB down and %.2f MB up, coverage %.1f%%.",
-      report.round(), report.applied() ? "is done" : "had no quorum", report.accepted(),
-      report.clients_size(), static_cast<double>(report.bytes_down()) / 1e6,
+      report.round(),
+      report.applied()            ? "is done"
+      : report.warnings().empty() ? "had no quorum"
+                                  : "was not applied",
+      report.accepted(), report.clients_size(), static_cast<double>(report.bytes_down()) / 1e6,
       static_cast<double>(report.bytes_up()) / 1e6, 100 * report.coverage());
   if (report.late() + report.repeated() + report.misshapen() + report.not_finite() > 0) {
     absl::StrAppendFormat(&text, " Refused: %d late, %d repeated, %d misshapen, %d not finite.",
                           report.late(), report.repeated(), report.misshapen(),
                           report.not_finite());
   }
+  if (report.implausible() > 0)
+    absl::StrAppendFormat(&text, " Refused as implausible: %d.", report.implausible());
   return text;
 }
 

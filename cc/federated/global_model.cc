@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/base/casts.h"
 #include "absl/functional/function_ref.h"
 #include "absl/memory/memory.h"
 #include "absl/numeric/bits.h"
@@ -48,10 +49,13 @@ void ForEach(size_t count, bool use_threads, absl::FunctionRef<void(size_t)> fun
   for (size_t i = 0; i < count; ++i) function(i);
 }
 
-bool IsModest(Reals values) {
-  if (!values.wide()) return LargestKey(values.floats(), values.size()) <= KeyOf(kLargestValue);
-  return std::all_of(values.doubles(), values.doubles() + values.size(),
-                     [](double each) { return std::abs(each) <= kLargestValue; });
+// The largest magnitude, or a NaN.
+double Largest(Reals values) {
+  if (!values.wide()) return absl::bit_cast<float>(LargestKey(values.floats(), values.size()));
+  double largest = 0;
+  for (const double each : absl::MakeSpan(values.doubles(), values.size()))
+    largest = std::isnan(each) ? each : std::max(largest, std::abs(each));
+  return largest;
 }
 
 absl::Status CheckWeights(const ModelLayout& layout, const ModelLayout::Tensor& tensor,
@@ -98,6 +102,7 @@ struct GlobalModel::Piece {
   const proto::Segment* segment = nullptr;
   absl::Status problem;
   double square_sum = 0;
+  double largest = 0;
 
   size_t length() const { return SegmentLength(window->size(), index); }
 };
@@ -112,7 +117,7 @@ struct GlobalModel::Checked {
 };
 
 GlobalModel::GlobalModel(const ModelLayout& layout, const Schedule& schedule)
-    : layout_(layout), schedule_(schedule) {}
+    : layout_(layout), schedule_(schedule), bounds_(layout, schedule.settings()) {}
 
 GlobalModel::~GlobalModel() = default;
 
@@ -140,6 +145,7 @@ absl::StatusOr<std::unique_ptr<GlobalModel>> GlobalModel::Create(const ModelLayo
   }
   if (!rest.empty())
     return AboutTensor(rest.begin()->first, Invalid("the model has it, and the spec does not"));
+  model->MeasureWeights();
   return model;
 }
 
@@ -224,27 +230,59 @@ void GlobalModel::FoldWaiting(bool use_threads) {
 }
 
 // Returns what the parameters' change is to be scaled by.
-absl::StatusOr<double> GlobalModel::Check(std::vector<Piece>& pieces, bool use_threads) const {
-  const proto::Federation& settings = schedule_.settings();
-  ForEach(pieces.size(), use_threads, [&](size_t i) {
-    Piece& piece = pieces[i];
-    const absl::StatusOr<DecodedSegment> decoded =
-        DecodedSegment::Of(*piece.segment, piece.length());
-    piece.problem = decoded.status();
-    if (!decoded.ok()) return;
-    if (!IsModest(decoded->values()))
-      piece.problem = absl::OutOfRangeError("it holds a NaN, an infinity or a value above 10^18");
-    if (settings.has_max_change_norm() && layout_.tensors[piece.tensor].role == Role::PARAMETER)
-      piece.square_sum = SquareSum(decoded->values());
-  });
+absl::StatusOr<double> GlobalModel::Check(std::vector<Piece>& pieces, bool use_threads) {
+  ForEach(pieces.size(), use_threads, [&](size_t i) { CheckPiece(pieces[i]); });
   double square_sum = 0;
   for (const Piece& each : pieces) {
     GRADWIRE_RETURN_IF_ERROR(AboutTensor(layout_.tensors[each.tensor].name, each.problem));
     square_sum += each.square_sum;
   }
-  return settings.has_max_change_norm()
-             ? std::min(1.0, settings.max_change_norm() / std::sqrt(square_sum))
-             : 1;
+  const proto::Federation& settings = schedule_.settings();
+  const double scale = settings.has_max_change_norm()
+                           ? std::min(1.0, settings.max_change_norm() / std::sqrt(square_sum))
+                           : 1;
+  ReplyBounds::Sizes changes(held_.size());
+  for (const Piece& each : pieces) {
+    const Role::Role role = layout_.tensors[each.tensor].role;
+    if (role == Role::COUNTER) continue;
+    changes[each.tensor] =
+        std::max(changes[each.tensor], each.largest * (role == Role::PARAMETER ? scale : 1));
+  }
+  GRADWIRE_RETURN_IF_ERROR(bounds_.Judge(changes));
+  return scale;
+}
+
+void GlobalModel::CheckPiece(Piece& piece) const {
+  const absl::StatusOr<DecodedSegment> decoded = DecodedSegment::Of(*piece.segment, piece.length());
+  piece.problem = decoded.status();
+  if (!decoded.ok()) return;
+  const ModelLayout::Tensor& tensor = layout_.tensors[piece.tensor];
+  piece.largest = Largest(decoded->values());
+  if (std::isnan(piece.largest) || piece.largest > kLargestValue) {
+    piece.problem = absl::OutOfRangeError("it holds a NaN, an infinity or a value above 10^18");
+  } else if (IsVariance(tensor) && LeavesNegative(piece)) {
+    piece.problem = absl::FailedPreconditionError("it is a variance, and would become negative");
+  }
+  if (schedule_.settings().has_max_change_norm() && tensor.role == Role::PARAMETER)
+    piece.square_sum = SquareSum(decoded->values());
+}
+
+bool GlobalModel::LeavesNegative(const Piece& piece) const {
+  const at::Tensor values =
+      at::empty({static_cast<int64_t>(piece.length())}, held_[piece.tensor].weights.options());
+  Cut(piece.tensor, *piece.window, piece.index * kSegmentSize, Reals(values));
+  const at::Tensor change = at::empty(values.sizes(), values.options());
+  CopySegment(*piece.segment, Reals(change));
+  // A client in half precision has started from a value that was rounded.
+  return change.add(values, 1.01).lt(0).logical_and(values.ge(0)).any().item<bool>();
+}
+
+void GlobalModel::MeasureWeights() {
+  ReplyBounds::Sizes largest(held_.size());
+  ForEachInParallel(held_.size(), [&](size_t number) {
+    if (held_[number].sum.defined()) largest[number] = Largest(Reals(held_[number].weights));
+  });
+  bounds_.SetValues(std::move(largest));
 }
 
 void GlobalModel::Fold(const Piece& piece, double weight, double scale) {
@@ -306,6 +344,7 @@ void GlobalModel::Apply(int64_t round) {
     each.whole_weight = 0;
     each.written = false;
   }
+  MeasureWeights();
 }
 
 // Also clears the sums.
@@ -313,6 +352,7 @@ void GlobalModel::ApplyTo(size_t number, size_t segment, double rate) {
   const Held& held = held_[number];
   const Role::Role role = layout_.tensors[number].role;
   const proto::Federation::Optimizer optimizer = schedule_.settings().optimizer();
+  const bool is_variance = IsVariance(layout_.tensors[number]);
   const Reals partial = SegmentOf(Reals(held.partial_weight), segment);
   const Reals sums = SegmentOf(Reals(held.sum), segment);
   uint8_t* covered = held.covered.defined()
@@ -338,9 +378,11 @@ void GlobalModel::ApplyTo(size_t number, size_t segment, double rate) {
       if (role == Role::PARAMETER) {
         weights[i] += static_cast<Real>(rate) * ServerStep(optimizer, sum[i] / writers, moments, i);
         covered[i / 8] |= 1 << i % 8;
+      } else if (role == Role::COUNTER) {
+        weights[i] = std::max(weights[i], sum[i]);
       } else {
-        weights[i] =
-            role == Role::COUNTER ? std::max(weights[i], sum[i]) : weights[i] + sum[i] / writers;
+        const Real mean = weights[i] + sum[i] / writers;
+        weights[i] = is_variance && weights[i] >= 0 ? std::max<Real>(mean, 0) : mean;
       }
     }
   });
@@ -350,6 +392,7 @@ void GlobalModel::ApplyTo(size_t number, size_t segment, double rate) {
 
 void GlobalModel::Discard() {
   waiting_.clear();
+  bounds_.ForgetRound();
   for (Held& each : held_) {
     if (!std::exchange(each.written, false)) continue;
     each.whole_weight = 0;
@@ -375,6 +418,7 @@ Checkpoint GlobalModel::Save(int64_t next_round) const {
   proto::FederationState state;
   *state.mutable_model() = layout_.spec;
   state.set_optimizer(schedule_.settings().optimizer());
+  state.mutable_usual_changes()->Assign(bounds_.usual().begin(), bounds_.usual().end());
   Checkpoint checkpoint{{}, {{kModelPart, {}}, {kOptimizerPart, {}}, {kCoveragePart, {}}}};
   checkpoint.run.set_step(next_round);
   checkpoint.run.set_user_state(state.SerializeAsString());
@@ -409,6 +453,8 @@ absl::Status GlobalModel::Restore(Checkpoint checkpoint) {
     }
   }
   for (const auto& [own, saved] : copies) Overwrite(own, saved);
+  MeasureWeights();
+  bounds_.SetUsual({state.usual_changes().begin(), state.usual_changes().end()});
   return absl::OkStatus();
 }
 

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "cc/checkpoint/checkpoint.h"
 #include "cc/federated/model_layout.h"
+#include "cc/federated/reply_bounds.h"
 #include "cc/federated/schedule.h"
 #include "cc/federated/window.h"
 #include "cc/tensor/reals.h"
@@ -53,9 +54,14 @@ class GlobalModel {
   TensorMap Weights() const;
 
   // Checks a reply whole, and then folds it in. A refusal changes nothing: it is OutOfRange for
-  // a value that is not finite or above 10^18, and otherwise InvalidArgument. Only a thread that
-  // may have a LibTorch thread pool should pass `use_threads`.
+  // a value that is not finite or above 10^18, FailedPrecondition for one that is not plausible,
+  // and otherwise InvalidArgument. Only a thread that may have a LibTorch thread pool should pass
+  // `use_threads`.
   absl::Status Add(const SubModel& part, SubModelReply reply, bool use_threads);
+
+  // Call it once a round has its replies. Returns false if it has refused one that the others have
+  // since shown to be plausible, and so must be discarded.
+  bool WasFair() { return bounds_.EndRound(); }
 
   // Each ends the round: one moves the weights, and the other does not.
   void Apply(int64_t round);
@@ -88,7 +94,10 @@ class GlobalModel {
 
   GlobalModel(const ModelLayout& layout, const Schedule& schedule);
 
-  absl::StatusOr<double> Check(std::vector<Piece>& pieces, bool use_threads) const;
+  absl::StatusOr<double> Check(std::vector<Piece>& pieces, bool use_threads);
+  void CheckPiece(Piece& piece) const;
+  bool LeavesNegative(const Piece& piece) const;
+  void MeasureWeights();
   bool HasRoomToWait() const;
   void FoldWaiting(bool use_threads);
   void Fold(const Piece& piece, double weight, double scale);
@@ -99,6 +108,7 @@ class GlobalModel {
   const Schedule& schedule_;
   // By the tensor's number.
   std::vector<Held> held_;
+  ReplyBounds bounds_;
   // Full-size replies are folded in pairs, which halves the passes over the sums.
   std::vector<std::unique_ptr<Checked>> waiting_;
 };

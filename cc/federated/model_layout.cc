@@ -13,7 +13,6 @@
 #include "absl/strings/string_view.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/codec/spec_words.h"
 #include "cc/tensor/tensor_layout.h"
 
 namespace gradwire {

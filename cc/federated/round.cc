@@ -82,7 +82,13 @@ void Round::Finish() {
   proto::RoundReport& report = context_.report;
   report.set_round(ticket_.round());
   report.set_accepted(accepted_);
-  report.set_applied(accepted_ >= context_.schedule.settings().quorum());
+  const bool fair = context_.model.WasFair();
+  report.set_applied(fair && accepted_ >= context_.schedule.settings().quorum());
+  if (!fair) {
+    report.add_warnings(absl::StrCat(
+        "Round ", ticket_.round(),
+        " refused changes that most of its clients showed to be usual, so it is run again."));
+  }
   report.applied() ? context_.model.Apply(ticket_.round()) : context_.model.Discard();
   report.set_coverage(context_.model.Coverage());
   for (const auto& [id, seat] : seats_) {
@@ -204,6 +210,7 @@ absl::StatusOr<proto::ClientReply> Round::Upload(int64_t client,
   if (status.ok()) status = context_.model.Add(turn->part, std::move(turn->reply), use_threads);
   proto::RoundReport& report = context_.report;
   if (absl::IsOutOfRange(status)) report.set_not_finite(report.not_finite() + 1);
+  if (absl::IsFailedPrecondition(status)) report.set_implausible(report.implausible() + 1);
   if (absl::IsInvalidArgument(status)) report.set_misshapen(report.misshapen() + 1);
   Close(client, status.ok() ? kAccepted : std::string(status.message()));
   if (!status.ok())

@@ -56,7 +56,7 @@ class Round {
   absl::StatusOr<proto::ClientReply> Handle(const proto::ClientRequest& request, absl::Time now,
                                             bool use_threads);
 
-  // Applies the replies if there is a quorum, and completes the report.
+  // Applies the replies if there is a quorum and none was misjudged, and completes the report.
   void Finish();
 
  private:

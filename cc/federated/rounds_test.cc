@@ -388,6 +388,64 @@ TEST(RoundsTest, ABadReplyIsRefusedAloneAndCounted) {
   EXPECT_TRUE(simulation.Moved("w").eq(3).all().item<bool>());
 }
 
+TEST(RoundsTest, OneClientOfTenCannotSpoilTheModel) {
+  struct Attack {
+    const char* settings;
+    const char* tensor;
+    float value;
+  };
+  for (const Attack& attack : {Attack{"", "bias", 1e9},
+                               {"", "running_mean", -1e6},
+                               {"", "running_var", 1e12},
+                               {"", "running_var", -0.5},
+                               {"max_change_norm: 1", "running_var", -100}}) {
+    SCOPED_TRACE(attack.tensor);
+    const Simulation simulation(
+        "group K 4 scaled\nparameter bias [K]\nstatistic running_mean [K]\nstatistic running_var "
+        "[K]",
+        absl::StrCat("clients: 10 ", attack.settings));
+    std::string verdict;
+    const proto::RoundReport report = simulation.Play([&] {
+      for (int64_t id = 0; id < 10; ++id) {
+        FederatedClient client = simulation.Client(id);
+        ClientTask task = client.Next(/*wait=*/false).value().value_or(ClientTask());
+        task.samples = 1;
+        for (auto& [name, values] : task.weights) values += 0.25;
+        if (id == 4) task.weights[attack.tensor][1] = attack.value;
+        verdict += client.Reply(task).value();
+      }
+    });
+    EXPECT_THAT(verdict, HasSubstr(attack.tensor));
+    EXPECT_THAT(DescribeRound(report), HasSubstr("is done: 9 of 10 clients"));
+    EXPECT_EQ(report.implausible(), 1);
+    for (const char* name : {"bias", "running_mean", "running_var"})
+      EXPECT_TRUE(Equal(simulation.Moved(name), at::full({4}, 0.25F)));
+  }
+}
+
+TEST(RoundsTest, OneClientCannotWidenItsOwnBound) {
+  const Simulation simulation("group K 2 scaled\nparameter w [K]", "clients: 4");
+  for (const float change : {28.0F, 28.0F, 28.0F, 100.0F}) {
+    const proto::RoundReport report = simulation.Round(
+        [&](int64_t id, ClientTask& task) { task.weights["w"] += id == 0 ? change : 0.25F; });
+    EXPECT_EQ(report.accepted(), change < 30 ? 4 : 3);
+  }
+}
+
+TEST(RoundsTest, ChangesThatAreLargeOnMostClientsAreHonest) {
+  const Simulation simulation("group K 2 scaled\nstatistic running_var [K]", "clients: 5");
+  const auto change = [](int64_t id, ClientTask& task) {
+    task.weights["running_var"] += id == 0 ? 1e17 : 1e6;
+  };
+  const proto::RoundReport first = simulation.Round(change);
+  EXPECT_FALSE(first.applied());
+  EXPECT_THAT(first.warnings(), ElementsAre(HasSubstr("so it is run again")));
+  const proto::RoundReport again = simulation.Round(change);
+  EXPECT_EQ(again.round(), 0);
+  EXPECT_EQ(again.accepted(), 4);
+  EXPECT_TRUE(Equal(simulation.Moved("running_var"), at::full({2}, 1e6F)));
+}
+
 TEST(RoundsTest, ARoundWithNoQuorumByItsDeadlineChangesNothing) {
   const Simulation simulation(
       kVector, "clients: 3 quorum: 2 deadline_millis: 300 optimizer: FEDAVGM rates {rate: 0.5}");

@@ -58,6 +58,7 @@ void FillDefaults(Federation& settings) {
   all.set_learning_rate_decay(0.1);
   all.set_per_round(settings.clients());
   all.set_compression("exact");
+  all.set_max_growth(30);
   all.MergeFrom(settings);
   if (all.rates().empty()) all.add_rates()->set_rate(1);
   for (Federation::Rate& each : *all.mutable_rates())
@@ -96,6 +97,8 @@ absl::StatusOr<Schedule> Schedule::Of(proto::Federation settings) {
     return Invalid("the scheme or the optimizer is unknown");
   if (settings.deadline_millis() < 1 || settings.stall_millis() < 1)
     return Invalid("the deadline and the stall limit must be at least 1 ms");
+  if (std::isnan(settings.max_growth()) || settings.max_growth() < 1)
+    return Invalid("the largest growth must be at least 1");
   if (settings.stride() < 1) return Invalid("the stride must be at least 1");
   for (const Federation::Rate& each : settings.rates()) {
     GRADWIRE_RETURN_IF_ERROR(CheckRate(each.rate()));

@@ -1,7 +1,11 @@
 #include "cc/federated/transfer.h"
 
+#include <string>
+#include <vector>
+
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/codec/rule_names.h"
 
 namespace gradwire {
 namespace {
@@ -29,6 +33,14 @@ absl::StatusOr<Codecs> Codecs::Parse(absl::string_view spec) {
         "a federated downlink carries weights, so its codec must be exact, fp16, bf16 or int8");
   }
   return Codecs(std::move(compression));
+}
+
+absl::Status Codecs::CheckRules(const ModelLayout& layout) const {
+  std::vector<std::string> names;
+  for (const ModelLayout::Tensor& each : layout.tensors) {
+    if (each.role == ModelLayout::Role::PARAMETER) names.push_back(each.name);
+  }
+  return CheckRuleNames(compression_, names);
 }
 
 const Codec& Codecs::Up(const ModelLayout::Tensor& tensor, size_t size) const {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "cc/codec/codec.h"
@@ -30,6 +31,9 @@ class Codecs {
   // The downlink carries weights, so only a codec that merely rounds can serve there. Any
   // other that is given for both directions applies to the uplink alone.
   static absl::StatusOr<Codecs> Parse(absl::string_view spec);
+
+  // Returns InvalidArgument for a rule that names no parameter.
+  absl::Status CheckRules(const ModelLayout& layout) const;
 
   const Codec& Up(const ModelLayout::Tensor& tensor, size_t size) const;
   const Codec& Down(const ModelLayout::Tensor& tensor, size_t size) const;

@@ -13,6 +13,8 @@
 #include "absl/status/statusor.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/codec/compression.h"
+#include "cc/codec/rule_names.h"
 #include "cc/jni/jni_support.h"
 #include "cc/jni/run_spec.h"
 #include "cc/jni/word_reader.h"
@@ -139,15 +141,52 @@ void StartSaving(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names,
 void Finish(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names, jlongArray words,
             jint length, jbyteArray state, jboolean unsaved) {
   WithModel(env, handle, names, words, length, [&](Run& run, ModelSpan model) -> absl::Status {
-    GRADWIRE_ASSIGN_OR_RETURN(auto message, ToMessage<proto::RunState>(env, state));
-    return run.Finish(model, std::move(message), unsaved == JNI_TRUE);
+    GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::RunState>(env, state));
+    return run.Finish(model, message, unsaved == JNI_TRUE);
   });
 }
 
 void Leave(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names, jlongArray words,
+           jint length, jboolean keep_moments) {
+  WithModel(env, handle, names, words, length,
+            [&](Run& run, ModelSpan model) { return run.Leave(model, keep_moments == JNI_TRUE); });
+}
+
+void Claim(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names, jlongArray words,
            jint length) {
   WithModel(env, handle, names, words, length,
-            [](Run& run, ModelSpan model) { return run.Leave(model); });
+            [](Run& run, ModelSpan model) { return run.Claim(model.at(0)); });
+}
+
+void Attach(JNIEnv* env, jclass /*type*/, jlong run, jbyteArray name, jbyteArray bytes) {
+  CallOrThrow(env, [&] {
+    FromHandle<JavaRun>(run).run->Attach(ToString(env, name), ToString(env, bytes));
+    return absl::OkStatus();
+  });
+}
+
+void Rest(JNIEnv* env, jclass /*type*/, jlong run, jbyteArray state, jboolean unsaved) {
+  CallOrThrow(env, [&]() -> absl::Status {
+    GRADWIRE_ASSIGN_OR_RETURN(auto message, ToMessage<proto::RunState>(env, state));
+    FromHandle<JavaRun>(run).run->Rest(std::move(message), unsaved == JNI_TRUE);
+    return absl::OkStatus();
+  });
+}
+
+jboolean LendResult(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names,
+                    jlongArray words, jint length) {
+  bool all_trained = false;
+  WithModel(env, handle, names, words, length, [&](Run& run, ModelSpan model) -> absl::Status {
+    GRADWIRE_ASSIGN_OR_RETURN(all_trained, run.LendResult(model));
+    return absl::OkStatus();
+  });
+  return all_trained ? JNI_TRUE : JNI_FALSE;
+}
+
+void TakeBack(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names, jlongArray words,
+              jint length) {
+  WithModel(env, handle, names, words, length,
+            [](Run& run, ModelSpan model) { return run.TakeBack(model); });
 }
 
 void Abandon(JNIEnv* env, jclass /*type*/, jlong run, jbyteArray reason) {
@@ -161,8 +200,8 @@ jboolean AllCloseAlike(JNIEnv* /*env*/, jclass /*type*/, jlong run) {
   return FromHandle<JavaRun>(run).run->AllCloseAlike() ? JNI_TRUE : JNI_FALSE;
 }
 
-void RequestCheckpoint(JNIEnv* /*env*/, jclass /*type*/, jlong run) {
-  FromHandle<JavaRun>(run).run->RequestCheckpoint();
+void Stop(JNIEnv* env, jclass /*type*/, jlong run) {
+  CallOrThrow(env, [&] { return FromHandle<JavaRun>(run).run->Stop(); });
 }
 
 jboolean Recover(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names, jlongArray words,
@@ -175,9 +214,10 @@ jboolean Recover(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names,
   return rejoined ? JNI_TRUE : JNI_FALSE;
 }
 
-void SetData(JNIEnv* env, jclass /*type*/, jlong run, jint fingerprint, jbyteArray position) {
+void SetData(JNIEnv* env, jclass /*type*/, jlong run, jint fingerprint, jlong epoch,
+             jbyteArray position) {
   CallOrThrow(env, [&] {
-    FromHandle<JavaRun>(run).run->SetData(fingerprint, ToString(env, position));
+    FromHandle<JavaRun>(run).run->SetData(fingerprint, epoch, ToString(env, position));
     return absl::OkStatus();
   });
 }
@@ -201,6 +241,13 @@ void CheckSpec(JNIEnv* env, jclass /*type*/, jbyteArray spec) {
   CallOrThrow(env, [&]() -> absl::Status {
     GRADWIRE_ASSIGN_OR_RETURN(const RunOptions options, ToRunOptions(env, spec));
     return CheckJobOptions({}, options);
+  });
+}
+
+void CheckRuleNamesOf(JNIEnv* env, jclass /*type*/, jbyteArray spec, jobjectArray names) {
+  CallOrThrow(env, [&]() -> absl::Status {
+    GRADWIRE_ASSIGN_OR_RETURN(const auto compression, Compression::Parse(ToString(env, spec)));
+    return CheckRuleNames(compression, ToStrings(env, names));
   });
 }
 
@@ -231,14 +278,20 @@ std::vector<JNINativeMethod> RunMethods() {
       Method("resume", "(J[[B[JIZ)V", Resume),
       Method("takeReport", "(J)[B", TakeReport),
       Method("finish", "(J[[B[JI[BZ)V", Finish),
-      Method("leave", "(J[[B[JI)V", Leave),
+      Method("leave", "(J[[B[JIZ)V", Leave),
+      Method("claim", "(J[[B[JI)V", Claim),
+      Method("attach", "(J[B[B)V", Attach),
+      Method("rest", "(J[BZ)V", Rest),
+      Method("lendResult", "(J[[B[JI)Z", LendResult),
+      Method("takeBack", "(J[[B[JI)V", TakeBack),
       Method("abandon", "(J[B)V", Abandon),
       Method("allCloseAlike", "(J)Z", AllCloseAlike),
-      Method("requestCheckpoint", "(J)V", RequestCheckpoint),
+      Method("stop", "(J)V", Stop),
       Method("recover", "(J[[B[JI)Z", Recover),
-      Method("setData", "(JI[B)V", SetData),
+      Method("setData", "(JIJ[B)V", SetData),
       Method("gather", "(J[B[B[B)[B", Gather),
       Method("checkRunSpec", "([B)V", CheckSpec),
+      Method("checkRuleNames", "([B[[B)V", CheckRuleNamesOf),
       Method("clusterFromEnvironment", "()[B", ReadEnvironment),
       Method("rewindRandom", "(J)V", RewindRandom),
       Method("startSaving", "(J[[B[JI[B)V", StartSaving),

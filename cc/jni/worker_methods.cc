@@ -41,6 +41,12 @@ jint Declare(JNIEnv* env, jclass /*type*/, jlong worker, jbyteArray name) {
       env, [&] { return FromHandle<SharedPair>(worker)->worker->Declare(ToString(env, name)); });
 }
 
+jboolean HasState(JNIEnv* env, jclass /*type*/, jlong worker, jint id) {
+  return ValueOrThrow<jboolean>(env, [&]() -> jboolean {
+    return FromHandle<SharedPair>(worker)->shard->GetState(id).empty() ? JNI_FALSE : JNI_TRUE;
+  });
+}
+
 jboolean AnyHasGradient(JNIEnv* env, jclass /*type*/, jlongArray weights,
                         jboolean other_than_zeros) {
   return ValueOrThrow<jboolean>(env, [&]() -> jboolean {
@@ -81,6 +87,7 @@ std::vector<JNINativeMethod> WorkerMethods() {
   return {
       Method("createWorker", "([B)J", CreateWorker),
       Method("destroyWorker", "(J)V", DestroyWorker),
+      Method("hasState", "(JI)Z", HasState),
       Method("declare", "(J[B)I", Declare),
       Method("anyHasGradient", "([JZ)Z", AnyHasGradient),
       Method("reduce", "([B[J[JD)J", Reduce),

@@ -14,7 +14,6 @@
 #include "absl/algorithm/container.h"
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -71,8 +70,8 @@ absl::StatusOr<Address> Address::Parse(absl::string_view text) {
   int port = -1;
   if (colon == absl::string_view::npos || host.empty() || !absl::c_all_of(host, belongs) ||
       !absl::SimpleAtoi(trimmed.substr(colon + 1), &port) || port < 0 || port > kLastPort) {
-    return Invalid("\"", absl::CHexEscape(text),
-                   "\" is not an address such as node1:29500, 10.0.0.1:29500 or [::1]:29500");
+    return Invalid(Quoted(text),
+                   " is not an address such as node1:29500, 10.0.0.1:29500 or [::1]:29500");
   }
   return Address{std::string(host), port};
 }

@@ -9,10 +9,11 @@
 namespace gradwire {
 
 // Returns the token with which one federated client, and no other, calls a server that has
-// `token`: the HMAC-SHA256 of "client-ID", in hexadecimal.
+// `token`. It also lets the client recognize that server, and not pose as it. Throws if `token` is
+// itself a client's.
 std::string ClientToken(absl::string_view token, int64_t client);
 
-// That text, which is also the common name that the client's certificate needs.
+// The common name that the client's certificate needs.
 inline std::string ClientName(int64_t client) { return "client-" + std::to_string(client); }
 
 }  // namespace gradwire

@@ -19,7 +19,6 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/base/text.h"
-#include "cc/codec/spec_words.h"
 #include "cc/rpc/address.h"
 #include "cc/rpc/cluster_spec.h"
 #include "cc/rpc/environment_torchrun.h"

@@ -270,8 +270,8 @@ class Dialer::GrpcLink : public Link {
       const Address& named = route.server;
       const std::string host =
           absl::StrContains(named.host, ':') ? "[" + named.host + "]" : named.host;
-      arguments.SetSslTargetNameOverride(security.server_name.empty() ? host
-                                                                      : security.server_name);
+      const std::string& name = settings_->files.server_name;
+      arguments.SetSslTargetNameOverride(name.empty() ? host : name);
     }
     return grpc::CreateCustomChannel(
         (absl::StrContains(route.first_hop.host, ':') ? "ipv6:" : "ipv4:") +

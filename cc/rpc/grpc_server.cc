@@ -20,6 +20,7 @@
 #include "cc/rpc/metrics.h"
 #include "cc/rpc/services.h"
 #include "cc/rpc/tls_files.h"
+#include "cc/rpc/token_keys.h"
 #include "cc/rpc/transport.h"
 
 namespace gradwire {
@@ -29,6 +30,8 @@ constexpr int kKeepaliveMillis = 60'000;
 constexpr int kMostCallsOnAConnection = 16;
 
 absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Credentials(const Security& security) {
+  if (IsClientToken(security.token))
+    return Invalid("the token is a federated client's, and a server needs its own");
   GRADWIRE_ASSIGN_OR_RETURN(const TlsFiles files, TlsFiles::Read(security));
   if (!security.UsesTls()) return grpc::InsecureServerCredentials();
   if (files.key.empty()) {

@@ -32,6 +32,7 @@
 #include "cc/rpc/grpc_link.h"
 #include "cc/rpc/grpc_network.h"
 #include "cc/rpc/grpc_server.h"
+#include "cc/rpc/token_keys.h"
 #include "cc/rpc/transport.h"
 #include "cc/testing/job.h"
 #include "cc/testing/status_matchers.h"
@@ -70,6 +71,12 @@ Security Tls(const std::string& identity = "", bool mutual = false) {
           identity.empty() ? "" : own + ".key",
           "",
           mutual};
+}
+
+Security InTheClear(const std::string& token) {
+  Security security{token};
+  security.insecure = true;
+  return security;
 }
 
 // Sends bytes over plain TCP, and returns all that comes back.
@@ -200,12 +207,12 @@ TEST(GrpcTest, AWorkerServesMetricsAtThePortOfItsLocalRank) {
 }
 
 TEST(GrpcTest, ATokenIsRequiredAndNeverShown) {
-  const auto server = Serve({"right-secret"});
-  EXPECT_OK(Fetch(At(server->port()), {"right-secret"}));
+  const auto server = Serve(InTheClear("right-secret"));
+  EXPECT_OK(Fetch(At(server->port()), InTheClear("right-secret")));
   EXPECT_THAT(Fetch(At(server->port())),
               FailsWith(Code::kUnauthenticated, "needs the job's token"));
   for (const char* wrong : {"wrong-secret", "right-secre", "right-secretright-secret"}) {
-    const absl::Status status = Fetch(At(server->port()), {wrong}).status();
+    const absl::Status status = Fetch(At(server->port()), InTheClear(wrong)).status();
     EXPECT_THAT(status, FailsWith(Code::kUnauthenticated, "another token"));
     EXPECT_THAT(status.message(), ::testing::Not(HasSubstr("secre")));
   }
@@ -214,6 +221,35 @@ TEST(GrpcTest, ATokenIsRequiredAndNeverShown) {
     EXPECT_EQ(CallRaw(server->port(), method, "").first, grpc::UNAUTHENTICATED);
   }
   EXPECT_THAT(Fetch(At(server->port()), {"two words"}), IsInvalid("printable ASCII"));
+}
+
+TEST(GrpcTest, ATokenAloneGivesTlsAndBothEndsMustHaveIt) {
+  const auto server = Serve({"right-secret"});
+  const std::string address = At(server->port());
+  EXPECT_OK(Fetch(address, {"right-secret"}));
+  EXPECT_THAT(Fetch(address), FailsWith(Code::kUnauthenticated, "needs the job's token"));
+  EXPECT_THAT(Fetch(address, InTheClear("right-secret")),
+              FailsWith(Code::kUnauthenticated, "it wants TLS"));
+  EXPECT_THAT(Fetch(address, {"wrong-secret"}), FailsWith(Code::kUnauthenticated, "another token"));
+  // A caller never falls back, which would show its token to whatever answers.
+  EXPECT_THAT(Fetch(At(Serve(InTheClear("right-secret"))->port()), {"right-secret"}),
+              FailsWith(Code::kUnauthenticated, "it does not use TLS"));
+  EXPECT_THAT(Fetch(At(Serve(Tls("member"))->port()), {"right-secret"}),
+              FailsWith(Code::kUnauthenticated, "another token"));
+}
+
+TEST(GrpcTest, AFederatedClientsTokenPinsItsServerAndCannotServe) {
+  const std::string token = ClientToken("secret", 3);
+  EXPECT_THAT(GrpcServer::Start({{kLoopback, 0}, {token}}), IsInvalid("a server needs its own"));
+  EXPECT_EQ(DeriveKeys(token).value().key, "");
+  EXPECT_THAT(DeriveKeys(token.substr(0, token.size() - 4)), IsInvalid("cut short"));
+  // A client that serves with what it knows is not taken for the server by another.
+  EXPECT_THAT(
+      Fetch(At(Serve({token.substr(token.find('.') + 1)})->port()), {ClientToken("secret", 4)}),
+      FailsWith(Code::kUnauthenticated, "another token"));
+  // It is let into no job of that secret either.
+  EXPECT_THAT(Fetch(At(Serve({"secret"})->port()), {token}),
+              FailsWith(Code::kUnauthenticated, "token"));
 }
 
 TEST(GrpcTest, BeyondLoopbackAnOpenServerDoesNotStart) {
@@ -285,11 +321,13 @@ TEST(GrpcTest, AFederatedClientCannotAnswerForAnother) {
         .Next(/*wait=*/false)
         .status();
   };
-  EXPECT_OK(ask({"secret"}, {"secret"}, 4));
+  EXPECT_THAT(ask({"secret"}, {"secret"}, 4),
+              FailsWith(Code::kUnauthenticated, "not that of client 4"));
   EXPECT_OK(ask({"secret"}, {ClientToken("secret", 3)}, 3));
   EXPECT_THAT(ask({"secret"}, {ClientToken("secret", 3)}, 4),
               FailsWith(Code::kUnauthenticated, "not that of client 4"));
-  EXPECT_THAT(ask({"secret"}, {}, 4), FailsWith(Code::kUnauthenticated, "not that of client 4"));
+  EXPECT_THAT(ask(InTheClear("secret"), {}, 4),
+              FailsWith(Code::kUnauthenticated, "not that of client 4"));
   EXPECT_OK(ask(Tls("member", /*mutual=*/true), Tls("client-3"), 3));
   EXPECT_THAT(ask(Tls("member", /*mutual=*/true), Tls("client-3"), 4),
               FailsWith(Code::kUnauthenticated, "common name client-4"));

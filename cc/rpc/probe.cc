@@ -141,11 +141,16 @@ absl::Status ProbeInTheClear(const Route& route, absl::Time deadline) {
   GRADWIRE_RETURN_IF_ERROR(visit.GreetInTls(*tls).status());
   if (!IsTls(visit.received())) return absl::OkStatus();
   return absl::UnauthenticatedError(
-      "it wants TLS, and this process has none. Give it the certificates to trust, as in "
-      "GRADWIRE_TLS_CA");
+      "it wants TLS, and this process has none. It needs the job's token, as in GRADWIRE_TOKEN and "
+      "with no GRADWIRE_INSECURE, or the certificates to trust, as in GRADWIRE_TLS_CA");
 }
 
 absl::Status JudgeCertificate(int64_t verdict, const Security& security, const std::string& name) {
+  if (verdict != X509_V_OK && security.DerivesKeys()) {
+    return absl::UnauthenticatedError(
+        "it has another token, so it may belong to another job. If it has certificates, this "
+        "process needs GRADWIRE_TLS_CA");
+  }
   switch (verdict) {
     case X509_V_OK:
       return absl::OkStatus();
@@ -164,13 +169,13 @@ absl::Status JudgeCertificate(int64_t verdict, const Security& security, const s
   }
 }
 
-absl::Status ProbeInTls(const Route& route, const Security& security, SSL_CTX& context,
+absl::Status ProbeInTls(const Route& route, const Security& security, const TlsFiles& files,
                         absl::Time deadline) {
   Visit visit(deadline);
   GRADWIRE_RETURN_IF_ERROR(visit.Connect(route));
-  const Owned<SSL, SSL_free> tls(SSL_new(&context));
+  const Owned<SSL, SSL_free> tls(SSL_new(files.context.get()));
   if (!tls) return absl::OkStatus();
-  const std::string& name = security.server_name.empty() ? route.server.host : security.server_name;
+  const std::string& name = files.server_name.empty() ? route.server.host : files.server_name;
   SSL_set_tlsext_host_name(tls.get(), name.c_str());
   SSL_set1_host(tls.get(), name.c_str());
   SSL_set_verify(tls.get(), SSL_VERIFY_PEER, nullptr);
@@ -202,7 +207,8 @@ absl::Status ProbeInTls(const Route& route, const Security& security, SSL_CTX& c
     GRADWIRE_RETURN_IF_ERROR(second.GreetInTheClear());
     if (second.received().empty() || IsTls(second.received())) return absl::OkStatus();
   }
-  return TlsFailed("it does not use TLS. Give it a certificate, or take TLS from this process");
+  return TlsFailed(
+      "it does not use TLS. Give both ends the same token, TLS variables and GRADWIRE_INSECURE");
 }
 
 }  // namespace
@@ -212,7 +218,7 @@ absl::Status Probe(const Route& route, const Security& security, const TlsFiles&
   const auto once = [&] {
     ERR_clear_error();
     const absl::Cleanup forget_errors = [] { ERR_clear_error(); };
-    return files.context ? ProbeInTls(route, security, *files.context, deadline)
+    return files.context ? ProbeInTls(route, security, files, deadline)
                          : ProbeInTheClear(route, deadline);
   };
   absl::Status status = once();

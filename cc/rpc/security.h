@@ -10,14 +10,18 @@ namespace gradwire {
 
 // Who may call a server, and how traffic is protected. Files are PEM.
 struct Security {
-  // Any setting of TLS turns it on, so that none can be given and leave the traffic in the clear.
-  bool UsesTls() const {
+  // Any setting of TLS counts, so that none can be given and leave the traffic in the clear.
+  bool UsesCertificates() const {
     return !authority_file.empty() || !certificate_file.empty() || !key_file.empty() ||
            !server_name.empty() || mutual;
   }
 
-  // A secret of printable ASCII that every call must carry. Without TLS, anyone who
-  // can read the traffic can read it.
+  // Whether the keys of TLS come from the token.
+  bool DerivesKeys() const { return !token.empty() && !UsesCertificates() && !insecure; }
+
+  bool UsesTls() const { return UsesCertificates() || DerivesKeys(); }
+
+  // A secret of printable ASCII that every call must carry. It turns TLS on by itself.
   std::string token;
   // The certificates to trust.
   std::string authority_file;
@@ -28,7 +32,8 @@ struct Security {
   std::string server_name;
   // A server accepts only callers that have a trusted certificate.
   bool mutual = false;
-  // A server may listen beyond loopback with neither a token nor `mutual`.
+  // A token alone gives no TLS, so anyone who can read the traffic can read it and the model. And a
+  // server may listen beyond loopback with neither a token nor `mutual`.
   bool insecure = false;
 };
 

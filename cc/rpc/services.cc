@@ -139,10 +139,12 @@ class FederatedService : public proto::FederatedService::Service {
  private:
   absl::Status Admit(const grpc::ServerContext& context, int64_t client) const {
     if (!security_.token.empty()) {
-      if (IsSameSecret(TokenOf(context), ClientToken(security_.token, client)) ||
-          IsSameSecret(TokenOf(context), security_.token))
+      if (IsSameSecret(TokenOf(context), ClientToken(security_.token, client)))
         return absl::OkStatus();
-      return absl::UnauthenticatedError(absl::StrCat("the token is not that of client ", client));
+      return absl::UnauthenticatedError(
+          absl::StrCat("the token is not that of client ", client,
+                       ". Make one on the server, with `gradwire token ", client,
+                       "` or tokenFor, and keep the server's own there"));
     }
     const std::string name = ClientName(client);
     if (!security_.mutual ||

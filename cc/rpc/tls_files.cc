@@ -20,6 +20,7 @@
 #include "cc/base/status_macros.h"
 #include "cc/base/text.h"
 #include "cc/rpc/openssl.h"
+#include "cc/rpc/token_keys.h"
 
 namespace gradwire {
 namespace {
@@ -107,13 +108,19 @@ absl::StatusOr<TlsFiles> TlsFiles::Read(const Security& security) {
   TlsFiles files;
   if (!security.UsesTls()) return files;
   const absl::Cleanup forget_errors = [] { ERR_clear_error(); };
+  if (security.DerivesKeys()) {
+    GRADWIRE_ASSIGN_OR_RETURN(const TokenKeys keys, DeriveKeys(security.token));
+    files = {keys.authority, keys.certificate, keys.key};
+  }
+  files.server_name = security.DerivesKeys() ? kDerivedName : security.server_name;
   files.context.reset(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
   if (!files.context) return absl::InternalError(absl::StrCat("OpenSSL: ", TakeOpenSslError()));
   if (!security.authority_file.empty()) {
     GRADWIRE_ASSIGN_OR_RETURN(files.authority,
                               ReadTextFile(security.authority_file, kMostFileBytes));
-    GRADWIRE_RETURN_IF_ERROR(Trust(security.authority_file, files.authority, *files.context));
   }
+  if (security.DerivesKeys() || !security.authority_file.empty())
+    GRADWIRE_RETURN_IF_ERROR(Trust(security.authority_file, files.authority, *files.context));
   if (!security.certificate_file.empty()) {
     GRADWIRE_ASSIGN_OR_RETURN(files.certificate,
                               ReadTextFile(security.certificate_file, kMostFileBytes));

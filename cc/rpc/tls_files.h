@@ -11,7 +11,8 @@
 
 namespace gradwire {
 
-// The contents of one process's TLS files, each empty if it was not named.
+// The contents of one process's TLS files, each empty if it was not named; or the like, made from
+// its token.
 struct TlsFiles {
   // Does CheckSecurity, and refuses by its path a file that no peer could accept: one that is cut
   // short, a certificate outside its dates, or a key that is not the certificate's.
@@ -22,6 +23,8 @@ struct TlsFiles {
   std::string key;
   // All three, as a caller would use them. Null without TLS.
   std::shared_ptr<SSL_CTX> context;
+  // The name that servers' certificates must have, if it is not each one's host.
+  std::string server_name;
 };
 
 }  // namespace gradwire

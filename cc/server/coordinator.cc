@@ -8,9 +8,8 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
+#include "cc/base/nonce.h"
 #include "cc/base/status_macros.h"
-#include "cc/codec/spec_words.h"
-#include "cc/server/nonce.h"
 #include "cc/server/plan.h"
 #include "cc/server/spec_difference.h"
 
@@ -78,6 +77,11 @@ absl::StatusOr<proto::CoordinatorReply> Coordinator::Handle(
     const proto::CoordinatorRequest& request) {
   return CatchAsStatus([&]() -> absl::StatusOr<proto::CoordinatorReply> {
     const absl::MutexLock lock(&mutex_);
+    if (request.has_heartbeat() && request.job() == 0 && std::exchange(wants_checkpoint_, false)) {
+      proto::CoordinatorReply wish;
+      wish.set_summons(1);
+      return wish;
+    }
     const absl::Time now = Now();
     if (request.has_join()) {
       GRADWIRE_RETURN_IF_ERROR(Apply(request, now));
@@ -124,6 +128,13 @@ proto::JobStatus Coordinator::Describe() {
     worker.set_waiting_seconds(absl::ToDoubleSeconds(now - each.since));
   }
   return status;
+}
+
+void Coordinator::AskForCheckpoint() {
+  const absl::MutexLock lock(&mutex_);
+  wants_checkpoint_ = !job_;
+  if (job_) job_->Summon();
+  Advance(Now());
 }
 
 void Coordinator::AwaitAllTold(absl::Time deadline) {

@@ -34,6 +34,10 @@ class Coordinator {
 
   proto::JobStatus Describe();
 
+  // Has the job save as of its last step. A server that does not coordinate it tells the next
+  // worker that looks in.
+  void AskForCheckpoint();
+
   // Waits until every worker has heard that its job is over, or was refused.
   void AwaitAllTold(absl::Time deadline);
 
@@ -84,6 +88,7 @@ class Coordinator {
   std::deque<std::pair<uint64_t, absl::Status>> ends_;
   // The members of the last job that have not heard of its end.
   std::set<uint32_t> untold_;
+  bool wants_checkpoint_ = false;
 };
 
 }  // namespace gradwire

@@ -16,6 +16,7 @@
 #include "cc/base/status_macros.h"
 #include "cc/optim/formula.h"
 #include "cc/optim/update.h"
+#include "cc/server/overflow.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/host_memory.h"
 #include "cc/tensor/kinds.h"
@@ -132,8 +133,11 @@ PushReport FusedShard::Measure(const Push& push) {
   PushReport report;
   for (size_t i = 0; i < sums.size(); ++i) {
     report.square_sum += optimizer_.rescale * optimizer_.rescale * sums[i];
-    if (!std::isfinite(report.square_sum) && !report.not_finite)
-      report.not_finite = {slots_[push.parameters[i].id].name};
+    const auto& [id, update] = push.parameters[i];
+    if (!report.not_finite &&
+        (!std::isfinite(report.square_sum) ||
+         IsUnusable(sums[i], update.weights[0].scalar_type(), optimizer_, push.clips_norm)))
+      report.not_finite = {slots_[id].name};
   }
   return report;
 }

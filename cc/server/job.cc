@@ -17,6 +17,7 @@ namespace {
 
 // A worker that has run out of data is told nothing until the others finish, however long that is.
 constexpr size_t kNewsKept = 256;
+constexpr size_t kEpochsKept = 16;
 
 std::string Purpose(const proto::CoordinatorRequest& request) {
   if (request.has_gather()) return request.gather().purpose();
@@ -26,6 +27,13 @@ std::string Purpose(const proto::CoordinatorRequest& request) {
 
 bool InBackground(const proto::CoordinatorRequest& request) {
   return !request.gather().background_members().empty();
+}
+
+// Whether the worker is as its last step left it, and can simply ask again.
+bool Yields(const proto::CoordinatorRequest& request) {
+  const proto::Vote::Kind kind = request.vote().kind();
+  return request.has_vote() ? kind == proto::Vote::STEP || kind == proto::Vote::CHECK
+                            : request.gather().yields();
 }
 
 void Contribute(const proto::CoordinatorRequest& request, proto::CoordinatorReply& reply) {
@@ -87,6 +95,10 @@ std::set<uint32_t> Job::Present() const {
   return ids;
 }
 
+void Job::Summon() {
+  if (!std::exchange(summoned_, true)) summons_.set_summons(summons_.summons() + 1);
+}
+
 bool Job::HasVacancy(uint32_t rank) const {
   return rank < members_.size() && members_[rank].state == Member::State::kGone;
 }
@@ -120,6 +132,8 @@ void Job::Receive(const proto::CoordinatorRequest& request, absl::Time now) {
     end_ = absl::NotFoundError(request.fail().reason());
   } else if (request.has_fail()) {
     GiveUp(member, absl::StrCat("failed: ", request.fail().reason()));
+  } else if (request.has_summon()) {
+    Summon();
   } else if (request.has_vote() || request.has_gather() || request.has_leave()) {
     Take(request, member, now);
   }
@@ -133,11 +147,19 @@ void Job::Take(const proto::CoordinatorRequest& request, Member& member, absl::T
     return;
   lane = {request, std::nullopt, now};
   if (&lane != &member.main) return;
+  if (request.gather().attends()) {
+    Summon();
+    return;
+  }
   member.state = request.gather().finishing() ? Member::State::kFinishing : Member::State::kActive;
   if (request.has_leave()) member.state = Member::State::kLeft;
   if (!request.has_vote()) return;
+  if (summoned_ && Yields(request)) {
+    lane.answer.emplace(summons_).set_yielded(true);
+    return;
+  }
   Note(member);
-  if (!VotesAlone(member)) return;
+  if (!AgreeOnData(member) || !VotesAlone(member)) return;
   last_progress_ = now;
   if (!member.vote.has_not_finite()) Decide({&member}, With(Member::State::kActive).size());
 }
@@ -161,7 +183,8 @@ void Job::Advance(absl::Time now) {
                : absl::OutOfRangeError("the job has finished");
     return;
   }
-  if (!SettleDoubts(active)) return;
+  if (summoned_ && ServeSummons(now)) return;
+  SettleDoubts(active, now);
   if (spec().staleness() != 0) Release(active, now);
   Meet(active.empty() ? finishing : active, now);
   MeetInBackground();
@@ -175,9 +198,14 @@ absl::StatusOr<const proto::CoordinatorReply*> Job::Answer(
   if (member.id != request.member())
     return absl::AbortedError("another process has taken this worker's place");
   if (member.state == Member::State::kGone) {
-    return absl::AbortedError(absl::StrCat("the job has gone on without worker ", member.rank,
-                                           ", which ", member.why_gone));
+    return absl::Status(
+        member.refused ? absl::StatusCode::kInvalidArgument : absl::StatusCode::kAborted,
+        absl::StrCat("the job has gone on without worker ", member.rank, ", which ",
+                     member.why_gone));
   }
+  if (request.has_summon() ||
+      (request.has_heartbeat() && summoned_ && request.heartbeat().summons() < summons_.summons()))
+    return &summons_;
   const Lane& lane = InBackground(request) ? member.background : member.main;
   if (request.has_heartbeat() || !lane.request || !lane.answer ||
       lane.request->serial() != request.serial())
@@ -305,18 +333,57 @@ void Job::Note(Member& voter) {
     for (const Member* each : active)
       save_at_ = std::max(save_at_, each->clock + (spec().staleness() == 0 ? 0 : 1));
   }
-  for (const Member* each : active) {
-    const uint32_t theirs = each->vote.data_fingerprint();
-    if (data_compared_ || theirs == 0 || voter.vote.data_fingerprint() == 0 ||
-        theirs == voter.vote.data_fingerprint())
-      continue;
-    data_compared_ = true;
-    Announce(absl::StrCat("The training data of workers ", std::min(each->rank, voter.rank),
-                          " and ", std::max(each->rank, voter.rank),
-                          " differs, though each takes only its share of it. If it comes "
-                          "from randomSplit, which is not "
-                          "seeded, use Gradwire.randomSplit."));
+}
+
+bool Job::AgreeOnData(Member& voter) {
+  const uint32_t own = voter.vote.data_fingerprint();
+  if (own == 0) return true;
+  const auto [first, rank] =
+      data_.try_emplace(voter.vote.data_epoch(), own, voter.rank).first->second;
+  if (data_.size() > kEpochsKept) data_.erase(data_.begin());
+  if (own == first) return true;
+  Differ(
+      voter,
+      absl::FailedPreconditionError(absl::StrCat(
+          "the training data, or its order, is not the same on workers ",
+          std::min(rank, voter.rank), " and ", std::max(rank, voter.rank),
+          ", though each takes only its share of it. Give all the same data and batch size, and "
+          "split and shuffle it from the seed, as Gradwire.randomSplit does. A worker's own data "
+          "needs neither fit nor shard. To go on regardless, say optAllowDataChange(true)")));
+  return false;
+}
+
+// A worker that has just joined must not end the others' run.
+void Job::Differ(Member& member, const absl::Status& difference) {
+  if (member.unproven) {
+    member.refused = true;
+    GiveUp(member, absl::StrCat("had joined late and differed in ", difference.message()));
+  } else {
+    end_ = Annotate("the workers differ", difference);
   }
+}
+
+// Returns true once all have come.
+bool Job::ServeSummons(absl::Time now) {
+  Members called;
+  for (Member& each : members_) {
+    if (each.state != Member::State::kActive && each.state != Member::State::kFinishing) continue;
+    called.push_back(&each);
+    if (VotesAlone(each)) {
+      Tell(each, Verdict({&each}), now);  // Its push has been decided already.
+    } else if (each.main.request && !each.main.answer && Yields(*each.main.request)) {
+      each.main.answer.emplace(summons_).set_yielded(true);
+    }
+  }
+  if (!absl::c_all_of(called, [](const Member* each) { return each->main.attending(); }))
+    return false;
+  proto::CoordinatorReply reply = summons_;
+  for (const Member* each : called) {
+    if (each->main.request) Contribute(*each->main.request, reply);
+  }
+  for (Member* each : called) Tell(*each, reply, now);
+  summoned_ = false;
+  return true;
 }
 
 void Job::Decide(const Members& voters, uint32_t members) {
@@ -375,8 +442,9 @@ void Job::Release(const Members& active, absl::Time now) {
 }
 
 void Job::Meet(const Members& active, absl::Time now) {
-  if (!absl::c_all_of(
-          active, [&](const Member* each) { return each->main.waiting() && !VotesAlone(*each); }))
+  if (!absl::c_all_of(active, [&](const Member* each) {
+        return each->main.waiting() && !each->main.attending() && !VotesAlone(*each);
+      }))
     return;
   std::vector<const proto::CoordinatorRequest*> requests;
   for (const Member* each : active) {
@@ -413,8 +481,8 @@ void Job::Disagree(const Members& active, const std::string& how) {
                                        ". Every worker must make these calls, in the same order");
 }
 
-// Gives up a worker that is closing in doubt, once another goes on. Returns false if it did.
-bool Job::SettleDoubts(const Members& active) {
+// Tells a worker that is closing in doubt that it is alone in that, once another goes on.
+void Job::SettleDoubts(const Members& active, absl::Time now) {
   const auto in_doubt = [](const Member* each) {
     return each->main.waiting() && each->main.request && each->main.request->gather().doubtful();
   };
@@ -425,15 +493,12 @@ bool Job::SettleDoubts(const Members& active) {
         })) {
       continue;
     }
-    GiveUp(*closing,
-           "failed: it closed in the middle of a batch or an epoch while the others went on, "
-           "probably on an exception; see its log");
-    return false;
+    proto::CoordinatorReply reply;
+    reply.add_gathered()->set_payload("the others go on");
+    Tell(*closing, std::move(reply), now);
   }
-  return true;
 }
 
-// A worker that has just joined with other rates must not end the others' run.
 bool Job::AgreeOnRates(const Members& voters) {
   const Member& model = **absl::c_min_element(
       voters, [](const Member* a, const Member* b) { return !a->unproven && b->unproven; });
@@ -446,11 +511,7 @@ bool Job::AgreeOnRates(const Members& voters) {
                            "it ", RateOn(model.rank, model.vote.rates(*tensor)), " and ",
                            RateOn(each->rank, each->vote.rates(*tensor)),
                            ". Give every worker the same schedule, and each job its own name")));
-    if (each->unproven) {
-      GiveUp(*each, absl::StrCat("had joined late and differed in ", difference.message()));
-    } else {
-      end_ = Annotate("the workers differ", difference);
-    }
+    Differ(*each, difference);
     return false;
   }
   for (Member* each : voters) each->unproven = false;

@@ -4,9 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -47,6 +49,9 @@ class Job {
   // Whether a checkpoint is being taken or written.
   bool IsSaving() const { return saving_; }
 
+  // Calls the workers together, unless they have been called already. Advance must follow.
+  void Summon();
+
   // Whether a worker of this rank could join now.
   bool HasVacancy(uint32_t rank) const;
 
@@ -66,8 +71,8 @@ class Job {
   // Gives up those that were silent while others were heard, and does all that has become possible.
   void Advance(absl::Time now);
 
-  // Returns the answer to a request, null if it has none yet, or Aborted if the
-  // worker has been given up.
+  // Returns the answer to a request, null if it has none yet, or Aborted if the worker has been
+  // given up. If it would only be given up again, that is InvalidArgument.
   absl::StatusOr<const proto::CoordinatorReply*> Answer(
       const proto::CoordinatorRequest& request) const;
 
@@ -78,6 +83,7 @@ class Job {
   // A member's latest request of a sequence.
   struct Lane {
     bool waiting() const { return request && !answer; }
+    bool attending() const { return request && !answer && request->gather().attends(); }
 
     std::optional<proto::CoordinatorRequest> request;
     std::optional<proto::CoordinatorReply> answer;
@@ -107,6 +113,8 @@ class Job {
     bool newcomer = false;
     // Whether it has joined late, and no step has had its vote yet.
     bool unproven = false;
+    // Whether it was given up for differing from the others.
+    bool refused = false;
   };
 
   using Members = std::vector<Member*>;
@@ -122,12 +130,15 @@ class Job {
 
   void Take(const proto::CoordinatorRequest& request, Member& member, absl::Time now);
   void Note(Member& voter);
+  bool AgreeOnData(Member& voter);
+  void Differ(Member& member, const absl::Status& difference);
+  bool ServeSummons(absl::Time now);
   void Decide(const Members& voters, uint32_t members);
   proto::CoordinatorReply Verdict(const Members& voters) const;
   void Release(const Members& active, absl::Time now);
   void Meet(const Members& active, absl::Time now);
   void Disagree(const Members& active, const std::string& how);
-  bool SettleDoubts(const Members& active);
+  void SettleDoubts(const Members& active, absl::Time now);
   bool AgreeOnRates(const Members& voters);
   void CountVotes(const Members& voters, absl::Time now);
   void MeetInBackground();
@@ -151,7 +162,11 @@ class Job {
   // The latest lines, and the number of all that there have been.
   std::deque<std::string> news_;
   size_t news_count_ = 0;
-  bool data_compared_ = false;
+  // The first fingerprint of each of the last few epochs, and the rank that had it.
+  std::map<uint64_t, std::pair<uint32_t, uint32_t>> data_;
+  bool summoned_ = false;
+  // Has the number of the last summons.
+  proto::CoordinatorReply summons_;
   absl::Time last_progress_;
   absl::Time last_contact_;
   // Runs only while some member is heard. If none is, all may be frozen, and nobody is waiting.

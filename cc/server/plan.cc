@@ -89,8 +89,7 @@ absl::Status Choose(Plan& plan) {
   compression.send = plan.sends_change ? Compression::Send::kChange : Compression::Send::kGradient;
   GRADWIRE_RETURN_IF_ERROR(compression.Validate());
 
-  plan.measures_on_shards = (spec.measures_norm() || spec.has_clip_global_norm()) &&
-                            plan.synchronous && !plan.sends_change && compression.up.IsExact() &&
+  plan.measures_on_shards = plan.synchronous && !plan.sends_change && compression.up.IsExact() &&
                             !compression.memory && !compression.dgc &&
                             compression.participation == 1;
   plan.clips_on_shards = plan.measures_on_shards && spec.has_clip_global_norm();

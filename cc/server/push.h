@@ -38,13 +38,15 @@ struct Push {
   bool measure = false;
   // A buffer for which the step must be refused, even if its gradients are finite.
   const NotFinite* spoiled = nullptr;
+  // Whether Commit will scale the gradients to a bounded norm.
+  bool clips_norm = false;
 };
 
 // What a shard found in a push that it was asked to measure.
 struct PushReport {
   // Of the summed gradients, after the optimizer's rescaling.
   double square_sum = 0;
-  // The first parameter whose gradient holds a NaN or an infinity.
+  // The first parameter whose gradient is unusable, as overflow.h says.
   std::optional<NotFinite> not_finite;
 };
 

@@ -14,6 +14,7 @@
 #include "cc/base/status_macros.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/parallel.h"
+#include "cc/server/overflow.h"
 #include "cc/server/plan.h"
 #include "cc/server/slot.h"
 #include "cc/server/snapshot.h"
@@ -74,10 +75,7 @@ class Shard::Holding {
       const auto decoded =
           DecodedSegment::Of(piece.segment(), plan_->segments[piece.index()].length);
       if (!decoded.ok()) return Annotate(absl::StrCat("segment ", piece.index()), decoded.status());
-      // What a buffer may hold is for its worker to judge.
-      if (!not_finite && plan_->tensors[plan_->segments[piece.index()].tensor].is_parameter() &&
-          !decoded->IsFinite())
-        not_finite = piece.index();
+      if (!not_finite && !IsUsable(*decoded, piece.index())) not_finite = piece.index();
     }
 
     const absl::MutexLock lock(&stages_mutex_);
@@ -102,14 +100,21 @@ class Shard::Holding {
     if (read.what() == What::NORM) return Measure(read, sink);
     GRADWIRE_ASSIGN_OR_RETURN(const std::shared_ptr<const Commitment> commitment,
                               Advance(read, read.decisions_size()));
+    Commitment last;
+    last.decision.set_settles(true);
+    last.decision.set_members(std::max(read.unsent_size(), 1));
+    GRADWIRE_RETURN_IF_ERROR(FindPushes(read.unsent(), last));
     const auto visit = [&](size_t turn, proto::ShardReply* reply) {
       // Each reader starts at another place, and so does another part of the work.
       Guarded& each =
           slots_[(turn + request.rank() * slots_.size() / plan_->spec.workers()) % slots_.size()];
       const absl::MutexLock lock(&each.mutex);
       if (commitment) each.slot.Apply(*commitment);
-      if (reply != nullptr && read.what() != What::SNAPSHOT)
-        each.slot.Read(read.what(), request.rank(), *reply);
+      if (reply == nullptr || read.what() == What::SNAPSHOT ||
+          (read.what() == What::STATE && each.index - read.first_segment() >= read.segments()))
+        return;
+      read.what() == What::SETTLED ? each.slot.ReadSettled(last, *reply)
+                                   : each.slot.Read(read.what(), request.rank(), *reply);
     };
     if (use_threads) ForEachInParallel(slots_.size(), [&](size_t turn) { visit(turn, nullptr); });
     proto::ShardReply reply;
@@ -117,6 +122,7 @@ class Shard::Holding {
     for (size_t turn = 0; turn < slots_.size(); ++turn) {
       proto::ShardReply more;
       visit(turn, &more);
+      reply.mutable_square_sums()->insert(more.square_sums().begin(), more.square_sums().end());
       for (proto::Piece& piece : *more.mutable_pieces()) {
         bytes += piece.ByteSizeLong();
         reply.mutable_pieces()->Add(std::move(piece));
@@ -175,6 +181,15 @@ class Shard::Holding {
     return found->second;
   }
 
+  bool IsUsable(const DecodedSegment& pushed, uint64_t index) const {
+    const Plan::Tensor& tensor = plan_->tensors[plan_->segments[index].tensor];
+    // What a buffer may hold is for its worker to judge, and so is the size of what it measures.
+    if (!tensor.is_parameter()) return true;
+    if (!plan_->measures_on_shards) return pushed.IsFinite();
+    return !IsUnusable(SquareSum(pushed.values()), tensor.type, plan_->shard_optimizer,
+                       plan_->clips_on_shards);
+  }
+
   static absl::Status Seal(const proto::ShardRequest::Push::Seal& seal, Stage& stage) {
     if (seal.pieces() != stage.push->segments.size()) {
       return absl::UnavailableError(absl::StrCat(
@@ -202,6 +217,21 @@ class Shard::Holding {
 
   uint64_t version() const { return current_ ? current_->decision.version() : 0; }
 
+  absl::Status FindPushes(const google::protobuf::RepeatedPtrField<proto::PushId>& ids,
+                          Commitment& commitment) {
+    for (const proto::PushId& id : ids) {
+      const absl::MutexLock lock(&stages_mutex_);
+      const auto found = stages_.find(id.rank());
+      if (found == stages_.end() || !found->second.sealed || found->second.not_finite ||
+          Order(found->second.push->id) != Order(id)) {
+        return absl::FailedPreconditionError(
+            absl::StrCat("this shard does not hold the push of worker ", id.rank()));
+      }
+      commitment.pushes.push_back(found->second.push);
+    }
+    return absl::OkStatus();
+  }
+
   // Requires `mutex_`, and finishes the decision before.
   absl::StatusOr<std::shared_ptr<const Commitment>> Resolve(const proto::Decision& decision) {
     if (decision.version() != version() + 1) {
@@ -213,16 +243,7 @@ class Shard::Holding {
       return Invalid("update ", decision.version(), " is malformed");
     }
     auto next = std::make_shared<Commitment>(Commitment{decision});
-    for (const proto::PushId& id : decision.pushes()) {
-      const absl::MutexLock lock(&stages_mutex_);
-      const auto found = stages_.find(id.rank());
-      if (found == stages_.end() || !found->second.sealed || found->second.not_finite ||
-          Order(found->second.push->id) != Order(id)) {
-        return absl::FailedPreconditionError(
-            absl::StrCat("this shard does not hold the push of worker ", id.rank()));
-      }
-      next->pushes.push_back(found->second.push);
-    }
+    GRADWIRE_RETURN_IF_ERROR(FindPushes(decision.pushes(), *next));
     next->update_count = next->pushes[0]->update_count;
     if (!plan_->synchronous && current_) {
       // Each push is an update here, and bias corrections must count them all.
@@ -295,14 +316,12 @@ absl::Status Shard::Handle(const proto::ShardRequest& request, Sink sink, bool u
   return CatchAsStatus([&]() -> absl::Status {
     if (request.has_open()) return Open(request.job(), request.open());
     std::shared_ptr<Holding> holding;
-    bool wants_checkpoint = false;
     {
       const absl::MutexLock lock(&mutex_);
       if (!holding_ || request.job() != job_)
         return absl::NotFoundError("it does not know this job, so it has probably been restarted");
       holding = request.has_close() ? std::exchange(holding_, nullptr) : holding_;
       if (request.has_close()) snapshot_.reset();
-      wants_checkpoint = wants_checkpoint_;
       last_used_ = absl::Now();
     }
     if (request.has_close()) return absl::OkStatus();
@@ -311,7 +330,6 @@ absl::Status Shard::Handle(const proto::ShardRequest& request, Sink sink, bool u
     if (request.has_fetch()) return Fetch(request, sink);
     if (request.has_push()) {
       GRADWIRE_ASSIGN_OR_RETURN(proto::ShardReply reply, holding->Push(request));
-      reply.set_wants_checkpoint(wants_checkpoint);
       return request.push().has_seal() ? sink(std::move(reply)) : absl::OkStatus();
     }
     if (!request.has_read()) return Invalid("the request is of no kind that this server knows");
@@ -339,7 +357,7 @@ absl::Status Shard::TakeSnapshot(Holding& holding, uint64_t id, Sink sink) {
     if (holding_.get() != &holding) return NoSnapshot();
     snapshot_ = snapshot;
     last_snapshot_ = id;
-    wants_checkpoint_ = false;
+    if (snapshot_wait_ == SnapshotWait::kWaiting) snapshot_wait_ = SnapshotWait::kTaken;
   }
   return sink(snapshot->List());
 }
@@ -369,9 +387,10 @@ size_t Shard::bytes() const {
 
 bool Shard::AwaitCheckpoint(absl::Time deadline) {
   const absl::MutexLock lock(&mutex_);
-  wants_checkpoint_ = true;
+  if (snapshot_wait_ == SnapshotWait::kNone) snapshot_wait_ = SnapshotWait::kWaiting;
   const auto done = [this] {
-    return (!wants_checkpoint_ && !snapshot_) || !holding_ || !holding_->saves();
+    return (snapshot_wait_ == SnapshotWait::kTaken && !snapshot_) || !holding_ ||
+           !holding_->saves();
   };
   return mutex_.AwaitWithDeadline(absl::Condition(&done), deadline);
 }

@@ -38,12 +38,13 @@ class Shard {
   // The size of the weights, state and memories that it holds.
   size_t bytes() const;
 
-  // Asks the job for a checkpoint, and waits until a worker has read this shard's
-  // part of it. Returns false at the deadline. With no job it returns true at once.
+  // Waits until a worker has read this shard's part of a checkpoint that began after the first
+  // call. Returns false at the deadline. With no job that saves it returns true at once.
   bool AwaitCheckpoint(absl::Time deadline);
 
  private:
   class Holding;
+  enum class SnapshotWait : uint8_t { kNone, kWaiting, kTaken };
 
   absl::Status Open(uint64_t job, const proto::ShardRequest::Open& open);
   absl::Status TakeSnapshot(Holding& holding, uint64_t id, Sink sink);
@@ -58,7 +59,7 @@ class Shard {
   std::shared_ptr<Holding> holding_;
   // A late message must not bring one of these back.
   std::deque<uint64_t> past_jobs_;
-  bool wants_checkpoint_ = false;
+  SnapshotWait snapshot_wait_ = SnapshotWait::kNone;
   // Held while a snapshot is made, and taken before `mutex_`.
   absl::Mutex snapshot_mutex_;
   std::shared_ptr<Snapshot> snapshot_;

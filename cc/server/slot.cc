@@ -27,6 +27,7 @@
 #include "cc/codec/segment.h"
 #include "cc/codec/spec_words.h"
 #include "cc/kernels/flush_denormals.h"
+#include "cc/kernels/sum_squares.h"
 #include "cc/optim/aten_pass.h"
 #include "cc/optim/optimizer.h"
 #include "cc/optim/simd_kernel.h"
@@ -86,8 +87,11 @@ size_t Slot::bytes() const {
 std::optional<double> Slot::Measure(const Commitment& commitment) const {
   if (!tensor_.is_parameter() || !Rate(commitment)) return std::nullopt;
   const ScopedFlushDenormals flush;
-  const Reals sum = sum_room.Like(Reals(state_.at(kWeightsState)));
   const double weight = plan_.Weight(commitment.decision.members());
+  absl::InlinedVector<const float*, 8> terms;
+  for (const Reals& each : PlainPushes(commitment)) terms.push_back(each.floats());
+  if (!terms.empty()) return weight * weight * SumSquares(terms, 0, segment_.length);
+  const Reals sum = sum_room.Like(Reals(state_.at(kWeightsState)));
   return Sum(commitment, sum) == 0 ? 0 : weight * weight * SquareSum(sum);
 }
 
@@ -99,6 +103,8 @@ void Slot::Apply(const Commitment& commitment) {
   if (version_ >= commitment.decision.version()) return;
   version_ = commitment.decision.version();
   torn_ = true;
+  // It leaves the pushes in the cache for the update.
+  if (plan_.measures_on_shards && !plan_.clips_on_shards) square_sum_ = Measure(commitment);
   Update(commitment);
   torn_ = false;
   written_ = written_ && !Rate(commitment);
@@ -183,6 +189,7 @@ void Slot::Read(What::What what, uint32_t rank, proto::ShardReply& reply) const 
                                  : CopiedSegment(Reals(tensor)));
   };
   if (what == What::NOTHING || (!touched_ && what != What::WEIGHTS)) return;
+  if (what == What::DOWNLINK && square_sum_) (*reply.mutable_square_sums())[index_] = *square_sum_;
   if (what == What::STATE) {
     for (const auto& [name, tensor] : SavedState()) add_state(name).set_state(name);
   } else if (what == What::RESULT && !written_ && state_.count(kAverage) > 0) {
@@ -196,6 +203,15 @@ void Slot::Read(What::What what, uint32_t rank, proto::ShardReply& reply) const 
   }
 }
 
+void Slot::ReadSettled(const Commitment& last, proto::ShardReply& reply) const {
+  // Settling writes to no state but the weights.
+  Slot copy = *this;
+  copy.state_.erase(kWeightsState);
+  copy.State(kWeightsState, Reals(state_.at(kWeightsState)));
+  copy.Update(last);
+  copy.Read(What::DOWNLINK, /*rank=*/0, reply);
+}
+
 // The workers of a step on gradients agree on their rates. A change that any worker has made must
 // count.
 std::optional<double> Slot::Rate(const Commitment& commitment) const {
@@ -205,6 +221,18 @@ std::optional<double> Slot::Rate(const Commitment& commitment) const {
     if (!plan_.sends_change) break;
   }
   return std::nullopt;
+}
+
+absl::InlinedVector<Reals, 8> Slot::PlainPushes(const Commitment& commitment) const {
+  absl::InlinedVector<Reals, 8> all;
+  for (const auto& push : commitment.pushes) {
+    const auto found = push->segments.find(index_);
+    const float* values =
+        found == push->segments.end() ? nullptr : PlainFloats(found->second, segment_.length);
+    if (values == nullptr) return {};
+    all.emplace_back(const_cast<float*>(values), segment_.length);
+  }
+  return all;
 }
 
 size_t Slot::Sum(const Commitment& commitment, Reals sum) const {
@@ -236,14 +264,8 @@ bool Slot::StepFused(const Commitment& commitment) {
       compression.average_from || tensor_.down->loss() != Codec::Loss::kNone) {
     return false;
   }
-  absl::InlinedVector<Reals, 8> gradients;
-  for (const auto& push : commitment.pushes) {
-    const auto found = push->segments.find(index_);
-    const float* values =
-        found == push->segments.end() ? nullptr : PlainFloats(found->second, segment_.length);
-    if (values == nullptr) return false;
-    gradients.emplace_back(const_cast<float*>(values), segment_.length);
-  }
+  const absl::InlinedVector<Reals, 8> gradients = PlainPushes(commitment);
+  if (gradients.empty()) return false;
   Optimize(commitment, *rate, Factor(commitment), gradients, State(kWeightsState));
   touched_ = sends_whole_ = true;
   ForgetKnown();

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "cc/checkpoint/state_names.h"
 #include "cc/server/plan.h"
@@ -68,12 +69,17 @@ class Slot {
   // slot's memory, which no step changes until their reader has voted again.
   void Read(proto::ShardRequest::Read::What what, uint32_t rank, proto::ShardReply& reply) const;
 
+  // Appends what would be sent if `last`, a decision that settles, were applied.
+  void ReadSettled(const Commitment& last, proto::ShardReply& reply) const;
+
  private:
   void Update(const Commitment& commitment);
   void MergeBuffer(const Commitment& commitment);
   std::optional<double> Rate(const Commitment& commitment) const;
   // What the sum of the pushes is multiplied by.
   double Factor(const Commitment& commitment) const;
+  // Returns every push's values, or none unless all are plain floats.
+  absl::InlinedVector<Reals, 8> PlainPushes(const Commitment& commitment) const;
   // Adds up the pushes, and returns their number.
   size_t Sum(const Commitment& commitment, Reals sum) const;
   // Returns a state, which starts as `first` or else as zeros.
@@ -105,6 +111,8 @@ class Slot {
   // The last step's downlink: the weights, or a message by rank, or one for all.
   bool sends_whole_ = false;
   std::map<uint32_t, proto::Segment> downlinks_;
+  // What Measure gave for the last step, where the downlink brings that.
+  std::optional<double> square_sum_;
 };
 
 }  // namespace gradwire

@@ -15,7 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/string_view.h"
-#include "cc/codec/spec_words.h"
+#include "cc/base/errors.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/element_type.h"
 

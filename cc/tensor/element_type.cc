@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "absl/strings/escaping.h"
 #include "cc/base/errors.h"
 
 namespace gradwire {
@@ -48,7 +47,7 @@ absl::StatusOr<ElementType> ElementTypeFromSafetensors(absl::string_view name) {
   for (const ElementType& type : kTypes) {
     if (type.safetensors == name) return type;
   }
-  return Invalid("the type \"", absl::CHexEscape(name.substr(0, 32)), "\" is not supported");
+  return Invalid("the type ", Quoted(name), " is not supported");
 }
 
 }  // namespace gradwire

@@ -157,8 +157,7 @@ class Run {
       expected.attempts.push_back(Attempt(launch, fresh));
       if (expected.attempts.back().outcome == Outcome::kWriteRefused) return expected;
     }
-    // A worker that is alone saves even as an exception unwinds.
-    if (s_.interval >= 0 && (!launch.crashes || launch.workers == 1)) Save();
+    if (s_.interval >= 0 && !(launch.crashes && launch.kills)) Save();
     for (auto& [rank, worker] : job_.workers) {
       if (is_last) s_.Conclude(worker.model);
     }
@@ -191,7 +190,10 @@ class Run {
   }
 
   void ChangeMembers(const Launch& launch) {
-    if (job_.attempt == launch.dies_at) job_.workers.erase(launch.victim);
+    if (job_.attempt == launch.dies_at) {
+      if (s_.interval >= 0 && !launch.kills) Save();
+      job_.workers.erase(launch.victim);
+    }
     if (job_.attempt != launch.returns_at) return;
     Worker back = CopyOf(job_.workers.begin()->second);
     if (s_.traffic.sends_change) back.optimizers.clear();

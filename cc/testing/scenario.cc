@@ -72,6 +72,7 @@ void DrawLaunches(Dice& dice, Scenario& s) {
       if (launch.dies_at < end - 1 && dice.OneIn(2))
         launch.returns_at = dice.Between(launch.dies_at + 1, end - 1);
     }
+    launch.kills = launch.workers > 1 && dice.OneIn(2);
     s.launches.push_back(launch);
   }
 }
@@ -83,6 +84,7 @@ void DrawEvents(Dice& dice, Scenario& s) {
     s.nan_at = dice.Between(0, end - 1);
     s.nan_rank = dice.Between(0, 2);
     s.nan_in_buffer = s.parts.count("assigned") > 0 && dice.OneIn(2);
+    s.overflows = !s.nan_in_buffer && !s.clip && dice.OneIn(2);
   }
   s.write = static_cast<Write>(dice.Between(0, static_cast<int>(Write::kOneSided)));
   if (s.traffic.holds_back && s.write != Write::kFrozen && s.write != Write::kOneSided)
@@ -155,16 +157,17 @@ Scenario Scenario::Draw(uint64_t seed) {
 std::string Scenario::Describe() const {
   const auto launch = [](std::string* out, const Launch& each) {
     absl::StrAppend(out, each.workers, " workers on ", each.servers, " servers ",
-                    each.crashes ? "crash" : "finish", " at ", each.end, " (worker ", each.victim,
-                    " dies at ", each.dies_at, ", returns at ", each.returns_at, ")");
+                    each.crashes ? "crash" : "finish", each.kills ? ", by kills," : "", " at ",
+                    each.end, " (worker ", each.victim, " dies at ", each.dies_at, ", returns at ",
+                    each.returns_at, ")");
   };
-  return absl::StrCat("seed ", seed, ": ", absl::StrJoin(parts, " "), "; \"", traffic.spec,
-                      "\", optimizer ", optimizer.algorithm.index(), ", clip ", clip.value_or(0),
-                      ", skips ", skips, ", local steps ", local_steps, ", interval ", interval,
-                      ", lossy ", loses_messages, "; NaN at ", nan_at, " on ", nan_rank,
-                      nan_in_buffer ? " in a buffer" : "", ", write ", static_cast<int>(write),
-                      " at ", write_at, ", unfreezes at ", unfreezes_at, ", writes at the end ",
-                      writes_at_end, "; ", absl::StrJoin(launches, ", then ", launch));
+  return absl::StrCat(
+      "seed ", seed, ": ", absl::StrJoin(parts, " "), "; \"", traffic.spec, "\", optimizer ",
+      optimizer.algorithm.index(), ", clip ", clip.value_or(0), ", skips ", skips, ", local steps ",
+      local_steps, ", interval ", interval, ", lossy ", loses_messages, "; NaN at ", nan_at, " on ",
+      nan_rank, nan_in_buffer ? " in a buffer" : "", overflows ? " as an overflow" : "", ", write ",
+      static_cast<int>(write), " at ", write_at, ", unfreezes at ", unfreezes_at,
+      ", writes at the end ", writes_at_end, "; ", absl::StrJoin(launches, ", then ", launch));
 }
 
 TensorMap Scenario::NewModel(int rank) const {
@@ -211,7 +214,7 @@ void Scenario::Prepare(TensorMap& model, int attempt, int rank) const {
 void Scenario::Backward(TensorMap& model, int attempt, int rank) const {
   const at::Tensor batch = 3 * Random({6, 4}, seed + 1000 + 10 * attempt + rank) + 20;
   const bool spoiled = attempt == nan_at && rank == nan_rank;
-  const at::Tensor seen = spoiled ? batch * std::nan("") : batch;
+  const at::Tensor seen = spoiled && !overflows ? batch * std::nan("") : batch;
   at::Tensor x = UseBuffers(model, nan_in_buffer ? batch : seen, seen - 20, rank);
   if (parts.count("norm") == 0) x = x / 20;
 
@@ -228,7 +231,7 @@ void Scenario::Backward(TensorMap& model, int attempt, int rank) const {
   loss = loss + (traffic.holds_back ? output.mul(x.select(1, 0)) : (output - 1).square()).mean();
   if (model.count("wide") > 0)
     loss = loss + model["wide"].dot(Random({70000}, attempt + rank)) * 0.01;
-  loss.backward();
+  (spoiled && overflows ? loss * 1e28 : loss).backward();
 }
 
 void Scenario::Conclude(TensorMap& model) const {

@@ -35,6 +35,8 @@ struct Launch {
   int end = 0;
   // Whether all the workers throw at the end, in place of finishing.
   bool crashes = false;
+  // Whether a worker that throws is gone at once, as if killed, and cannot have the job save.
+  bool kills = false;
   // The worker that throws, the attempt before which it does, and that at which it is back.
   int victim = -1;
   int dies_at = -1;
@@ -76,6 +78,8 @@ struct Scenario {
   int nan_rank = 0;
   // If so, the NaN reaches a buffer and no gradient.
   bool nan_in_buffer = false;
+  // If so, the gradients are finite instead, and too large to square.
+  bool overflows = false;
   Write write = Write::kNone;
   int write_at = -1;
   int unfreezes_at = -1;

@@ -2,6 +2,7 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/quantize_per_tensor.h>
 #include <ATen/ops/zeros.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -127,6 +128,14 @@ TEST(BuffersTest, BuffersThatStartInOneMemoryAndPartResumeApart) {
 
 TEST(BuffersTest, WhatCannotBeStoredIsRefusedByNameBeforeTheFirstStep) {
   for (const RunOptions& options : {Saving({}, testing::NewFolder()), Compressing("int8")}) {
+    for (const at::Tensor& odd :
+         {at::zeros({2}).to_sparse(), at::quantize_per_tensor(at::zeros({2}), 1, 0, at::kQInt8)}) {
+      const auto server = ParameterServer::Create({Sgd{}}, options).value();
+      ASSERT_OK(server->Register("w", {Trainable(Floats({0}))}));
+      absl::Status status = server->RegisterBuffer("b", {odd});
+      if (status.ok()) status = server->Resume();
+      EXPECT_THAT(status, IsInvalid("\"b\": "));
+    }
     TestWorker worker(With(at::zeros({2}, at::kComplexDouble)), {Sgd{}}, options);
     EXPECT_THAT(worker.server->Resume(), IsInvalid("\"b\": the type ComplexDouble"));
   }

@@ -69,7 +69,6 @@ class LaunchUnderTest {
     RunOptions options = testing::Compressing(s_.traffic.spec);
     if (s_.interval >= 0) options = testing::Saving(options, folder_, s_.interval);
     options.clip_global_norm = s_.clip;
-    options.check_finite = true;
     options.skip_non_finite = s_.skips;
     Cluster& cluster = options.cluster = clusters_[rank];
     cluster.min_workers = 1;
@@ -91,6 +90,14 @@ class LaunchUnderTest {
                !launch_.crashes) {
       // Not for one that dies, whose loss would then take half a timeout to notice.
       testing::MakeLossy(cluster, s_.seed + rank);
+    }
+    if (launch_.kills) {
+      testing::Interceptor dead;
+      dead.ask = [](Link& link, const proto::CoordinatorRequest& request) {
+        return request.gather().attends() ? absl::InternalError("it was killed")
+                                          : link.Ask(request);
+      };
+      testing::Intercept(cluster, dead);
     }
     return options;
   }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "cc/base/errors.h"
@@ -14,6 +15,7 @@
 #include "cc/codec/compression.h"
 #include "cc/codec/parallel.h"
 #include "cc/optim/formula.h"
+#include "cc/server/overflow.h"
 #include "cc/tensor/assign.h"
 #include "cc/tensor/element_type.h"
 #include "cc/tensor/kinds.h"
@@ -92,6 +94,9 @@ absl::Status Exchange::Start(const proto::Position& position, const proto::Traff
 absl::StatusOr<PushReport> Exchange::Prepare(const Push& push) {
   GRADWIRE_RETURN_IF_ERROR(session_.status());
   GRADWIRE_RETURN_IF_ERROR(TakeInputs(push));
+  const absl::Cleanup counts_once = [this, before = traffic_.up()] {
+    if (session_.yielded()) traffic_.set_up(before);
+  };
   GRADWIRE_ASSIGN_OR_RETURN(PushReport report,
                             plan_.sends_change ? PrepareChanges(push) : PrepareGradients(push));
   if (report.not_finite) EndAttempt(/*applied=*/false);
@@ -125,6 +130,16 @@ absl::Status Exchange::Settle() {
   return absl::OkStatus();
 }
 
+absl::StatusOr<proto::PushId> Exchange::PushUnsent() {
+  const absl::Cleanup not_a_step = [this, before = traffic_] { traffic_ = before; };
+  std::optional<uint32_t> not_finite = Encode(proto::Vote::SETTLE);
+  if (!not_finite) {
+    GRADWIRE_ASSIGN_OR_RETURN(not_finite, SendPush());
+  }
+  if (!not_finite) return LastPush();
+  return AboutParameter(plan_.tensors[*not_finite].name, Invalid("it is not finite"));
+}
+
 void Exchange::MarkSaved() {
   save_due_ = false;
   signals_.answered_requests = std::max(signals_.answered_requests, voted_requests_);
@@ -133,6 +148,7 @@ void Exchange::MarkSaved() {
 proto::Standing Exchange::standing() const {
   proto::Standing standing;
   standing.set_version(version_);
+  standing.set_attempts(position_.attempts());
   standing.set_unsettled(unsettled_ && plan_.needs_settling);
   standing.set_between_rosters(between_rosters_);
   return standing;
@@ -214,28 +230,32 @@ absl::Status Exchange::TakeInputs(const Push& push) {
 
 absl::StatusOr<PushReport> Exchange::PrepareGradients(const Push& push) {
   PushReport report;
-  if ((plan_.spec.has_clip_global_norm() || plan_.spec.measures_norm()) &&
-      !plan_.measures_on_shards) {
+  std::optional<uint32_t> not_finite;
+  if (!plan_.measures_on_shards) {
     SquareSums squares;
     for (const Input& input : inputs_) squares.Add({&input.gradient, 1});
+    const absl::Span<const double> sums = squares.Run();
+    for (size_t i = 0; i < sums.size() && !not_finite; ++i) {
+      if (IsUnusable(sums[i], inputs_[i].gradient.scalar_type(), plan_.shard_optimizer,
+                     push.clips_norm))
+        not_finite = inputs_[i].tensor;
+    }
     const double rescale = plan_.shard_optimizer.rescale;
-    report.square_sum = rescale * rescale * absl::c_accumulate(squares.Run(), 0.0);
-    // What is not finite is found, and named, as it is encoded.
+    report.square_sum = rescale * rescale * absl::c_accumulate(sums, 0.0);
     if (const double factor =
             ClipFactor(std::sqrt(report.square_sum), plan_.spec.clip_global_norm());
-        plan_.spec.has_clip_global_norm() && factor > 0 && factor < 1) {
+        push.clips_norm && !not_finite && factor < 1) {
       for (Input& input : inputs_) input.gradient = input.gradient.mul(factor);
     }
   }
-  std::optional<uint32_t> not_finite;
-  if (push.spoiled != nullptr) {
+  if (push.spoiled != nullptr && !not_finite) {
     // As in a step alone, a gradient is named before the buffer that the same batch has spoiled.
     const auto input =
         absl::c_find_if(inputs_, [](const Input& each) { return !IsFinite(each.gradient); });
     not_finite = input != inputs_.end() ? input->tensor : NumberOf(*push.spoiled);
   }
   GRADWIRE_ASSIGN_OR_RETURN(report.not_finite, Offer(proto::Vote::STEP, not_finite));
-  if (plan_.measures_on_shards && !report.not_finite) {
+  if (plan_.clips_on_shards && !report.not_finite) {
     GRADWIRE_ASSIGN_OR_RETURN(report.square_sum, MeasureOnShards(session_, plan_));
   }
   return report;
@@ -247,8 +267,7 @@ absl::StatusOr<PushReport> Exchange::PrepareChanges(const Push& push) {
   for (auto& [number, parameter] : parameters_) {
     if (!bound_[number].trains()) parameter.FollowMaster();
   }
-  GRADWIRE_ASSIGN_OR_RETURN(PushReport report, local_.Prepare({push.count, push.parameters,
-                                                               /*measure=*/true, push.spoiled}));
+  GRADWIRE_ASSIGN_OR_RETURN(PushReport report, local_.Prepare(push));
   if (!ExchangesNow()) return report;
   std::optional<uint32_t> not_finite;
   if (report.not_finite) not_finite = NumberOf(*report.not_finite);
@@ -308,14 +327,14 @@ proto::Vote Exchange::NewVote(proto::Vote::Kind kind, std::optional<uint32_t> no
   *vote.mutable_position() = position_;
   if (kind != proto::Vote::SETTLE && plan_.spec.has_checkpoint_every_steps()) {
     voted_requests_ = signals_.checkpoint_requests;
-    vote.set_wants_checkpoint(voted_requests_ > signals_.answered_requests ||
-                              server_wants_checkpoint_);
+    vote.set_wants_checkpoint(voted_requests_ > signals_.answered_requests);
   }
   if (kind == proto::Vote::STEP && plan_.synchronous && plan_.spec.workers() > 1) {
     vote.mutable_rates()->Resize(static_cast<int>(plan_.tensors.size()), std::nan(""));
     for (const Input& input : inputs_) vote.set_rates(static_cast<int>(input.tensor), input.rate);
   }
-  vote.set_data_fingerprint(signals_.data_fingerprint);
+  if (kind != proto::Vote::SETTLE) vote.set_data_fingerprint(signals_.data_fingerprint);
+  vote.set_data_epoch(signals_.data_epoch);
   if (plan_.spec.servers() > 0) vote.set_data_position(signals_.data_position);
   *vote.mutable_traffic() = traffic_;
   return vote;
@@ -348,10 +367,8 @@ std::optional<uint32_t> Exchange::Encode(proto::Vote::Kind kind) {
 
 absl::StatusOr<std::optional<uint32_t>> Exchange::SendPush() {
   proto::ShardRequest envelope;
-  proto::PushId& id = *envelope.mutable_push()->mutable_id();
-  id.set_rank(rank_);
-  id.set_member(session_.welcome().member());
-  id.set_serial(++pushes_);
+  ++pushes_;
+  *envelope.mutable_push()->mutable_id() = LastPush();
   PieceBatch batch(plan_, envelope);
   std::vector<proto::ShardRequest::Push::Seal> seals(plan_.shards);
   std::vector<std::optional<double>> rates(plan_.tensors.size());
@@ -384,15 +401,21 @@ absl::StatusOr<std::optional<uint32_t>> Exchange::SendPush() {
 
   GRADWIRE_ASSIGN_OR_RETURN(const Session::Replies replies, session_.Call(std::move(requests)));
   std::optional<uint32_t> not_finite;
-  server_wants_checkpoint_ = false;
   for (const auto& of_shard : replies) {
     if (of_shard.size() != 1)
       return session_.Fail(absl::InternalError("a shard did not answer a push"));
-    server_wants_checkpoint_ |= of_shard[0].wants_checkpoint();
     if (of_shard[0].has_not_finite() && !not_finite)
       not_finite = plan_.segments.at(of_shard[0].not_finite()).tensor;
   }
   return not_finite;
+}
+
+proto::PushId Exchange::LastPush() const {
+  proto::PushId id;
+  id.set_rank(rank_);
+  id.set_member(session_.welcome().member());
+  id.set_serial(pushes_);
+  return id;
 }
 
 absl::Status Exchange::SendChanges(proto::Vote::Kind kind) {
@@ -408,12 +431,14 @@ absl::Status Exchange::SendChanges(proto::Vote::Kind kind) {
 absl::Status Exchange::Receive(What::What what) {
   const uint64_t version =
       session_.decisions().empty() ? version_ : session_.decisions().back().version();
-  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<proto::Piece> pieces,
-                            ReadShards(session_, plan_, what));
+  What read;
+  read.set_what(what);
+  GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(session_, plan_, read));
+  square_sum_ = reading.square_sum;
   version_ = version;
   between_rosters_ = false;
   for (auto& [number, parameter] : parameters_) parameter.Advance();
-  Take(pieces);
+  Take(reading.pieces);
   return absl::OkStatus();
 }
 

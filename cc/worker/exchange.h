@@ -37,6 +37,7 @@ struct ExchangeSignals {
   std::atomic<uint64_t> checkpoint_requests = 0;
   uint64_t answered_requests = 0;
   uint32_t data_fingerprint = 0;
+  uint64_t data_epoch = 0;
   std::string data_position;
 };
 
@@ -67,6 +68,12 @@ class Exchange : public Updater {
 
   // The exact exchange that leaves every worker with the same weights.
   absl::Status Settle();
+
+  // Gives the shards what Settle would push, and changes nothing here.
+  absl::StatusOr<proto::PushId> PushUnsent();
+
+  // The square of the last step's norm, where it comes with the downlink and not from Prepare.
+  double square_sum() const { return square_sum_; }
 
   // Whether a checkpoint has come due. It stays so until MarkSaved.
   bool save_due() const { return save_due_; }
@@ -112,6 +119,7 @@ class Exchange : public Updater {
   uint32_t NumberOf(const NotFinite& found) const;
   std::optional<uint32_t> Encode(proto::Vote::Kind kind);
   absl::StatusOr<std::optional<uint32_t>> SendPush();
+  proto::PushId LastPush() const;
   absl::Status SendChanges(proto::Vote::Kind kind);
   absl::Status Receive(proto::ShardRequest::Read::What what);
   void Take(absl::Span<const proto::Piece> pieces);
@@ -144,7 +152,7 @@ class Exchange : public Updater {
   bool unsettled_ = false;
   bool fresh_ = true;
   uint64_t voted_requests_ = 0;
-  bool server_wants_checkpoint_ = false;
+  double square_sum_ = 0;
   int64_t save_at_ = 0;
   bool save_due_ = false;
 };

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
@@ -70,14 +71,14 @@ absl::StatusOr<Checkpoint> Read(FileSystem& files, const std::string& path,
     uint32_t shard = 0;
     const bool of_shard =
         absl::ConsumePrefix(&number, kShardPart) && absl::SimpleAtoi(number, &shard);
-    if (exactly &&
-        (of_shard ? !IsMine(shard, worker.rank, present)
-                  : part != kModelPart && part != absl::StrCat(kWorkerPart, worker.rank))) {
+    const bool of_worker = absl::StartsWith(part, kWorkerPart);
+    if (exactly && (of_shard ? !IsMine(shard, worker.rank, present)
+                             : of_worker && part != absl::StrCat(kWorkerPart, worker.rank))) {
       return absl::OkStatus();
     }
     GRADWIRE_ASSIGN_OR_RETURN(TensorMap tensors, ReadTensorFile(source, kOnlyTheFileLimits));
     if (!exactly) return flattener.Add(part, std::move(tensors));
-    const std::string kind = part == kModelPart ? part : kWorkerPart;
+    const std::string kind = of_worker ? kWorkerPart : part;
     checkpoint.parts[of_shard ? kShardPart : kind].merge(tensors);
     return absl::OkStatus();
   };
@@ -86,7 +87,10 @@ absl::StatusOr<Checkpoint> Read(FileSystem& files, const std::string& path,
 
   checkpoint.run = run.exchange().by_rank().at(worker.rank);
   *checkpoint.run.mutable_optimizer() = run.optimizer();
-  *checkpoint.run.mutable_parameter_counts() = run.parameter_counts();
+  for (const auto& [name, count] : run.parameter_counts()) {
+    (*checkpoint.run.mutable_parameter_counts())[name] =
+        std::max<int64_t>(count + checkpoint.run.update_count() - run.update_count(), 0);
+  }
   *checkpoint.run.mutable_reshaped_buffers() = run.reshaped_buffers();
   *checkpoint.run.mutable_views() = run.views();
   checkpoint.parts[kOptimizerPart] = WithPrefix(checkpoint.parts[kWorkerPart], kOptimizerPrefix);
@@ -153,6 +157,7 @@ absl::StatusOr<std::optional<JobCheckpoints::Restored>> JobCheckpoints::Restore(
     } else if (checkpoint->run.has_exchange()) {
       warn(FlattenedWarning(checkpoint->run));
     }
+    worker.attached.merge(checkpoint->parts[kAttachedPart]);
     return Restored{checkpoint->run, checkpoint->parts[kRandomPart], exactly};
   }
   if (names.empty()) return std::nullopt;
@@ -173,7 +178,8 @@ void JobCheckpoints::EndJob(const Session& session) const {
   FolderProbe(options_, session.welcome().job()).Remove();
 }
 
-absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::RunState state) {
+absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::RunState state,
+                                  const proto::Writes& unshared) {
   Session& session = *worker.session;
   absl::Status earlier = Wait();
   // The others would wait for this worker's part in vain.
@@ -181,6 +187,7 @@ absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::
   worker.exchange.MarkSaved();
   proto::Standing own_standing = worker.exchange.standing();
   own_standing.set_snapshot(snapshot_);
+  *own_standing.mutable_writes() = unshared;
   GRADWIRE_ASSIGN_OR_RETURN(const Contributions present,
                             session.Gather(kSavingPurpose, own_standing.SerializeAsString()));
   GRADWIRE_ASSIGN_OR_RETURN(const Standings standings, ParseStandings(session, present));
@@ -195,7 +202,10 @@ absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::
     if (standing.between_rosters() ||
         (newest && standing.version() != *newest && worker.plan->synchronous))
       write.in_step = false;
-    if (!newest || standing.version() > *newest) {
+    // The leader's model must agree with the shards.
+    if (!newest || standing.version() > *newest ||
+        (standing.version() == *newest && standing.writes().checksums().empty() &&
+         !standings.at(write.leader).writes().checksums().empty())) {
       newest = standing.version();
       write.leader = each.rank();
     }
@@ -211,7 +221,11 @@ absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::
   }
   for (const auto& [name, tensor] : CaptureExchange(worker.exchange, model, checkpoint))
     own[kExchangePrefix + name] = tensor;
-  if (write.rank != write.leader) checkpoint.parts.erase(kModelPart);
+  if (write.rank != write.leader) {
+    checkpoint.parts.erase(kModelPart);
+  } else if (!worker.attached.empty()) {
+    checkpoint.parts[kAttachedPart] = worker.attached;
+  }
   if (!session.decisions().empty()) {
     GRADWIRE_RETURN_IF_ERROR(
         ReadShards(session, *worker.plan, proto::ShardRequest::Read::NOTHING).status());

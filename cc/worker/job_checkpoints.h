@@ -41,6 +41,8 @@ class JobCheckpoints {
     Exchange& exchange;
     const LocalPair& pair;
     StepBoundary& boundary;
+    // As in Run::Attach.
+    TensorMap& attached;
   };
 
   struct Restored {
@@ -61,7 +63,9 @@ class JobCheckpoints {
                                                   ModelSpan model, bool too_late, Warn warn);
 
   // Takes this worker's parts, and starts to write them. As in BackgroundWriter.
-  absl::Status Save(const Worker& worker, ModelSpan model, proto::RunState state);
+  // `unshared` is what its program has written to the weights and the shards do not have.
+  absl::Status Save(const Worker& worker, ModelSpan model, proto::RunState state,
+                    const proto::Writes& unshared);
   absl::Status Wait() { return writer_ ? writer_->Wait() : absl::OkStatus(); }
   bool Idle(absl::Duration patience) const { return !writer_ || writer_->Idle(patience); }
 

@@ -7,9 +7,10 @@
 #include <cmath>
 #include <cstddef>
 #include <map>
-#include <set>
+#include <string>
 #include <typeinfo>
 #include <utility>
+#include <vector>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/string_view.h"
@@ -19,6 +20,7 @@
 #include "cc/codec/codec_spec.h"
 #include "cc/codec/compression.h"
 #include "cc/codec/encoding.h"
+#include "cc/codec/rule_names.h"
 #include "cc/optim/optimizer_proto.h"
 #include "cc/tensor/tensor_layout.h"
 #include "cc/worker/cluster.h"
@@ -89,7 +91,6 @@ absl::StatusOr<proto::JobSpec> MakeJobSpec(const Optimizer& optimizer, const Run
   spec.set_seed(options.seed);
   if (options.clip_global_norm) spec.set_clip_global_norm(*options.clip_global_norm);
   spec.set_skip_non_finite(options.skip_non_finite);
-  spec.set_measures_norm(options.check_finite || options.skip_non_finite);
   if (options.checkpoint) spec.set_checkpoint_every_steps(options.checkpoint->every_steps);
 
   const Cluster& cluster = options.cluster;
@@ -127,17 +128,10 @@ absl::Status CheckJobOptions(const Optimizer& optimizer, const RunOptions& optio
   return Plan::Create(std::move(spec)).status();
 }
 
-std::vector<std::string> UnusedRules(const Plan& plan) {
-  std::set<std::string> unused;
-  for (const Direction* direction : {&plan.compression.up, &plan.compression.down}) {
-    for (const CodecRule& rule : direction->rules) {
-      const auto matches = [&](const Plan::Tensor& each) {
-        return rule.Matches(each.name, static_cast<int64_t>(each.size));
-      };
-      if (rule.names != "*" && absl::c_none_of(plan.tensors, matches)) unused.insert(rule.names);
-    }
-  }
-  return {unused.begin(), unused.end()};
+absl::Status CheckRules(const Plan& plan) {
+  std::vector<std::string> names;
+  for (const Plan::Tensor& each : plan.tensors) names.push_back(each.name);
+  return CheckRuleNames(plan.compression, names);
 }
 
 }  // namespace gradwire

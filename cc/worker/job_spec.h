@@ -1,9 +1,6 @@
 #ifndef GRADWIRE_CC_WORKER_JOB_SPEC_H_
 #define GRADWIRE_CC_WORKER_JOB_SPEC_H_
 
-#include <string>
-#include <vector>
-
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "cc/optim/optimizer.h"
@@ -22,8 +19,8 @@ absl::StatusOr<proto::JobSpec> MakeJobSpec(const Optimizer& optimizer, const Run
 // Returns InvalidArgument if a setting is out of range, or if settings do not go together.
 absl::Status CheckJobOptions(const Optimizer& optimizer, const RunOptions& options);
 
-// Names the compression's rules that match no parameter, which are probably mistakes.
-std::vector<std::string> UnusedRules(const Plan& plan);
+// Returns InvalidArgument if a rule of the compression names none of the plan's tensors.
+absl::Status CheckRules(const Plan& plan);
 
 }  // namespace gradwire
 

@@ -1,11 +1,10 @@
 #include "cc/worker/member.h"
 
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/empty.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
-#include <map>
+#include <cmath>
 #include <optional>
 #include <utility>
 
@@ -13,13 +12,8 @@
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/checkpoint/checkpoint.h"
-#include "cc/checkpoint/flattener.h"
-#include "cc/checkpoint/state_names.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/segment.h"
-#include "cc/codec/spec_words.h"
-#include "cc/tensor/element_type.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/reals.h"
 #include "cc/worker/in_process.h"
@@ -47,19 +41,21 @@ absl::Status NotBegun() {
 
 }  // namespace
 
-Member::Member(LocalPair& pair, RunOptions options, std::shared_ptr<CheckpointFolder> folder,
-               StepBoundary& boundary, proto::RunReport& report)
-    : pair_(pair),
+Member::Member(Context context, RunOptions options, std::shared_ptr<CheckpointFolder> folder)
+    : pair_(context.pair),
       options_(std::move(options)),
       alone_(options_.cluster.IsAlone()),
-      boundary_(boundary),
-      report_(report) {
+      boundary_(context.boundary),
+      attached_(context.attached),
+      report_(context.report),
+      on_summons_(std::move(context.on_summons)) {
   if (alone_) options_.cluster = InProcessCluster(1)[0];
   if (options_.checkpoint)
     checkpoints_ = std::make_unique<JobCheckpoints>(*options_.checkpoint, std::move(folder));
 }
 
 absl::Status Member::Begin(ModelSpan model, bool too_late) {
+  checks_rules_ = true;
   if (alone_ && !checkpoints_) return absl::OkStatus();
   if (too_late && !alone_) {
     return absl::FailedPreconditionError(
@@ -68,34 +64,29 @@ absl::Status Member::Begin(ModelSpan model, bool too_late) {
         "BlockOptimizer.resume in Java, or Resume in C++");
   }
   GRADWIRE_RETURN_IF_ERROR(Join(model, too_late, /*recovering=*/false));
+  // The first worker gives the shards its own. Others need theirs only to run the optimizer.
+  report_.set_brings_moments(options_.cluster.rank == 0 || plan_->sends_change);
   // With nothing to resume, the program may still load weights before its first step.
-  return alone_ && !report_.has_run() ? Leave(model) : absl::OkStatus();
+  return alone_ && !report_.has_run() ? Leave(model, /*keep_moments=*/true) : absl::OkStatus();
 }
 
 absl::StatusOr<StepResult> Member::Step(absl::Span<const ParameterStep> parameters, int64_t count,
                                         ModelSpan model, const NotFinite* spoiled) {
   GRADWIRE_RETURN_IF_ERROR(FollowModel(model));
   if (!exchange_) return loss_.ok() ? NotBegun() : loss_;
+  if (checks_rules_) GRADWIRE_RETURN_IF_ERROR(CheckRules(*plan_));
+  checks_rules_ = false;
+  resting_.Remember(model, boundary_);
+  absl::StatusOr<StepResult> result =
+      Yielding([&] { return TryStep(parameters, count, model, spoiled); });
   finished_ = false;
-  absl::StatusOr<StepResult> result = CatchAsStatus([&]() -> absl::StatusOr<StepResult> {
-    GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_->Bind(model));
-    GRADWIRE_RETURN_IF_ERROR(writes_->Share(WeightWrites::Depth::kQuick));
-    GRADWIRE_ASSIGN_OR_RETURN(
-        StepResult stepped,
-        pair_.worker->Step(parameters, count,
-                           {options_.clip_global_norm, true, false, exchange_.get(),
-                            options_.release_gradients, spoiled}));
-    if (!stepped.not_finite) writes_->Note(WeightWrites::Depth::kQuick);
-    return stepped;
-  });
   if (result.ok()) {
-    if (!options_.clip_global_norm && !plan_->spec.measures_norm() && !plan_->sends_change &&
-        !result->not_finite)
-      result->gradient_norm.reset();
+    if (!result->not_finite || options_.skip_non_finite) resting_.state.reset();
+    if (plan_->measures_on_shards && !plan_->clips_on_shards && !result->not_finite)
+      result->gradient_norm = std::sqrt(exchange_->square_sum());
     result->save_now = exchange_->save_due();
     return result;
   }
-  exchange_->Abort();
   if (!session_->MayRejoin())
     return Annotate(absl::StrCat("step ", exchange_->position().steps() + 1),
                     Guard(result.status()));
@@ -110,9 +101,28 @@ absl::StatusOr<StepResult> Member::Step(absl::Span<const ParameterStep> paramete
   return interrupted;
 }
 
-absl::Status Member::Save(ModelSpan model, proto::RunState state) {
+absl::StatusOr<StepResult> Member::TryStep(absl::Span<const ParameterStep> parameters,
+                                           int64_t count, ModelSpan model,
+                                           const NotFinite* spoiled) {
+  absl::StatusOr<StepResult> result = CatchAsStatus([&]() -> absl::StatusOr<StepResult> {
+    GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_->Bind(model));
+    GRADWIRE_RETURN_IF_ERROR(writes_->Share(WeightWrites::Depth::kQuick));
+    GRADWIRE_ASSIGN_OR_RETURN(
+        StepResult stepped,
+        pair_.worker->Step(parameters, count,
+                           {options_.clip_global_norm, true, false, exchange_.get(),
+                            options_.release_gradients, spoiled}));
+    if (!stepped.not_finite) writes_->Note(WeightWrites::Depth::kQuick);
+    return stepped;
+  });
+  if (!result.ok()) exchange_->Abort();
+  return result;
+}
+
+absl::Status Member::Save(ModelSpan model, const proto::RunState& state) {
   GRADWIRE_RETURN_IF_ERROR(FollowModel(model));
-  return SaveJob(model, std::move(state), /*shares_writes=*/true);
+  resting_.Remember(model, boundary_);
+  return Yielding([&] { return SaveJob(model, state, /*shares_writes=*/true); });
 }
 
 absl::Status Member::SaveJob(ModelSpan model, proto::RunState state, bool shares_writes) {
@@ -120,7 +130,8 @@ absl::Status Member::SaveJob(ModelSpan model, proto::RunState state, bool shares
   GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_->Bind(model));
   absl::Status status =
       shares_writes ? writes_->Share(WeightWrites::Depth::kThorough) : absl::OkStatus();
-  if (status.ok()) status = checkpoints_->Save(AsWorker(), model, std::move(state));
+  if (status.ok()) status = checkpoints_->Save(AsWorker(), model, std::move(state), {});
+  unsaved_ = !status.ok();
   // The next step joins again.
   if (!session_->MayRejoin() && !absl::IsAborted(status)) return status;
   if (!status.ok())
@@ -129,7 +140,9 @@ absl::Status Member::SaveJob(ModelSpan model, proto::RunState state, bool shares
 }
 
 absl::Status Member::Wait() {
-  absl::Status status = checkpoints_ ? checkpoints_->Wait() : absl::OkStatus();
+  absl::Status status = std::exchange(write_failure_, {});
+  if (checkpoints_) status.Update(checkpoints_->Wait());
+  if (!status.ok()) unsaved_ = true;
   if (status.ok() || !(absl::IsAborted(status) || (session_ && session_->MayRejoin())))
     return status;
   report_.add_warnings(absl::StrCat("A checkpoint was not saved: ", status.message()));
@@ -142,19 +155,23 @@ bool Member::AllCloseAlike() {
   proto::Gather gather;
   gather.set_purpose("closing in the middle of a batch or an epoch");
   gather.set_doubtful(true);
-  return session_->Gather(std::move(gather)).ok();
+  const absl::StatusOr<Contributions> all = Yielding([&] { return session_->Gather(gather); });
+  return all.ok() && all->front().payload().empty();
 }
 
-absl::Status Member::Finish(ModelSpan model, proto::RunState state, bool unsaved) {
+absl::Status Member::Finish(ModelSpan model, const proto::RunState& state, bool unsaved) {
   if (!exchange_) return loss_;
   if (unsaved && checkpoints_) GRADWIRE_RETURN_IF_ERROR(FollowModel(model));
-  return FinishJob(model, std::move(state), unsaved);
+  resting_.Remember(model, boundary_);
+  absl::Status outcome = Wait();
+  outcome.Update(Yielding([&] { return FinishJob(model, state, unsaved || !outcome.ok()); }));
+  return outcome;
 }
 
 absl::Status Member::FinishJob(ModelSpan model, proto::RunState state, bool unsaved) {
-  absl::Status outcome = Wait();
+  absl::Status outcome;
   proto::Standing own = exchange_->standing();
-  own.set_unsaved(checkpoints_ && (unsaved || !outcome.ok()));
+  own.set_unsaved(checkpoints_ && unsaved);
   bool saves = false;
   bool settles = false;
   {
@@ -169,6 +186,8 @@ absl::Status Member::FinishJob(ModelSpan model, proto::RunState state, bool unsa
     settles = !session_->decisions().empty();
     for (const auto& [rank, each] : all) {
       saves |= each.unsaved();
+      if (each.version() > own.version() || each.attempts() > own.attempts())
+        report_.set_trained_on(true);
       written |= !each.writes().checksums().empty();
       settles |= each.unsettled() || each.version() != own.version() ||
                  each.writes().serial() != own.writes().serial();
@@ -181,6 +200,11 @@ absl::Status Member::FinishJob(ModelSpan model, proto::RunState state, bool unsa
   if (saves) {
     outcome.Update(SaveJob(model, std::move(state), /*shares_writes=*/false));
     outcome.Update(Wait());
+    // No later checkpoint will make up for it.
+    if (unsaved_)
+      outcome.Update(
+          absl::AbortedError("the last checkpoint was not saved, since a worker or a server was "
+                             "lost. Finish again, or restart from the one before"));
   }
   if (settles) {
     const absl::StatusOr<Exchange::Binding> binding = exchange_->Bind(model);
@@ -193,10 +217,10 @@ absl::Status Member::FinishJob(ModelSpan model, proto::RunState state, bool unsa
   return outcome;
 }
 
-absl::Status Member::Leave(ModelSpan model) {
+absl::Status Member::Leave(ModelSpan model, bool keep_moments) {
   if (!exchange_) return absl::OkStatus();
   absl::Status status = Wait();
-  if (alone_) status.Update(TakeBackState(model));
+  if (keep_moments && options_.cluster.rank == 0) status.Update(TakeBackState(model));
   const absl::Status left = session_->Leave();
   if (left.ok() && checkpoints_ && !alone_) checkpoints_->EndJob(*session_);
   status.Update(left);
@@ -215,16 +239,23 @@ absl::StatusOr<bool> Member::Recover(ModelSpan model) {
 
 void Member::Abandon(absl::string_view reason) {
   if (!session_) return;
+  if (exchange_ && checkpoints_ && resting_.state && session_->status().ok()) {
+    proto::Standing own;
+    own.set_stops(true);
+    if (const absl::Status saved = Attend(std::move(own)).status(); !saved.ok() && unsaved_)
+      report_.add_warnings(absl::StrCat("The last steps were not saved: ", saved.message()));
+  }
   LetWriteEnd();
   loss_ = session_->Fail(absl::CancelledError(reason));
   Wait().IgnoreError();
   EndSession();
 }
 
-absl::StatusOr<Contributions> Member::Gather(std::string purpose, std::string payload) {
+absl::StatusOr<Contributions> Member::Gather(const std::string& purpose,
+                                             const std::string& payload) {
   if (!session_) return loss_.ok() ? NotBegun() : loss_;
   GRADWIRE_ASSIGN_OR_RETURN(Contributions all,
-                            session_->Gather(std::move(purpose), std::move(payload)));
+                            Yielding([&] { return session_->Gather(purpose, payload); }));
   Report();
   NotePresent(all);
   return all;
@@ -278,11 +309,8 @@ absl::Status Member::Join(ModelSpan model, bool too_late, bool recovering) {
     buffers_ = BuffersOf(model);
     ties_ = FindTies(model);
   }
-  for (const std::string& rule : first ? UnusedRules(*plan_) : std::vector<std::string>()) {
-    report_.add_warnings(
-        absl::StrCat("The compression's rule for ", Quoted(rule), " matches no parameter."));
-  }
-  GRADWIRE_ASSIGN_OR_RETURN(session_, Session::Join(options_.cluster, plan_->spec, recovering));
+  GRADWIRE_ASSIGN_OR_RETURN(session_,
+                            Session::Join(options_.cluster, plan_->spec, recovering, on_summons_));
   exchange_ = std::make_unique<Exchange>(*plan_, ties_, *session_, options_.cluster.rank,
                                          *pair_.shard, signals_);
   absl::StatusOr<TensorMap> random = CatchAsStatus([&]() -> absl::StatusOr<TensorMap> {
@@ -302,6 +330,8 @@ absl::Status Member::Join(ModelSpan model, bool too_late, bool recovering) {
     Report();
     restored_random_ = *std::move(random);
     finished_ = false;
+    resting_.Remember(model, boundary_);
+    stop_.Follow(session_);
     return absl::OkStatus();
   }
   absl::Status failure = session_->Fail(random.status());
@@ -407,6 +437,7 @@ absl::Status Member::Rejoin(ModelSpan model) {
   loss_ = session_->status();
   Wait().IgnoreError();
   traffic_ = exchange_->traffic();
+  resting_.state.reset();
   EndSession();
   boundary_.PutBack(model);
   report_.add_warnings(absl::StrCat("This worker joins its job again: ", loss_.message(), "."));
@@ -424,8 +455,9 @@ absl::Status Member::FollowModel(ModelSpan model) {
   if (exchange_) {
     const bool binds = exchange_->Bind(model).ok();
     if (binds && BuffersOf(model) == buffers_) return absl::OkStatus();
-    GRADWIRE_RETURN_IF_ERROR(binds ? FinishJob(model, {}, /*unsaved=*/false) : Wait());
-    GRADWIRE_RETURN_IF_ERROR(Leave(model));
+    GRADWIRE_RETURN_IF_ERROR(Wait());
+    if (binds) GRADWIRE_RETURN_IF_ERROR(FinishJob(model, {}, /*unsaved=*/false));
+    GRADWIRE_RETURN_IF_ERROR(Leave(model, /*keep_moments=*/true));
   }
   return Join(model, /*too_late=*/false, /*recovering=*/false);
 }
@@ -436,6 +468,7 @@ void Member::LetWriteEnd() const {
 }
 
 void Member::EndSession() {
+  resting_.Forget();
   writes_.reset();
   exchange_.reset();
   session_.reset();
@@ -444,20 +477,7 @@ void Member::EndSession() {
 // Gives the optimizer's state back to the LocalPair, where a later trainer finds it.
 absl::Status Member::TakeBackState(ModelSpan model) {
   if (plan_->sends_change) return absl::OkStatus();
-  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<proto::Piece> pieces,
-                            ReadShards(*session_, *plan_, proto::ShardRequest::Read::STATE));
-  TensorMap shapes;
-  for (const proto::JobSpec::Tensor& each : plan_->spec.tensors()) {
-    GRADWIRE_ASSIGN_OR_RETURN(const ElementType type, ElementTypeFromWire(each.type()));
-    shapes[each.name()] =
-        at::empty({}, type.scalar)
-            .expand({each.shape().data(), static_cast<size_t>(each.shape_size())});
-  }
-  Flattener flattener({}, 0);
-  GRADWIRE_RETURN_IF_ERROR(flattener.Add(kModelPart, std::move(shapes)));
-  GRADWIRE_RETURN_IF_ERROR(flattener.Add(kShardPart, StateTensors(*plan_, pieces)));
-  std::map<std::string, TensorMap> states =
-      ByParameter(std::move(flattener).Finish().parts[kOptimizerPart]);
+  GRADWIRE_ASSIGN_OR_RETURN(auto states, ReadOptimizerState(*session_, *plan_));
   for (const ModelTensor& each : model) {
     const TensorMap& state = states[each.name];
     if (each.id && pair_.shard->CheckState(each.replicas[0], state).ok())
@@ -474,7 +494,7 @@ absl::Status Member::Guard(const absl::Status& status) {
 }
 
 JobCheckpoints::Worker Member::AsWorker() {
-  return {options_.cluster.rank, plan_, session_, *exchange_, pair_, boundary_};
+  return {options_.cluster.rank, plan_, session_, *exchange_, pair_, boundary_, attached_};
 }
 
 }  // namespace gradwire

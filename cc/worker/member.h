@@ -1,8 +1,10 @@
 #ifndef GRADWIRE_CC_WORKER_MEMBER_H_
 #define GRADWIRE_CC_WORKER_MEMBER_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -16,13 +18,17 @@
 #include "cc/server/plan.h"
 #include "cc/tensor/tensor_map.h"
 #include "cc/worker/exchange.h"
+#include "cc/worker/foresight.h"
 #include "cc/worker/job_checkpoints.h"
 #include "cc/worker/local_pair.h"
 #include "cc/worker/model_state.h"
 #include "cc/worker/model_ties.h"
+#include "cc/worker/resting_state.h"
 #include "cc/worker/run_options.h"
 #include "cc/worker/session.h"
+#include "cc/worker/standings.h"
 #include "cc/worker/step_boundary.h"
+#include "cc/worker/stop_request.h"
 #include "cc/worker/weight_writes.h"
 #include "cc/worker/worker.h"
 #include "proto/checkpoint.pb.h"
@@ -33,12 +39,21 @@ namespace gradwire {
 
 // A Run's part in a job, from joining to leaving. A worker that compresses but
 // trains alone is the only member of a job in its own process.
-// Not safe for concurrent use.
+// Not safe for concurrent use, except for Stop. member_summons.cc has what concerns a summons.
 class Member {
  public:
-  // The references must outlive this. It tells what happens in `report`.
-  Member(LocalPair& pair, RunOptions options, std::shared_ptr<CheckpointFolder> folder,
-         StepBoundary& boundary, proto::RunReport& report);
+  // What it shares with its Run. All of it must outlive this.
+  struct Context {
+    LocalPair& pair;
+    StepBoundary& boundary;
+    TensorMap& attached;
+    // Where it tells what happens.
+    proto::RunReport& report;
+    // Called on any thread, when Answer should be.
+    std::function<void()> on_summons;
+  };
+
+  Member(Context context, RunOptions options, std::shared_ptr<CheckpointFolder> folder);
 
   // Joins, and gives the model the job's weights.
   absl::Status Begin(ModelSpan model, bool too_late);
@@ -49,16 +64,23 @@ class Member {
   // The rest is as in Run.
   absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters, int64_t count,
                                   ModelSpan model, const NotFinite* spoiled);
-  absl::Status Save(ModelSpan model, proto::RunState state);
+  absl::Status Save(ModelSpan model, const proto::RunState& state);
   absl::Status Wait();
   bool Idle() const { return !checkpoints_ || checkpoints_->Idle(absl::ZeroDuration()); }
   bool AllCloseAlike();
-  absl::Status Finish(ModelSpan model, proto::RunState state, bool unsaved);
-  absl::Status Leave(ModelSpan model);
+  absl::Status Finish(ModelSpan model, const proto::RunState& state, bool unsaved);
+  absl::Status Leave(ModelSpan model, bool keep_moments);
   absl::StatusOr<bool> Recover(ModelSpan model);
   void Abandon(absl::string_view reason);
-  absl::StatusOr<std::vector<proto::Contribution>> Gather(std::string purpose, std::string payload);
+  absl::StatusOr<std::vector<proto::Contribution>> Gather(const std::string& purpose,
+                                                          const std::string& payload);
   absl::Status ReadResult(TensorMap& result);
+  absl::StatusOr<Foresight> Foresee(ModelSpan model);
+  void Rest(proto::RunState state, bool unsaved);
+  absl::Status Stop();
+
+  // Answers any summons that is waiting. Returns false if it cannot yet.
+  bool Answer();
 
   // Brings `report` up to date.
   void Report();
@@ -66,6 +88,15 @@ class Member {
   ExchangeSignals& signals() { return signals_; }
 
  private:
+  // Makes a call that meets the other workers, and again after each summons that breaks it off.
+  template <class Call>
+  auto Yielding(Call call) -> decltype(call());
+  // Meets the others for a summons, or makes one. `own` says what this worker wants of it.
+  absl::StatusOr<Foresight> Attend(proto::Standing own = {});
+  absl::StatusOr<Foresight> AttendWith(ModelSpan model, proto::Standing own);
+  absl::Status SaveAtSummons(ModelSpan model, const Standings& all);
+  absl::StatusOr<StepResult> TryStep(absl::Span<const ParameterStep> parameters, int64_t count,
+                                     ModelSpan model, const NotFinite* spoiled);
   absl::Status Join(ModelSpan model, bool too_late, bool recovering);
   absl::StatusOr<TensorMap> Found(ModelSpan model, bool too_late, const absl::Status& loss);
   absl::Status CatchUp(ModelSpan model);
@@ -85,7 +116,9 @@ class Member {
   RunOptions options_;
   const bool alone_;
   StepBoundary& boundary_;
+  TensorMap& attached_;
   proto::RunReport& report_;
+  const std::function<void()> on_summons_;
   std::unique_ptr<JobCheckpoints> checkpoints_;
   ExchangeSignals signals_;
 
@@ -94,11 +127,18 @@ class Member {
   std::vector<bool> buffers_;
   ModelTies ties_;
   bool looked_ = false;
+  // Only a run that has begun has a whole model.
+  bool checks_rules_ = false;
   std::shared_ptr<Session> session_;
   std::unique_ptr<Exchange> exchange_;
   std::unique_ptr<WeightWrites> writes_;
   // Whether it has made no step since it finished. The weights are then the program's own.
   bool finished_ = false;
+  RestingState resting_;
+  std::atomic<bool> unsaved_ = false;
+  StopRequest stop_;
+  // That of a write which a summons had to wait for.
+  absl::Status write_failure_;
   TensorMap restored_random_;
   // Why the last session ended, while joining again.
   absl::Status loss_;
@@ -106,6 +146,19 @@ class Member {
   proto::Position position_;
   proto::Traffic traffic_;
 };
+
+template <class Call>
+auto Member::Yielding(Call call) -> decltype(call()) {
+  for (;;) {
+    if (session_) session_->AllowYield(true);
+    auto result = call();
+    const bool yielded = session_ && session_->yielded();
+    if (session_) session_->AllowYield(false);
+    if (!yielded) return result;
+    // If that ends the session, the call says so.
+    Attend().IgnoreError();
+  }
+}
 
 }  // namespace gradwire
 

@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "cc/testing/job.h"
 #include "cc/testing/status_matchers.h"
 #include "cc/testing/tensors.h"
@@ -71,6 +72,7 @@ void TrainTo(TestWorker& worker, int steps) {
 TEST(OutOfMemoryTest, NoCheckpointEverHoldsPartOfAStep) {
   // Storages point to it for as long as they live.
   static FailingAllocator& allocator = *new FailingAllocator;
+  int torn = 0;
   for (const char* spec : {"", "exact", "send=change"}) {
     TestWorker unbroken(Model(), {Adam{}}, Compressing(spec));
     TrainTo(unbroken, 5);
@@ -89,6 +91,12 @@ TEST(OutOfMemoryTest, NoCheckpointEverHoldsPartOfAStep) {
         const absl::Status status = worker.server->Step(0.1);
         if (!allocator.Disarm()) break;
         EXPECT_THAT(status, FailsWith(absl::StatusCode::kResourceExhausted, "memory"));
+        if (absl::StrContains(status.message(), "failed half way")) {
+          ++torn;
+          GiveGradients(worker);
+          EXPECT_THAT(worker.server->Step(0.1),
+                      FailsWith(absl::StatusCode::kFailedPrecondition, "failed half way"));
+        }
       }
       TestWorker resumed(Model(), {Adam{}}, options);
       ASSERT_OK(resumed.server->Resume());
@@ -100,6 +108,7 @@ TEST(OutOfMemoryTest, NoCheckpointEverHoldsPartOfAStep) {
     // A step looks for room before it changes anything.
     EXPECT_TRUE(untouched > 0 || spec[0] != 0);
   }
+  EXPECT_GT(torn, 0);
 }
 
 }  // namespace

@@ -36,6 +36,7 @@ struct ParameterServer::State {
   absl::Status Begin(bool too_late) {
     GRADWIRE_RETURN_IF_ERROR(Reported(run->Resume(model, too_late)));
     begun = true;
+    Rest();
     return absl::OkStatus();
   }
 
@@ -64,6 +65,10 @@ struct ParameterServer::State {
     saved.set_update_count(count);
     saved.set_user_state(progress.user_state);
     return saved;
+  }
+
+  void Rest() {
+    if (in_cluster && checkpoint) run->Rest(Record(), unsaved);
   }
 
   absl::Status StartSaving() { return Saved(run->Save(model, Record())); }
@@ -136,10 +141,10 @@ ParameterServer::~ParameterServer() {
     if (state.in_cluster && (std::uncaught_exceptions() > state.exceptions_at_start ||
                              (state.IsMidBatch() && !state.run->AllCloseAlike()))) {
       state.run->Abandon("it stopped in the middle of a batch, or on an exception");
-      return absl::OkStatus();
+      return state.Reported(absl::OkStatus());
     }
     absl::Status finished = state.Finish();
-    finished.Update(state.run->Leave(state.model));
+    finished.Update(state.run->Leave(state.model, /*keep_moments=*/false));
     return finished;
   });
   if (!status.ok()) PrintWarning(status.message());
@@ -192,13 +197,16 @@ absl::Status ParameterServer::Step(Schedule schedule) {
   if (state.in_cluster) {
     proto::RunState for_newcomers;
     state.freezing.Save(for_newcomers);
-    state.run->SetData(/*fingerprint=*/0, for_newcomers.SerializeAsString());
+    state.run->SetData(/*fingerprint=*/0, /*epoch=*/0, for_newcomers.SerializeAsString());
   }
   const absl::StatusOr<StepResult> result =
       state.run->Step(state.step, next, state.model, state.model);
   GRADWIRE_RETURN_IF_ERROR(state.run->exchanges() ? state.Reported(result.status())
                                                   : result.status());
-  if (result->interrupted) return absl::OkStatus();
+  if (result->interrupted) {
+    state.Rest();
+    return absl::OkStatus();
+  }
   state.progress.gradient_norm = result->gradient_norm;
   state.progress.user_state = state.user_state;
   state.unsaved = true;
@@ -208,6 +216,8 @@ absl::Status ParameterServer::Step(Schedule schedule) {
     state.count = next;
     ++state.progress.steps;
   }
+
+  state.Rest();
 
   const int64_t every = state.checkpoint ? state.checkpoint->every_steps : 0;
   const uint64_t requests = state.requests;
@@ -248,6 +258,13 @@ void ParameterServer::RequestCheckpoint() {
 
 bool ParameterServer::CheckpointRequested() const {
   return state_->requests > state_->answered_requests;
+}
+
+absl::Status ParameterServer::Stop() {
+  if (state_->in_cluster) return state_->run->Stop();
+  const absl::MutexLock lock(&state_->mutex);
+  absl::Status status = state_->run->Wait();
+  return state_->checkpoint && (state_->unsaved || !status.ok()) ? state_->Save() : status;
 }
 
 absl::Status ParameterServer::Finish() {

@@ -57,8 +57,8 @@ class ParameterServer {
 
   // Does Finish, and reports a failure on standard error. In a cluster it then waits
   // for the other workers, which may need this one's shard. But if an exception is
-  // unwinding, or a gradient is not zero while another worker trains on, it leaves at
-  // once, and they are told so.
+  // unwinding, or a gradient is not zero while another worker trains on, the job saves
+  // its last step, this one leaves, and the others are told so.
   ~ParameterServer();
 
   // Adds a parameter, and keeps a reference to each of its `replicas`, which may
@@ -105,7 +105,7 @@ class ParameterServer {
   // InvalidArgument, naming the parameter, and changes nothing. `schedule` must
   // not call this server.
   //
-  // If RunOptions has gradients checked, one that is not finite gives
+  // Unless RunOptions turns the check off, a gradient that is not finite gives
   // InvalidArgument too, but zeroes every `.grad` and puts the buffers back. If a
   // checkpoint could not be written, the next step is applied and then says so.
   //
@@ -130,6 +130,11 @@ class ParameterServer {
   // safe in a signal handler. CheckpointRequested is true until that is done.
   void RequestCheckpoint();
   bool CheckpointRequested() const;
+
+  // For a process that must go now, as on SIGTERM: saves the last step, whatever this worker and
+  // the others are doing, and waits until it is durable. A worker then leaves its job, and its
+  // later calls fail. Any thread may call it, but not a signal handler.
+  absl::Status Stop();
 
   // Ends training: waits for the other workers to do so, saves a checkpoint if
   // anything is unsaved, and makes one exact exchange that leaves all with the same

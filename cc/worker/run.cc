@@ -8,12 +8,15 @@
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint.h"
 #include "cc/checkpoint/flattener.h"
+#include "cc/checkpoint/state_names.h"
+#include "cc/tensor/host_memory.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/norm.h"
 #include "cc/worker/job_spec.h"
@@ -40,6 +43,7 @@ absl::Status Refusal(const NotFinite& found) {
       Invalid(found.in_buffer ? "the forward pass has left a NaN or an infinity in this buffer"
                               : "its gradient holds a NaN or an infinity",
               found.worker ? absl::StrCat(" on worker ", *found.worker) : "",
+              found.in_buffer ? "" : ", or is too large to square",
               ". The step was not applied and the gradients were cleared, so training can go on. "
               "Check the data and the learning rate, or have such steps skipped"));
 }
@@ -67,11 +71,32 @@ absl::StatusOr<std::unique_ptr<Run>> Run::Create(std::shared_ptr<LocalPair> pair
                                                      checkpoint->keep, run->options_.cluster.rank));
   }
   if (run->options_.compression || !run->options_.cluster.IsAlone()) {
-    run->member_ = std::make_unique<Member>(*run->pair_, run->options_, run->folder_,
-                                            run->boundary_, run->report_);
+    const auto wake = [&attendant = run->attendant_] {
+      if (attendant) attendant->Wake();
+    };
+    run->member_ = std::make_unique<Member>(
+        Member::Context{*run->pair_, run->boundary_, run->attached_, run->report_, wake},
+        run->options_, run->folder_);
     run->checks_finite_ = true;
   }
+  if (!run->options_.cluster.IsAlone()) {
+    GRADWIRE_RETURN_IF_ERROR(CatchAsStatus([self = run.get()] {
+      self->attendant_.emplace([self] { return self->Answer(); });
+      return absl::OkStatus();
+    }));
+  }
   return run;
+}
+
+// The member's heartbeat wakes the attendant, which calls the member.
+Run::~Run() {
+  const std::scoped_lock lock(mutex_);
+  member_.reset();
+}
+
+bool Run::Answer() {
+  const std::scoped_lock lock(mutex_);
+  return !member_ || (!lent_ && member_->Answer());
 }
 
 Run::Run(std::shared_ptr<LocalPair> pair, RunOptions options)
@@ -81,6 +106,7 @@ Run::Run(std::shared_ptr<LocalPair> pair, RunOptions options)
                      options_.clip_global_norm) {}
 
 absl::Status Run::Resume(ModelSpan model, bool too_late) {
+  const std::scoped_lock lock(mutex_);
   if (!options_.checkpoint && !member_) return absl::OkStatus();
   if (begun_) return absl::FailedPreconditionError("this run has already begun");
   return CatchAsStatus([&]() -> absl::Status {
@@ -99,6 +125,11 @@ absl::Status Run::Resume(ModelSpan model, bool too_late) {
       GRADWIRE_RETURN_IF_ERROR(ResumeAlone(model, too_late));
     }
     GRADWIRE_RETURN_IF_ERROR(RewindRandom());
+    for (const auto& [name, bytes] : attached_) {
+      const at::Tensor flat = bytes.contiguous();
+      (*report_.mutable_attached())[name].assign(static_cast<const char*>(flat.const_data_ptr()),
+                                                 flat.nbytes());
+    }
     begun_ = true;
     return absl::OkStatus();
   });
@@ -114,10 +145,12 @@ absl::Status Run::ResumeAlone(ModelSpan model, bool too_late) {
     for (auto& [part, tensors] : found->parts)
       GRADWIRE_RETURN_IF_ERROR(flattener.Add(part, std::move(tensors)));
     Checkpoint checkpoint = std::move(flattener).Finish();
+    late_.TakeFrom(checkpoint, model);
     GRADWIRE_RETURN_IF_ERROR(
         ResumeModel(checkpoint, model, *pair_, *options_.checkpoint, too_late));
     if (checkpoint.run.has_exchange()) report_.add_warnings(FlattenedWarning(checkpoint.run));
     resumed_random_ = checkpoint.parts[kRandomPart];
+    attached_ = checkpoint.parts[kAttachedPart];
     *report_.mutable_run() = checkpoint.run;
   }
   not_finite_already_ = NotFiniteAlready(model);
@@ -126,6 +159,7 @@ absl::Status Run::ResumeAlone(ModelSpan model, bool too_late) {
 }
 
 proto::RunReport Run::TakeReport() {
+  const std::scoped_lock lock(mutex_);
   if (member_) member_->Report();
   proto::RunReport report = std::exchange(report_, {});
   if (report.has_traffic()) *report_.mutable_traffic() = report.traffic();
@@ -133,6 +167,7 @@ proto::RunReport Run::TakeReport() {
 }
 
 absl::Status Run::RewindRandom() {
+  const std::scoped_lock lock(mutex_);
   return CatchAsStatus([&] {
     boundary_.SetGenerators(member_ ? member_->restored_random() : resumed_random_);
     return absl::OkStatus();
@@ -140,6 +175,7 @@ absl::Status Run::RewindRandom() {
 }
 
 absl::Status Run::Mark(ModelSpan buffers) {
+  const std::scoped_lock lock(mutex_);
   if (!checks_finite_ && !options_.checkpoint) return absl::OkStatus();
   return CatchAsStatus([&] {
     boundary_.Mark(buffers);
@@ -148,6 +184,7 @@ absl::Status Run::Mark(ModelSpan buffers) {
 }
 
 absl::Status Run::Amend(ModelSpan buffers) {
+  const std::scoped_lock lock(mutex_);
   if (!checks_finite_ && !options_.checkpoint) return absl::OkStatus();
   return CatchAsStatus([&] {
     boundary_.Amend(buffers);
@@ -157,6 +194,7 @@ absl::Status Run::Amend(ModelSpan buffers) {
 
 absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters, int64_t count,
                                      ModelSpan buffers, ModelSpan model, bool measure_only) {
+  const std::scoped_lock lock(mutex_);
   GRADWIRE_RETURN_IF_ERROR(torn_);
   absl::StatusOr<StepResult> result = CatchAsStatus([&]() -> absl::StatusOr<StepResult> {
     const std::optional<NotFinite> found = FindSpoiled(buffers);
@@ -199,16 +237,37 @@ absl::Status Run::NoteTorn(const absl::Status& cause) {
   return {cause.code(), torn_.message()};
 }
 
+absl::Status Run::Claim(const ModelTensor& late) {
+  const std::scoped_lock lock(mutex_);
+  if (!options_.checkpoint) return absl::OkStatus();
+  return CatchAsStatus([&] {
+    GRADWIRE_RETURN_IF_ERROR(CheckStorable({&late, 1}));
+    GRADWIRE_RETURN_IF_ERROR(late_.Claim(late, *pair_, *options_.checkpoint));
+    boundary_.Amend({&late, 1});
+    return absl::OkStatus();
+  });
+}
+
+void Run::Attach(const std::string& name, absl::string_view bytes) {
+  const std::scoped_lock lock(mutex_);
+  const at::Tensor tensor = HostZeros({static_cast<int64_t>(bytes.size())}, at::kByte);
+  absl::c_copy(bytes, static_cast<char*>(tensor.mutable_data_ptr()));
+  attached_[name] = tensor;
+}
+
 absl::Status Run::Save(ModelSpan model, proto::RunState state) {
+  const std::scoped_lock lock(mutex_);
   if (!options_.checkpoint || !begun_) {
     return absl::FailedPreconditionError(
         "no checkpoint folder was given, or the run has not begun");
   }
   GRADWIRE_RETURN_IF_ERROR(torn_);
   return CatchAsStatus([&] {
-    if (member_) return member_->Save(model, std::move(state));
+    if (member_) return member_->Save(model, state);
     Checkpoint checkpoint{std::move(state), {}, not_finite_already_};
     CaptureModel(model, *pair_, boundary_, checkpoint);
+    late_.AddTo(checkpoint);
+    if (!attached_.empty()) checkpoint.parts[kAttachedPart] = attached_;
     return writer_->Start(
         checkpoint, [folder = folder_](const Checkpoint& snapshot, const absl::Status& refusal) {
           return refusal.ok() ? folder->Write(snapshot) : refusal;
@@ -217,46 +276,84 @@ absl::Status Run::Save(ModelSpan model, proto::RunState state) {
 }
 
 absl::Status Run::Wait() {
+  const std::scoped_lock lock(mutex_);
   if (member_) return member_->Wait();
   return writer_ ? writer_->Wait() : absl::OkStatus();
 }
 
-bool Run::Idle() const { return member_ ? member_->Idle() : !writer_ || writer_->Idle(); }
+bool Run::Idle() const {
+  const std::scoped_lock lock(mutex_);
+  return member_ ? member_->Idle() : !writer_ || writer_->Idle();
+}
 
-absl::Status Run::Finish(ModelSpan model, proto::RunState state, bool unsaved) {
+void Run::Rest(proto::RunState state, bool unsaved) {
+  const std::scoped_lock lock(mutex_);
+  if (member_ && torn_.ok()) member_->Rest(std::move(state), unsaved);
+}
+
+absl::Status Run::Stop() {
+  return CatchAsStatus([&] { return member_ ? member_->Stop() : absl::OkStatus(); });
+}
+
+absl::StatusOr<bool> Run::LendResult(ModelSpan model) {
+  const std::scoped_lock lock(mutex_);
+  if (!member_) return false;
+  return CatchAsStatus([&]() -> absl::StatusOr<bool> {
+    GRADWIRE_ASSIGN_OR_RETURN(Foresight result, member_->Foresee(model));
+    SwapValues(result.values, model);
+    lent_ = std::move(result.values);
+    return !result.written;
+  });
+}
+
+absl::Status Run::TakeBack(ModelSpan model) {
+  const std::scoped_lock lock(mutex_);
+  return CatchAsStatus([&] {
+    if (std::optional<TensorMap> own = std::exchange(lent_, std::nullopt)) SwapValues(*own, model);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Run::Finish(ModelSpan model, const proto::RunState& state, bool unsaved) {
+  const std::scoped_lock lock(mutex_);
   if (!member_) return absl::OkStatus();
   GRADWIRE_RETURN_IF_ERROR(torn_);
   return CatchAsStatus([&] {
     // A batch that no step has followed must not spoil every worker's buffers.
     if (boundary_.FindSpoiled(model) != nullptr) boundary_.PutBack(BuffersToPutBack(model));
-    return member_->Finish(model, std::move(state), unsaved);
+    return member_->Finish(model, state, unsaved);
   });
 }
 
 bool Run::AllCloseAlike() {
+  const std::scoped_lock lock(mutex_);
   return CatchAsStatus(
              [&]() -> absl::StatusOr<bool> { return member_ && member_->AllCloseAlike(); })
       .value_or(false);
 }
 
-absl::Status Run::Leave(ModelSpan model) {
-  return CatchAsStatus([&] { return member_ ? member_->Leave(model) : absl::OkStatus(); });
+absl::Status Run::Leave(ModelSpan model, bool keep_moments) {
+  const std::scoped_lock lock(mutex_);
+  return CatchAsStatus(
+      [&] { return member_ ? member_->Leave(model, keep_moments) : absl::OkStatus(); });
 }
 
 void Run::Abandon(absl::string_view reason) {
+  const std::scoped_lock lock(mutex_);
   if (member_) member_->Abandon(reason);
 }
 
 absl::StatusOr<std::map<int, std::string>> Run::Gather(std::string purpose, std::string payload) {
+  const std::scoped_lock lock(mutex_);
   if (options_.cluster.IsAlone() || !begun_)
     return GatherOnce(options_.cluster, std::move(purpose), std::move(payload));
   GRADWIRE_RETURN_IF_ERROR(CheckPayload(options_.cluster, payload));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto all,
-                            member_->Gather(std::move(purpose), std::move(payload)));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto all, member_->Gather(purpose, payload));
   return ByRank(all);
 }
 
 absl::StatusOr<TensorMap> Run::Result(ModelSpan model) {
+  const std::scoped_lock lock(mutex_);
   return CatchAsStatus([&]() -> absl::StatusOr<TensorMap> {
     TensorMap result;
     for (const ModelTensor& each : model)
@@ -271,6 +368,7 @@ void Run::RequestCheckpoint() {
 }
 
 absl::StatusOr<bool> Run::Recover(ModelSpan model) {
+  const std::scoped_lock lock(mutex_);
   return CatchAsStatus([&]() -> absl::StatusOr<bool> {
     if (!member_) return false;
     GRADWIRE_ASSIGN_OR_RETURN(const bool rejoined, member_->Recover(model));
@@ -279,9 +377,11 @@ absl::StatusOr<bool> Run::Recover(ModelSpan model) {
   });
 }
 
-void Run::SetData(uint32_t fingerprint, std::string position) {
+void Run::SetData(uint32_t fingerprint, uint64_t epoch, std::string position) {
+  const std::scoped_lock lock(mutex_);
   if (!member_) return;
   member_->signals().data_fingerprint = fingerprint;
+  member_->signals().data_epoch = epoch;
   member_->signals().data_position = std::move(position);
 }
 

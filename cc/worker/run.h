@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
@@ -15,7 +16,9 @@
 #include "cc/checkpoint/background_writer.h"
 #include "cc/checkpoint/checkpoint_folder.h"
 #include "cc/tensor/tensor_map.h"
+#include "cc/worker/attendant.h"
 #include "cc/worker/cluster.h"
+#include "cc/worker/late_parameters.h"
 #include "cc/worker/local_pair.h"
 #include "cc/worker/member.h"
 #include "cc/worker/model_state.h"
@@ -29,14 +32,17 @@ namespace gradwire {
 
 // One training run on a LocalPair, under RunOptions: it clips, refuses or skips
 // steps, exchanges them with other workers, and saves and resumes. The C++ and Java
-// faces both use it. It holds none of the model's tensors.
-// Not safe for concurrent use, except where it says so.
+// faces both use it. In a cluster it keeps references to the parameters until it has left, and a
+// thread of its own answers a summons between calls. Callers make one call at a time, except where
+// it says so.
 class Run {
  public:
   // Locks the checkpoint folder, if there is one. Returns InvalidArgument for an
   // option out of range, and Unavailable if another job has the folder.
   static absl::StatusOr<std::unique_ptr<Run>> Create(std::shared_ptr<LocalPair> pair,
                                                      RunOptions options);
+
+  ~Run();
 
   // Whether steps go through codecs or a cluster.
   bool exchanges() const { return member_ != nullptr; }
@@ -66,6 +72,12 @@ class Run {
   absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters, int64_t count,
                                   ModelSpan buffers, ModelSpan model, bool measure_only = false);
 
+  // Restores a parameter that has shown itself only since Resume, if the checkpoint has it.
+  absl::Status Claim(const ModelTensor& late);
+
+  // Has every later checkpoint hold these bytes. TakeReport has those that Resume found.
+  void Attach(const std::string& name, absl::string_view bytes);
+
   // Starts to write a checkpoint. It, Wait and Idle are as in BackgroundWriter. In
   // a cluster every worker must call it at the same step.
   absl::Status Save(ModelSpan model, proto::RunState state);
@@ -74,19 +86,34 @@ class Run {
 
   // The rest is for a run that exchanges, and does nothing in another.
 
+  // Records what Save would be given now, for a checkpoint that a summons calls for. In a cluster
+  // that saves, it must follow Resume, each step and Recover.
+  void Rest(proto::RunState state, bool unsaved);
+
+  // Has the job save its last step, whatever the workers are doing, and then leaves it. Any thread
+  // may call it, even during another call.
+  absl::Status Stop();
+
+  // Gives the model the weights that training would end with now, until TakeBack. Training goes on
+  // as if this had not been. Returns false if the program's own writes are among them.
+  absl::StatusOr<bool> LendResult(ModelSpan model);
+  absl::Status TakeBack(ModelSpan model);
+
   // Waits until every worker is finishing, saves a checkpoint if any has anything
   // `unsaved`, and makes the last exchange. Training may go on afterwards.
-  absl::Status Finish(ModelSpan model, proto::RunState state, bool unsaved);
+  absl::Status Finish(ModelSpan model, const proto::RunState& state, bool unsaved);
 
   // For a worker that closes in the middle of a batch or an epoch, and so may be failing. Returns
   // true once all that still train do the same, and it may then Finish. If any goes on instead,
-  // this one counts as lost.
+  // this one must Abandon.
   bool AllCloseAlike();
 
   // Waits until every worker is leaving, since they may need this one's shard.
-  absl::Status Leave(ModelSpan model);
+  // With `keep_moments`, the first worker's LocalPair gets the optimizer's state, for a later run.
+  absl::Status Leave(ModelSpan model, bool keep_moments);
 
-  // Leaves at once. The other workers are told that this one "failed: `reason`".
+  // Leaves as soon as the job has saved its last step. The other workers are told that this one
+  // "failed: `reason`".
   void Abandon(absl::string_view reason);
 
   // Returns the payload of every worker that is training, by rank.
@@ -101,7 +128,7 @@ class Run {
   absl::StatusOr<bool> Recover(ModelSpan model);
 
   // What the next step tells the job, as in proto::Vote.
-  void SetData(uint32_t fingerprint, std::string position);
+  void SetData(uint32_t fingerprint, uint64_t epoch, std::string position);
 
   // Has Step say, soon, that all must save. Any thread may call it.
   void RequestCheckpoint();
@@ -113,6 +140,10 @@ class Run {
   std::optional<NotFinite> FindSpoiled(ModelSpan buffers);
   absl::Status NoteTorn(const absl::Status& cause);
 
+  bool Answer();
+
+  // Keeps the attendant out of a call. Calls make each other.
+  mutable std::recursive_mutex mutex_;
   const std::shared_ptr<LocalPair> pair_;
   const RunOptions options_;
   bool checks_finite_;
@@ -122,11 +153,16 @@ class Run {
   std::set<std::string> not_finite_already_;
   StepBoundary boundary_;
   TensorMap resumed_random_;
+  TensorMap attached_;
+  LateParameters late_;
+  // The model's own values, while it has others.
+  std::optional<TensorMap> lent_;
   proto::RunReport report_;
   std::shared_ptr<CheckpointFolder> folder_;
   // A run has at most one of these.
   std::unique_ptr<BackgroundWriter> writer_;
   std::unique_ptr<Member> member_;
+  std::optional<Attendant> attendant_;
 };
 
 // Does Run::Gather among workers that have no run, in a job of its own.

@@ -30,11 +30,11 @@ struct CheckpointOptions {
 // How a run trains, apart from its optimizer.
 struct RunOptions {
   // Scales each step's gradients, after the optimizer's rescaling, so that their
-  // norm together is at most this. It costs one more read of them.
+  // norm together is at most this.
   std::optional<double> clip_global_norm;
-  // Refuses a step whose gradients hold a NaN or an infinity. It costs the same
-  // read, and clipping implies it.
-  bool check_finite = false;
+  // Refuses a step whose gradients hold a NaN or an infinity, or are too large to square. It costs
+  // one more read of them. Clipping, compression and clusters check in any case.
+  bool check_finite = true;
   // Skips and counts such steps instead.
   bool skip_non_finite = false;
 

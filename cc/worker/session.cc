@@ -9,8 +9,8 @@
 #include "absl/time/clock.h"
 #include "cc/base/capped_clock.h"
 #include "cc/base/errors.h"
+#include "cc/base/nonce.h"
 #include "cc/base/status_macros.h"
-#include "cc/server/nonce.h"
 #include "cc/server/plan.h"
 
 namespace gradwire {
@@ -37,14 +37,15 @@ bool IsEndOfJob(const absl::Status& answer) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Join(const Cluster& cluster,
-                                                       const proto::JobSpec& spec,
-                                                       bool recovering) {
+                                                       const proto::JobSpec& spec, bool recovering,
+                                                       std::function<void()> on_summons) {
   if (!cluster.connect)
     return Invalid(
         "the cluster has no way to connect. Make it with ClusterFromEnvironment, or call UseGrpc "
         "on it");
   GRADWIRE_ASSIGN_OR_RETURN(std::unique_ptr<Network> network, cluster.connect(cluster));
   auto session = absl::WrapUnique(new Session(cluster, std::move(network)));
+  session->on_summons_ = std::move(on_summons);
   GRADWIRE_RETURN_IF_ERROR(session->Enter(spec, recovering));
   return session;
 }
@@ -101,15 +102,26 @@ absl::Status Session::Enter(const proto::JobSpec& spec, bool recovering) {
     server_watch_ =
         std::thread([this] { Fail(CatchAsStatus([&] { return WatchServers(); })).IgnoreError(); });
   }
-  heartbeat_ = std::thread([this] {
-    // It is never answered, so it is repeated until the job or the session ends.
-    End(CatchAsStatus([&] {
-      proto::CoordinatorRequest heartbeat = NewRequest();
-      heartbeat.mutable_heartbeat();
-      return Ask(std::move(heartbeat), patience_).status();
-    })).IgnoreError();
-  });
+  heartbeat_ = std::thread([this] { End(CatchAsStatus([&] { return Beat(); })).IgnoreError(); });
   return absl::OkStatus();
+}
+
+// Returns once the job or the session has ended.
+absl::Status Session::Beat() {
+  for (;;) {
+    proto::CoordinatorRequest heartbeat = NewRequest();
+    heartbeat.mutable_heartbeat()->set_summons(summons_heard_);
+    GRADWIRE_ASSIGN_OR_RETURN(const proto::CoordinatorReply reply,
+                              Ask(std::move(heartbeat), patience_));
+    summons_heard_ = reply.summons();
+    on_summons_();
+  }
+}
+
+absl::Status Session::Summon() {
+  proto::CoordinatorRequest request = NewRequest();
+  request.mutable_summon();
+  return Ask(std::move(request), patience_).status();
 }
 
 // The coordinator hears from every worker, and so from hosted shards, but from no other server.
@@ -118,14 +130,16 @@ absl::Status Session::WatchServers() {
   probe.mutable_heartbeat();
   for (;;) {
     for (const Peer& peer : watched_) {
-      GRADWIRE_RETURN_IF_ERROR(Retry(peer, patience_, [&]() -> absl::StatusOr<bool> {
-                                 // It knows no such job, and to say so is a sign of life.
-                                 absl::Status answer = peer.link->Ask(probe).status();
-                                 if (absl::IsUnavailable(answer)) return answer;
-                                 return true;
-                               }).status());
+      const auto wants_checkpoint = [&]() -> absl::StatusOr<bool> {
+        const absl::StatusOr<proto::CoordinatorReply> answer = peer.link->Ask(probe);
+        if (absl::IsUnavailable(answer.status())) return answer.status();
+        // To say that it knows no such job is a sign of life.
+        return answer.ok() && answer->summons() > 0;
+      };
+      GRADWIRE_ASSIGN_OR_RETURN(const bool wanted, Retry(peer, patience_, wants_checkpoint));
+      if (wanted) GRADWIRE_RETURN_IF_ERROR(Summon());
     }
-    Pause(cluster_.timeout / 20);
+    Pause(std::min(cluster_.timeout / 20, absl::Seconds(1)));
   }
 }
 
@@ -276,7 +290,12 @@ absl::StatusOr<proto::CoordinatorReply> Session::AskOnce(const proto::Coordinato
 
 absl::StatusOr<proto::CoordinatorReply> Session::Meet(proto::CoordinatorRequest request) {
   request.set_serial(++serial_);
+  if (std::exchange(may_yield_, false) && request.has_gather())
+    request.mutable_gather()->set_yields(true);
   GRADWIRE_ASSIGN_OR_RETURN(proto::CoordinatorReply reply, Ask(std::move(request), patience_));
+  yielded_ = reply.yielded();
+  if (yielded_) return absl::UnavailableError("the workers have been called together");
+  summons_served_ = std::max(summons_served_, reply.summons());
   decisions_.assign(reply.decisions().begin(), reply.decisions().end());
   news_.insert(news_.end(), reply.news().begin(), reply.news().end());
   return reply;

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -30,9 +31,11 @@ class Session {
   using Requests = std::vector<std::vector<proto::ShardRequest>>;
   using Replies = std::vector<std::vector<proto::ShardReply>>;
 
-  // Waits until the job has started, or has room between two steps.
-  static absl::StatusOr<std::unique_ptr<Session>> Join(const Cluster& cluster,
-                                                       const proto::JobSpec& spec, bool recovering);
+  // Waits until the job has started, or has room between two steps. `on_summons` is called on
+  // another thread whenever the workers are called together.
+  static absl::StatusOr<std::unique_ptr<Session>> Join(
+      const Cluster& cluster, const proto::JobSpec& spec, bool recovering,
+      std::function<void()> on_summons = [] {});
 
   // Unless Leave has succeeded, the others take this for a failure. If the job is over, it frees
   // the dedicated servers.
@@ -48,6 +51,19 @@ class Session {
                                                           std::string payload = "");
   absl::Status Leave();
 
+  // Calls the workers together. Any thread may do so.
+  absl::Status Summon();
+  // Whether a summons is waiting for this worker.
+  bool IsSummoned() const { return summons_heard_ > summons_served_; }
+
+  // Lets a summons break off the next meeting, as it can any vote that begins a step.
+  void AllowYield(bool allow) {
+    may_yield_ = allow;
+    yielded_ = false;
+  }
+  // Whether that is why the last one failed. The session then goes on.
+  bool yielded() const { return yielded_; }
+
   // Calls all the shards at once.
   absl::StatusOr<Replies> Call(Requests requests);
 
@@ -60,6 +76,9 @@ class Session {
   absl::Status Fail(const absl::Status& why);
 
   absl::Status status() const;
+
+  // Waits, unless the session ends. Any thread may do so.
+  void Pause(absl::Duration longest);
 
   // Whether it has ended in a way that joining again may mend.
   bool MayRejoin() const;
@@ -88,8 +107,7 @@ class Session {
   void CloseShards();
   // Returns once the session has ended, or a dedicated server is out of reach.
   absl::Status WatchServers();
-  // Waits, unless the session ends.
-  void Pause(absl::Duration longest);
+  absl::Status Beat();
   proto::CoordinatorRequest NewRequest() const;
   absl::Status End(const absl::Status& why);
 
@@ -112,6 +130,11 @@ class Session {
   std::atomic<uint64_t> applied_ = 0;
   // Whether the coordinator has said that the job has ended for all its workers.
   std::atomic<bool> job_over_ = false;
+  std::function<void()> on_summons_;
+  std::atomic<uint64_t> summons_heard_ = 0;
+  uint64_t summons_served_ = 0;
+  bool may_yield_ = false;
+  bool yielded_ = false;
   std::vector<proto::Decision> decisions_;
   std::vector<std::string> news_;
 

@@ -5,12 +5,15 @@
 #include <cmath>
 #include <map>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/checkpoint/state_names.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/segment.h"
+#include "cc/tensor/host_memory.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/norm.h"
 #include "cc/tensor/reals.h"
@@ -28,17 +31,21 @@ proto::ShardRequest LoadRequest() {
   return request;
 }
 
-proto::ShardRequest ReadRequest(absl::Span<const proto::Decision> decisions, What::What what) {
-  proto::ShardRequest request;
-  request.mutable_read()->set_what(what);
-  request.mutable_read()->mutable_decisions()->Assign(decisions.begin(), decisions.end());
-  return request;
+What Reading(What::What what) {
+  What read;
+  read.set_what(what);
+  return read;
 }
 
-absl::StatusOr<double> Measure(Session& session, const Plan& plan,
-                               absl::Span<const proto::Decision> decisions) {
-  GRADWIRE_ASSIGN_OR_RETURN(const Session::Replies replies,
-                            session.Call({plan.shards, {ReadRequest(decisions, What::NORM)}}));
+Session::Requests ToAll(const Plan& plan, absl::Span<const proto::Decision> decisions,
+                        const What& read) {
+  proto::ShardRequest request;
+  *request.mutable_read() = read;
+  request.mutable_read()->mutable_decisions()->Assign(decisions.begin(), decisions.end());
+  return {plan.shards, {request}};
+}
+
+double SquareSumIn(const Session::Replies& replies, const Plan& plan) {
   // In the order of the segments, so that the number of shards changes no bit.
   std::map<uint64_t, double> sums;
   for (const auto& of_shard : replies) {
@@ -48,6 +55,13 @@ absl::StatusOr<double> Measure(Session& session, const Plan& plan,
   double total = 0;
   for (const auto& [index, sum] : sums) total += sum;
   return total * plan.shard_optimizer.rescale * plan.shard_optimizer.rescale;
+}
+
+absl::StatusOr<double> Measure(Session& session, const Plan& plan,
+                               absl::Span<const proto::Decision> decisions) {
+  GRADWIRE_ASSIGN_OR_RETURN(const Session::Replies replies,
+                            session.Call(ToAll(plan, decisions, Reading(What::NORM))));
+  return SquareSumIn(replies, plan);
 }
 
 // A worker that died may have left a decision that some shards have not applied.
@@ -130,11 +144,10 @@ absl::StatusOr<double> MeasureOnShards(Session& session, const Plan& plan) {
   return Measure(session, plan, session.decisions());
 }
 
-absl::StatusOr<std::vector<proto::Piece>> ReadShards(Session& session, const Plan& plan,
-                                                     What::What what) {
+absl::StatusOr<ShardReading> ReadShards(Session& session, const Plan& plan, const What& read) {
   GRADWIRE_RETURN_IF_ERROR(FindClipFactors(session, plan, session.decisions().size()));
   GRADWIRE_ASSIGN_OR_RETURN(Session::Replies replies,
-                            session.Call({plan.shards, {ReadRequest(session.decisions(), what)}}));
+                            session.Call(ToAll(plan, session.decisions(), read)));
   session.MarkApplied();
 
   std::vector<proto::Piece> pieces;
@@ -144,7 +157,7 @@ absl::StatusOr<std::vector<proto::Piece>> ReadShards(Session& session, const Pla
       for (proto::Piece& piece : *reply.mutable_pieces()) {
         const uint64_t index = piece.index();
         const absl::Status status =
-            index >= seen.size() || (seen[index] && what != What::STATE)
+            index >= seen.size() || (seen[index] && read.what() != What::STATE)
                 ? Invalid("it is out of range or repeated")
                 : CheckSegment(piece.segment(), plan.segments[index].length);
         if (!status.ok())
@@ -155,7 +168,42 @@ absl::StatusOr<std::vector<proto::Piece>> ReadShards(Session& session, const Pla
       }
     }
   }
-  return pieces;
+  return ShardReading{std::move(pieces), SquareSumIn(replies, plan)};
+}
+
+absl::StatusOr<std::vector<proto::Piece>> ReadShards(Session& session, const Plan& plan,
+                                                     What::What what) {
+  GRADWIRE_ASSIGN_OR_RETURN(ShardReading reading, ReadShards(session, plan, Reading(what)));
+  return std::move(reading.pieces);
+}
+
+absl::StatusOr<std::map<std::string, TensorMap>> ReadOptimizerState(Session& session,
+                                                                    const Plan& plan) {
+  constexpr uint64_t kSegmentsAtATime = 64;
+  const std::vector<absl::string_view> kinds = plan.shard_optimizer.State();
+  std::map<std::string, TensorMap> states;
+  What read = Reading(What::STATE);
+  read.set_segments(kSegmentsAtATime);
+  for (uint64_t first = 0; !kinds.empty() && first < plan.segments.size();
+       first += kSegmentsAtATime) {
+    read.set_first_segment(first);
+    GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(session, plan, read));
+    for (const proto::Piece& piece : reading.pieces) {
+      const Plan::Segment& segment = plan.segments[piece.index()];
+      const proto::JobSpec::Tensor& spec = plan.spec.tensors(static_cast<int>(segment.tensor));
+      const bool is_narrow =
+          spec.type() == proto::ELEMENT_TYPE_FLOAT16 || spec.type() == proto::ELEMENT_TYPE_BFLOAT16;
+      const bool is_master = is_narrow && piece.state() == kWeightsState;
+      if (!is_master && !absl::c_linear_search(kinds, piece.state())) continue;
+      at::Tensor& whole = states[spec.name()][is_master ? "master" : piece.state()];
+      if (!whole.defined()) {
+        whole = HostZeros({spec.shape().data(), static_cast<size_t>(spec.shape_size())},
+                          plan.tensors[segment.tensor].type);
+      }
+      CopySegment(piece.segment(), SegmentOf(Reals(whole), segment.index));
+    }
+  }
+  return states;
 }
 
 TensorMap StateTensors(const Plan& plan, absl::Span<const proto::Piece> pieces) {

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -72,10 +73,24 @@ absl::Status OpenShards(Session& session, const Plan& plan);
 // Returns the square of the norm that the last of the session's decisions would apply.
 absl::StatusOr<double> MeasureOnShards(Session& session, const Plan& plan);
 
-// Has every shard apply the session's decisions, and returns their pieces, checked against the
-// plan.
+// What the shards have answered to a Read.
+struct ShardReading {
+  // They have been checked against the plan.
+  std::vector<proto::Piece> pieces;
+  // The square of the last step's norm, if the answer has it.
+  double square_sum = 0;
+};
+
+// Has every shard apply the session's decisions, and then answer.
+absl::StatusOr<ShardReading> ReadShards(Session& session, const Plan& plan,
+                                        const proto::ShardRequest::Read& read);
 absl::StatusOr<std::vector<proto::Piece>> ReadShards(Session& session, const Plan& plan,
                                                      proto::ShardRequest::Read::What what);
+
+// Returns the optimizer's state for each of the model's parameters that has any, by name. It holds
+// little more than that at any time.
+absl::StatusOr<std::map<std::string, TensorMap>> ReadOptimizerState(Session& session,
+                                                                    const Plan& plan);
 
 // Returns copies of pieces of state that have been checked, as PARAMETER/STATE@SEGMENT.
 TensorMap StateTensors(const Plan& plan, absl::Span<const proto::Piece> pieces);

@@ -4,6 +4,7 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <mutex>
 
@@ -70,10 +71,15 @@ void StepBoundary::Amend(ModelSpan buffers) {
     record.copies.resize(buffer.replicas.size());
     for (size_t i = 0; i < record.copies.size(); ++i) {
       at::Tensor& copy = record.copies[i];
-      if (copy.defined() && SameForm(copy, buffer.replicas[i])) {
-        Overwrite(copy, buffer.replicas[i]);
+      const at::Tensor& values = buffer.replicas[i];
+      if (!copy.defined() || !SameForm(copy, values) || values.layout() != at::kStrided ||
+          copy.layout() != at::kStrided || values.is_quantized()) {
+        copy = CopyOf(values);
+      } else if (IsPlainFloats(copy) && IsPlainFloats(values)) {
+        // Every step does this, and ATen's own copy takes longer to begin than to copy a statistic.
+        std::copy_n(values.const_data_ptr<float>(), values.numel(), copy.mutable_data_ptr<float>());
       } else {
-        copy = CopyOf(buffer.replicas[i]);
+        Overwrite(copy, values);
       }
     }
   }
@@ -106,6 +112,11 @@ void StepBoundary::PutBack(ModelSpan buffers) const {
 at::Tensor StepBoundary::AsMarked(const ModelTensor& tensor) const {
   const Record* record = Find(tensor);
   return record != nullptr ? record->copies[0] : tensor.replicas[0];
+}
+
+at::Tensor StepBoundary::MarkedCopy(const ModelTensor& buffer) const {
+  const Record* record = Find(buffer);
+  return record != nullptr ? record->copies[0] : at::Tensor();
 }
 
 bool StepBoundary::IsSound(const ModelTensor& tensor) const {

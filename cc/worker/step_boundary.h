@@ -44,6 +44,9 @@ class StepBoundary {
   // Returns the marked copy of the first replica, or the replica if there is none.
   at::Tensor AsMarked(const ModelTensor& tensor) const;
 
+  // The same for a buffer that is given with no replicas. It is undefined if there is no copy.
+  at::Tensor MarkedCopy(const ModelTensor& buffer) const;
+
   // Whether this is a buffer whose marked copy holds nothing but what is meant.
   bool IsSound(const ModelTensor& tensor) const;
 

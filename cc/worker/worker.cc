@@ -150,7 +150,8 @@ absl::StatusOr<StepResult> Worker::Apply(Updater& updater, int64_t count,
                                          const StepOptions& options) {
   const bool measure = options.check_finite || options.clip_global_norm;
   GRADWIRE_ASSIGN_OR_RETURN(const PushReport report,
-                            updater.Prepare({count, pushes_, measure, options.spoiled}));
+                            updater.Prepare({count, pushes_, measure, options.spoiled,
+                                             options.clip_global_norm.has_value()}));
   StepResult result;
   if (measure) result.gradient_norm = std::sqrt(report.square_sum);
   if (report.not_finite) {

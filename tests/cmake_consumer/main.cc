@@ -8,6 +8,10 @@
 
 #include "cc/gradwire.h"
 
+#ifdef NDEBUG
+#error "This is a debug build, and Gradwire must leave its asserts on."
+#endif
+
 namespace {
 
 absl::Status Train(const at::Tensor& slope) {

@@ -15,6 +15,7 @@ tar --extract --directory "un packed" --strip-components 1 \
 
 tools=$(ensure cmake)
 PATH=$PATH:$tools/bin "$tools/bin/cmake" -G Ninja -B build --log-level ERROR \
+  -DCMAKE_BUILD_TYPE=Debug \
   -DCMAKE_PREFIX_PATH="$work/un packed;$tools"
 "$tools/bin/cmake" --build build
 

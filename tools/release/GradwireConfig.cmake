@@ -30,8 +30,6 @@ set_target_properties(Gradwire::gradwire PROPERTIES
   IMPORTED_SONAME libgradwire.so
   # With -I, to come before the older Protobuf among LibTorch's headers.
   INTERFACE_COMPILE_OPTIONS "-I${_gradwire}/include/gradwire"
-  # Abseil and Protobuf lay their types out as the library's build did only with this.
-  INTERFACE_COMPILE_DEFINITIONS NDEBUG
   INTERFACE_COMPILE_FEATURES cxx_std_17
   INTERFACE_LINK_LIBRARIES "${_gradwire_libraries};torch")
 

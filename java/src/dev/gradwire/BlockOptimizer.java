@@ -1,5 +1,6 @@
 package dev.gradwire;
 
+import ai.djl.Model;
 import ai.djl.ndarray.NDManager;
 import ai.djl.nn.Block;
 import ai.djl.training.dataset.Dataset;
@@ -7,6 +8,7 @@ import ai.djl.training.optimizer.Optimizer;
 import dev.gradwire.proto.Gathered;
 import java.util.List;
 import java.util.OptionalDouble;
+import java.util.concurrent.ExecutorService;
 import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
@@ -46,6 +48,12 @@ public final class BlockOptimizer implements AutoCloseable {
   private final Checkpoints checkpoints;
   private final Membership membership;
   private final ExitHook exitHook;
+
+  /** Null without a trainer. */
+  private ModelSaver saver;
+
+  /** See {@link Updater#findLostMoments}. A job takes them away as it starts. */
+  private Update lostBeforeJob;
 
   private volatile boolean begun;
   private volatile boolean stepped;
@@ -99,12 +107,6 @@ public final class BlockOptimizer implements AutoCloseable {
     // In a cluster every wait has a deadline of its own, and the others may train on for long.
     long exitMillis = options.inCluster() ? Long.MAX_VALUE : options.timeout().toMillis();
     exitHook = saves || options.inCluster() ? new ExitHook(this::atExit, exitMillis) : null;
-    if (options.inCluster() && counts.hasUpdatedAny()) {
-      logger.warn(
-          "This optimizer has been used before. In a cluster its moments end with each trainer, so"
-              + " they may start again from zero while its count goes on. Use a new optimizer, or a"
-              + " checkpoint folder.");
-    }
   }
 
   /**
@@ -123,8 +125,8 @@ public final class BlockOptimizer implements AutoCloseable {
    * gradients. A step that is refused changes nothing, except that gradients which are found not to
    * be finite are zeroed, and batch-norm statistics put back.
    *
-   * @throws GradwireException if a parameter cannot be trained, or a rate or a checked gradient is
-   *     not finite; or, after applying the step, if a checkpoint could not be written
+   * @throws GradwireException if a parameter cannot be trained, or a rate or a gradient is not
+   *     finite; or, after applying the step, if a checkpoint could not be written
    * @throws IllegalStateException if this or an array is closed, or if this is the first step and
    *     no parameter has ever had a gradient
    */
@@ -137,9 +139,14 @@ public final class BlockOptimizer implements AutoCloseable {
       List<Update> updates = parameters.trainable();
       if (!stepped) {
         checkSomeGradientExists(updates);
+        checkHasMoments(updates);
       }
       if (resumer != null) {
+        resumer.checkData();
         freezing.observe();
+      }
+      if (saver != null) {
+        saver.beforeStep();
       }
       if (membership == null) {
         apply(updates);
@@ -237,8 +244,8 @@ public final class BlockOptimizer implements AutoCloseable {
   }
 
   /**
-   * Waits for a step in progress, saves a last checkpoint if anything is unsaved, and lets go of
-   * the optimizer's state. May be called again.
+   * Waits for a step in progress, and saves a last checkpoint if anything is unsaved. The moments
+   * last as long as both the {@code Optimizer} and the block's arrays. May be called again.
    *
    * @throws GradwireException if a checkpoint could not be written. This is closed all the same.
    */
@@ -257,6 +264,9 @@ public final class BlockOptimizer implements AutoCloseable {
         }
         watch.stop();
         run.close();
+        if (placement == Placement.IN_PLACE) {
+          parameters.manager().ifPresent(state::keepWhileOpen);
+        }
         state.release(optimizer);
         onClose.accept(this);
       }
@@ -276,9 +286,16 @@ public final class BlockOptimizer implements AutoCloseable {
       checkOpen();
       boolean initialized = parameters.isInitialized();
       if (resumer != null && !resumer.hasStarted()) {
+        if (options.inCluster()) {
+          lostBeforeJob =
+              updater.findLostMoments(parameters.model(updater.worker()).arraysByName.values());
+        }
         resumer.start(afterForward || !initialized);
         if (checkpoints != null) {
           checkpoints.begin();
+        }
+        if (!options.exchanges()) {
+          parameters.followUnlisted(updater.worker(), resumer::claim);
         }
       }
       if (!afterForward) {
@@ -356,7 +373,29 @@ public final class BlockOptimizer implements AutoCloseable {
   DataPositions.Cursor cursorFor(Dataset dataset) {
     resume();
     checkNotOverwritten();
-    return progress.data.cursorFor(dataset);
+    DataPositions.Cursor cursor = progress.data.cursorFor(dataset);
+    if (options.saves() || options.inCluster()) {
+      synchronized (state) {
+        progress.data.splits.align(cursor.number, dataset, collectives());
+      }
+    }
+    return cursor;
+  }
+
+  /** Returns the executor to load data on, given the one that the trainer shows. */
+  ExecutorService loaderOr(ExecutorService shown) {
+    return shown != null ? shown : placement.loader;
+  }
+
+  /** Returns what writes the trainer's model for {@code Model.save}. */
+  SaveHook.Writer saverOf(Model model) {
+    Supplier<ModelWords> tensors =
+        membership == null ? null : () -> parameters.model(updater.worker());
+    saver = new ModelSaver(model, state, run, parameters, progress, tensors);
+    if (membership != null) {
+      membership.afterFinish = saver::afterFinish;
+    }
+    return saver;
   }
 
   boolean readsThrough(NDManager manager) {
@@ -402,6 +441,15 @@ public final class BlockOptimizer implements AutoCloseable {
     }
   }
 
+  private void checkHasMoments(List<Update> updates) {
+    if (resumer == null || resumer.needsOwnMoments()) {
+      Update lost = options.inCluster() ? lostBeforeJob : updater.findLostMoments(updates);
+      if (lost != null) {
+        throw Updater.momentsAreLost(lost);
+      }
+    }
+  }
+
   private void checkNotOverwritten() {
     if (resumer != null) {
       synchronized (state) {
@@ -421,7 +469,7 @@ public final class BlockOptimizer implements AutoCloseable {
     if (membership == null) {
       end();
     } else if (!closed) {
-      membership.leave();
+      membership.leave(true);
     }
   }
 
@@ -431,7 +479,7 @@ public final class BlockOptimizer implements AutoCloseable {
 
   private void atExit() {
     if (options.inCluster()) {
-      logFailure(() -> membership.atExit(state));
+      logFailure(() -> membership.atExit(state, () -> logFailure(run::stop)));
       return;
     }
     synchronized (state) {

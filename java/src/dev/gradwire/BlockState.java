@@ -6,7 +6,6 @@ import ai.djl.training.optimizer.Optimizer;
 import java.lang.ref.WeakReference;
 import java.util.ArrayList;
 import java.util.HashSet;
-import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -18,14 +17,16 @@ import java.util.WeakHashMap;
  *
  * <p>DJL keeps moments inside the optimizer, so a second trainer with the same optimizer continues
  * them, and programs rely on that. State that no trainer is using is therefore kept until the model
- * closes or a trainer brings another optimizer.
+ * closes or the program lets go of the optimizer.
  */
 final class BlockState {
+  private static final int MOST_IDLE = 2;
+
   /** From blocks and parameters. An index only: models and open trainers keep a state alive. */
   private static final Map<Object, WeakReference<BlockState>> INDEX = new WeakHashMap<>();
 
   private final String resourceId = "gradwire-" + NDManager.nextUid();
-  private final Map<Optimizer, Entry> entries = new IdentityHashMap<>();
+  private final Map<Optimizer, Entry> entries = new WeakHashMap<>();
   private final Set<NDManager> models = new HashSet<>();
 
   private BlockState() {}
@@ -53,51 +54,57 @@ final class BlockState {
 
   /** Keeps unused state until this manager, a model's, closes. */
   synchronized void keepWhileOpen(NDManager model) {
-    model.attachUncappedInternal(resourceId, () -> forget(model));
-    models.add(model);
+    if (model.isOpen() && models.add(model)) {
+      model.attachUncappedInternal(resourceId, () -> forget(model));
+    }
   }
 
   /** Returns the optimizer's updater, for use until the matching {@link #release}. */
   synchronized Updater acquire(Optimizer optimizer) {
-    Entry entry = entries.computeIfAbsent(optimizer, key -> new Entry(Updater.of(key)));
+    Entry entry = entries.get(optimizer);
+    if (entry == null) {
+      // The collector cannot see native memory, and may not run for a long time by itself.
+      if (entries.values().stream().filter(Entry::isIdle).count() >= MOST_IDLE) {
+        System.gc();
+      }
+      entry = new Entry(Updater.newWorker(optimizer));
+      entry.worker.closeWith(optimizer);
+      entries.put(optimizer, entry);
+    }
+    Updater updater = Updater.of(optimizer, entry.worker);
     entry.users++;
-    dropUnused();
-    return entry.updater;
+    return updater;
   }
 
   synchronized void release(Optimizer optimizer) {
     entries.get(optimizer).users--;
-    if (models.isEmpty()) {
-      dropUnused();
-    }
+    dropIfNoModel();
   }
 
   private synchronized void forget(NDManager model) {
     models.remove(model);
+    dropIfNoModel();
+  }
+
+  private void dropIfNoModel() {
     if (models.isEmpty()) {
-      dropUnused();
+      entries.values().stream()
+          .filter(each -> each.users == 0)
+          .forEach(each -> each.worker.close());
+      entries.values().removeIf(each -> each.users == 0);
     }
   }
 
-  private void dropUnused() {
-    entries
-        .entrySet()
-        .removeIf(
-            each -> {
-              if (each.getValue().users > 0) {
-                return false;
-              }
-              each.getValue().updater.worker().close();
-              return true;
-            });
-  }
-
   private static final class Entry {
-    final Updater updater;
+    final NativeWorker worker;
     int users;
 
-    Entry(Updater updater) {
-      this.updater = updater;
+    Entry(NativeWorker worker) {
+      this.worker = worker;
+    }
+
+    boolean isIdle() {
+      return users == 0 && worker.keepsState();
     }
   }
 }

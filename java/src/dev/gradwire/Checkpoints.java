@@ -35,14 +35,18 @@ final class Checkpoints {
     this.freezing = freezing;
   }
 
-  /** Records the state that the run starts with, which needs no saving. */
+  /** Records the state that the run starts with or has been moved to, which needs no saving. */
   void begin() {
     boundary = freezing.addTo(progress.save());
+    if (options.inCluster()) {
+      // Another worker can call for a checkpoint at any time.
+      Native.rest(run.handle(), stateOf(model.get()).toByteArray(), unsaved);
+    }
   }
 
   void mark() {
-    boundary = freezing.addTo(progress.save());
     unsaved = true;
+    begin();
   }
 
   /** Starts a checkpoint if one is due and {@code mayStart}, and throws if the last has failed. */
@@ -87,11 +91,6 @@ final class Checkpoints {
     finisher.finish(tensors, stateOf(tensors), unsaved);
     unsaved = false;
     writing = false;
-  }
-
-  /** Waits until the checkpoint in progress is durable. */
-  void await() {
-    finishWriting(true);
   }
 
   private void start() {

@@ -325,7 +325,7 @@ public final class Cluster {
     }
 
     /**
-     * Sets the secret that every worker and server of the job has.
+     * Sets the secret that every worker and server of the job has. It gives TLS by itself.
      *
      * @param token printable ASCII
      * @return this builder
@@ -374,8 +374,8 @@ public final class Cluster {
     }
 
     /**
-     * Lets this worker's shard listen beyond loopback with neither a token nor mutual TLS. Anyone
-     * who can reach it can then read and change the model.
+     * Takes no TLS from the token, so that anyone who can read the traffic can read the model. It
+     * also lets this worker's shard listen beyond loopback with no token, open to all.
      *
      * @param insecure whether to; false by default
      * @return this builder

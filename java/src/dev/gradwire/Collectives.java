@@ -5,6 +5,8 @@ import dev.gradwire.proto.Gathered;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
+import java.util.Collection;
+import java.util.Set;
 import java.util.TreeMap;
 
 /** Barriers, sums and broadcasts of small values, all made of one gathering. */
@@ -14,6 +16,9 @@ final class Collectives {
     /** The purpose completes "the worker is ...", and must be the same for all. */
     Gathered gather(String purpose, byte[] payload);
   }
+
+  /** Of all the workers together, in one gathering. */
+  private static final int MOST_BYTES = 8 << 20;
 
   private final Gatherer gatherer;
 
@@ -36,6 +41,28 @@ final class Collectives {
       Arrays.setAll(sums, i -> sums[i] + theirs.getDouble());
     }
     return sums;
+  }
+
+  /** Gives every worker the first one's values, unless they have different numbers of them. */
+  void takeFirst(String purpose, int[] values, int workers) {
+    ByteBuffer summary = ByteBuffer.allocate(2 * Integer.BYTES);
+    summary.putInt(values.length).putInt(Arrays.hashCode(values));
+    Collection<ByteString> all = gatherer.gather(purpose, summary.array()).getByRankMap().values();
+    if (Set.copyOf(all).size() == 1
+        || all.stream().anyMatch(each -> each.asReadOnlyByteBuffer().getInt() != values.length)) {
+      return;
+    }
+    int most = MOST_BYTES / Integer.BYTES / workers;
+    for (int from = 0; from < values.length; from += most) {
+      int count = Math.min(most, values.length - from);
+      ByteBuffer mine = ByteBuffer.allocate(Integer.BYTES * count);
+      mine.asIntBuffer().put(values, from, count);
+      ByteString first =
+          new TreeMap<>(gatherer.gather(purpose, mine.array()).getByRankMap())
+              .firstEntry()
+              .getValue();
+      first.asReadOnlyByteBuffer().asIntBuffer().get(values, from, count);
+    }
   }
 
   byte[] broadcast(byte[] fromRankZero) {

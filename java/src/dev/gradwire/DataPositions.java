@@ -15,6 +15,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.WeakHashMap;
 import java.util.concurrent.ExecutorService;
+import java.util.function.BiConsumer;
 import java.util.stream.Collectors;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -30,6 +31,9 @@ import org.slf4j.LoggerFactory;
 final class DataPositions {
   private static final Logger logger = LoggerFactory.getLogger(DataPositions.class);
 
+  final Splits splits;
+
+  private final Options options;
   private final long seed;
   private final int rank;
   private final Seats seats;
@@ -37,11 +41,27 @@ final class DataPositions {
   private final Map<Dataset, Cursor> byDataset = new WeakHashMap<>();
   private int cursorsInUse;
   private Cursor latest;
+  private boolean started;
+  private boolean behindTheRun;
 
   DataPositions(Options options) {
+    this.options = options;
+    splits = new Splits(options);
     seed = options.seed;
     rank = options.cluster.getRank();
     seats = new Seats(options.cluster);
+  }
+
+  /** Takes what a trainer has started from. A later one goes on with the same program. */
+  synchronized void start(RunReport report, BiConsumer<String, byte[]> attach) {
+    behindTheRun = !started && report.getRun().getStep() > 0;
+    started = true;
+    splits.start(report, attach);
+  }
+
+  /** Whether the program has started afresh, and its run at a later step. */
+  synchronized boolean isBehindTheRun() {
+    return behindTheRun;
   }
 
   /**
@@ -128,9 +148,20 @@ final class DataPositions {
     cursors.forEach(each -> each.midEpoch = false);
   }
 
-  /** Returns a hash of the data that the last batch came from, or 0. */
+  /** Returns a hash of the data that the last batch came from, and of its order, or 0. */
   synchronized int fingerprint() {
-    return latest == null ? 0 : latest.position.getContentFingerprint();
+    if (latest == null || options.allowDataChange) {
+      return 0;
+    }
+    DataPosition.Builder position = latest.position;
+    boolean sampled = position.getFirstBatchRecords() > 0;
+    return 31 * position.getContentFingerprint()
+        + (sampled ? position.getOrderFingerprint() : position.getLabelFingerprint());
+  }
+
+  /** Returns a number for the data set and the epoch that the last batch came from. */
+  synchronized long epochId() {
+    return latest == null ? 0 : (long) latest.latestEpoch << Short.SIZE | latest.number;
   }
 
   synchronized List<DataPosition> save() {
@@ -145,6 +176,12 @@ final class DataPositions {
 
   /** Data sets take the saved positions in the order in which the program first reads them. */
   synchronized Cursor cursorFor(Dataset dataset) {
+    if (behindTheRun && cursors.isEmpty() && !options.ownDataPosition) {
+      refuseUnlessAllowed(
+          "this run goes on from steps that were made through neither Gradwire.fit nor"
+              + " Gradwire.shard, so their place in the data is not known",
+          "Find it from getStep, and say optOwnDataPosition(true). To go on from the first epoch,");
+    }
     return byDataset.computeIfAbsent(
         dataset,
         key -> {
@@ -153,6 +190,13 @@ final class DataPositions {
           }
           return cursors.get(cursorsInUse++);
         });
+  }
+
+  private void refuseUnlessAllowed(String problem, String cure) {
+    if (!options.allowDataChange) {
+      throw new GradwireException(problem + ". " + cure + " say optAllowDataChange(true).");
+    }
+    logger.warn("Training goes on, though {}.", problem);
   }
 
   private void followSeats() {
@@ -176,13 +220,14 @@ final class DataPositions {
 
   /** The position in one data set. One thread at a time opens its epochs. */
   final class Cursor {
-    private final int number = cursors.size();
+    final int number = cursors.size();
+
     private DataPosition saved = DataPosition.getDefaultInstance();
     private DataPosition.Builder position = saved.toBuilder();
     private Runnable onArrival = () -> {};
     private int nextEpoch;
     private boolean passedOver;
-    private boolean orderIsKnown;
+    private int latestEpoch;
     private volatile boolean midEpoch;
 
     /** Of the epoch that was opened last. */
@@ -223,10 +268,9 @@ final class DataPositions {
     Iterator<Batch> openNextEpoch(Dataset dataset, NDManager manager, ExecutorService executor)
         throws IOException, TranslateException {
       int epoch = nextEpoch;
-      EpochSource source =
-          EpochSource.of(dataset, manager, executor, () -> new JavaRandom(seed, number, epoch));
+      EpochSource source = EpochSource.of(dataset, manager, executor, seed, number, epoch);
       if (epoch == 0) {
-        checkContent(new JavaRandom(seed).load(source::contentFingerprint));
+        checkContent(source);
       }
       passedOver = nextEpochIsFinished();
       nextEpoch++;
@@ -239,9 +283,7 @@ final class DataPositions {
       }
 
       boolean resuming = epoch == saved.getBatchesCount() - 1;
-      Dealer opened = begin(epoch, resuming);
-      orderIsKnown = opened.dealt() > 0;
-      source.onFirstBatch = this::checkOrder;
+      Dealer opened = begin(epoch, resuming ? findPlace(source, epoch) : 0, resuming);
       Iterator<Batch> batches = source.open(opened);
       if (resuming) {
         arrive();
@@ -252,10 +294,12 @@ final class DataPositions {
         }
       }
       return new Watching<>(
-          batches, (batch, index) -> edit(() -> advance(epoch, opened)), () -> midEpoch = false);
+          batches,
+          (batch, index) -> edit(() -> advance(epoch, opened, source)),
+          () -> midEpoch = false);
     }
 
-    private Dealer begin(int epoch, boolean resuming) {
+    private Dealer begin(int epoch, long dealt, boolean resuming) {
       synchronized (DataPositions.this) {
         seats.warnOfEmptySeats();
         while (position.getBatchesCount() <= epoch) {
@@ -263,11 +307,7 @@ final class DataPositions {
         }
         dealer =
             new Dealer(
-                rank,
-                true,
-                seats.seated(),
-                resuming ? saved.getDealt(epoch) : 0,
-                resuming ? saved.getOwedList() : List.of());
+                rank, true, seats.seated(), dealt, resuming ? saved.getOwedList() : List.of());
         midEpoch = true;
         stepBegan = null;
         return dealer;
@@ -275,18 +315,20 @@ final class DataPositions {
     }
 
     private void addEpoch() {
-      position.addBatches(0).addDealt(0).clearOwed();
+      position.addBatches(0).addDealt(0).clearOwed().clearRecords();
     }
 
-    private void advance(int epoch, Dealer source) {
+    private void advance(int epoch, Dealer moved, EpochSource source) {
       if (stepBegan == null) {
         stepBegan = position.build();
       }
       position
           .setBatches(epoch, position.getBatches(epoch) + 1)
-          .setDealt(epoch, source.dealt())
+          .setDealt(epoch, moved.dealt())
           .clearOwed()
-          .addAllOwed(source.owed());
+          .addAllOwed(moved.owed());
+      source.describe(position, moved.dealt());
+      latestEpoch = epoch;
       latest = this;
       midEpoch = true;
     }
@@ -307,25 +349,33 @@ final class DataPositions {
       onArrival = () -> {};
     }
 
-    private void checkContent(int fingerprint) {
-      if (saved.getBatchesCount() > 0 && fingerprint != saved.getContentFingerprint()) {
-        logger.warn(
-            "The training data differs from that of the checkpoint. If it comes from randomSplit,"
-                + " which is not seeded, validation records may now be trained on: use"
-                + " Gradwire.randomSplit.");
+    private void checkContent(EpochSource source) throws IOException, TranslateException {
+      if (saved.getBatchesCount() > 0 && source.holdsOtherDataThan(saved)) {
+        refuseUnlessAllowed(
+            "the training data is not that of the checkpoint in " + options.checkpointFolder,
+            "Give this run a folder of its own. To train those weights on this data, from its"
+                + " first epoch,");
+        edit(() -> take(DataPosition.getDefaultInstance()));
+        arrive();
       }
+      int fingerprint = source.contentFingerprint();
       edit(() -> position.setContentFingerprint(fingerprint));
     }
 
-    private void checkOrder(int fingerprint) {
-      if (orderIsKnown && fingerprint != position.getOrderFingerprint()) {
-        logger.warn(
-            "The batches of this epoch differ from those that it began with, so some records"
-                + " will be repeated and others missed. The data, the batch size or the seed has"
-                + " changed, or the data set shuffles with an unseeded generator of its own.");
+    /** Returns the number of this epoch's batches that have been trained on. */
+    private long findPlace(EpochSource source, int epoch) throws IOException, TranslateException {
+      if (saved.getDealt(epoch) == 0) {
+        return 0;
       }
-      orderIsKnown = true;
-      edit(() -> position.setOrderFingerprint(fingerprint));
+      EpochSource.Place place = source.resume(saved, saved.getDealt(epoch));
+      if (!place.sameOrder) {
+        refuseUnlessAllowed(
+            "the batches of this epoch are not those that it began with, so some records would be"
+                + " repeated and others missed",
+            "Keep the seed and the batch size, and shuffle with DJL's samplers or"
+                + " RandomUtils.RANDOM. To go on regardless,");
+      }
+      return place.batches;
     }
 
     private void edit(Runnable change) {

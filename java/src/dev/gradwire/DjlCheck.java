@@ -1,7 +1,9 @@
 package dev.gradwire;
 
+import ai.djl.BaseModel;
 import ai.djl.ndarray.BaseNDManager;
 import ai.djl.ndarray.NDManager;
+import ai.djl.nn.Block;
 import ai.djl.pytorch.engine.PtSymbolBlock;
 import ai.djl.training.Trainer;
 import ai.djl.training.dataset.Batch;
@@ -9,7 +11,9 @@ import ai.djl.training.dataset.RandomAccessDataset;
 import ai.djl.training.dataset.Sampler;
 import ai.djl.training.evaluator.Evaluator;
 import ai.djl.training.evaluator.IndexEvaluator;
+import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ExecutorService;
 
 /** Finds out whether this DJL will do, while a trainer can still keep DJL's own server. */
 final class DjlCheck {
@@ -23,6 +27,9 @@ final class DjlCheck {
    */
   static void requireFields() {
     new PrivateField(Trainer.class, "gradientsChecked").require(boolean.class);
+    new PrivateField(Trainer.class, "executorService").require(ExecutorService.class);
+    new PrivateField(BaseModel.class, "properties").require(Map.class);
+    new PrivateField(BaseModel.class, "block").require(Block.class);
     new PrivateField(BaseNDManager.class, "resources").require(ConcurrentHashMap.class);
     new PrivateField(PtSymbolBlock.class, "manager").require(NDManager.class);
     new PrivateField(RandomAccessDataset.class, "sampler").require(Sampler.class);

@@ -210,6 +210,18 @@ public final class FederatedOptions {
     }
 
     /**
+     * Sets when a reply is refused as implausible: if it changes a value by more than so many times
+     * the largest of 1, that tensor's own values, and the median client's largest change to it.
+     *
+     * @param factor at least 1, and 30 by default. A variance may have its square
+     * @return this builder
+     */
+    public Builder optMaxGrowth(double factor) {
+      settings.setMaxGrowth(factor);
+      return this;
+    }
+
+    /**
      * Chooses the server's optimizer.
      *
      * @param optimizer FedAvg by default

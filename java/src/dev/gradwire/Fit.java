@@ -10,6 +10,7 @@ import ai.djl.translate.TranslateException;
 import java.io.IOException;
 import java.util.Iterator;
 import java.util.Map;
+import java.util.concurrent.ExecutorService;
 
 /** {@code EasyTrain.fit}, for a run that may be resuming, or one of several workers. */
 final class Fit {
@@ -18,6 +19,7 @@ final class Fit {
   private final Trainer trainer;
   private final BlockOptimizer run;
   private final Dataset training;
+  private final ExecutorService executor;
   private final DataPositions.Cursor cursor;
   private final Map<String, Double> remembered;
   private final EvaluatorSums sums;
@@ -27,6 +29,7 @@ final class Fit {
     this.trainer = trainer;
     this.run = run;
     this.training = training;
+    executor = run.loaderOr(trainer.getExecutorService().orElse(null));
     cursor = run.cursorFor(training);
     remembered = run.progress().listeners;
     sums = new EvaluatorSums(trainer);
@@ -63,9 +66,7 @@ final class Fit {
       throws IOException, TranslateException {
     while (cursor.nextEpoch() - first < epochs) {
       String stopped = STOPPED + cursor.nextEpochName();
-      Iterator<Batch> batches =
-          cursor.openNextEpoch(
-              training, trainer.getManager(), trainer.getExecutorService().orElse(null));
+      Iterator<Batch> batches = cursor.openNextEpoch(training, trainer.getManager(), executor);
       if (cursor.passedOver()) {
         if (remembered.containsKey(stopped) && someWorkerStopsEarly()) {
           finish();
@@ -132,12 +133,7 @@ final class Fit {
     DataPositions data = run.progress().data;
     Dealer dealer = data.newValidationDealer();
     Iterator<Batch> batches =
-        EpochSource.of(
-                validation,
-                trainer.getManager(),
-                trainer.getExecutorService().orElse(null),
-                () -> new JavaRandom(run.options().seed))
-            .open(dealer);
+        EpochSource.of(validation, trainer.getManager(), executor, run.options().seed).open(dealer);
     double[] totals;
     do {
       while (batches.hasNext()) {
@@ -158,20 +154,23 @@ final class Fit {
     } catch (EarlyStoppedException e) {
       stop = e;
     }
-    if (inCluster
-        && run.collectives().sum("deciding whether to stop", stop == null ? 0 : 1)[0] > 0
-        && stop == null) {
-      stop = new EarlyStoppedException(cursor.nextEpoch(), "another worker has stopped early");
+    // A checkpoint that another worker calls for must find this epoch ended on all or on none.
+    synchronized (run.state()) {
+      if (inCluster
+          && run.collectives().sum("deciding whether to stop", stop == null ? 0 : 1)[0] > 0
+          && stop == null) {
+        stop = new EarlyStoppedException(cursor.nextEpoch(), "another worker has stopped early");
+      }
+      if (stop != null) {
+        remembered.put(stopped, (double) stop.getStopEpoch());
+      }
+      cursor.finishEpoch();
+      if (run.options().saves()) {
+        sums.save(remembered);
+        ListenerState.save(trainer, remembered);
+      }
+      run.markBoundary();
     }
-    if (stop != null) {
-      remembered.put(stopped, (double) stop.getStopEpoch());
-    }
-    cursor.finishEpoch();
-    if (run.options().saves()) {
-      sums.save(remembered);
-      ListenerState.save(trainer, remembered);
-    }
-    run.markBoundary();
     if (stop != null) {
       finish();
       throw stop;

@@ -131,7 +131,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
 
   /**
    * Gives the trained weights to a model that lies on none of the trainer's devices, so that later
-   * listeners can save it. DJL calls this.
+   * listeners can use it. DJL calls this.
    *
    * @param trainer the trainer whose epoch has ended
    */
@@ -235,8 +235,8 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
   /**
    * Ends training, which {@link #fit} and closing do by themselves: waits for the other workers,
    * saves a checkpoint if anything is unsaved, and makes one exact exchange that leaves all with
-   * the same weights. A loop of one's own calls it before saving the model. Training may go on
-   * after it.
+   * the same weights. A loop of one's own calls it before it predicts with the model; {@code
+   * Model.save} needs no such call. Training may go on after it.
    */
   public void finish() {
     BlockOptimizer optimizer = requireLatest();
@@ -448,7 +448,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
 
     /**
      * Scales each step's gradients, after the optimizer's rescaling, so that their norm together is
-     * at most {@code maxNorm}. It costs one more read of them, and implies {@link #optCheckFinite}.
+     * at most {@code maxNorm}. It implies {@link #optCheckFinite}.
      *
      * @param maxNorm above 0
      * @return this builder
@@ -460,9 +460,10 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     }
 
     /**
-     * Refuses a step whose gradients hold a NaN or an infinity. It costs one more read of them.
+     * Refuses a step whose gradients hold a NaN or an infinity, or are too large to square. It
+     * costs one more read of them, and a copy of the buffers.
      *
-     * @param check whether to; false by default
+     * @param check whether to; true by default
      * @return this builder
      */
     public Builder optCheckFinite(boolean check) {
@@ -531,6 +532,32 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      */
     public Builder optAllowOptimizerChange(boolean allow) {
       options.allowOptimizerChange = allow;
+      return this;
+    }
+
+    /**
+     * Goes on from a checkpoint whose data was other than this run's, and does not compare the
+     * workers' data. Other records are read from their first epoch. Another order goes on from the
+     * saved position, so that epoch repeats some records and misses others.
+     *
+     * @param allow whether to; by default it is an error
+     * @return this builder
+     */
+    public Builder optAllowDataChange(boolean allow) {
+      options.allowDataChange = allow;
+      return this;
+    }
+
+    /**
+     * Says that the program finds its own place in the data when it resumes or joins late, as from
+     * {@link Gradwire#getStep}. It is not needed with {@link Gradwire#fit} or {@link
+     * Gradwire#shard}.
+     *
+     * @param own whether it does; by default such a run's first step is an error
+     * @return this builder
+     */
+    public Builder optOwnDataPosition(boolean own) {
+      options.ownDataPosition = own;
       return this;
     }
 

@@ -3,6 +3,7 @@ package dev.gradwire;
 import ai.djl.ndarray.NDArray;
 import ai.djl.training.optimizer.Optimizer;
 import java.lang.ref.Reference;
+import java.util.Collection;
 import java.util.List;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -14,9 +15,9 @@ final class JavaUpdater implements Updater {
   private final Optimizer optimizer;
   private final NativeWorker worker;
 
-  JavaUpdater(Optimizer optimizer) {
+  JavaUpdater(Optimizer optimizer, NativeWorker worker) {
     this.optimizer = optimizer;
-    worker = new NativeWorker(OptimizerSettings.measuring(optimizer), update -> {});
+    this.worker = worker;
     logger.warn(
         "{} is not one of DJL's own optimizers, so it is not accelerated: Gradwire sums the"
             + " gradients and then calls its update method.",
@@ -26,6 +27,11 @@ final class JavaUpdater implements Updater {
   @Override
   public NativeWorker worker() {
     return worker;
+  }
+
+  @Override
+  public Update findLostMoments(Collection<Update> updates) {
+    return null; // It has them itself.
   }
 
   @Override

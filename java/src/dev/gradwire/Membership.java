@@ -1,9 +1,6 @@
 package dev.gradwire;
 
 import dev.gradwire.proto.RunState;
-import java.util.Arrays;
-import java.util.concurrent.CountDownLatch;
-import java.util.concurrent.TimeUnit;
 import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -31,13 +28,14 @@ final class Membership {
   /** Whether a step or a fit has thrown since the last step. */
   volatile boolean failed;
 
-  private volatile Thread trainingThread = Thread.currentThread();
+  /** Runs each time that the workers have finished together. */
+  Runnable afterFinish = () -> {};
+
+  /** Null unless the run is in a cluster. */
+  private volatile TrainingThread trainingThread;
+
   private volatile boolean stepping;
 
-  /** Open before the first step and after finishing, when a worker has nothing to save. */
-  private volatile CountDownLatch unfinished = new CountDownLatch(0);
-
-  private volatile boolean toldToStop;
   private boolean finished;
   private boolean left;
 
@@ -60,22 +58,20 @@ final class Membership {
     this.freezing = freezing;
     this.resumer = resumer;
     this.checkpoints = checkpoints;
+    trainingThread = options.inCluster() ? TrainingThread.current() : null;
   }
 
-  /** Runs a step, and stops the worker after it if it has saved on being told to. */
   void step(Runnable step) {
-    trainingThread = Thread.currentThread();
     finished = false;
     resting = false;
     failed = true;
     stepping = true;
-    if (unfinished.getCount() == 0) {
-      unfinished = new CountDownLatch(1);
-    }
     if (options.inCluster()) {
+      trainingThread = TrainingThread.current();
       Native.setData(
           run.handle(),
           progress.data.fingerprint(),
+          progress.data.epochId(),
           freezing.addTo(progress.data.beginStep()).toByteArray());
     }
     try {
@@ -85,15 +81,6 @@ final class Membership {
     }
     midBatch = false;
     failed = false;
-    if (toldToStop && checkpoints != null && run.mustSaveNow()) {
-      try {
-        checkpoints.await();
-      } finally {
-        abandon("it was told to stop, as by SIGTERM");
-      }
-      throw new GradwireException(
-          "this worker was told to stop, and the job has saved step " + progress.steps);
-    }
   }
 
   /** Returns whether this worker had lost its job between steps, and has joined it again. */
@@ -102,6 +89,9 @@ final class Membership {
       return false;
     }
     resumer.afterStep();
+    if (checkpoints != null) {
+      checkpoints.begin();
+    }
     return true;
   }
 
@@ -123,17 +113,17 @@ final class Membership {
         checkpoints.finishWith(run::finish);
       }
     } finally {
-      unfinished.countDown();
       resumer.takeReport();
     }
     run.mark();
+    afterFinish.run();
     finished = true;
     midBatch = false;
     failed = false;
     progress.data.closeEpochs();
   }
 
-  /** Finishes or, if the program is evidently failing, leaves at once. */
+  /** Finishes or, if the program is evidently failing, has the job save and leaves. */
   void end() {
     if (left || resting || finished && !midBatch && !failed || !resumer.hasStarted()) {
       return;
@@ -154,13 +144,16 @@ final class Membership {
     return midBatch || progress.data.isMidEpoch() || model.get().hasGradient();
   }
 
-  /** Ends, and then serves this worker's shard until the others have ended too. */
-  void leave() {
+  /**
+   * Ends, and then serves this worker's shard until the others have ended too. It takes the moments
+   * back from the shards if a later trainer {@code mayFollow}.
+   */
+  void leave(boolean mayFollow) {
     try {
       end();
       if (!left && !resting && resumer.hasStarted()) {
         resting = true;
-        run.leave(model.get());
+        run.leave(model.get(), mayFollow);
       }
     } finally {
       if (options.inCluster()) {
@@ -169,33 +162,22 @@ final class Membership {
     }
   }
 
-  /** Runs as the JVM exits, without the step lock. */
-  void atExit(Object stepLock) {
-    Thread thread = trainingThread;
-    boolean exiting =
-        Arrays.stream(thread.getStackTrace())
-            .anyMatch(frame -> frame.getClassName().equals("java.lang.Shutdown"));
-    if (thread.isAlive() && !exiting) {
-      awaitCheckpoint();
+  /** Runs as the JVM of a worker in a cluster exits, without the step lock. */
+  void atExit(Object stepLock, Runnable stop) {
+    if (trainingThread.isAtWork() || ExitHook.isSignalled()) {
+      stop.run();
     } else if (!stepping) {
-      synchronized (stepLock) {
-        leave();
+      Thread watcher = ExitHook.onSignal(stop);
+      try {
+        synchronized (stepLock) {
+          if (trainingThread.hasCrashed() && !finished && resumer.hasStarted()) {
+            abandon("its training thread ended with an exception; see its log");
+          }
+          leave(false);
+        }
+      } finally {
+        watcher.interrupt();
       }
-    }
-  }
-
-  private void awaitCheckpoint() {
-    if (checkpoints == null) {
-      return;
-    }
-    toldToStop = true;
-    run.requestCheckpoint();
-    try {
-      if (!unfinished.await(options.timeout().toMillis(), TimeUnit.MILLISECONDS)) {
-        logger.error("This worker was told to stop, but no step came at which the job could save.");
-      }
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
     }
   }
 
@@ -203,7 +185,7 @@ final class Membership {
     if (!left) {
       left = true;
       Native.abandon(run.handle(), Native.utf8(reason));
+      resumer.takeReport();
     }
-    unfinished.countDown();
   }
 }

@@ -46,6 +46,9 @@ final class Native {
   /** Returns the id that steps use for the parameter. */
   static native int declare(long worker, byte[] name);
 
+  /** Returns whether the optimizer holds anything for the parameter. */
+  static native boolean hasState(long worker, int id);
+
   /** Takes a serialized {@code RunSpec}. The run keeps the worker's state alive. */
   static native long createRun(long worker, byte[] spec);
 
@@ -86,23 +89,41 @@ final class Native {
   static native void finish(
       long run, byte[][] names, long[] words, int length, byte[] state, boolean unsaved);
 
-  static native void leave(long run, byte[][] names, long[] words, int length);
+  static native void leave(long run, byte[][] names, long[] words, int length, boolean keepMoments);
+
+  /** Restores one parameter that the block does not list, if the checkpoint has it. */
+  static native void claim(long run, byte[][] names, long[] words, int length);
+
+  /** Has every later checkpoint hold these bytes. */
+  static native void attach(long run, byte[] name, byte[] bytes);
+
+  /** Takes the serialized {@code RunState} that a checkpoint between calls would hold. */
+  static native void rest(long run, byte[] state, boolean unsaved);
+
+  /**
+   * Gives the model the weights that training would end with now, until {@link #takeBack}. Returns
+   * false if what the program has written is among them.
+   */
+  static native boolean lendResult(long run, byte[][] names, long[] words, int length);
+
+  static native void takeBack(long run, byte[][] names, long[] words, int length);
+
+  /** Throws if a rule of the compression matches none of the names. */
+  static native void checkRuleNames(byte[] compression, byte[][] names);
 
   static native void abandon(long run, byte[] reason);
 
-  /**
-   * Returns whether all that still train are closing in mid-batch too. If not, this one is lost.
-   */
+  /** Returns whether all that still train are closing in mid-batch too. */
   static native boolean allCloseAlike(long run);
 
-  /** May be called during a step. */
-  static native void requestCheckpoint(long run);
+  /** Has the job save, and leaves it. May be called during any other call. */
+  static native void stop(long run);
 
   /** Returns whether the worker had lost its job, and has joined it again. */
   static native boolean recover(long run, byte[][] names, long[] words, int length);
 
   /** Takes a serialized {@code RunState}. */
-  static native void setData(long run, int fingerprint, byte[] position);
+  static native void setData(long run, int fingerprint, long epoch, byte[] position);
 
   /**
    * Returns a serialized {@code Gathered}. With the run 0, the workers meet in a job of its own.

@@ -27,6 +27,11 @@ class NativeHandle implements AutoCloseable {
     return handle;
   }
 
+  /** Closes this once {@code owner}, which it must not refer to, has been collected. */
+  final void closeWith(Object owner) {
+    CLEANER.register(owner, this::close);
+  }
+
   final boolean isOpen() {
     return !closed;
   }

@@ -4,19 +4,23 @@ import ai.djl.ndarray.NDArray;
 import ai.djl.training.ParameterServer;
 import ai.djl.training.optimizer.Optimizer;
 import dev.gradwire.proto.RunSpec;
+import dev.gradwire.proto.RunState;
+import java.util.Arrays;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
+import java.util.Set;
 
 /**
  * A native replacement for DJL's {@code LocalParameterServer}.
  *
  * <p>An update sums the gradients, applies the optimizer once, writes the same weights to every
  * replica and zeroes the replicas' own gradients, all before it returns. One that is refused
- * changes nothing. A {@code Trainer} cannot be given a server; use {@link Gradwire#listener()}
- * there.
+ * changes nothing, except that a gradient which is not finite has those of all parameters zeroed. A
+ * {@code Trainer} cannot be given a server; use {@link Gradwire#listener()} there.
  *
  * <p>Safe for concurrent use. The optimizer's state is freed by {@link #close()}, or else when the
  * server is collected.
@@ -29,10 +33,11 @@ public final class NativeParameterServer implements ParameterServer {
   private final Compression compression;
 
   /** With compression each parameter has a run of its own, since DJL marks no step's end. */
-  private final Map<String, NativeRun> compressedRuns = new HashMap<>();
+  private final Map<String, Compressed> compressed = new HashMap<>();
 
-  private final Map<String, ByteCounts> bytes = new HashMap<>();
-  private Update current;
+  private final Map<String, NDArray[]> replicas = new HashMap<>();
+  private final Set<String> seen = new HashSet<>();
+  private boolean rulesChecked;
   private boolean closed;
 
   /**
@@ -48,7 +53,7 @@ public final class NativeParameterServer implements ParameterServer {
 
   /**
    * Constructs a server whose updates go through codecs, as they would in a cluster of one worker.
-   * Rules by name see the parameters' keys. It makes no last exchange, and so does not average.
+   * Rules by name see the parameters' keys. Training ends with {@link #finish}, or by closing.
    *
    * @param optimizer one of DJL's own optimizers
    * @param compression what to send
@@ -65,8 +70,9 @@ public final class NativeParameterServer implements ParameterServer {
       OptimizerSettings.require(optimizer, "Compression needs");
       Native.checkRunSpec(compressedSpec(0).toByteArray());
     }
-    updater = Updater.of(optimizer);
-    run = new NativeRun(updater.worker(), RunSpec.getDefaultInstance(), Buffers.NONE, null);
+    updater = Updater.of(optimizer, Updater.newWorker(optimizer));
+    RunSpec checked = RunSpec.newBuilder().setSkipNonFinite(true).build();
+    run = new NativeRun(updater.worker(), checked, Buffers.NONE, null);
   }
 
   /**
@@ -75,7 +81,9 @@ public final class NativeParameterServer implements ParameterServer {
    * @return the counts, which are 0 with no compression
    */
   public synchronized ByteCounts getBytes() {
-    return bytes.values().stream().reduce(ByteCounts.NONE, ByteCounts::plus);
+    return compressed.values().stream()
+        .map(each -> each.bytes)
+        .reduce(ByteCounts.NONE, ByteCounts::plus);
   }
 
   /**
@@ -89,6 +97,7 @@ public final class NativeParameterServer implements ParameterServer {
   public synchronized void init(String parameterId, NDArray[] value) {
     checkOpen(parameterId);
     Handles.of(parameterId, checkNotEmpty(parameterId, value, "value"));
+    replicas.put(parameterId, value.clone());
   }
 
   /**
@@ -121,46 +130,70 @@ public final class NativeParameterServer implements ParameterServer {
     apply(newUpdate(parameterId, checkNotEmpty(parameterId, grads, "grads"), params));
   }
 
-  /** Waits for an update in progress, and frees the optimizer's state. May be called again. */
+  /**
+   * Makes the exact exchange that ends compressed training: every parameter whose arrays are still
+   * open gets what the codecs have held back, or else its average. Training may go on after it.
+   */
+  public synchronized void finish() {
+    compressed.values().forEach(Compressed::finish);
+  }
+
+  /**
+   * Waits for an update in progress, does {@link #finish}, and frees the optimizer's state. May be
+   * called again.
+   */
   @Override
   public synchronized void close() {
-    closed = true;
-    run.close();
-    compressedRuns.values().forEach(NativeRun::close);
-    updater.worker().close();
+    try {
+      finish();
+    } finally {
+      closed = true;
+      run.close();
+      compressed.values().forEach(each -> each.own.close());
+      updater.worker().close();
+    }
   }
 
   private void apply(Update update) {
-    if (compression == null) {
-      updater.apply(run, List.of(update));
-      return;
+    boolean isNew = !seen.contains(update.id);
+    if (isNew && updater.findLostMoments(List.of(update)) != null) {
+      throw Updater.momentsAreLost(update);
     }
-    NativeRun own =
-        compressedRuns.computeIfAbsent(
-            update.id,
-            id ->
-                new NativeRun(
-                    updater.worker(),
-                    compressedSpec(compressedRuns.size()),
-                    Buffers.NONE,
-                    this::currentModel));
-    current = update;
-    try {
-      updater.apply(own, List.of(update));
-    } finally {
-      current = null;
+    seen.add(update.id);
+    replicas.put(update.id, update.weights.clone());
+    if (compression == null ? !updater.apply(run, List.of(update)) : !compress(update, isNew)) {
+      clearGradients();
+      throw new GradwireException(
+          Handles.about(
+              update.id,
+              "its gradient holds a NaN or an infinity, or is too large to square. It was not"
+                  + " applied, and every parameter's gradient was cleared, so training can go on"
+                  + " with the next batch. Check the data and the learning rate"));
     }
-    bytes.put(update.id, new ByteCounts(own.takeReport().getTraffic()));
+  }
+
+  /** The batch that has spoiled one has most likely spoiled those that were to follow. */
+  private void clearGradients() {
+    replicas.values().removeIf(arrays -> Arrays.stream(arrays).anyMatch(NDArray::isReleased));
+    replicas.forEach(
+        (id, arrays) -> Native.broadcastAndClear(Native.utf8(id), Handles.of(id, arrays)));
+  }
+
+  private boolean compress(Update update, boolean isNew) {
+    // The first key to come again shows that all are known.
+    if (!isNew && !rulesChecked) {
+      Native.checkRuleNames(Native.utf8(compression.toString()), Native.utf8(seen));
+      rulesChecked = true;
+    }
+    return compressed.computeIfAbsent(update.id, id -> new Compressed()).apply(update);
   }
 
   private RunSpec compressedSpec(long seed) {
-    return RunSpec.newBuilder().setCompression(compression.toString()).setSeed(seed).build();
-  }
-
-  private ModelWords currentModel() {
-    ModelWords model = new ModelWords();
-    model.addParameter(current.name, current, false, updater.worker());
-    return model;
+    return RunSpec.newBuilder()
+        .setCompression(compression.toString())
+        .setSeed(seed)
+        .setSkipNonFinite(true)
+        .build();
   }
 
   private Update newUpdate(String parameterId, NDArray[] grads, NDArray[] params) {
@@ -181,5 +214,40 @@ public final class NativeParameterServer implements ParameterServer {
       throw new IllegalArgumentException(Handles.about(parameterId, argument + " is empty"));
     }
     return arrays;
+  }
+
+  /** One parameter's way through the codecs. */
+  private final class Compressed {
+    final NativeRun own =
+        new NativeRun(
+            updater.worker(), compressedSpec(compressed.size()), Buffers.NONE, this::model);
+    ByteCounts bytes = ByteCounts.NONE;
+
+    /** The last update since it finished. */
+    private Update last;
+
+    boolean apply(Update update) {
+      last = update;
+      boolean applied = updater.apply(own, List.of(update));
+      bytes = new ByteCounts(own.takeReport().getTraffic());
+      return applied;
+    }
+
+    void finish() {
+      try {
+        if (last != null && Arrays.stream(last.weights).noneMatch(NDArray::isReleased)) {
+          own.finish(model(), RunState.getDefaultInstance(), false);
+          bytes = new ByteCounts(own.takeReport().getTraffic());
+        }
+      } finally {
+        last = null;
+      }
+    }
+
+    private ModelWords model() {
+      ModelWords model = new ModelWords();
+      model.addParameter(last.name, last, false, updater.worker());
+      return model;
+    }
   }
 }

@@ -138,8 +138,27 @@ final class NativeRun extends NativeHandle {
         unsaved);
   }
 
-  void leave(ModelWords tensors) {
-    Native.leave(handle(), Native.utf8(tensors.names), tensors.words.array, tensors.words.length);
+  void leave(ModelWords tensors, boolean keepMoments) {
+    Native.leave(
+        handle(),
+        Native.utf8(tensors.names),
+        tensors.words.array,
+        tensors.words.length,
+        keepMoments);
+  }
+
+  void claim(ModelWords one) {
+    Native.claim(handle(), Native.utf8(one.names), one.words.array, one.words.length);
+  }
+
+  boolean lendResult(ModelWords tensors) {
+    return Native.lendResult(
+        handle(), Native.utf8(tensors.names), tensors.words.array, tensors.words.length);
+  }
+
+  void takeBack(ModelWords tensors) {
+    Native.takeBack(
+        handle(), Native.utf8(tensors.names), tensors.words.array, tensors.words.length);
   }
 
   boolean recover(ModelWords tensors) {
@@ -148,9 +167,9 @@ final class NativeRun extends NativeHandle {
   }
 
   /** Any thread may call this, even during a step or after closing. */
-  synchronized void requestCheckpoint() {
+  synchronized void stop() {
     if (isOpen()) {
-      Native.requestCheckpoint(handle());
+      Native.stop(handle());
     }
   }
 }

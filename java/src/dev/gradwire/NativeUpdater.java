@@ -2,26 +2,20 @@ package dev.gradwire;
 
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.tracker.ParameterTracker;
-import dev.gradwire.proto.OptimizerSpec;
+import java.util.Collection;
 import java.util.List;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /** Runs one of DJL's own optimizers in the native core. */
 final class NativeUpdater implements Updater {
-  private static final Logger logger = LoggerFactory.getLogger(NativeUpdater.class);
-
   private final ParameterTracker tracker;
   private final UpdateCounts counts;
   private final NativeWorker worker;
   private float[] rates = {};
-  private boolean warnOfLostMoments;
 
-  NativeUpdater(Optimizer optimizer, OptimizerSpec spec) {
+  NativeUpdater(Optimizer optimizer, NativeWorker worker) {
     tracker = OptimizerSettings.tracker(optimizer);
     counts = new UpdateCounts(optimizer);
-    worker = new NativeWorker(spec, this::checkIsNew);
-    warnOfLostMoments = !spec.hasSgd() || spec.getSgd().getMomentum() != 0;
+    this.worker = worker;
   }
 
   @Override
@@ -47,14 +41,11 @@ final class NativeUpdater implements Updater {
     return applied;
   }
 
-  private void checkIsNew(Update update) {
-    if (warnOfLostMoments && counts.hasUpdated(update.id)) {
-      warnOfLostMoments = false;
-      logger.warn(
-          "This optimizer has updated \"{}\" before, but under another server, or its moments have"
-              + " since been freed. They start again from zero while its count goes on, which makes"
-              + " Adam's next steps larger. Use a new optimizer, or keep the earlier trainer open.",
-          update.name);
+  @Override
+  public Update findLostMoments(Collection<Update> updates) {
+    if (!worker.keepsState() || updates.stream().anyMatch(worker::hasStateOf)) {
+      return null;
     }
+    return updates.stream().filter(each -> counts.hasUpdated(each.id)).findFirst().orElse(null);
   }
 }

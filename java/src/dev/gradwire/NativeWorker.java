@@ -5,17 +5,25 @@ import java.util.HashMap;
 import java.util.HashSet;
 import java.util.Map;
 import java.util.Set;
-import java.util.function.Consumer;
 
 /** An optimizer's state in the core, and the ids by which the core knows DJL's parameters. */
 final class NativeWorker extends NativeHandle {
   private final Map<String, Integer> ids = new HashMap<>();
   private final Set<String> names = new HashSet<>();
-  private final Consumer<Update> onNewParameter;
+  private final boolean keepsState;
 
-  NativeWorker(OptimizerSpec spec, Consumer<Update> onNewParameter) {
+  NativeWorker(OptimizerSpec spec) {
     super(Native.createWorker(spec.toByteArray()), Native::destroyWorker);
-    this.onNewParameter = onNewParameter;
+    keepsState = !spec.hasSgd() || spec.getSgd().getMomentum() != 0;
+  }
+
+  /** Whether the algorithm has moments at all. */
+  boolean keepsState() {
+    return keepsState;
+  }
+
+  boolean hasStateOf(Update update) {
+    return Native.hasState(handle(), idOf(update));
   }
 
   int idOf(Update update) {
@@ -36,7 +44,6 @@ final class NativeWorker extends NativeHandle {
       }
       id = Native.declare(handle(), Native.utf8(name));
       ids.put(update.id, id);
-      onNewParameter.accept(update);
     }
     return id;
   }

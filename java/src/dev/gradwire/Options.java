@@ -10,7 +10,7 @@ final class Options implements Cloneable {
   /** 0 for no clipping. */
   float clipGlobalNorm;
 
-  boolean checkFinite;
+  boolean checkFinite = true;
   boolean skipNonFinite;
   boolean releaseGradients;
 
@@ -21,6 +21,8 @@ final class Options implements Cloneable {
   int keepCheckpoints = 3;
   boolean allowOptimizerChange;
   boolean resumeLaterTrainers;
+  boolean allowDataChange;
+  boolean ownDataPosition;
   long seed;
 
   /** Null for the defaults. */

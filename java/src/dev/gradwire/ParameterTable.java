@@ -2,13 +2,16 @@ package dev.gradwire;
 
 import ai.djl.Device;
 import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDManager;
 import ai.djl.nn.Block;
 import ai.djl.nn.Parameter;
 import ai.djl.util.Pair;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.BiConsumer;
@@ -22,6 +25,9 @@ import java.util.function.Consumer;
  * parameter that it does not list.
  */
 final class ParameterTable {
+  /** How a checkpoint's names for such parameters begin; see cc/worker/late_parameters.h. */
+  private static final String UNLISTED = "unlisted:";
+
   private final Block block;
   private final Placement placement;
   private final Object stepLock;
@@ -32,6 +38,11 @@ final class ParameterTable {
   private final List<Row> unnamed = new ArrayList<>();
   private final List<Update> updates = new ArrayList<>();
   private final Buffers buffers = new Buffers();
+  private final Map<String, List<Row>> unlisted = new HashMap<>();
+
+  /** Null unless checkpoints hold the parameters that the block does not list. */
+  private BiConsumer<String, Row> onUnlisted;
+
   private boolean scanned;
   private boolean askedSinceStep;
 
@@ -56,10 +67,41 @@ final class ParameterTable {
     Replicas replicas = row == null ? null : row.replicas;
     if (replicas == null || replicas.source != parameter.getArray()) {
       synchronized (stepLock) {
-        replicas = row(parameter).refresh();
+        row = row(parameter);
+        replicas = row.refresh();
+        if (onUnlisted != null && row.name == null) {
+          noteIfUnlisted(row);
+        }
       }
     }
     return replicas.on(device);
+  }
+
+  /**
+   * From now on, has {@link #model} describe the parameters that the block uses but does not list.
+   * {@code restore} is given each as it first shows itself.
+   */
+  void followUnlisted(NativeWorker worker, Consumer<ModelWords> restore) {
+    onUnlisted =
+        (name, row) -> {
+          ModelWords one = new ModelWords();
+          one.addParameter(name, row.open(), row.isBuffer(), worker);
+          restore.accept(one);
+        };
+  }
+
+  /** Its own name and its shape are all that is the same in the next run. */
+  private void noteIfUnlisted(Row row) {
+    scan();
+    if (block.getParameters().values().contains(row.parameter)) {
+      return;
+    }
+    String name = UNLISTED + row.parameter.getName() + row.parameter.getArray().getShape();
+    List<Row> alike = unlisted.computeIfAbsent(name, key -> new ArrayList<>());
+    alike.add(row);
+    if (alike.size() == 1) {
+      onUnlisted.accept(name, row);
+    }
   }
 
   /** Returns what is trainable now, valid while the caller holds the step lock. */
@@ -69,6 +111,7 @@ final class ParameterTable {
       scan();
     }
     askedSinceStep = false;
+    unlisted.values().forEach(ParameterTable::checkCanBeSaved);
     updates.clear();
     for (Row row : named) {
       if (row.parameter.requiresGradient() && row.hasHadArray()) {
@@ -79,8 +122,27 @@ final class ParameterTable {
     return updates;
   }
 
+  private static void checkCanBeSaved(List<Row> alike) {
+    if (alike.size() > 1 && alike.stream().anyMatch(each -> each.parameter.requiresGradient())) {
+      throw new GradwireException(
+          Handles.about(
+              alike.get(0).name,
+              "the block uses several of this name and shape without listing them, so a checkpoint"
+                  + " could not tell them apart. Add them with addParameter or addChildBlock, or"
+                  + " freeze them."));
+    }
+  }
+
   boolean isInitialized() {
     return block.getParameters().values().stream().allMatch(Parameter::isInitialized);
+  }
+
+  /** Returns the manager that owns the block's arrays, if it has any. */
+  Optional<NDManager> manager() {
+    return block.getParameters().values().stream()
+        .filter(Parameter::isInitialized)
+        .map(each -> each.getArray().getManager())
+        .findFirst();
   }
 
   boolean hasModules() {
@@ -112,6 +174,13 @@ final class ParameterTable {
         model.addParameter(each.getKey(), row.open(), row.isBuffer(), worker);
       }
     }
+    unlisted.forEach(
+        (name, alike) -> {
+          Row row = alike.get(0);
+          if (alike.size() == 1 && row.parameter.isInitialized() && seen.add(row.parameter)) {
+            model.addParameter(name, row.open(), row.isBuffer(), worker);
+          }
+        });
     for (TorchScriptModule module : buffers.modules) {
       module.checkOpen(watch);
       model.addModule(module);

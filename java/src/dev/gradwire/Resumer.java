@@ -22,7 +22,10 @@ final class Resumer {
   private final Object stepLock;
 
   private boolean started;
-  private boolean warnIfDataIsUnused;
+  private boolean stepped;
+
+  /** What it started from, which may be nothing. */
+  private RunReport start;
 
   /** From a resume or a join until the first step, the arrays that were given values. */
   private Map<String, Update> restored;
@@ -61,6 +64,9 @@ final class Resumer {
       report = takeReport();
     }
     started = true;
+    start = report;
+    progress.data.start(
+        report, (name, bytes) -> Native.attach(run.handle(), Native.utf8(name), bytes));
     if (report.hasRun()) {
       counts.restore(tensors.arraysByName, report.getRun());
       progress.restore(report, rewinding(report));
@@ -70,7 +76,40 @@ final class Resumer {
     }
     if (report.hasRun() || options.inCluster()) {
       restored = tensors.arraysByName;
-      warnIfDataIsUnused = true;
+    }
+  }
+
+  /** Whether the moments that this process had before must be those that training goes on from. */
+  boolean needsOwnMoments() {
+    return !start.hasRun() && (!options.inCluster() || start.getBringsMoments());
+  }
+
+  /** Restores a parameter that the block does not list, as it first shows itself. */
+  void claim(ModelWords one) {
+    run.claim(one);
+    if (start.getRun().getParameterCountsMap().keySet().containsAll(one.names)) {
+      counts.restoreOwn(one.arraysByName, start.getRun());
+    }
+  }
+
+  /** Throws if the run has moved on, and its program would read the data from the start again. */
+  void checkData() {
+    if (stepped || options.ownDataPosition || !progress.data.isUnused()) {
+      return;
+    }
+    if (progress.data.isBehindTheRun()) {
+      throw new GradwireException(
+          "this run goes on from step "
+              + progress.steps
+              + ", but reads its data through neither Gradwire.fit nor Gradwire.shard, so it would"
+              + " repeat the epochs that it has finished. Use one of those. If the program finds"
+              + " its own place, as from getStep, say optOwnDataPosition(true).");
+    }
+    if (options.saves()) {
+      logger.warn(
+          "This program reads its data through neither Gradwire.fit nor Gradwire.shard. To resume,"
+              + " it will have to find its own place in the data, and say"
+              + " optOwnDataPosition(true).");
     }
   }
 
@@ -97,16 +136,7 @@ final class Resumer {
   /** Call it whether or not the step succeeded. */
   void afterStep() {
     restored = null;
-    if (warnIfDataIsUnused && progress.data.isUnused()) {
-      logger.warn(
-          options.inCluster()
-              ? "This worker reads its data through neither Gradwire.fit nor Gradwire.shard. Unless"
-                  + " it has data of its own, every worker trains on all of it, and a resumed run"
-                  + " starts it from the beginning."
-              : "This run has resumed, but reads its data through neither Gradwire.fit nor"
-                  + " Gradwire.shard, so it starts the data from the beginning.");
-    }
-    warnIfDataIsUnused = false;
+    stepped = true;
     if (!options.exchanges()) {
       return;
     }
@@ -135,6 +165,7 @@ final class Resumer {
     RunReport report = run.takeReport();
     report.getWarningsList().forEach(warning -> logger.warn("{}", warning));
     progress.bytes = new ByteCounts(report.getTraffic());
+    progress.othersTrainedOn |= report.getTrainedOn();
     return report;
   }
 }

@@ -42,12 +42,16 @@ public final class RoundResult {
   }
 
   /**
-   * Returns the replies that were late, repeated, misshapen or not finite.
+   * Returns the replies that were late, repeated, misshapen, not finite or implausible.
    *
    * @return their number since the round before
    */
   public long getRefused() {
-    return report.getLate() + report.getRepeated() + report.getMisshapen() + report.getNotFinite();
+    return report.getLate()
+        + report.getRepeated()
+        + report.getMisshapen()
+        + report.getNotFinite()
+        + report.getImplausible();
   }
 
   /**

@@ -1,7 +1,9 @@
 package dev.gradwire;
 
+import dev.gradwire.proto.DataPosition;
 import dev.gradwire.proto.RunReport;
 import dev.gradwire.proto.RunState;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 
@@ -13,6 +15,9 @@ final class RunProgress {
 
   volatile boolean joinedLate;
 
+  /** Whether other workers have made steps while this one waited to finish. */
+  boolean othersTrainedOn;
+
   final DataPositions data;
 
   /** See {@link ListenerState}. */
@@ -23,6 +28,7 @@ final class RunProgress {
   /** Takes the data's positions to where the run has last been moved. */
   private Runnable move;
 
+  private List<DataPosition> movedData;
   private boolean moveJoinsOthers;
   private int movesFollowed;
 
@@ -34,7 +40,7 @@ final class RunProgress {
     return RunState.newBuilder()
         .setStep(steps)
         .setSkippedSteps(skippedSteps)
-        .addAllData(data.save())
+        .addAllData(hasJustMoved() ? movedData : data.save())
         .setJavaRandom(JavaRandom.capture())
         .putAllListeners(listeners)
         .build();
@@ -50,6 +56,7 @@ final class RunProgress {
   /** Takes the state that rejoining has moved the run to. The data's positions stay for now. */
   void move(RunReport report, Runnable rewindLibTorch) {
     RunState state = takeSteps(report);
+    movedData = state.getDataList();
     moveJoinsOthers = report.getJoinedLate();
     move = () -> data.restore(report, takeRest(state, rewindLibTorch), true);
   }

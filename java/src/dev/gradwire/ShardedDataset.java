@@ -40,7 +40,7 @@ final class ShardedDataset implements Dataset {
     if (run == null) {
       return dataset.getData(manager, executor);
     }
-    Iterator<Batch> batches = new Epoch(run, manager, executor);
+    Iterator<Batch> batches = new Epoch(run, manager, run.loaderOr(executor));
     return () -> batches;
   }
 

@@ -39,6 +39,11 @@ final class TrainerStore extends ParameterStore {
     // Not on onTrainingEnd, which programs fire by hand, or never.
     trainer.getManager().attachUncappedInternal("gradwire", optimizer);
     optimizer.state().keepWhileOpen(trainer.getModel().getNDManager());
+    trainer
+        .getManager()
+        .attachUncappedInternal(
+            "gradwire-saving",
+            SaveHook.add(trainer.getModel(), optimizer.saverOf(trainer.getModel())));
     // DJL's check refuses gradients that happen to sum to zero; BlockOptimizer has its own.
     new PrivateField(Trainer.class, "gradientsChecked").set(trainer, true);
     storeField().set(trainer, new TrainerStore(trainer, optimizer));

@@ -51,12 +51,8 @@ final class UpdateCounts {
     Maximum.HANDLE.set(optimizer, count);
   }
 
-  boolean hasUpdatedAny() {
-    return !counts.isEmpty();
-  }
-
   boolean hasUpdated(String id) {
-    return counts.containsKey(id);
+    return counts.getOrDefault(id, begin) > begin;
   }
 
   /** Writes the counts of these parameters, under their names. */
@@ -68,6 +64,11 @@ final class UpdateCounts {
 
   void restore(Map<String, Update> parameters, RunState state) {
     Maximum.HANDLE.set(optimizer, (int) state.getUpdateCount());
+    restoreOwn(parameters, state);
+  }
+
+  /** Leaves the maximum as it is. */
+  void restoreOwn(Map<String, Update> parameters, RunState state) {
     parameters.forEach(
         (name, each) ->
             counts.put(

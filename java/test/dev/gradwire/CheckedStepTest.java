@@ -11,6 +11,7 @@ import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDList;
 import ai.djl.nn.norm.BatchNorm;
 import ai.djl.training.DefaultTrainingConfig;
+import ai.djl.training.GradientCollector;
 import ai.djl.training.Trainer;
 import ai.djl.training.TrainingConfig;
 import ai.djl.training.listener.DivergenceCheckTrainingListener;
@@ -74,7 +75,8 @@ class CheckedStepTest {
     try (Digits plain = network.get()) {
       expected = plain.train(Digits.config(Gradwire.listener()), 10);
     }
-    Gradwire gradwire = Gradwire.builder().optCheckFinite(!skip).optSkipNonFinite(skip).build();
+    Gradwire gradwire =
+        skip ? Gradwire.builder().optSkipNonFinite(true).build() : Gradwire.listener();
     try (Digits digits = network.get()) {
       Trainer trainer = digits.trainer(Digits.config(gradwire));
       trainer.setMetrics(new Metrics());
@@ -95,6 +97,27 @@ class CheckedStepTest {
       assertEquals(skip ? 2 : 0, gradwire.getSkippedSteps());
       assertEquals(skip ? 2 : 0, trainer.getMetrics().latestMetric("skipped_steps").getValue());
     }
+  }
+
+  @ParameterizedTest
+  @ValueSource(floats = {Float.NaN, 1e23f})
+  void badLabelIsRefusedByDefaultAndAdamGoesOn(float label) throws Exception {
+    assertLikeStock(
+        side -> {
+          try (Digits digits = Digits.mlp()) {
+            Trainer trainer = digits.trainer(side.config(Optimizers.adam()));
+            digits.train(trainer, 3);
+            if (side == Side.GRADWIRE) {
+              try (GradientCollector collector = trainer.newGradientCollector()) {
+                NDList output =
+                    trainer.forward(new NDList(trainer.getManager().ones(Digits.INPUT)));
+                collector.backward(output.head().sub(label).square().mean());
+              }
+              assertRefused(GradwireException.class, "too large to square", trainer::step);
+            }
+            return digits.train(trainer, 5);
+          }
+        });
   }
 
   @Test

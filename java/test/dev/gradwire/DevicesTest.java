@@ -8,6 +8,8 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import ai.djl.Device;
 import ai.djl.engine.Engine;
 import ai.djl.nn.Block;
+import ai.djl.training.DefaultTrainingConfig;
+import ai.djl.training.EasyTrain;
 import ai.djl.training.Trainer;
 import ai.djl.training.TrainingConfig;
 import ai.djl.training.listener.TrainingListener;
@@ -60,6 +62,21 @@ class DevicesTest {
         expected,
         freezeAndTrain(Side.GRADWIRE.config(momentum(1)).optDevices(devices)),
         Side.ROUNDING);
+  }
+
+  @Test
+  void anExecutorChangesNoBit() throws Exception {
+    List<float[]> ends = new ArrayList<>();
+    for (int run = 0; run < 7; run++) {
+      DefaultTrainingConfig config = Side.GRADWIRE.config(momentum(1)).optDevices(devices(2));
+      try (Digits digits = Digits.mlp();
+          Trainer trainer = digits.trainer(run == 0 ? config : config.optExecutorService())) {
+        EasyTrain.fit(
+            trainer, 2, digits.dataset(320).setSampling(Digits.BATCH, false).build(), null);
+        ends.add(digits.weights());
+      }
+      assertArrayEquals(ends.get(0), ends.get(run));
+    }
   }
 
   @Test

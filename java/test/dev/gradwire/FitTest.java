@@ -1,6 +1,5 @@
 package dev.gradwire;
 
-import static dev.gradwire.testing.Checks.assertContains;
 import static dev.gradwire.testing.Checks.assertRefused;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
@@ -168,16 +167,6 @@ class FitTest {
     assertEquals(
         Set.of("m-0001.params", "m-0002.params", "m-0003.params", "m-0004.params"),
         Set.of(models.toFile().list()));
-  }
-
-  @Test
-  void warnsWhenTheDataOrItsOrderDiffers() {
-    fit(folder, digits -> digits.dataset(SIZE).build(), 3, new Recorder(2));
-    String log =
-        Checks.logOf(
-            () -> fit(folder, digits -> digits.dataset(SIZE + 1).build(), 3, new Recorder(0)));
-    assertContains(log, "The training data differs");
-    assertContains(log, "The batches of this epoch differ");
   }
 
   @Test

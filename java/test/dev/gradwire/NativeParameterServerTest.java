@@ -84,6 +84,46 @@ class NativeParameterServerTest {
   }
 
   @Test
+  void compressedTrainingEndsWithTheAverageOrWithAllThatWasHeldBack() {
+    for (String spec : List.of("exact;average=on", "down=topk:0.01", "topk:0.01")) {
+      NDArray weight = array(0, 0, 0);
+      try (ParameterServer compressed =
+          new NativeParameterServer(Optimizers.sgd(1), Compression.parse(spec))) {
+        for (int step = 0; step < 3; step++) {
+          compressed.update("w", all(array(1, 2, 3)), all(weight));
+        }
+      }
+      float steps = spec.contains("average") ? 2 : 3;
+      assertClose(new float[] {-steps, -2 * steps, -3 * steps}, weight.toFloatArray(), 1e-6);
+    }
+  }
+
+  @Test
+  void refusesGradientsThatAreNotFinite() {
+    NDArray weight = array(1, 2);
+    assertRefused(
+        GradwireException.class,
+        "holds a NaN",
+        () -> server.update("w", all(array(1, Float.NaN)), all(weight)));
+    assertArrayEquals(new float[] {1, 2}, weight.toFloatArray());
+  }
+
+  @Test
+  void theBatchAfterANanIsWhole() {
+    NDArray[] weights = {array(1, 2), array(3, 4)};
+    for (int i = 0; i < 2; i++) {
+      weights[i].setRequiresGradient(true);
+      server.init("w" + i, all(weights[i]));
+    }
+    try (GradientCollector collector = Engine.getInstance().newGradientCollector()) {
+      collector.backward(weights[0].add(weights[1]).mul(Float.NaN).sum());
+    }
+    assertRefused(
+        GradwireException.class, "holds a NaN", () -> server.update("w0", all(weights[0])));
+    assertArrayEquals(new float[2], weights[1].getGradient().toFloatArray());
+  }
+
+  @Test
   void countsOnceAnUpdateWhateverTheReplicas() {
     List<Integer> counts = new ArrayList<>();
     Tracker tracker =

@@ -1,8 +1,7 @@
 package dev.gradwire;
 
-import static dev.gradwire.testing.Checks.assertContains;
 import static dev.gradwire.testing.Side.assertLikeStock;
-import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 
 import ai.djl.nn.Activation;
 import ai.djl.nn.SequentialBlock;
@@ -105,15 +104,30 @@ class SeveralTrainersTest {
   }
 
   @Test
-  void warnsWhenAnOptimizerComesBackAfterAnother() {
-    Optimizer first = Optimizers.adam();
+  void anOptimizerThatComesBackAfterOthersHasItsMoments() throws Exception {
+    assertLikeStock(
+        side -> {
+          Optimizer adam = Optimizers.adam();
+          try (Digits digits = Digits.mlp()) {
+            digits.train(side.config(adam), 20);
+            for (int i = 0; i < 4; i++) {
+              digits.train(side.config(Optimizers.momentum()), 1);
+            }
+            return digits.train(side.config(adam), 10);
+          }
+        });
+  }
+
+  @Test
+  void anOptimizerWhoseMomentsAreInStockDjlIsRefused() {
+    Optimizer adam = Optimizers.adam();
     try (Digits digits = Digits.mlp()) {
-      digits.train(Side.GRADWIRE.config(first), 1);
-      assertEquals(
-          "", Checks.logOf(() -> digits.train(Side.GRADWIRE.config(Optimizers.adam()), 1)));
-      assertContains(
-          Checks.logOf(() -> digits.train(Side.GRADWIRE.config(first), 1)),
-          "start again from zero");
+      float[] before = digits.train(Side.STOCK.config(adam), 2);
+      Checks.assertRefused(
+          GradwireException.class,
+          "its moments are not here",
+          () -> digits.train(Side.GRADWIRE.config(adam), 1));
+      assertArrayEquals(before, digits.weights());
     }
   }
 }

@@ -155,6 +155,27 @@ class DealingTest {
     assertContains(survivor.finish(), "among the workers [0, 1], though only [0] are training");
   }
 
+  @Test
+  void workersShareOneSplitThatHasNoSeed() throws Exception {
+    Child first = work(0, 2, "loop=split data=sampled");
+    String output = work(1, 2, "loop=split data=sampled").finish() + first.finish();
+    List<Integer> heldOut = rows(output, "validating", 6, 7);
+    assertEquals(2 * BATCH, heldOut.size());
+    for (List<Integer> epoch : epochs(first.output(), output)) {
+      assertEquals(range(ROWS + 2 * BATCH), sorted(epoch, heldOut));
+    }
+  }
+
+  @Test
+  void workersThatShareOutDifferentDataAreRefusedBeforeAnyStep() throws Exception {
+    for (Child each :
+        List.of(work(0, 2, "loop=fit data=sampled"), work(1, 2, "loop=fit data=sampled more=1"))) {
+      assertContains(
+          each.fail(), "the training data, or its order, is not the same on workers 0 and 1");
+      assertFalse(each.output().contains("training at 1:"));
+    }
+  }
+
   private Child work(int rank, int workers, String settings) throws IOException {
     Object[] args = Stream.concat(Stream.of(folder), Stream.of(settings.split(" "))).toArray();
     return job.work(rank, workers, Child.java(RowWorker.class, args));

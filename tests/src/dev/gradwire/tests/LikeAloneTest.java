@@ -9,6 +9,7 @@ import ai.djl.ndarray.index.NDIndex;
 import ai.djl.nn.Parameter;
 import ai.djl.nn.SequentialBlock;
 import ai.djl.nn.norm.BatchNorm;
+import ai.djl.training.DefaultTrainingConfig;
 import ai.djl.training.Trainer;
 import ai.djl.training.TrainingConfig;
 import ai.djl.training.optimizer.Optimizer;
@@ -22,6 +23,7 @@ import dev.gradwire.examples.Networks;
 import dev.gradwire.testing.Child;
 import dev.gradwire.testing.Digits;
 import dev.gradwire.testing.OddModule;
+import dev.gradwire.testing.Optimizers;
 import dev.gradwire.testing.Side;
 import java.lang.reflect.Field;
 import java.nio.file.Path;
@@ -125,6 +127,8 @@ class LikeAloneTest {
       write("clamped int8", saving("int8", "int8"), weight -> weight.set(clamped(weight)));
       write("row set", builder(), weight -> weight.set(new NDIndex(0), 0));
       stepAfterEverySecondBatch();
+      comeBackToAnOptimizer("moments", "exact");
+      comeBackToAnOptimizer("moments of changes", "send=change");
       return results;
     }
 
@@ -171,6 +175,21 @@ class LikeAloneTest {
           }
         }
         results.put("over", digits.weights());
+      }
+    }
+
+    private void comeBackToAnOptimizer(String name, String compression) {
+      Optimizer adam = Optimizers.adam();
+      try (Digits digits = Digits.mlp()) {
+        for (Optimizer each : List.of(adam, optimizer(), adam)) {
+          DefaultTrainingConfig config = Side.STOCK.config(each);
+          if (cluster.getWorldSize() > 1) {
+            config.addTrainingListeners(
+                builder().optCompression(Compression.parse(compression)).build());
+          }
+          digits.train(config, 10);
+        }
+        results.put(name, digits.weights());
       }
     }
 

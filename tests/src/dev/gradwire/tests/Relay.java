@@ -5,10 +5,12 @@ import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.ServerSocket;
 import java.net.Socket;
+import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Consumer;
 
 /** A TCP relay to a loopback port, which can be slow, or drop everything as a cut cable does. */
 final class Relay implements AutoCloseable {
@@ -17,6 +19,7 @@ final class Relay implements AutoCloseable {
   volatile boolean cut;
   volatile long bytesUpPerSecond = Long.MAX_VALUE;
   volatile long bytesDownPerSecond = Long.MAX_VALUE;
+  volatile Consumer<ByteBuffer> tap = bytes -> {};
   final AtomicLong bytesUp = new AtomicLong();
 
   private final ServerSocket listener = new ServerSocket();
@@ -65,6 +68,7 @@ final class Relay implements AutoCloseable {
         }
         Thread.sleep(1000L * size / (up ? bytesUpPerSecond : bytesDownPerSecond));
         bytesUp.addAndGet(up ? size : 0);
+        tap.accept(ByteBuffer.wrap(bytes, 0, size));
         to.getOutputStream().write(bytes, 0, size);
       }
     }

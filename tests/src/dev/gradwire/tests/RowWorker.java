@@ -7,7 +7,6 @@ import ai.djl.nn.core.Linear;
 import ai.djl.training.DefaultTrainingConfig;
 import ai.djl.training.EasyTrain;
 import ai.djl.training.Trainer;
-import ai.djl.training.dataset.ArrayDataset;
 import ai.djl.training.dataset.Batch;
 import ai.djl.training.dataset.Dataset;
 import ai.djl.training.listener.EvaluatorTrainingListener;
@@ -17,6 +16,7 @@ import ai.djl.translate.TranslateException;
 import ai.djl.util.Progress;
 import dev.gradwire.Cluster;
 import dev.gradwire.Gradwire;
+import dev.gradwire.testing.Rows;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -78,8 +78,12 @@ public final class RowWorker extends TrainingListenerAdapter {
       model.setBlock(Linear.builder().setUnits(1).optBias(false).build());
       try (Trainer trainer = model.newTrainer(config)) {
         trainer.initialize(new Shape(1, 1));
-        Dataset training = rows(trainer.getManager(), ROWS);
-        if (settings.get("loop").equals("fit")) {
+        Dataset training = rows(trainer.getManager(), ROWS + Math.max(0, number("more")));
+        if (settings.get("loop").equals("split")) {
+          Dataset[] parts =
+              Rows.numbered(trainer.getManager(), ROWS + 2 * BATCH, BATCH).randomSplit(6, 1);
+          gradwire.fit(trainer, EPOCHS, parts[0], parts[1]);
+        } else if (settings.get("loop").equals("fit")) {
           gradwire.fit(trainer, EPOCHS, training, rows(trainer.getManager(), VALIDATION_ROWS));
         } else {
           loop(trainer, gradwire.shard(training));
@@ -135,12 +139,7 @@ public final class RowWorker extends TrainingListenerAdapter {
   }
 
   private Dataset rows(NDManager manager, int count) {
-    Dataset rows =
-        new ArrayDataset.Builder()
-            .setData(manager.zeros(new Shape(count, 1)))
-            .optLabels(manager.arange((float) count))
-            .setSampling(BATCH, true)
-            .build();
+    Dataset rows = Rows.numbered(manager, count, BATCH);
     if (!settings.get("data").equals("streamed")) {
       return rows;
     }

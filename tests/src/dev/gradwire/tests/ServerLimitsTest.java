@@ -6,12 +6,14 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.gradwire.testing.Child;
 import java.io.IOException;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 
 /** What a process that serves one job after another keeps, and what it does at its limits. */
 class ServerLimitsTest {
@@ -43,14 +45,24 @@ class ServerLimitsTest {
   void aWorkerThatHostsAShardKeepsNothingOfIt() throws Exception {
     job.environment.put("MALLOC_ARENA_MAX", "1");
     for (Child each : workers(2, "stay", MODEL_MIB)) {
-      List<Long> sizes =
-          Pattern.compile("RssAnon:\\s*(\\d+)")
-              .matcher(each.finish())
-              .results()
-              .map(match -> Long.parseLong(match.group(1)) / 1024)
-              .collect(Collectors.toList());
+      List<Long> sizes = mebibytesIn(each.finish());
       assertEquals(6, sizes.size());
       assertTrue(sizes.stream().allMatch(size -> size < 2 * MODEL_MIB), sizes + " MiB");
+    }
+  }
+
+  /** Worker 0 has the weights, and half of them again in its shard with two moments. */
+  @Test
+  void aCheckpointAddsOneCopyOfAWorkersOwnState(@TempDir Path folder) throws Exception {
+    List<Child> workers = new ArrayList<>();
+    for (int rank = 0; rank < 2; rank++) {
+      ProcessBuilder command =
+          Processes.command(Path.of("tests/soak_worker").toAbsolutePath(), "save", MODEL_MIB);
+      workers.add(job.work(rank, 2, command.directory(folder.toFile())));
+    }
+    for (Child each : workers) {
+      List<Long> peaks = mebibytesIn(each.finish());
+      assertTrue(peaks.get(1) - peaks.get(0) < 2.75 * MODEL_MIB, peaks + " MiB");
     }
   }
 
@@ -72,6 +84,14 @@ class ServerLimitsTest {
     server.await("Could not create");
     many.forEach(Child::close);
     workers(1, "visit", 1).get(0).finish();
+  }
+
+  private static List<Long> mebibytesIn(String output) {
+    return Pattern.compile("(\\d+) kB")
+        .matcher(output)
+        .results()
+        .map(match -> Long.parseLong(match.group(1)) / 1024)
+        .collect(Collectors.toList());
   }
 
   private List<Child> workers(int count, String mode, int mebibytes) throws IOException {

@@ -18,6 +18,9 @@ final class ClusterSuite {
   static List<Case> cases() {
     List<Case> cases = new ArrayList<>();
     cases.add(new Case("cluster/dense", ClusterSuite::denseStep));
+    for (String spec : List.of("exact", "topk:0.01")) {
+      cases.add(new Case("cluster/tls/" + spec, () -> encryptedStep(spec)));
+    }
     for (int workers : new int[] {2, 4, 8}) {
       cases.add(new Case("cluster/size/dense/" + workers, () -> sizes(workers, false)));
       cases.add(new Case("cluster/size/topk/" + workers, () -> sizes(workers, true)));
@@ -37,6 +40,13 @@ final class ClusterSuite {
     try (Ranks ours = stepping(2, "exact");
         Ranks theirs = new Ranks(2, Ranks.LOOPBACK, rank -> gloo)) {
       return List.of(ours.against("gloo", theirs));
+    }
+  }
+
+  private static List<Comparison> encryptedStep(String spec) throws IOException {
+    try (Ranks encrypted = new Ranks(2, Ranks.LOOPBACK, rank -> List.of(WORKER, "steps", spec));
+        Ranks clear = stepping(2, spec)) {
+      return List.of(encrypted.against("clear", clear));
     }
   }
 
@@ -68,7 +78,11 @@ final class ClusterSuite {
     }
   }
 
+  /** With no TLS, as under {@code gradwire launch}. Gloo has none either. */
   private static Ranks stepping(int workers, String spec) throws IOException {
-    return new Ranks(workers, Ranks.LOOPBACK, rank -> List.of(WORKER, "steps", spec));
+    return new Ranks(
+        workers,
+        Ranks.LOOPBACK,
+        rank -> List.of("env", "GRADWIRE_INSECURE=true", WORKER, "steps", spec));
   }
 }

@@ -38,6 +38,9 @@ final class StepSuite {
     for (Workload each : List.of(Workload.SMALL, Workload.WIDE)) {
       cases.add(new Case("step/adam-4-replicas/" + each.label(), () -> replicas(each)));
     }
+    for (Workload each : MODELS) {
+      cases.add(new Case("step/adam-checked/" + each.label(), () -> checking(each)));
+    }
     cases.add(new Case("step/adam-clipped/wide", StepSuite::clipping));
     for (Workload each : List.of(Workload.WIDE, Workload.WIDE_32)) {
       cases.add(
@@ -114,6 +117,15 @@ final class StepSuite {
                 times.time(() -> loops.forEach(Runnable::run));
               }));
     }
+  }
+
+  private static List<Comparison> checking(Workload workload) throws IOException {
+    Gradwire unchecked = Gradwire.builder().optCheckFinite(false).build();
+    return compare(
+        "bare",
+        new Training(workload, adam(), true),
+        new Training(workload, adam(), List.of(unchecked)),
+        Training::timeStep);
   }
 
   /** The bound is never reached, so both sides compute the same, and the cost is as ever. */

@@ -1,5 +1,5 @@
-#ifndef GRADWIRE_CC_SERVER_NONCE_H_
-#define GRADWIRE_CC_SERVER_NONCE_H_
+#ifndef GRADWIRE_CC_BASE_NONCE_H_
+#define GRADWIRE_CC_BASE_NONCE_H_
 
 #include <cstdint>
 #include <random>
@@ -14,4 +14,4 @@ inline uint64_t NewNonce() {
 
 }  // namespace gradwire
 
-#endif  // GRADWIRE_CC_SERVER_NONCE_H_
+#endif  // GRADWIRE_CC_BASE_NONCE_H_

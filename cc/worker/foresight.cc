@@ -1,0 +1,110 @@
+#include "cc/worker/foresight.h"
+
+#include <ATen/MemoryOverlap.h>
+#include <ATen/core/Tensor.h>
+
+#include <set>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "cc/base/status_macros.h"
+#include "cc/codec/decoding.h"
+#include "cc/codec/segment.h"
+#include "cc/tensor/host_memory.h"
+#include "cc/tensor/kinds.h"
+#include "cc/tensor/reals.h"
+#include "cc/worker/shard_calls.h"
+
+namespace gradwire {
+namespace {
+
+using What = proto::ShardRequest::Read;
+
+absl::StatusOr<Foresight> Read(const Plan& plan, Session& session, What read,
+                               const std::set<uint32_t>& written) {
+  read.set_what(What::SETTLED);
+  GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(session, plan, read));
+  Foresight result{{}, !written.empty()};
+  for (const proto::Piece& piece : reading.pieces) {
+    const Plan::Segment& segment = plan.segments[piece.index()];
+    const Plan::Tensor& tensor = plan.tensors[segment.tensor];
+    if (tensor.role == proto::JobSpec::Tensor::COPIED || written.count(segment.tensor) > 0)
+      continue;
+    const auto& shape = plan.spec.tensors(static_cast<int>(segment.tensor)).shape();
+    at::Tensor& whole = result.values[tensor.name];
+    if (!whole.defined())
+      whole = HostZeros({shape.data(), static_cast<size_t>(shape.size())}, tensor.type);
+    CopySegment(piece.segment(), SegmentOf(Reals(whole), segment.index));
+  }
+  return result;
+}
+
+// What every worker has written to its own weights, as by clamping them, is part of its change.
+std::set<uint32_t> WritesThatStand(const Standings& all, uint32_t rank) {
+  std::set<uint32_t> written;
+  for (const auto& write : all.at(rank).writes().checksums()) {
+    const auto pushes = [&](const auto& each) {
+      return absl::c_linear_search(each.second.writes().pushed(), write.first);
+    };
+    const auto has_the_same = [&](const auto& each) {
+      const auto& checksums = each.second.writes().checksums();
+      return checksums.contains(write.first) && checksums.at(write.first) == write.second;
+    };
+    if (!absl::c_all_of(all, pushes) || absl::c_all_of(all, has_the_same))
+      written.insert(write.first);
+  }
+  return written;
+}
+
+}  // namespace
+
+absl::StatusOr<Foresight> ForeseeTogether(const Plan& plan, Session& session, Exchange& exchange,
+                                          const Standings& all, uint32_t rank) {
+  proto::Standing own;
+  if (const absl::StatusOr<proto::PushId> id = exchange.PushUnsent(); id.ok())
+    *own.mutable_unsent() = *id;
+  proto::Gather gather;
+  gather.set_purpose("showing the shards what it has not sent");
+  GRADWIRE_ASSIGN_OR_RETURN(const Standings pushed, ShareStanding(session, gather, own));
+
+  const auto read_all = [&]() -> absl::StatusOr<Foresight> {
+    if (!all.at(rank).foresees()) return Foresight();
+    What read;
+    for (const auto& [number, each] : pushed) {
+      if (!each.has_unsent()) {
+        return absl::FailedPreconditionError(
+            absl::StrCat("the weights of worker ", number, " are not finite"));
+      }
+      *read.add_unsent() = each.unsent();
+    }
+    return Read(plan, session, read, WritesThatStand(all, rank));
+  };
+  absl::StatusOr<Foresight> result = read_all();
+  // Until then, no later push may take the place of these.
+  GRADWIRE_RETURN_IF_ERROR(session.Gather("waiting while a model is read").status());
+  return result;
+}
+
+absl::StatusOr<Foresight> ForeseeAlone(const Plan& plan, Session& session,
+                                       const proto::Writes& writes) {
+  std::set<uint32_t> written;
+  for (const auto& [number, checksum] : writes.checksums()) written.insert(number);
+  if (!plan.needs_settling) return Foresight{{}, !written.empty()};
+  return Read(plan, session, {}, written);
+}
+
+void SwapValues(TensorMap& values, ModelSpan model) {
+  for (const ModelTensor& each : model) {
+    const auto found = values.find(each.name);
+    const at::Tensor& own = each.replicas[0];
+    if (found == values.end() || !own.is_floating_point() || own.sizes() != found->second.sizes() ||
+        at::has_internal_overlap(own) == at::MemOverlap::Yes)
+      continue;
+    at::Tensor before = OnHost(own, own.scalar_type(), /*copy=*/true);
+    Overwrite(own.is_inference() ? own : own.variable_data(), found->second);
+    found->second = std::move(before);
+  }
+}
+
+}  // namespace gradwire

@@ -1,0 +1,38 @@
+#ifndef GRADWIRE_CC_WORKER_FORESIGHT_H_
+#define GRADWIRE_CC_WORKER_FORESIGHT_H_
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "cc/server/plan.h"
+#include "cc/tensor/tensor_map.h"
+#include "cc/worker/exchange.h"
+#include "cc/worker/model_tensor.h"
+#include "cc/worker/session.h"
+#include "cc/worker/standings.h"
+
+// Finds the weights that training would end with now, and leaves training as it is.
+namespace gradwire {
+
+struct Foresight {
+  // Of the tensors for which the worker's own may not do.
+  TensorMap values;
+  // Whether the program has written to a weight since the last step. That one stands.
+  bool written = false;
+};
+
+// Where workers hold unsent changes, all that have answered a summons call this, with their
+// Exchange bound. Only one that `foresees` gets anything.
+absl::StatusOr<Foresight> ForeseeTogether(const Plan& plan, Session& session, Exchange& exchange,
+                                          const Standings& all, uint32_t rank);
+
+// Elsewhere the shards know it all.
+absl::StatusOr<Foresight> ForeseeAlone(const Plan& plan, Session& session,
+                                       const proto::Writes& writes);
+
+// Swaps `values` with those of the model's tensors, unseen by autograd. A second call undoes it.
+void SwapValues(TensorMap& values, ModelSpan model);
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_WORKER_FORESIGHT_H_
