@@ -16,6 +16,7 @@ import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
@@ -93,7 +94,9 @@ class SavedModelTest {
             Map.of(
                     "before", new TrainingListener[] {saver, gradwire},
                     "each", new TrainingListener[] {gradwire, saver},
-                    "first", new TrainingListener[] {gradwire, gradwire.onRankZero(saver)})
+                    "first",
+                        Stream.concat(Stream.of(gradwire), Stream.of(gradwire.onRankZero(saver)))
+                            .toArray(TrainingListener[]::new))
                 .getOrDefault(kind, new TrainingListener[] {gradwire});
         try (Digits digits = Digits.normalized()) {
           try (Trainer trainer = digits.trainer(Digits.config(listeners))) {

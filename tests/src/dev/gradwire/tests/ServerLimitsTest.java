@@ -57,7 +57,7 @@ class ServerLimitsTest {
     List<Child> workers = new ArrayList<>();
     for (int rank = 0; rank < 2; rank++) {
       ProcessBuilder command =
-          Processes.command(Path.of("tests/soak_worker").toAbsolutePath(), "save", MODEL_MIB);
+          Processes.command(Processes.program("tests/soak_worker"), "save", MODEL_MIB);
       workers.add(job.work(rank, 2, command.directory(folder.toFile())));
     }
     for (Child each : workers) {
