@@ -95,7 +95,9 @@ TEST(BuffersTest, AnInfinityIsMeantOnlyIfItCameByTheFirstStep) {
 }
 
 TEST(BuffersTest, ABufferThatHasDivergedIsNotSaved) {
-  TestWorker worker(With(Floats({kInfinity})), {Sgd{}}, Saving({}, testing::NewFolder(), 0));
+  RunOptions unchecked;
+  unchecked.check_finite = false;
+  TestWorker worker(With(Floats({kInfinity})), {Sgd{}}, Saving(unchecked, testing::NewFolder(), 0));
   ASSERT_OK(worker.server->Resume());
   worker.tensors["b"].mul_(0);
   ASSERT_OK(Step(worker));
@@ -134,7 +136,7 @@ TEST(BuffersTest, WhatCannotBeStoredIsRefusedByNameBeforeTheFirstStep) {
       ASSERT_OK(server->Register("w", {Trainable(Floats({0}))}));
       absl::Status status = server->RegisterBuffer("b", {odd});
       if (status.ok()) status = server->Resume();
-      EXPECT_THAT(status, IsInvalid("\"b\": "));
+      EXPECT_THAT(status, IsInvalid("\"b\""));
     }
     TestWorker worker(With(at::zeros({2}, at::kComplexDouble)), {Sgd{}}, options);
     EXPECT_THAT(worker.server->Resume(), IsInvalid("\"b\": the type ComplexDouble"));

@@ -93,9 +93,16 @@ class LaunchUnderTest {
     }
     if (launch_.kills) {
       testing::Interceptor dead;
-      dead.ask = [](Link& link, const proto::CoordinatorRequest& request) {
-        return request.gather().attends() ? absl::InternalError("it was killed")
-                                          : link.Ask(request);
+      dead.ask =
+          [](Link& link,
+             const proto::CoordinatorRequest& request) -> absl::StatusOr<proto::CoordinatorReply> {
+        if (!request.gather().attends()) return link.Ask(request);
+        // The job is told, since silence would take half a timeout to notice.
+        proto::CoordinatorRequest end = request;
+        end.mutable_fail()->set_reason("it was killed");
+        end.set_wait_millis(0);
+        link.Ask(end).IgnoreError();
+        return absl::InternalError("it was killed");
       };
       testing::Intercept(cluster, dead);
     }

@@ -122,7 +122,10 @@ absl::StatusOr<StepResult> Member::TryStep(absl::Span<const ParameterStep> param
 absl::Status Member::Save(ModelSpan model, const proto::RunState& state) {
   GRADWIRE_RETURN_IF_ERROR(FollowModel(model));
   resting_.Remember(model, boundary_);
-  return Yielding([&] { return SaveJob(model, state, /*shares_writes=*/true); });
+  return Yielding([&] {
+    return SavedAtParting() && parting_.in_step ? absl::OkStatus()
+                                                : SaveJob(model, state, /*shares_writes=*/true);
+  });
 }
 
 absl::Status Member::SaveJob(ModelSpan model, proto::RunState state, bool shares_writes) {
@@ -171,7 +174,7 @@ absl::Status Member::Finish(ModelSpan model, const proto::RunState& state, bool 
 absl::Status Member::FinishJob(ModelSpan model, proto::RunState state, bool unsaved) {
   absl::Status outcome;
   proto::Standing own = exchange_->standing();
-  own.set_unsaved(checkpoints_ && unsaved);
+  own.set_unsaved(checkpoints_ && unsaved && !SavedAtParting());
   bool saves = false;
   bool settles = false;
   {
@@ -330,6 +333,7 @@ absl::Status Member::Join(ModelSpan model, bool too_late, bool recovering) {
     Report();
     restored_random_ = *std::move(random);
     finished_ = false;
+    parting_ = {};
     resting_.Remember(model, boundary_);
     stop_.Follow(session_);
     return absl::OkStatus();

@@ -105,6 +105,9 @@ class Member {
   absl::Status FollowModel(ModelSpan model);
   absl::Status FinishJob(ModelSpan model, proto::RunState state, bool unsaved);
   absl::Status SaveJob(ModelSpan model, proto::RunState state, bool shares_writes);
+  bool SavedAtParting() const {
+    return exchange_ && parting_.attempts == exchange_->position().attempts();
+  }
   void EndSession();
   void LetWriteEnd() const;
   absl::Status TakeBackState(ModelSpan model);
@@ -137,6 +140,13 @@ class Member {
   RestingState resting_;
   std::atomic<bool> unsaved_ = false;
   StopRequest stop_;
+  // Where it stood when the job last saved for a worker that was leaving. Another checkpoint of
+  // that step would lack that worker's part.
+  struct Parting {
+    int64_t attempts = -1;
+    // Whether all stood there.
+    bool in_step = false;
+  } parting_;
   // That of a write which a summons had to wait for.
   absl::Status write_failure_;
   TensorMap restored_random_;

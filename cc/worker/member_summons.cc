@@ -137,6 +137,11 @@ absl::Status Member::SaveAtSummons(ModelSpan model, const Standings& all) {
   }
   status.Update(checkpoints_->Wait());
   if (status.ok()) unsaved_ = false;
+  if (status.ok() && Any(all, &proto::Standing::stops)) {
+    parting_ = {exchange_->position().attempts(), absl::c_all_of(all, [&](const auto& each) {
+                  return each.second.attempts() == all.begin()->second.attempts();
+                })};
+  }
   // So that all have heard how it went before one of them ends the job.
   session_->Gather("waiting for a checkpoint").IgnoreError();
   return status;

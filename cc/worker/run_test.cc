@@ -174,6 +174,7 @@ TEST_F(CheckpointTest, NeverStepsOverARunThatWasNotResumed) {
 }
 
 TEST_F(CheckpointTest, SavesNoStateThatIsNotFinite) {
+  options_.check_finite = false;
   {
     const Model model(options_);
     model.TrainTo(1);

@@ -60,7 +60,9 @@ class StopTest : public ::testing::TestWithParam<std::tuple<const char*, Doing, 
 TEST_P(StopTest, TheJobResumesToTheSameBits) {
   const auto [spec, doing, told] = GetParam();
   const RunOptions options = testing::Saving(testing::Compressing(spec), testing::NewFolder(), 500);
-  const std::vector<Cluster> clusters = InProcessCluster(2);
+  std::vector<Cluster> clusters = InProcessCluster(2);
+  // For the one that waits in a step for the other to come back.
+  for (Cluster& each : clusters) each.timeout = absl::Seconds(4);
   absl::BlockingCounter trained(2);
   absl::Notification stopped;
   testing::InThreads(2, [&, doing = doing, told = told](int rank) {
@@ -110,9 +112,10 @@ TEST(SummonsTest, AStopInTheMidstOfTrainingLosesNoStepThatAnyWorkerHasMade) {
       ASSERT_OK(worker.server->Resume());
       std::future<void> handler;
       while (Step(worker, rank).ok()) {
-        if (++steps[rank] == 1 + round / 4 && rank == round / 2 % 2)
+        if (worker.server->progress().steps == 1 + round / 4 && rank == round / 2 % 2)
           handler = std::async(std::launch::async, [&] { EXPECT_OK(worker.server->Stop()); });
       }
+      steps[rank] = static_cast<int>(worker.server->progress().steps);
     });
     ASSERT_EQ(steps[0], steps[1]);
     RunOptions unsaved = options;

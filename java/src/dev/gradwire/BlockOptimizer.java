@@ -500,8 +500,12 @@ public final class BlockOptimizer implements AutoCloseable {
 
   private void checkOpen() {
     if (closed) {
-      throw new IllegalStateException("the trainer, its model or Gradwire has been closed");
+      throw closedAlready();
     }
+  }
+
+  static IllegalStateException closedAlready() {
+    return new IllegalStateException("the trainer, its model or Gradwire has been closed");
   }
 
   private static void checkSomeGradientExists(List<Update> updates) {

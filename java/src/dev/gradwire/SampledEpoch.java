@@ -77,11 +77,12 @@ final class SampledEpoch extends EpochSource {
   }
 
   @Override
-  void describe(DataPosition.Builder position, long dealt) {
-    position
-        .setOrderFingerprint(firstBatch.hashCode())
-        .setFirstBatchRecords(firstBatch.size())
-        .setRecords(recordsBefore(dealt));
+  synchronized void describe(DataPosition.Builder position, long dealt) {
+    position.setOrderFingerprint(firstBatch.hashCode()).setFirstBatchRecords(firstBatch.size());
+    // While a resumed epoch deals what was owed, the saved number holds.
+    if (batchesDrawn >= dealt) {
+      position.setRecords(recordsBefore(dealt));
+    }
   }
 
   private int hashRecords() throws IOException, TranslateException {

@@ -8,22 +8,25 @@ import ai.djl.training.ParameterServer;
 import ai.djl.training.ParameterStore;
 import ai.djl.training.Trainer;
 import ai.djl.training.optimizer.Optimizer;
+import java.lang.ref.WeakReference;
 
 /** Takes the place of a trainer's parameter store, the one object that sees a whole step. */
 final class TrainerStore extends ParameterStore {
   private final Trainer trainer;
-  private final BlockOptimizer optimizer;
+
+  /** The trainer's manager holds it. A closed trainer must not keep the moments alive. */
+  private final WeakReference<BlockOptimizer> whileOpen;
 
   private TrainerStore(Trainer trainer, BlockOptimizer optimizer) {
     super(trainer.getManager(), false);
     this.trainer = trainer;
-    this.optimizer = optimizer;
+    whileOpen = new WeakReference<>(optimizer);
   }
 
   /** Returns what the trainer's steps go to, or null if it still has DJL's own store. */
   static BlockOptimizer installedIn(Trainer trainer) {
     ParameterStore store = storeField().get(trainer, ParameterStore.class);
-    return store instanceof TrainerStore ? ((TrainerStore) store).optimizer : null;
+    return store instanceof TrainerStore ? ((TrainerStore) store).optimizer() : null;
   }
 
   /** Returns the optimizer of a trainer that still has DJL's own store. */
@@ -49,6 +52,14 @@ final class TrainerStore extends ParameterStore {
     storeField().set(trainer, new TrainerStore(trainer, optimizer));
   }
 
+  private BlockOptimizer optimizer() {
+    BlockOptimizer optimizer = whileOpen.get();
+    if (optimizer == null) {
+      throw BlockOptimizer.closedAlready();
+    }
+    return optimizer;
+  }
+
   private static PrivateField storeField() {
     return new PrivateField(Trainer.class, "parameterStore");
   }
@@ -58,6 +69,7 @@ final class TrainerStore extends ParameterStore {
     if (parameter == null) {
       return null; // An optional parameter that the block lacks.
     }
+    BlockOptimizer optimizer = optimizer();
     if (!optimizer.hasBegun()) {
       // A TorchScript module does not ask for its parameters, so it may have run already.
       optimizer.begin(optimizer.parameters().hasModules() && !isInitializing());
@@ -80,6 +92,7 @@ final class TrainerStore extends ParameterStore {
 
   @Override
   public void updateAllParameters() {
+    BlockOptimizer optimizer = optimizer();
     optimizer.step();
     // The trainer adds the time itself, as "step".
     Metrics metrics = trainer.getMetrics();
@@ -95,6 +108,9 @@ final class TrainerStore extends ParameterStore {
 
   @Override
   public void sync() {
-    optimizer.parameters().writeBack();
+    BlockOptimizer optimizer = whileOpen.get();
+    if (optimizer != null) {
+      optimizer.parameters().writeBack();
+    }
   }
 }

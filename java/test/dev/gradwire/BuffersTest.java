@@ -76,7 +76,10 @@ class BuffersTest {
       }
       assertArrayEquals(
           expected,
-          resumed.train(Digits.config(builder(compression).optCheckpoint(folder, 0).build()), 3));
+          resumed.train(
+              Digits.config(
+                  builder(compression).optCheckpoint(folder, 0).optOwnDataPosition(true).build()),
+              3));
       assertArrayEquals(OddModule.buffers(unbroken), OddModule.buffers(resumed));
     }
   }

@@ -196,13 +196,20 @@ class CheckpointTest {
   }
 
   @Test
-  void warnsWhenResumedRunDoesNotKnowItsPosition() {
-    assertEquals("", Checks.logOf(() -> train(1)));
-    assertContains(Checks.logOf(() -> train(1)), "neither Gradwire.fit nor Gradwire.shard");
+  void refusesResumedRunThatDoesNotKnowItsPosition() {
+    Runnable run =
+        () -> {
+          try (Digits digits = Digits.normalized()) {
+            digits.train(Digits.config(saving(0).optOwnDataPosition(false).build()), 1);
+          }
+        };
+    assertContains(Checks.logOf(run::run), "optOwnDataPosition(true)");
+    assertRefused(GradwireException.class, "neither Gradwire.fit nor Gradwire.shard", run::run);
+    assertEquals("", Checks.logOf(() -> train(1)).replaceAll(".*Resumed from.*\\R", ""));
   }
 
   private Gradwire.Builder saving(int everySteps) {
-    return Gradwire.builder().optCheckpoint(folder, everySteps);
+    return Gradwire.builder().optCheckpoint(folder, everySteps).optOwnDataPosition(true);
   }
 
   private float[] train(int steps) {

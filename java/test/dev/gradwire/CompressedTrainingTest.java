@@ -1,7 +1,6 @@
 package dev.gradwire;
 
 import static dev.gradwire.testing.Checks.assertClose;
-import static dev.gradwire.testing.Checks.assertContains;
 import static dev.gradwire.testing.Checks.assertRefused;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
@@ -198,12 +197,16 @@ class CompressedTrainingTest {
   }
 
   @Test
-  void aRuleThatMatchesNothingIsWarnedOf() {
+  void aRuleThatMatchesNothingIsRefused() {
     try (Digits digits = Digits.mlp()) {
       Gradwire gradwire = compressing("sign; [*bais]=exact; [*weight]=int8").build();
-      String log = Checks.logOf(() -> digits.train(Digits.config(gradwire), 1));
-      assertContains(log, "\"*bais\" matches no parameter");
-      assertFalse(log.contains("*weight"), log);
+      Trainer trainer = digits.trainer(Digits.config(gradwire));
+      float[] before = digits.weights();
+      assertRefused(
+          GradwireException.class,
+          "\"*bais\" matches no parameter",
+          () -> digits.train(trainer, 1));
+      assertArrayEquals(before, digits.weights());
     }
   }
 

@@ -85,6 +85,8 @@ class DataPositionsTest {
             .addData(
                 DataPosition.newBuilder(whole.data.save().get(0))
                     .clearDealt()
+                    .clearRecords()
+                    .clearFirstBatchRecords()
                     .clearBatches()
                     .addAllBatches(List.of(4L, 3L)));
     for (int rank = 0; rank < 2; rank++) {

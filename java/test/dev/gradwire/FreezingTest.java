@@ -31,7 +31,12 @@ class FreezingTest {
     for (boolean frozen : new boolean[] {true, false}) {
       try (Digits digits = Digits.mlp();
           Trainer trainer =
-              digits.trainer(Digits.config(Gradwire.builder().optCheckpoint(folder, 0).build()))) {
+              digits.trainer(
+                  Digits.config(
+                      Gradwire.builder()
+                          .optCheckpoint(folder, 0)
+                          .optOwnDataPosition(true)
+                          .build()))) {
         digits.parameter(0).freeze(frozen);
         float before = digits.weights()[20];
         float after = digits.train(trainer, 2)[20];

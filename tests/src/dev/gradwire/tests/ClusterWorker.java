@@ -167,7 +167,10 @@ public final class ClusterWorker {
     String fault = rank == 1 ? settings.getOrDefault("throw", "") : "";
     try (Digits digits = Digits.normalized()) {
       try (Trainer trainer = digits.trainer(Digits.config(gradwire))) {
-        Dataset own = digits.dataset((rank == 1 ? 6 : 9) * Digits.BATCH).build();
+        Dataset own =
+            digits
+                .dataset((rank == 1 && !settings.containsKey("shard") ? 6 : 9) * Digits.BATCH)
+                .build();
         for (Batch batch :
             trainer.iterateDataset(settings.containsKey("shard") ? gradwire.shard(own) : own)) {
           try (batch) {
@@ -200,7 +203,7 @@ public final class ClusterWorker {
                   Digits.config(gradwire).addTrainingListeners(gradwire.onRankZero(impatient)))) {
         System.out.println(
             "told " + Arrays.toString(gradwire.broadcast(new byte[] {(byte) (7 + rank)})));
-        gradwire.fit(trainer, 5, digits.dataset(4 * Digits.BATCH - rank).build(), null);
+        gradwire.fit(trainer, 5, digits.dataset(4 * Digits.BATCH).build(), null);
       } catch (EarlyStoppedException e) {
         System.out.println("trainer " + turn + " stopped at " + gradwire.getStep());
       }

@@ -54,7 +54,7 @@ class StopTest {
   }
 
   @ParameterizedTest
-  @CsvSource({"train, throw", "exitInBatch, train", "validate, throwInTry"})
+  @CsvSource({"train, throw", "exitInBatch, train", "validate, throw", "train, throwInTry"})
   void workerThatEndsByItselfSaves(String first, String second) throws Exception {
     List<Child> workers = start(first, second);
     workers.get(first.equals("exitInBatch") ? 0 : 1).fail();
