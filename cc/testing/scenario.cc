@@ -96,6 +96,13 @@ void DrawEvents(Dice& dice, Scenario& s) {
   for (const Launch& launch : s.launches) {
     // A worker that is back has run its batch on weights that it has changed twice.
     if (launch.returns_at == s.write_at) s.write_at = -1;
+    if (launch.returns_at >= 0 && s.nan_at >= 0) {
+      // A write that a refused step has left unsent is averaged with that worker's, which lacks it.
+      if (s.traffic.sends_change && s.write_at == s.nan_at && s.nan_at == launch.returns_at - 1)
+        s.write_at = -1;
+      // Until a step has followed a change of workers, no checkpoint resumes exactly.
+      if (s.nan_at == launch.returns_at && s.nan_at == launch.end - 1) s.nan_at = -1;
+    }
     // A program that goes on from a refused step would repeat it.
     if (!s.skips && launch.end - 1 == s.nan_at) s.nan_at = -1;
   }

@@ -143,8 +143,13 @@ class LaunchUnderTest {
       s_.Prepare(model, attempt, rank);
       s_.Backward(model, attempt, rank);
       server->SetUserState(std::to_string(attempt + 1));
-      const absl::Status status = server->Step(testing::kScenarioRate);
+      absl::Status status = server->Step(testing::kScenarioRate);
       if (expected.outcome == Outcome::kWriteRefused) {
+        // A worker in the midst of its local steps hears of it at the next exchange.
+        for (int more = 1; status.ok() && more < s_.local_steps; ++more) {
+          s_.Backward(model, attempt + more, rank);
+          status = server->Step(testing::kScenarioRate);
+        }
         ASSERT_THAT(status, testing::FailsWith(absl::StatusCode::kFailedPrecondition, "\"last\""));
         throw Death();
       }

@@ -37,6 +37,8 @@ class ExchangedTensor {
   // Records the present value as the shards', unless there is such a record.
   void KeepShared();
   bool has_shared() const { return state_.count(kSharedState) > 0; }
+  // The weights without this worker's unsent change.
+  const at::Tensor& Shared() const { return has_shared() ? state_.at(kSharedState) : replicas_[0]; }
 
   // Has any master follow what the program has written to the weight.
   void FollowMaster();

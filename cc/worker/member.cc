@@ -428,7 +428,7 @@ absl::Status Member::Upload(bool with_state) {
   for (const auto& [number, parameter] : exchange_->parameters()) {
     const ModelTensor& tensor = exchange_->bound()[number];
     const uint64_t first = plan_->tensors[number].first_segment;
-    GRADWIRE_RETURN_IF_ERROR(upload.Add(first, tensor.replicas[0], ""));
+    GRADWIRE_RETURN_IF_ERROR(upload.Add(first, parameter.Shared(), ""));
     if (!with_state || !tensor.id) continue;
     for (const auto& [name, state] : pair_.shard->GetState(*tensor.id)) {
       if (name != "master") GRADWIRE_RETURN_IF_ERROR(upload.Add(first, state, name));

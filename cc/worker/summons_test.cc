@@ -99,6 +99,25 @@ INSTANTIATE_TEST_SUITE_P(All, StopTest,
                                                               Doing::kGathering),
                                             ::testing::Values(0, 1)));
 
+TEST(SummonsTest, ACheckpointFromBeforeTheFirstExchangeResumesToTheSameBits) {
+  const auto train = [](const RunOptions& options, int steps) {
+    std::vector<Cluster> clusters = InProcessCluster(2);
+    TensorMap end;
+    testing::InThreads(2, [&](int rank) {
+      clusters[rank].local_steps = {5};
+      TestWorker worker(Model(), {Adam{}}, options, clusters[rank]);
+      ASSERT_OK(worker.server->Resume());
+      while (worker.server->progress().steps < steps) ASSERT_OK(Step(worker, rank));
+      ASSERT_OK(worker.server->Finish());
+      if (rank == 0) end = worker.Values();
+    });
+    return end;
+  };
+  const RunOptions saving = testing::Saving({}, testing::NewFolder(), 0);
+  train(saving, 3);
+  EXPECT_TRUE(testing::AllNear(train(saving, 12), train({}, 12)));
+}
+
 TEST(SummonsTest, AStopInTheMidstOfTrainingLosesNoStepThatAnyWorkerHasMade) {
   for (int round = 0; round < 30; ++round) {
     const RunOptions options = testing::Saving(

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "absl/algorithm/container.h"
@@ -47,8 +48,13 @@ absl::Status WeightWrites::Share(Depth depth) {
   proto::Standing own = exchange_.standing();
   *own.mutable_writes() = Find(depth, /*pushed_too=*/false);
   const std::vector<uint32_t> numbers = NumbersIn(own.writes());
+  const bool newcomer = std::exchange(newcomer_, false);
   if (numbers.empty()) return absl::OkStatus();
-  if (newcomer_) return exchange_.Pull(numbers);
+  if (newcomer) {
+    GRADWIRE_RETURN_IF_ERROR(exchange_.Pull(numbers));
+    Note(depth);
+    return absl::OkStatus();
+  }
   if (plan_.spec.workers() > 1 && !exchange_.is_fresh()) {
     if (!plan_.synchronous)
       return Refusal(numbers[0], "and with staleness the workers' weights are never the same");
