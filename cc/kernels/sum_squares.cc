@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "absl/base/prefetch.h"
 #include "cc/kernels/flush_denormals.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -17,6 +18,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 // Element i goes to running sum i % kSums, however many a vector holds.
 constexpr size_t kSums = 16;
+// The processor's own prefetching stops at the end of each page.
+constexpr size_t kAhead = 1024;
 
 double SumSquaresHere(absl::Span<const float* const> terms, size_t begin, size_t end) {
   constexpr hn::ScalableTag<double> kDoubles;
@@ -27,6 +30,7 @@ double SumSquaresHere(absl::Span<const float* const> terms, size_t begin, size_t
   for (auto& vector : vectors) vector = hn::Zero(kDoubles);
   size_t at = begin;
   for (; at + kSums <= end; at += kSums) {
+    absl::PrefetchToLocalCache(terms[0] + at + kAhead);
     HWY_UNROLL(8)
     for (size_t i = 0; i < kSums / kLanes; ++i) {
       auto value = hn::LoadU(kFloats, terms[0] + at + i * kLanes);

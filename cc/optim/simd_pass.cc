@@ -1,11 +1,8 @@
 #include "cc/optim/simd_pass.h"
 
-#include <ATen/Parallel.h>
-
-#include <atomic>
-
 #include "absl/algorithm/container.h"
 #include "cc/tensor/kinds.h"
+#include "cc/tensor/shares.h"
 
 namespace gradwire {
 namespace {
@@ -15,12 +12,7 @@ namespace {
 constexpr size_t kBlockSize = 256;
 
 // The least work that is worth handing to a thread.
-constexpr int64_t kChunkBlocks = 64;
-
-// Up to this much work, each thread takes the same even share in every step, and
-// finds it in its own cache. Beyond it the threads take chunks as they come
-// free, since memory serves them at different speeds.
-constexpr size_t kCachedBlocksPerThread = 512;
+constexpr size_t kChunkBlocks = 64;
 
 }  // namespace
 
@@ -60,18 +52,8 @@ void SimdPass::Add(const Update& update, absl::Span<float* const> state) {
 void SimdPass::Run(const Optimizer& optimizer, int64_t count) const {
   // Autograd must learn of the writes, to refuse a graph that is now stale.
   for (c10::TensorImpl* tensor : written_) tensor->bump_version();
-  const auto run = [&](size_t begin, size_t end) {
+  ForEachChunk(blocks_, kChunkBlocks, [&](size_t begin, size_t end) {
     RunSimdJobs(optimizer, count, jobs_, begin * kBlockSize, end * kBlockSize);
-  };
-  if (blocks_ < kCachedBlocksPerThread * at::get_num_threads()) {
-    at::parallel_for(0, static_cast<int64_t>(blocks_), kChunkBlocks, run);
-    return;
-  }
-  std::atomic<size_t> next = 0;
-  at::parallel_for(0, at::get_num_threads(), 1, [&](int64_t /*begin*/, int64_t /*end*/) {
-    for (size_t begin; (begin = next.fetch_add(kChunkBlocks)) < blocks_;) {
-      run(begin, begin + kChunkBlocks);
-    }
   });
 }
 

@@ -1,13 +1,12 @@
 #include "cc/tensor/square_sums.h"
 
-#include <ATen/Parallel.h>
 #include <ATen/ops/_foreach_norm.h>
 
 #include <algorithm>
-#include <cstdint>
 
 #include "absl/algorithm/container.h"
 #include "cc/kernels/sum_squares.h"
+#include "cc/tensor/shares.h"
 
 namespace gradwire {
 namespace {
@@ -37,21 +36,20 @@ void SquareSums::Add(TensorSpan terms) {
   }
   const auto size = static_cast<size_t>(terms[0].numel());
   for (size_t begin = 0; begin < size; begin += kPieceSize) {
-    pieces_.push_back(
-        {position, terms_.size(), terms.size(), begin, std::min(size, begin + kPieceSize), 0});
+    pieces_.push_back({position, terms_.size(), terms.size(), begin,
+                       std::min(size, begin + kPieceSize), elements_ + begin, 0});
   }
   for (const at::Tensor& term : terms) terms_.push_back(term.const_data_ptr<float>());
   elements_ += size;
 }
 
 absl::Span<const double> SquareSums::Run() {
-  const auto count = static_cast<int64_t>(pieces_.size());
-  at::parallel_for(
-      0, count, elements_ > 2 * kPieceSize ? 1 : count, [&](size_t first, size_t last) {
-        for (Piece& piece : absl::MakeSpan(pieces_).subspan(first, last - first)) {
-          piece.sum = SumSquares({&terms_[piece.first_term], piece.terms}, piece.begin, piece.end);
-        }
-      });
+  ForEachChunk(elements_, kPieceSize, [&](size_t begin, size_t end) {
+    auto piece =
+        absl::c_partition_point(pieces_, [&](const Piece& each) { return each.place < begin; });
+    for (; piece != pieces_.end() && piece->place < end; ++piece)
+      piece->sum = SumSquares({&terms_[piece->first_term], piece->terms}, piece->begin, piece->end);
+  });
   for (const Piece& piece : pieces_) sums_[piece.tensor] += piece.sum;
   if (!others_.empty()) RunOthers();
   return sums_;

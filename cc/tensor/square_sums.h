@@ -34,6 +34,8 @@ class SquareSums {
     size_t terms;
     size_t begin;
     size_t end;
+    // Of its first element, among those of all the tensors.
+    size_t place;
     double sum;
   };
 
