@@ -93,17 +93,17 @@ final class NativeRun extends NativeHandle {
 
   /** Records the buffers and LibTorch's random state, as the end of a step does. */
   void mark() {
-    mark(buffers.get(), true);
+    markSome(buffers.get(), true);
   }
 
   /** Records one buffer again, which the program has given another array. */
   void amend(Update buffer) {
     Buffers one = new Buffers();
     one.arrays.add(buffer);
-    mark(one, false);
+    markSome(one, false);
   }
 
-  private void mark(Buffers marked, boolean areAll) {
+  private void markSome(Buffers marked, boolean areAll) {
     Words own = new Words();
     own.add(areAll ? 1 : 0);
     marked.addTo(own, worker);

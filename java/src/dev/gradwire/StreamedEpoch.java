@@ -78,12 +78,12 @@ final class StreamedEpoch extends EpochSource {
           .load(
               () -> {
                 Iterator<Batch> batches = dataset.getData(scope, null).iterator();
-                return batches.hasNext() ? describe(batches.next()) : Opening.getDefaultInstance();
+                return batches.hasNext() ? openingOf(batches.next()) : Opening.getDefaultInstance();
               });
     }
   }
 
-  private static Opening describe(Batch batch) {
+  private static Opening openingOf(Batch batch) {
     NDList labels = batch.getLabels();
     try (NDManager scope = batch.getManager().newSubManager()) {
       return Opening.newBuilder()
@@ -134,7 +134,7 @@ final class StreamedEpoch extends EpochSource {
               (batch, index) -> {
                 if (loaded++ == 0) {
                   firstBatchHash = hash(batch.getData(), batch.getLabels());
-                  opening = describe(batch);
+                  opening = openingOf(batch);
                 }
               });
     }
