@@ -27,7 +27,7 @@ void Copy(const Checkpoint& live, Checkpoint& snapshot) {
   for (const auto& [part, tensors] : live.parts) {
     TensorMap& copies = snapshot.parts[part];
     for (const auto& [name, tensor] : tensors) {
-      at::Tensor room = std::move(old.parts[part][name]);
+      const at::Tensor room = std::move(old.parts[part][name]);
       at::Tensor& copy = copied[tensor.unsafeGetTensorImpl()];
       if (!copy.defined()) {
         const bool taken = room.defined() && !reused.insert(room.unsafeGetTensorImpl()).second;

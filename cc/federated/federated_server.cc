@@ -49,7 +49,7 @@ struct FederatedServer::State {
   absl::Mutex driving;
   // Guards what follows.
   absl::Mutex mutex;
-  RunningClock clock{};
+  RunningClock clock{};  // NOLINT(readability-redundant-member-init): its constructor is explicit.
   std::unique_ptr<Round> round;
   proto::RoundReport report;
   int64_t applied = 0;
@@ -197,13 +197,11 @@ FederatedLink SimulatedLink(std::shared_ptr<FederatedServer> server) {
 }
 
 std::string DescribeRound(const proto::RoundReport& report) {
+  const char* failure = report.warnings().empty() ? "had no quorum" : "was not applied";
   std::string text = absl::StrFormat(
       "Round %d %s: %d of %d clients, %.2f MB down and %.2f MB up, coverage %.1f%%.",
-      report.round(),
-      report.applied()            ? "is done"
-      : report.warnings().empty() ? "had no quorum"
-                                  : "was not applied",
-      report.accepted(), report.clients_size(), static_cast<double>(report.bytes_down()) / 1e6,
+      report.round(), report.applied() ? "is done" : failure, report.accepted(),
+      report.clients_size(), static_cast<double>(report.bytes_down()) / 1e6,
       static_cast<double>(report.bytes_up()) / 1e6, 100 * report.coverage());
   if (report.late() + report.repeated() + report.misshapen() + report.not_finite() > 0) {
     absl::StrAppendFormat(&text, " Refused: %d late, %d repeated, %d misshapen, %d not finite.",

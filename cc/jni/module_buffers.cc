@@ -23,6 +23,25 @@ bool IsShared(const at::Tensor& held_by_module) {
          (held_by_module.has_storage() && held_by_module.storage().use_count() > 1);
 }
 
+// Returns the attribute, or an undefined tensor for None. It was `before` at any last call.
+at::Tensor SafeToWrite(c10::ivalue::Object& object, size_t slot, const c10::TensorImpl* before) {
+  if (!object.getSlot(slot).isTensor() || !object.getSlot(slot).toTensor().defined()) return {};
+  const at::Tensor& held = object.getSlot(slot).toTensor();
+  const c10::InferenceMode mode(held.is_inference());
+  if (before != nullptr && before != held.unsafeGetTensorImpl() && IsShared(held)) {
+    // To write to it would change the batch, a weight or another buffer.
+    object.setSlot(slot, held.clone());
+  } else if (before == nullptr && held.use_count() > 1 && !held.requires_grad()) {
+    // Buffers that start as one tensor still share its memory, but can now be parted.
+    object.setSlot(slot, held.detach());
+  }
+  return object.getSlot(slot).toTensor();
+}
+
+at::Tensor OrStandIn(const at::Tensor& buffer) {
+  return buffer.defined() ? buffer : at::empty({0}, at::kByte);
+}
+
 }  // namespace
 
 // A buffer that may be None.
@@ -40,40 +59,25 @@ void ModuleBuffers::Add(jlong module, const std::string& prefix, std::vector<Mod
   for (const auto& [path, part] : FromHandle<torch::jit::Module>(module).named_modules()) {
     const c10::intrusive_ptr<c10::ivalue::Object> object = part._ivalue();
     const c10::ClassTypePtr type = object->type();
+    const std::string stem = absl::StrCat(prefix, path, path.empty() ? "" : ".");
     for (size_t slot = 0; slot < type->numAttributes(); ++slot) {
       if (!type->is_buffer(slot)) continue;
-      std::string name =
-          absl::StrCat(prefix, path, path.empty() ? "" : ".", type->getAttributeName(slot));
       const Place place(object.get(), slot);
-      at::Tensor buffer;
-      if (const c10::IValue& value = object->getSlot(slot); value.isTensor()) {
-        const at::Tensor& held = value.toTensor();
-        if (!held.defined()) continue;
-        const auto before = seen_.find(place);
-        const bool is_new = before == seen_.end();
-        const bool assigned =
-            !is_new && before->second._unsafe_get_target() != held.unsafeGetTensorImpl();
-        const c10::InferenceMode mode(held.is_inference());
-        if (assigned && IsShared(held)) {
-          // To write to it would change the batch, a weight or another buffer.
-          object->setSlot(slot, held.clone());
-        } else if (is_new && held.use_count() > 1 && !held.requires_grad()) {
-          // Buffers that start as one tensor still share its memory, but can now be parted.
-          object->setSlot(slot, held.detach());
-        }
-        buffer = object->getSlot(slot).toTensor();
-      }
+      const auto before = seen_.find(place);
+      at::Tensor buffer = SafeToWrite(
+          *object, slot, before == seen_.end() ? nullptr : before->second._unsafe_get_target());
       if (type->getAttribute(slot)->kind() == c10::TypeKind::OptionalType) {
         std::unique_ptr<Optional>& optional = optionals_[place];
-        if (!optional) {
-          optional = std::make_unique<Optional>(
-              Optional{object, slot, buffer.defined() ? buffer : at::empty({0}, at::kByte)});
-        }
+        if (!optional)
+          optional = std::make_unique<Optional>(Optional{object, slot, OrStandIn(buffer)});
         buffer = optional->value;
       }
       if (!buffer.defined()) continue;
       seen_.insert_or_assign(place, Seen(buffer.getIntrusivePtr()));
-      model.push_back({std::move(name), {std::move(buffer)}, std::nullopt, /*is_buffer=*/true});
+      model.push_back({stem + type->getAttributeName(slot),
+                       {std::move(buffer)},
+                       std::nullopt,
+                       /*is_buffer=*/true});
     }
   }
 }

@@ -135,7 +135,7 @@ class Reader {
     // A batch script has Slurm's variables too, though only srun starts the other tasks.
     const bool in_batch_script = Text("ENVIRONMENT") == "BATCH" && !Has("SLURM_STEP_ID");
     for (const Launcher& each : kLaunchers) {
-      if (Has(each.rank) && Has(each.mark) && !(in_batch_script && each.family == Family::kSlurm))
+      if (Has(each.rank) && Has(each.mark) && (!in_batch_script || each.family != Family::kSlurm))
         return &each;
     }
     for (const Launcher& each : kLaunchers) {

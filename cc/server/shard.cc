@@ -320,11 +320,14 @@ absl::Status Shard::Handle(const proto::ShardRequest& request, Sink sink, bool u
       const absl::MutexLock lock(&mutex_);
       if (!holding_ || request.job() != job_)
         return absl::NotFoundError("it does not know this job, so it has probably been restarted");
-      holding = request.has_close() ? std::exchange(holding_, nullptr) : holding_;
-      if (request.has_close()) snapshot_.reset();
+      holding = holding_;
       last_used_ = absl::Now();
+      if (request.has_close()) {
+        holding_.reset();
+        snapshot_.reset();
+        return absl::OkStatus();
+      }
     }
-    if (request.has_close()) return absl::OkStatus();
     if (request.has_load()) return holding->Load(request);
     if (request.has_write()) return holding->Write(request);
     if (request.has_fetch()) return Fetch(request, sink);

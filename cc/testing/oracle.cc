@@ -67,6 +67,7 @@ void Merge(Job& job) {
   for (const auto& [name, first] : CopyOf(job.workers.begin()->second.model)) {
     if (!HasOwnValue(name) || name == "buffer.growing") continue;
     std::vector<at::Tensor> values;
+    values.reserve(job.workers.size());
     for (auto& [rank, worker] : job.workers) values.push_back(worker.model[name]);
     const at::Tensor merged =
         first.is_floating_point() ? at::stack(values).to(at::kDouble).mean(0) : first;

@@ -219,7 +219,7 @@ void Scenario::Prepare(TensorMap& model, int attempt, int rank) const {
 }
 
 void Scenario::Backward(TensorMap& model, int attempt, int rank) const {
-  const at::Tensor batch = 3 * Random({6, 4}, seed + 1000 + 10 * attempt + rank) + 20;
+  const at::Tensor batch = 3 * Random({6, 4}, seed + 1000 + uint64_t{10} * attempt + rank) + 20;
   const bool spoiled = attempt == nan_at && rank == nan_rank;
   const at::Tensor seen = spoiled && !overflows ? batch * std::nan("") : batch;
   at::Tensor x = UseBuffers(model, nan_in_buffer ? batch : seen, seen - 20, rank);

@@ -139,38 +139,42 @@ class LaunchUnderTest {
         if (rank == (launch_.victim == 0 ? 1 : 0)) wanted_back_.Notify();
         ASSERT_TRUE(knocked_.WaitForNotificationWithTimeout(kPatience));
       }
-      const ExpectedAttempt& expected = expected_.attempts.at(attempt - expected_.first_attempt);
-      s_.Prepare(model, attempt, rank);
-      s_.Backward(model, attempt, rank);
-      server->SetUserState(std::to_string(attempt + 1));
-      absl::Status status = server->Step(testing::kScenarioRate);
-      if (expected.outcome == Outcome::kWriteRefused) {
-        // A worker in the midst of its local steps hears of it at the next exchange.
-        for (int more = 1; status.ok() && more < s_.local_steps; ++more) {
-          s_.Backward(model, attempt + more, rank);
-          status = server->Step(testing::kScenarioRate);
-        }
-        ASSERT_THAT(status, testing::FailsWith(absl::StatusCode::kFailedPrecondition, "\"last\""));
-        throw Death();
-      }
-      if (expected.outcome == Outcome::kNotFinite && !s_.skips) {
-        ASSERT_THAT(status, testing::IsInvalid(s_.nan_in_buffer ? "\"buffer.assigned\": the forward"
-                                                                : "its gradient holds a NaN"));
-      } else {
-        ASSERT_OK(status);
-      }
-      ASSERT_EQ(server->progress().steps, expected.steps);
-      ASSERT_TRUE(Matches(model, expected.models.at(rank), /*settled=*/false));
-      if (expected.outcome == Outcome::kApplied) {
-        const double norm = expected.norms.at(rank);
-        ASSERT_NEAR(server->progress().gradient_norm.value_or(-1), norm,
-                    10 * s_.traffic.tolerance * (1 + norm));
-      }
+      Attempt(*server, model, attempt, rank);
     }
     if (launch_.crashes) throw Death();
     if (&launch_ == &s_.launches.back()) s_.Conclude(model);
     ASSERT_OK(server->Finish());
     ASSERT_TRUE(Matches(model, expected_.end.at(rank), /*settled=*/true));
+  }
+
+  void Attempt(ParameterServer& server, TensorMap& model, int attempt, int rank) {
+    const ExpectedAttempt& expected = expected_.attempts.at(attempt - expected_.first_attempt);
+    s_.Prepare(model, attempt, rank);
+    s_.Backward(model, attempt, rank);
+    server.SetUserState(std::to_string(attempt + 1));
+    absl::Status status = server.Step(testing::kScenarioRate);
+    if (expected.outcome == Outcome::kWriteRefused) {
+      // A worker in the midst of its local steps hears of it at the next exchange.
+      for (int more = 1; status.ok() && more < s_.local_steps; ++more) {
+        s_.Backward(model, attempt + more, rank);
+        status = server.Step(testing::kScenarioRate);
+      }
+      ASSERT_THAT(status, testing::FailsWith(absl::StatusCode::kFailedPrecondition, "\"last\""));
+      throw Death();
+    }
+    if (expected.outcome == Outcome::kNotFinite && !s_.skips) {
+      ASSERT_THAT(status, testing::IsInvalid(s_.nan_in_buffer ? "\"buffer.assigned\": the forward"
+                                                              : "its gradient holds a NaN"));
+    } else {
+      ASSERT_OK(status);
+    }
+    ASSERT_EQ(server.progress().steps, expected.steps);
+    ASSERT_TRUE(Matches(model, expected.models.at(rank), /*settled=*/false));
+    if (expected.outcome == Outcome::kApplied) {
+      const double norm = expected.norms.at(rank);
+      ASSERT_NEAR(server.progress().gradient_norm.value_or(-1), norm,
+                  10 * s_.traffic.tolerance * (1 + norm));
+    }
   }
 
   ::testing::AssertionResult Matches(const TensorMap& model, const TensorMap& expected,

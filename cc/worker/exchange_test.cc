@@ -305,11 +305,13 @@ TEST(ExchangeTest, ACodecOfTheProgramsOwnIsRefused) {
     Loss loss() const override { return Loss::kSlight; }
     void Encode(Encoding& /*encoding*/) const override {}
   };
-  RunOptions options = Compressing("fp16; up[*bias]=exact");
+  Compression compression = Compression::Parse("fp16; up[*bias]=exact").value();
   QsgdOptions never_up;
   never_up.uniforms = [](absl::Span<float> out) { absl::c_fill(out, 0); };
   for (const CodecPtr& codec : {CodecPtr(std::make_shared<Impostor>()), Qsgd(never_up).value()}) {
-    options.compression.value().up.rules[0].codec = codec;
+    compression.up.rules[0].codec = codec;
+    RunOptions options;
+    options.compression = compression;
     EXPECT_THAT(ParameterServer::Create({Sgd{}}, options), IsInvalid("of the program's own"));
   }
 }

@@ -130,6 +130,7 @@ absl::Status CheckJobOptions(const Optimizer& optimizer, const RunOptions& optio
 
 absl::Status CheckRules(const Plan& plan) {
   std::vector<std::string> names;
+  names.reserve(plan.tensors.size());
   for (const Plan::Tensor& each : plan.tensors) names.push_back(each.name);
   return CheckRuleNames(plan.compression, names);
 }

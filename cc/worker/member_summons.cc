@@ -64,6 +64,7 @@ absl::StatusOr<Foresight> Member::Foresee(ModelSpan model) {
   return ForeseeAlone(*plan_, *session_, writes_->FindAtEnd());
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): once more, for a request that has come meanwhile.
 absl::StatusOr<Foresight> Member::Attend(proto::Standing own) {
   const bool told_to_stop = stop_.Take();
   own.set_stops(own.stops() || told_to_stop);
@@ -108,7 +109,7 @@ absl::StatusOr<Foresight> Member::AttendWith(ModelSpan model, proto::Standing ow
       result = ForeseeTogether(*plan_, *session_, *exchange_, all, options_.cluster.rank);
   }
   if (checkpoints_ && CallsForCheckpoint(all)) {
-    const absl::Status saved = SaveAtSummons(model, all);
+    absl::Status saved = SaveAtSummons(model, all);
     if (own.stops() && !saved.ok()) return saved;
     if (!saved.ok())
       report_.add_warnings(absl::StrCat("A checkpoint was not saved: ", saved.message()));

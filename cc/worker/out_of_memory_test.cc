@@ -38,7 +38,7 @@ class FailingAllocator : public c10::Allocator {
   bool Disarm() { return countdown_.exchange(-1) < 0; }
 
   at::DataPtr allocate(size_t bytes) override {
-    if (countdown_ >= 0 && countdown_-- == 0) throw std::bad_alloc();
+    if (countdown_ >= 0 && countdown_.fetch_sub(1) == 0) throw std::bad_alloc();
     return real_->allocate(bytes);
   }
   at::DeleterFnPtr raw_deleter() const override { return real_->raw_deleter(); }

@@ -263,7 +263,7 @@ bool ParameterServer::CheckpointRequested() const {
 absl::Status ParameterServer::Stop() {
   if (state_->in_cluster) return state_->run->Stop();
   const absl::MutexLock lock(&state_->mutex);
-  absl::Status status = state_->run->Wait();
+  const absl::Status status = state_->run->Wait();
   return state_->checkpoint && (state_->unsaved || !status.ok()) ? state_->Save() : status;
 }
 

@@ -81,6 +81,7 @@ TEST_P(StopTest, TheJobResumesToTheSameBits) {
     if (rank == 0 && doing == Doing::kAStep) Step(worker, rank).IgnoreError();
     if (rank == 0 && doing == Doing::kFinishing) worker.server->Finish().IgnoreError();
     if (rank == 0 && doing == Doing::kGathering) worker.server->AllGather("").IgnoreError();
+    handler.wait();
     stopped.WaitForNotification();
     if (rank == told) {
       EXPECT_THAT(Step(worker, rank).message(), ::testing::HasSubstr("the job has saved step 7"));
@@ -145,12 +146,12 @@ TEST(SummonsTest, AStopInTheMidstOfTrainingLosesNoStepThatAnyWorkerHasMade) {
 }
 
 TEST(SummonsTest, ARunThatIsAloneSavesToo) {
-  const RunOptions options = testing::Saving({}, testing::NewFolder(), 500);
-  TestWorker worker(Model(), {Adam{}}, options);
+  const std::string folder = testing::NewFolder();
+  TestWorker worker(Model(), {Adam{}}, testing::Saving({}, folder, 500));
   ASSERT_OK(worker.server->Resume());
   ASSERT_OK(Step(worker, 0));
   ASSERT_OK(worker.server->Stop());
-  EXPECT_TRUE(std::filesystem::exists(options.checkpoint->folder + "/000001-step-1/manifest"));
+  EXPECT_TRUE(std::filesystem::exists(folder + "/000001-step-1/manifest"));
 }
 
 }  // namespace

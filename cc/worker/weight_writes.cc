@@ -21,6 +21,22 @@ std::vector<uint32_t> NumbersIn(const proto::Writes& writes) {
   return numbers;
 }
 
+std::set<uint32_t> NumbersIn(const Standings& writers) {
+  std::set<uint32_t> numbers;
+  for (const auto& [rank, each] : writers) {
+    for (const auto& [number, checksum] : each.writes().checksums()) numbers.insert(number);
+  }
+  return numbers;
+}
+
+Standings AtVersion(const Standings& all, uint64_t version) {
+  Standings some;
+  for (const auto& [rank, each] : all) {
+    if (each.version() == version) some[rank] = each;
+  }
+  return some;
+}
+
 bool WroteAlike(const proto::Writes& a, const proto::Writes& b, uint32_t number) {
   return a.checksums().contains(number) && b.checksums().contains(number) &&
          a.checksums().at(number) == b.checksums().at(number);
@@ -103,13 +119,8 @@ absl::Status WeightWrites::Agree(const Standings& all, bool at_end) {
     serial_ = std::max(serial_, each.writes().serial());
   }
   // A worker that finished early wrote to weights that training has since left behind.
-  Standings writers;
-  std::set<uint32_t> written;
-  for (const auto& [rank, each] : all) {
-    if (plan_.synchronous && each.version() != version) continue;
-    writers[rank] = each;
-    for (const auto& [number, checksum] : each.writes().checksums()) written.insert(number);
-  }
+  const Standings writers = plan_.synchronous ? AtVersion(all, version) : all;
+  const std::set<uint32_t> written = NumbersIn(writers);
   if (writers.count(rank_) == 0 && !all.at(rank_).writes().checksums().empty()) {
     session_.AddNews(absl::StrCat(
         "This worker wrote to \"", plan_.tensors[NumbersIn(all.at(rank_).writes())[0]].name,

@@ -21,7 +21,7 @@ def _clang_tidy_impl(target, ctx):
         return []
     context = cc_common.merge_compilation_contexts(compilation_contexts = [
         each[CcInfo].compilation_context
-        for each in [target] + getattr(ctx.rule.attr, "deps", [])
+        for each in [target] + getattr(ctx.rule.attr, "deps", []) + getattr(ctx.rule.attr, "implementation_deps", [])
         if CcInfo in each
     ])
     stamps = []

@@ -25,7 +25,14 @@ final class BandwidthSweep {
       String steps = Integer.toString(Math.max(9, Math.min(61, megabits / 10)));
       try (ShapedLink link = new ShapedLink(megabits);
           Ranks job =
-              link.start(List.of("env", "GRADWIRE_INSECURE=true", ClusterSuite.WORKER, "pace", ClusterSuite.FASHION, steps))) {
+              link.start(
+                  List.of(
+                      "env",
+                      "GRADWIRE_INSECURE=true",
+                      ClusterSuite.WORKER,
+                      "pace",
+                      ClusterSuite.FASHION,
+                      steps))) {
         double dense = measure(job, "exact", megabits);
         for (String spec : CodecSuite.SPECS) {
           rows.add(
