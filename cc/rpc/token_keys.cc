@@ -1,5 +1,6 @@
 #include "cc/rpc/token_keys.h"
 
+#include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
 #include <openssl/pem.h>
@@ -31,6 +32,9 @@ constexpr absl::string_view kClientPrefix = "gwclient1.";
 constexpr absl::string_view kSalt = "gradwire token 1";
 constexpr const char* kAuthorityName = "gradwire token";
 constexpr size_t kKeyBytes = 32;
+
+// OpenSSL would free its tables at exit, while threads that are joining or sending still use them.
+[[maybe_unused]] const int never_cleans_up = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 
 void Require(bool succeeded) {
   if (!succeeded) throw std::runtime_error(absl::StrCat("OpenSSL: ", TakeOpenSslError()));
