@@ -34,6 +34,7 @@ constexpr const char* kAuthorityName = "gradwire token";
 constexpr size_t kKeyBytes = 32;
 
 // OpenSSL would free its tables at exit, while threads that are joining or sending still use them.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a function of C does not throw.
 [[maybe_unused]] const int never_cleans_up = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 
 void Require(bool succeeded) {
