@@ -5,8 +5,8 @@
 //   soak_worker train FOLDER    until the file FOLDER.stop exists
 //   soak_worker audit FOLDER    the newest checkpoint
 //   soak_worker visit MIB       three steps of Adam, on a model of that size
-//   soak_worker save MIB        the same, and then the resident size before a checkpoint and at its
-//   peak soak_worker stay MIB        six such jobs in turn, with the resident size after each
+//   soak_worker save MIB        the same, with the peak size before and after a checkpoint
+//   soak_worker stay MIB        six visits in turn, with the resident size after each
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Parallel.h>

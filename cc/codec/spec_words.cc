@@ -1,7 +1,5 @@
 #include "cc/codec/spec_words.h"
 
-#include <array>
-#include <charconv>
 #include <cmath>
 #include <vector>
 

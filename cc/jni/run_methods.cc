@@ -64,6 +64,17 @@ void WithModel(JNIEnv* env, jlong handle, jobjectArray names, jlongArray words, 
   });
 }
 
+// The same for a method of Run that answers yes or no.
+jboolean AskWithModel(JNIEnv* env, jlong handle, jobjectArray names, jlongArray words, jint length,
+                      absl::StatusOr<bool> (Run::*method)(ModelSpan)) {
+  bool answer = false;
+  WithModel(env, handle, names, words, length, [&](Run& run, ModelSpan model) -> absl::Status {
+    GRADWIRE_ASSIGN_OR_RETURN(answer, (run.*method)(model));
+    return absl::OkStatus();
+  });
+  return answer ? JNI_TRUE : JNI_FALSE;
+}
+
 jlong CreateRun(JNIEnv* env, jclass /*type*/, jlong worker, jbyteArray spec) {
   return ValueOrThrow<jlong>(env, [&]() -> absl::StatusOr<jlong> {
     GRADWIRE_ASSIGN_OR_RETURN(RunOptions options, ToRunOptions(env, spec));
@@ -175,12 +186,7 @@ void Rest(JNIEnv* env, jclass /*type*/, jlong run, jbyteArray state, jboolean un
 
 jboolean LendResult(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names,
                     jlongArray words, jint length) {
-  bool all_trained = false;
-  WithModel(env, handle, names, words, length, [&](Run& run, ModelSpan model) -> absl::Status {
-    GRADWIRE_ASSIGN_OR_RETURN(all_trained, run.LendResult(model));
-    return absl::OkStatus();
-  });
-  return all_trained ? JNI_TRUE : JNI_FALSE;
+  return AskWithModel(env, handle, names, words, length, &Run::LendResult);
 }
 
 void TakeBack(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names, jlongArray words,
@@ -206,12 +212,7 @@ void Stop(JNIEnv* env, jclass /*type*/, jlong run) {
 
 jboolean Recover(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names, jlongArray words,
                  jint length) {
-  bool rejoined = false;
-  WithModel(env, handle, names, words, length, [&](Run& run, ModelSpan model) -> absl::Status {
-    GRADWIRE_ASSIGN_OR_RETURN(rejoined, run.Recover(model));
-    return absl::OkStatus();
-  });
-  return rejoined ? JNI_TRUE : JNI_FALSE;
+  return AskWithModel(env, handle, names, words, length, &Run::Recover);
 }
 
 void SetData(JNIEnv* env, jclass /*type*/, jlong run, jint fingerprint, jlong epoch,

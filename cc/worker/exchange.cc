@@ -431,9 +431,7 @@ absl::Status Exchange::SendChanges(proto::Vote::Kind kind) {
 absl::Status Exchange::Receive(What::What what) {
   const uint64_t version =
       session_.decisions().empty() ? version_ : session_.decisions().back().version();
-  What read;
-  read.set_what(what);
-  GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(session_, plan_, read));
+  GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(session_, plan_, Reading(what)));
   square_sum_ = reading.square_sum;
   version_ = version;
   between_rosters_ = false;

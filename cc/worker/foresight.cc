@@ -9,11 +9,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/status_macros.h"
-#include "cc/codec/decoding.h"
-#include "cc/codec/segment.h"
-#include "cc/tensor/host_memory.h"
 #include "cc/tensor/kinds.h"
-#include "cc/tensor/reals.h"
 #include "cc/worker/shard_calls.h"
 
 namespace gradwire {
@@ -31,11 +27,7 @@ absl::StatusOr<Foresight> Read(const Plan& plan, Session& session, What read,
     const Plan::Tensor& tensor = plan.tensors[segment.tensor];
     if (tensor.role == proto::JobSpec::Tensor::COPIED || written.count(segment.tensor) > 0)
       continue;
-    const auto& shape = plan.spec.tensors(static_cast<int>(segment.tensor)).shape();
-    at::Tensor& whole = result.values[tensor.name];
-    if (!whole.defined())
-      whole = HostZeros({shape.data(), static_cast<size_t>(shape.size())}, tensor.type);
-    CopySegment(piece.segment(), SegmentOf(Reals(whole), segment.index));
+    PlacePiece(plan, piece, result.values[tensor.name]);
   }
   return result;
 }
@@ -48,8 +40,7 @@ std::set<uint32_t> WritesThatStand(const Standings& all, uint32_t rank) {
       return absl::c_linear_search(each.second.writes().pushed(), write.first);
     };
     const auto has_the_same = [&](const auto& each) {
-      const auto& checksums = each.second.writes().checksums();
-      return checksums.contains(write.first) && checksums.at(write.first) == write.second;
+      return WroteAlike(all.at(rank).writes(), each.second.writes(), write.first);
     };
     if (!absl::c_all_of(all, pushes) || absl::c_all_of(all, has_the_same))
       written.insert(write.first);

@@ -31,12 +31,6 @@ proto::ShardRequest LoadRequest() {
   return request;
 }
 
-What Reading(What::What what) {
-  What read;
-  read.set_what(what);
-  return read;
-}
-
 Session::Requests ToAll(const Plan& plan, absl::Span<const proto::Decision> decisions,
                         const What& read) {
   proto::ShardRequest request;
@@ -144,6 +138,22 @@ absl::StatusOr<double> MeasureOnShards(Session& session, const Plan& plan) {
   return Measure(session, plan, session.decisions());
 }
 
+What Reading(What::What what) {
+  What read;
+  read.set_what(what);
+  return read;
+}
+
+void PlacePiece(const Plan& plan, const proto::Piece& piece, at::Tensor& whole) {
+  const Plan::Segment& segment = plan.segments[piece.index()];
+  if (!whole.defined()) {
+    const auto& shape = plan.spec.tensors(static_cast<int>(segment.tensor)).shape();
+    whole = HostZeros({shape.data(), static_cast<size_t>(shape.size())},
+                      plan.tensors[segment.tensor].type);
+  }
+  CopySegment(piece.segment(), SegmentOf(Reals(whole), segment.index));
+}
+
 absl::StatusOr<ShardReading> ReadShards(Session& session, const Plan& plan, const What& read) {
   GRADWIRE_RETURN_IF_ERROR(FindClipFactors(session, plan, session.decisions().size()));
   GRADWIRE_ASSIGN_OR_RETURN(Session::Replies replies,
@@ -195,12 +205,7 @@ absl::StatusOr<std::map<std::string, TensorMap>> ReadOptimizerState(Session& ses
           spec.type() == proto::ELEMENT_TYPE_FLOAT16 || spec.type() == proto::ELEMENT_TYPE_BFLOAT16;
       const bool is_master = is_narrow && piece.state() == kWeightsState;
       if (!is_master && !absl::c_linear_search(kinds, piece.state())) continue;
-      at::Tensor& whole = states[spec.name()][is_master ? "master" : piece.state()];
-      if (!whole.defined()) {
-        whole = HostZeros({spec.shape().data(), static_cast<size_t>(spec.shape_size())},
-                          plan.tensors[segment.tensor].type);
-      }
-      CopySegment(piece.segment(), SegmentOf(Reals(whole), segment.index));
+      PlacePiece(plan, piece, states[spec.name()][is_master ? "master" : piece.state()]);
     }
   }
   return states;

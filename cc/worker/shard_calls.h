@@ -73,6 +73,12 @@ absl::Status OpenShards(Session& session, const Plan& plan);
 // Returns the square of the norm that the last of the session's decisions would apply.
 absl::StatusOr<double> MeasureOnShards(Session& session, const Plan& plan);
 
+// Returns a Read that asks for this, and says no more.
+proto::ShardRequest::Read Reading(proto::ShardRequest::Read::What what);
+
+// Copies a piece that has been checked into its tensor, which starts as zeros if it is undefined.
+void PlacePiece(const Plan& plan, const proto::Piece& piece, at::Tensor& whole);
+
 // What the shards have answered to a Read.
 struct ShardReading {
   // They have been checked against the plan.

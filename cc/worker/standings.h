@@ -14,6 +14,12 @@ namespace gradwire {
 // Where each worker of a gathering stands, by its rank.
 using Standings = std::map<uint32_t, proto::Standing>;
 
+// Whether both have written to this tensor, and left the same values in it.
+inline bool WroteAlike(const proto::Writes& a, const proto::Writes& b, uint32_t number) {
+  return a.checksums().contains(number) && b.checksums().contains(number) &&
+         a.checksums().at(number) == b.checksums().at(number);
+}
+
 // Waits for the other workers, and returns every one's standing, this one's included.
 absl::StatusOr<Standings> ShareStanding(Session& session, proto::Gather gather,
                                         const proto::Standing& own);

@@ -40,8 +40,11 @@ absl::Status Step(TestWorker& worker, int rank) {
 }
 
 // Returns what two workers end with after so many steps in all.
-TensorMap Train(const RunOptions& options, int first, int steps) {
-  const std::vector<Cluster> clusters = InProcessCluster(2);
+TensorMap Train(const RunOptions& options, int first, int steps, int local_steps = 0) {
+  std::vector<Cluster> clusters = InProcessCluster(2);
+  for (Cluster& each : clusters) {
+    if (local_steps > 0) each.local_steps = {local_steps};
+  }
   TensorMap end;
   testing::InThreads(2, [&](int rank) {
     TestWorker worker(Model(), {Adam{}}, options, clusters[rank]);
@@ -101,22 +104,10 @@ INSTANTIATE_TEST_SUITE_P(All, StopTest,
                                             ::testing::Values(0, 1)));
 
 TEST(SummonsTest, ACheckpointFromBeforeTheFirstExchangeResumesToTheSameBits) {
-  const auto train = [](const RunOptions& options, int steps) {
-    std::vector<Cluster> clusters = InProcessCluster(2);
-    TensorMap end;
-    testing::InThreads(2, [&](int rank) {
-      clusters[rank].local_steps = {5};
-      TestWorker worker(Model(), {Adam{}}, options, clusters[rank]);
-      ASSERT_OK(worker.server->Resume());
-      while (worker.server->progress().steps < steps) ASSERT_OK(Step(worker, rank));
-      ASSERT_OK(worker.server->Finish());
-      if (rank == 0) end = worker.Values();
-    });
-    return end;
-  };
   const RunOptions saving = testing::Saving({}, testing::NewFolder(), 0);
-  train(saving, 3);
-  EXPECT_TRUE(testing::AllNear(train(saving, 12), train({}, 12)));
+  Train(saving, 0, 3, /*local_steps=*/5);
+  EXPECT_TRUE(testing::AllNear(Train(saving, 3, 12, /*local_steps=*/5),
+                               Train({}, 0, 12, /*local_steps=*/5)));
 }
 
 TEST(SummonsTest, AStopInTheMidstOfTrainingLosesNoStepThatAnyWorkerHasMade) {

@@ -37,11 +37,6 @@ Standings AtVersion(const Standings& all, uint64_t version) {
   return some;
 }
 
-bool WroteAlike(const proto::Writes& a, const proto::Writes& b, uint32_t number) {
-  return a.checksums().contains(number) && b.checksums().contains(number) &&
-         a.checksums().at(number) == b.checksums().at(number);
-}
-
 }  // namespace
 
 WeightWrites::WeightWrites(const Plan& plan, Session& session, Exchange& exchange, int rank)

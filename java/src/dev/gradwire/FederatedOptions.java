@@ -211,7 +211,8 @@ public final class FederatedOptions {
 
     /**
      * Sets when a reply is refused as implausible: if it changes a value by more than so many times
-     * the largest of 1, that tensor's own values, and the median client's largest change to it.
+     * the median client's largest change to that tensor in the round before. In the first round the
+     * tensor's own values stand for that, and it counts as at least 1.
      *
      * @param factor at least 1, and 30 by default. A variance may have its square
      * @return this builder

@@ -33,6 +33,9 @@ final class SampledEpoch extends EpochSource {
 
   private List<Long> firstBatch = List.of();
 
+  /** Null until it is asked for. */
+  private Integer fingerprint;
+
   SampledEpoch(
       RandomAccessDataset dataset, NDManager manager, ExecutorService executor, long[] seeds) {
     super(manager, executor, seeds);
@@ -42,8 +45,11 @@ final class SampledEpoch extends EpochSource {
   /** Where reading a record is random, only their number says anything. */
   @Override
   int contentFingerprint() throws IOException, TranslateException {
-    int hash = hashRecords();
-    return hash == hashRecords() ? hash : Long.hashCode(dataset.size());
+    if (fingerprint == null) {
+      int hash = hashRecords();
+      fingerprint = hash == hashRecords() ? hash : Long.hashCode(dataset.size());
+    }
+    return fingerprint;
   }
 
   @Override

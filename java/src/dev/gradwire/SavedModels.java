@@ -38,14 +38,13 @@ final class SavedModels {
 
   /** Does {@link Block#saveParameters} for {@code Model.save}, and remembers what it wrote. */
   void write(Block block, DataOutputStream out) throws IOException {
-    noteFolder();
     CheckedOutputStream checked = new CheckedOutputStream(out, new CRC32C());
     int headerBytes = out.size();
     block.saveParameters(new DataOutputStream(checked));
     saved.add(new Saved(headerBytes, checked.getChecksum().getValue()));
   }
 
-  /** Call it before any other save. The model knows a save's folder only afterwards. */
+  /** Call it before each save. The model knows a save's folder only afterwards. */
   void noteFolder() {
     saved.stream()
         .filter(each -> each.folder == null)

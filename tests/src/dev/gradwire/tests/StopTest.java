@@ -49,7 +49,12 @@ class StopTest {
     for (String rank : ranks.split(" ")) {
       workers.get(Integer.parseInt(rank)).signal(signal);
     }
-    workers.get(ranks.charAt(0) - '0').status();
+    Child told = workers.get(ranks.charAt(0) - '0');
+    if (first.equals("return")) {
+      told.status(); // Its JVM was exiting normally already.
+    } else {
+      told.fail();
+    }
     assertSaved(step, workers.get(1));
   }
 

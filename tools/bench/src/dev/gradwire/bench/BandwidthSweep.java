@@ -24,15 +24,7 @@ final class BandwidthSweep {
       // A fast link needs more steps, for their noise and their warming up.
       String steps = Integer.toString(Math.max(9, Math.min(61, megabits / 10)));
       try (ShapedLink link = new ShapedLink(megabits);
-          Ranks job =
-              link.start(
-                  List.of(
-                      "env",
-                      "GRADWIRE_INSECURE=true",
-                      ClusterSuite.WORKER,
-                      "pace",
-                      ClusterSuite.FASHION,
-                      steps))) {
+          Ranks job = link.start(ClusterSuite.inTheClear("pace", ClusterSuite.FASHION, steps))) {
         double dense = measure(job, "exact", megabits);
         for (String spec : CodecSuite.SPECS) {
           rows.add(

@@ -8,7 +8,7 @@ import java.util.List;
 final class ClusterSuite {
   static final String FASHION =
       System.getenv().getOrDefault("FASHION_MNIST", "/usr/share/datasets/fashion-mnist");
-  static final String WORKER = Machine.file("training/cluster_worker");
+  private static final String WORKER = Machine.file("training/cluster_worker");
   private static final double MIB = 1 << 20;
   private static final double MODEL_MIB = 64;
   private static final double TOPK_MIB = MODEL_MIB * 0.01 * (32 + 8.1) / 32;
@@ -78,11 +78,17 @@ final class ClusterSuite {
     }
   }
 
-  /** With no TLS, as under {@code gradwire launch}. Gloo has none either. */
+  /**
+   * The command of a worker with no TLS, as under {@code gradwire launch}. The peers have none
+   * either.
+   */
+  static List<String> inTheClear(String... arguments) {
+    List<String> command = new ArrayList<>(List.of("env", "GRADWIRE_INSECURE=true", WORKER));
+    command.addAll(List.of(arguments));
+    return command;
+  }
+
   private static Ranks stepping(int workers, String spec) throws IOException {
-    return new Ranks(
-        workers,
-        Ranks.LOOPBACK,
-        rank -> List.of("env", "GRADWIRE_INSECURE=true", WORKER, "steps", spec));
+    return new Ranks(workers, Ranks.LOOPBACK, rank -> inTheClear("steps", spec));
   }
 }

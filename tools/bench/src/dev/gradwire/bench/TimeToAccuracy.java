@@ -108,7 +108,7 @@ final class TimeToAccuracy {
   private static List<String> command(String method, String mode) throws IOException {
     return HOOKS.contains(method)
         ? Machine.torch("training/ddp_worker.py", mode, ClusterSuite.FASHION)
-        : List.of("env", "GRADWIRE_INSECURE=true", ClusterSuite.WORKER, mode, ClusterSuite.FASHION);
+        : ClusterSuite.inTheClear(mode, ClusterSuite.FASHION);
   }
 
   private static double[] report(String method, String rate, double[] answer) {
