@@ -1,0 +1,191 @@
+// Results that no change may alter: a stored run must resume to the same bits in every later
+// release. Add cases, and never edit a hash.
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/TensorOperators.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/arange.h>
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <iterator>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/crc/crc32c.h"
+#include "absl/strings/str_cat.h"
+#include "cc/testing/job.h"
+#include "cc/testing/status_matchers.h"
+#include "cc/worker/in_process.h"
+#include "gtest/gtest.h"
+
+namespace gradwire {
+namespace {
+
+struct Case {
+  const char* compression;
+  // What Compression::Spec makes of it, which checkpoints store.
+  const char* spec;
+  // Of every worker's weights at every step, and then of the checkpoints' tensor files.
+  const char* hashes;
+  Optimizer optimizer = {Adam{}};
+  std::function<void(RunOptions&)> adjust = [](RunOptions& /*options*/) {};
+  int workers = 3;
+};
+
+void Clips(RunOptions& options) { options.clip_global_norm = 5; }
+void Sums(RunOptions& options) { options.cluster.sum_over_workers = true; }
+void StepsLocally(RunOptions& options) { options.cluster.local_steps = LocalSteps{3}; }
+void Alone(RunOptions& options) { options.cluster = {}; }
+
+const std::vector<Case>& Cases() {
+  static const auto& cases = *new std::vector<Case>{
+      {"", "", "d5d1a58c 49f07fc8"},
+      {"", "", "40d5c18d 2d53fec9", {Sgd{0.9}, 0.01}, Clips},
+      {"", "", "65b94d0e d387c8bc", {Nag{0.9}}, Sums},
+      {"", "", "23b4197b 58b938e2", {AdamW{}, 0.1}, StepsLocally},
+      {"", "", "5ba9118a f259f9ce", {Adagrad{}}, Alone, 1},
+      {"", "", "88644267 93962c03", {RmsProp{0.9, 0.9, 1e-8, true}}, Alone, 1},
+      {"", "", "019342b9 b18de8e3", {Adadelta{}}, Alone, 1},
+      {"preset=sgd", "up=exact; down=exact; send=gradient", "d5d1a58c 49f07fc8"},
+      {"preset=qsgd", "up=qsgd:4; up_feedback=off; down=exact; send=gradient", "0d70fb09 e7368d35"},
+      {"preset=diana", "up=qsgd:4; up_feedback=off; down=exact; send=gradient; memory=on",
+       "a5317aa4 474290bc"},
+      {"preset=biqsgd", "up=qsgd:4; up_feedback=off; down=qsgd:4; down_feedback=off; send=gradient",
+       "9dc79fd1 db883676"},
+      {"preset=artemis",
+       "up=qsgd:4; up_feedback=off; down=qsgd:4; down_feedback=off; send=gradient; memory=on",
+       "c660c5aa ac288ef6"},
+      {"preset=doublesqueeze",
+       "up=qsgd:16; up_feedback=on; down=qsgd:16; down_feedback=on; send=gradient",
+       "2feaf108 1d87468f"},
+      {"preset=dore",
+       "up=qsgd:4; up_feedback=off; down=qsgd:4; down_feedback=on; send=gradient; memory=on",
+       "6eda084d 72708642"},
+      {"preset=mcm",
+       "up=qsgd:4; up_feedback=off; down=qsgd:4; down_feedback=off; send=gradient; memory=on; "
+       "downlink=model",
+       "34ddf401 0e8f24c6"},
+      {"preset=randmcm",
+       "up=qsgd:4; up_feedback=off; down=qsgd:4; down_feedback=off; send=gradient; memory=on; "
+       "downlink=models",
+       "bd497a5c 17ca5d47"},
+      {"preset=dgc",
+       "preset=dgc,momentum=0.9,warmup=100; up=topk:0.01; down=exact",
+       "12506c15 d634f270",
+       {Sgd{}},
+       Clips},
+      {"preset=artemis; participation=0.5",
+       "up=qsgd:4; up_feedback=off; down=qsgd:4; down_feedback=off; send=gradient; memory=on; "
+       "participation=0.5",
+       "bcd7b220 0b88f56f"},
+      {"preset=diana; up_feedback=on; average=2",
+       "up=qsgd:4; up_feedback=on; down=exact; send=gradient; memory=on; average=2",
+       "f6acdd97 de7af4b1"},
+      {"topk:0.05,values=bf16", "up=topk:0.05,values=bf16; down=topk:0.05,values=bf16",
+       "7b91be14 608767a9"},
+      {"topk:0.05", "up=topk:0.05; down=topk:0.05", "ce0d8d8a 8b573271", {Adam{}}, Clips},
+      {"topk:0.05", "up=topk:0.05; down=topk:0.05", "2e5f3f1b c66a3f2b", {Adam{}}, Alone, 1},
+      {"up=sign; down=int8; average=1",
+       "up=sign; down=int8; average=1",
+       "1e7f40bd 459753e8",
+       {Adam{}},
+       StepsLocally},
+      {"up=randomk:0.5; up[bias]=exact; send=change",
+       "up[bias]=exact; up=randomk:0.5; down=exact; send=change",
+       "358d2924 dd18530f",
+       {Sgd{0.5}},
+       Sums},
+      {"up=topk:0.1; send=gradient", "up=topk:0.1; down=exact; send=gradient", "8e087e9f a5f82524"},
+  };
+  return cases;
+}
+
+// Numbers from -1 to 1, made with integers so that every machine gets the same.
+at::Tensor Numbers(int64_t size, int64_t seed) {
+  const at::Tensor index = at::arange(size, at::kLong) + seed * 7919;
+  return (index * index * 31 + index * 17).remainder(2048).sub(1024).to(at::kFloat).div(1024);
+}
+
+TensorMap Model() {
+  return {{"large", Numbers(70000, 1).requires_grad_()},
+          {"bias", Numbers(33, 2).requires_grad_()},
+          {"narrow", Numbers(500, 3).to(at::kBFloat16).requires_grad_()},
+          {"mean", Numbers(9, 4)},
+          {"batches", at::arange(1, at::kLong)}};
+}
+
+void Add(absl::crc32c_t& hash, const TensorMap& tensors) {
+  for (const auto& [name, tensor] : tensors)
+    hash = absl::ExtendCrc32c(hash, {static_cast<const char*>(tensor.data_ptr()), tensor.nbytes()});
+}
+
+// Trains up to step `end`, from any checkpoint.
+void Train(const Case& each, const RunOptions& options, int rank, int end, absl::crc32c_t& hash) {
+  testing::TestWorker worker(Model(), each.optimizer, options, options.cluster);
+  ASSERT_OK(worker.server->Resume());
+  for (int64_t step = worker.server->progress().steps; step < end; ++step) {
+    TensorMap gradients;
+    for (const auto& [name, tensor] : worker.tensors) {
+      if (tensor.requires_grad())
+        gradients[name] = tensor.detach().to(at::kFloat) - Numbers(tensor.numel(), step + rank);
+    }
+    worker.tensors["mean"].add_(rank + 1);
+    worker.tensors["batches"].add_(1);
+    ASSERT_OK(worker.Step(gradients, 0.01));
+    Add(hash, worker.Values());
+  }
+  Add(hash, worker.server->Result().value());
+  ASSERT_OK(worker.server->Finish());
+  Add(hash, worker.Values());
+}
+
+absl::crc32c_t HashOfTensorFiles(const std::string& folder) {
+  std::set<std::filesystem::path> paths;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+    if (entry.path().extension() == ".tensors") paths.insert(entry.path());
+  }
+  EXPECT_FALSE(paths.empty());
+  // Not a CRC: that of a file which holds its own CRCs says little.
+  uint32_t hash = 0;
+  for (const std::filesystem::path& path : paths) {
+    std::ifstream file(path, std::ios::binary);
+    for (auto byte = std::istreambuf_iterator<char>(file); byte != decltype(byte)(); ++byte)
+      hash = hash * 16777619 ^ static_cast<uint8_t>(*byte);
+  }
+  return absl::crc32c_t{hash};
+}
+
+TEST(PinnedTest, EveryAlgorithmGivesTheBitsAndTheSpecThatItAlwaysHas) {
+  // Checkpoints hold its state.
+  at::Generator(at::detail::getDefaultCPUGenerator()).set_current_seed(1);
+  for (const Case& each : Cases()) {
+    RunOptions options =
+        testing::Saving(testing::Compressing(each.compression), testing::NewFolder(), 4);
+    options.seed = 5;
+    std::array<absl::crc32c_t, 3> hashes{};
+    for (const int end : {5, 10}) {
+      const std::vector<Cluster> clusters = InProcessCluster(each.workers, 2);
+      testing::InThreads(each.workers, [&](int rank) {
+        RunOptions own = options;
+        own.cluster = clusters[rank];
+        each.adjust(own);
+        Train(each, own, rank, end, hashes[rank]);
+      });
+    }
+    const absl::crc32c_t weights =
+        absl::ComputeCrc32c(absl::StrCat(hashes[0], hashes[1], hashes[2]));
+    EXPECT_EQ(absl::StrCat(weights, " ", HashOfTensorFiles(options.checkpoint->folder)),
+              each.hashes)
+        << "case " << &each - Cases().data();
+    EXPECT_EQ(options.compression ? options.compression->Spec() : "", each.spec)
+        << "case " << &each - Cases().data();
+  }
+}
+
+}  // namespace
+}  // namespace gradwire
