@@ -6,6 +6,7 @@
 #include "cc/base/file_system.h"            // IWYU pragma: export
 #include "cc/base/status_macros.h"          // IWYU pragma: export
 #include "cc/base/string_stream.h"          // IWYU pragma: export
+#include "cc/client/in_process.h"           // IWYU pragma: export
 #include "cc/codec/codec_spec.h"            // IWYU pragma: export
 #include "cc/codec/compressed_tensor.h"     // IWYU pragma: export
 #include "cc/codec/compression.h"           // IWYU pragma: export
@@ -31,7 +32,6 @@
 #include "cc/tensor/safetensors.h"          // IWYU pragma: export
 #include "cc/tensor/tensor_file.h"          // IWYU pragma: export
 #include "cc/tensor/tensor_message.h"       // IWYU pragma: export
-#include "cc/worker/in_process.h"           // IWYU pragma: export
 #include "cc/worker/parameter_server.h"     // IWYU pragma: export
 
 #endif  // GRADWIRE_CC_GRADWIRE_H_

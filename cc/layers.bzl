@@ -7,13 +7,18 @@ _LAYERS = [
     "codec",
     "optim",
     "checkpoint",
+    "plan",
+    "local",
+    "algorithm",
     "server",
+    "client",
     "worker",
     "federated",
     "rpc",
     "experiment",
     "jni",
     "cli",
+    "sim",
 ]
 
 def later_layers():

@@ -24,7 +24,7 @@
 #include "absl/types/span.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/worker/in_process.h"
+#include "cc/client/in_process.h"
 #include "cc/worker/parameter_server.h"
 
 namespace gradwire {

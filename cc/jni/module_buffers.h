@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "cc/worker/model_tensor.h"
+#include "cc/local/model_tensor.h"
 
 namespace gradwire::jni {
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "cc/jni/module_buffers.h"
+#include "cc/local/model_tensor.h"
 #include "cc/tensor/kinds.h"
-#include "cc/worker/model_tensor.h"
 
 namespace gradwire::jni {
 

@@ -12,10 +12,10 @@
 #include "cc/base/status_macros.h"
 #include "cc/jni/jni_support.h"
 #include "cc/jni/tensor_handles.h"
+#include "cc/local/local_pair.h"
+#include "cc/local/replicas.h"
 #include "cc/optim/optimizer.h"
 #include "cc/optim/optimizer_proto.h"
-#include "cc/worker/local_pair.h"
-#include "cc/worker/replicas.h"
 #include "proto/optimizer.pb.h"
 
 namespace gradwire::jni {

@@ -1,8 +1,8 @@
 #ifndef GRADWIRE_CC_RPC_CLUSTER_SPEC_H_
 #define GRADWIRE_CC_RPC_CLUSTER_SPEC_H_
 
+#include "cc/client/cluster.h"
 #include "cc/rpc/security.h"
-#include "cc/worker/cluster.h"
 #include "proto/run.pb.h"
 
 namespace gradwire {

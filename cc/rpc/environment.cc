@@ -19,10 +19,10 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/base/text.h"
+#include "cc/plan/plan.h"
 #include "cc/rpc/address.h"
 #include "cc/rpc/cluster_spec.h"
 #include "cc/rpc/environment_torchrun.h"
-#include "cc/server/plan.h"
 
 namespace gradwire {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "cc/client/cluster.h"
 #include "cc/rpc/security.h"
-#include "cc/worker/cluster.h"
 #include "proto/run.pb.h"
 
 namespace gradwire {

@@ -7,9 +7,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "cc/client/link.h"
 #include "cc/federated/federated_link.h"
 #include "cc/rpc/security.h"
-#include "cc/worker/link.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {

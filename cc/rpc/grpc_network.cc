@@ -12,11 +12,11 @@
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/client/in_process.h"
+#include "cc/client/link.h"
 #include "cc/rpc/address.h"
 #include "cc/rpc/grpc_link.h"
 #include "cc/rpc/grpc_server.h"
-#include "cc/worker/in_process.h"
-#include "cc/worker/link.h"
 
 namespace gradwire {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <string>
 
+#include "cc/client/cluster.h"
 #include "cc/rpc/security.h"
-#include "cc/worker/cluster.h"
 
 namespace gradwire {
 

@@ -9,8 +9,8 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/string_view.h"
 #include "absl/synchronization/mutex.h"
+#include "cc/base/pages.h"
 #include "cc/codec/segment.h"
-#include "cc/server/pages.h"
 
 namespace gradwire {
 namespace {

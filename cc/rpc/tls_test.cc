@@ -14,10 +14,10 @@
 #include "absl/time/time.h"
 #include "cc/base/status_macros.h"
 #include "cc/base/text.h"
+#include "cc/client/session.h"
 #include "cc/rpc/grpc_network.h"
 #include "cc/rpc/grpc_server.h"
 #include "cc/testing/status_matchers.h"
-#include "cc/worker/session.h"
 
 namespace gradwire {
 namespace {

@@ -10,8 +10,8 @@
 #include "cc/base/errors.h"
 #include "cc/base/nonce.h"
 #include "cc/base/status_macros.h"
-#include "cc/server/plan.h"
-#include "cc/server/spec_difference.h"
+#include "cc/plan/plan.h"
+#include "cc/plan/spec_difference.h"
 
 namespace gradwire {
 namespace {

@@ -15,7 +15,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "cc/server/plan.h"
+#include "cc/plan/plan.h"
 #include "cc/testing/status_matchers.h"
 #include "proto/cluster.pb.h"
 

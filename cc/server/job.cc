@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "cc/base/errors.h"
-#include "cc/server/plan.h"
+#include "cc/plan/plan.h"
 
 namespace gradwire {
 namespace {

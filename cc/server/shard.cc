@@ -14,8 +14,8 @@
 #include "cc/base/status_macros.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/parallel.h"
-#include "cc/server/overflow.h"
-#include "cc/server/plan.h"
+#include "cc/local/overflow.h"
+#include "cc/plan/plan.h"
 #include "cc/server/slot.h"
 #include "cc/server/snapshot.h"
 

@@ -17,7 +17,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
+#include "cc/algorithm/buffer_mean.h"
 #include "cc/base/errors.h"
+#include "cc/base/pages.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/state_names.h"
 #include "cc/codec/codec.h"
@@ -31,8 +33,6 @@
 #include "cc/optim/aten_pass.h"
 #include "cc/optim/optimizer.h"
 #include "cc/optim/simd_kernel.h"
-#include "cc/server/buffer_mean.h"
-#include "cc/server/pages.h"
 
 namespace gradwire {
 namespace {

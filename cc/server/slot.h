@@ -13,7 +13,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "cc/checkpoint/state_names.h"
-#include "cc/server/plan.h"
+#include "cc/plan/plan.h"
 #include "cc/tensor/reals.h"
 #include "cc/tensor/tensor_map.h"
 #include "proto/cluster.pb.h"

@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "cc/worker/cluster.h"
-#include "cc/worker/link.h"
+#include "cc/client/cluster.h"
+#include "cc/client/link.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire::testing {

@@ -9,9 +9,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "cc/client/cluster.h"
 #include "cc/optim/optimizer.h"
 #include "cc/tensor/tensor_map.h"
-#include "cc/worker/cluster.h"
 #include "cc/worker/parameter_server.h"
 #include "cc/worker/run_options.h"
 

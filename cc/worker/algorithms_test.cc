@@ -14,14 +14,14 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "cc/client/in_process.h"
 #include "cc/codec/codec_spec.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/encoding.h"
-#include "cc/server/plan.h"
+#include "cc/plan/plan.h"
 #include "cc/testing/job.h"
 #include "cc/testing/status_matchers.h"
 #include "cc/testing/tensors.h"
-#include "cc/worker/in_process.h"
 
 namespace gradwire {
 namespace {

@@ -11,10 +11,10 @@
 #include <string>
 #include <vector>
 
+#include "cc/client/in_process.h"
 #include "cc/testing/job.h"
 #include "cc/testing/status_matchers.h"
 #include "cc/testing/tensors.h"
-#include "cc/worker/in_process.h"
 
 namespace gradwire {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "cc/worker/session.h"
+#include "cc/client/session.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {

@@ -17,13 +17,13 @@
 
 #include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
+#include "cc/client/in_process.h"
 #include "cc/testing/faults.h"
 #include "cc/testing/job.h"
 #include "cc/testing/oracle.h"
 #include "cc/testing/scenario.h"
 #include "cc/testing/status_matchers.h"
 #include "cc/testing/tensors.h"
-#include "cc/worker/in_process.h"
 
 namespace gradwire {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "absl/status/status.h"
 #include "cc/checkpoint/checkpoint.h"
+#include "cc/client/exchange.h"
+#include "cc/local/model_tensor.h"
 #include "cc/tensor/tensor_map.h"
-#include "cc/worker/exchange.h"
-#include "cc/worker/model_tensor.h"
 
 namespace gradwire {
 

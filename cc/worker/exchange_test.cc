@@ -23,12 +23,12 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "cc/client/in_process.h"
 #include "cc/codec/qsgd.h"
 #include "cc/testing/fake_devices.h"
 #include "cc/testing/job.h"
 #include "cc/testing/status_matchers.h"
 #include "cc/testing/tensors.h"
-#include "cc/worker/in_process.h"
 
 namespace gradwire {
 namespace {

@@ -26,10 +26,10 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "cc/client/in_process.h"
 #include "cc/testing/job.h"
 #include "cc/testing/status_matchers.h"
 #include "cc/testing/tensors.h"
-#include "cc/worker/in_process.h"
 
 namespace gradwire {
 namespace {

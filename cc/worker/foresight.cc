@@ -9,8 +9,8 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/status_macros.h"
+#include "cc/client/shard_calls.h"
 #include "cc/tensor/kinds.h"
-#include "cc/worker/shard_calls.h"
 
 namespace gradwire {
 namespace {

@@ -4,11 +4,11 @@
 #include <cstdint>
 
 #include "absl/status/statusor.h"
-#include "cc/server/plan.h"
+#include "cc/client/exchange.h"
+#include "cc/client/session.h"
+#include "cc/local/model_tensor.h"
+#include "cc/plan/plan.h"
 #include "cc/tensor/tensor_map.h"
-#include "cc/worker/exchange.h"
-#include "cc/worker/model_tensor.h"
-#include "cc/worker/session.h"
 #include "cc/worker/standings.h"
 
 // Finds the weights that training would end with now, and leaves training as it is.

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cc/worker/model_tensor.h"
+#include "cc/local/model_tensor.h"
 #include "proto/checkpoint.pb.h"
 
 namespace gradwire {

@@ -20,11 +20,11 @@
 
 #include "absl/strings/match.h"
 #include "absl/synchronization/notification.h"
+#include "cc/client/in_process.h"
 #include "cc/testing/faults.h"
 #include "cc/testing/job.h"
 #include "cc/testing/status_matchers.h"
 #include "cc/testing/tensors.h"
-#include "cc/worker/in_process.h"
 
 namespace gradwire {
 namespace {

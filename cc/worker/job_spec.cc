@@ -17,15 +17,15 @@
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/client/cluster.h"
 #include "cc/codec/codec_spec.h"
 #include "cc/codec/compression.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/rule_names.h"
+#include "cc/local/model_ties.h"
 #include "cc/optim/optimizer_proto.h"
 #include "cc/tensor/tensor_layout.h"
-#include "cc/worker/cluster.h"
 #include "cc/worker/model_state.h"
-#include "cc/worker/model_ties.h"
 
 namespace gradwire {
 namespace {

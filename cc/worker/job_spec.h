@@ -3,9 +3,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "cc/local/model_tensor.h"
 #include "cc/optim/optimizer.h"
-#include "cc/server/plan.h"
-#include "cc/worker/model_tensor.h"
+#include "cc/plan/plan.h"
 #include "cc/worker/run_options.h"
 #include "proto/cluster.pb.h"
 

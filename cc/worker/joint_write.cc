@@ -10,7 +10,7 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint_files.h"
-#include "cc/server/plan.h"
+#include "cc/plan/plan.h"
 #include "cc/worker/checkpoint_reports.h"
 #include "proto/checkpoint.pb.h"
 

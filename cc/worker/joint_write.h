@@ -8,8 +8,8 @@
 #include "absl/status/status.h"
 #include "cc/checkpoint/checkpoint.h"
 #include "cc/checkpoint/checkpoint_folder.h"
+#include "cc/client/session.h"
 #include "cc/worker/run_options.h"
-#include "cc/worker/session.h"
 #include "cc/worker/shard_snapshot.h"
 #include "proto/cluster.pb.h"
 

@@ -3,8 +3,8 @@
 
 #include "absl/status/status.h"
 #include "cc/checkpoint/checkpoint.h"
-#include "cc/worker/local_pair.h"
-#include "cc/worker/model_tensor.h"
+#include "cc/local/local_pair.h"
+#include "cc/local/model_tensor.h"
 #include "cc/worker/run_options.h"
 
 namespace gradwire {

@@ -12,14 +12,14 @@
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/client/in_process.h"
+#include "cc/client/shard_calls.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/segment.h"
+#include "cc/local/replicas.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/reals.h"
-#include "cc/worker/in_process.h"
 #include "cc/worker/job_spec.h"
-#include "cc/worker/replicas.h"
-#include "cc/worker/shard_calls.h"
 #include "cc/worker/standings.h"
 
 namespace gradwire {

@@ -14,6 +14,7 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/state_names.h"
+#include "cc/local/model_ties.h"
 #include "cc/optim/optimizer.h"
 #include "cc/optim/optimizer_proto.h"
 #include "cc/tensor/assign.h"
@@ -21,7 +22,6 @@
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/tensor_layout.h"
 #include "cc/tensor/tensor_map.h"
-#include "cc/worker/model_ties.h"
 #include "proto/optimizer.pb.h"
 
 namespace gradwire {

@@ -8,10 +8,10 @@
 
 #include "absl/status/status.h"
 #include "cc/checkpoint/checkpoint.h"
-#include "cc/worker/local_pair.h"
-#include "cc/worker/model_tensor.h"
+#include "cc/local/local_pair.h"
+#include "cc/local/model_tensor.h"
+#include "cc/local/step_boundary.h"
 #include "cc/worker/run_options.h"
-#include "cc/worker/step_boundary.h"
 #include "proto/checkpoint.pb.h"
 
 namespace gradwire {

@@ -18,9 +18,9 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
+#include "cc/client/in_process.h"
 #include "cc/testing/job.h"
 #include "cc/testing/status_matchers.h"
-#include "cc/worker/in_process.h"
 #include "gtest/gtest.h"
 
 namespace gradwire {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "cc/worker/model_tensor.h"
-#include "cc/worker/step_boundary.h"
+#include "cc/local/model_tensor.h"
+#include "cc/local/step_boundary.h"
 #include "proto/checkpoint.pb.h"
 
 namespace gradwire {

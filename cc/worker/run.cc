@@ -16,12 +16,12 @@
 #include "cc/checkpoint/checkpoint.h"
 #include "cc/checkpoint/flattener.h"
 #include "cc/checkpoint/state_names.h"
+#include "cc/client/session.h"
+#include "cc/local/model_ties.h"
 #include "cc/tensor/host_memory.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/norm.h"
 #include "cc/worker/job_spec.h"
-#include "cc/worker/model_ties.h"
-#include "cc/worker/session.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {

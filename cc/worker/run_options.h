@@ -7,8 +7,8 @@
 
 #include "absl/time/time.h"
 #include "cc/base/file_system.h"
+#include "cc/client/cluster.h"
 #include "cc/codec/compression.h"
-#include "cc/worker/cluster.h"
 
 namespace gradwire {
 

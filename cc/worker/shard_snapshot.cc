@@ -9,9 +9,9 @@
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/divergence.h"
 #include "cc/checkpoint/state_names.h"
+#include "cc/client/shard_calls.h"
 #include "cc/codec/decoding.h"
 #include "cc/tensor/tensor_file.h"
-#include "cc/worker/shard_calls.h"
 
 namespace gradwire {
 namespace {

@@ -11,8 +11,8 @@
 #include "absl/status/statusor.h"
 #include "cc/base/byte_stream.h"
 #include "cc/checkpoint/checkpoint.h"
-#include "cc/server/plan.h"
-#include "cc/worker/session.h"
+#include "cc/client/session.h"
+#include "cc/plan/plan.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {

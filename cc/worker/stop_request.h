@@ -8,7 +8,7 @@
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "cc/worker/session.h"
+#include "cc/client/session.h"
 
 namespace gradwire {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "cc/worker/model_tensor.h"
+#include "cc/local/model_tensor.h"
 
 namespace gradwire {
 

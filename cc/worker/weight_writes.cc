@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/worker/shard_calls.h"
+#include "cc/client/shard_calls.h"
 
 namespace gradwire {
 namespace {

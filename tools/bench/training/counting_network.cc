@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cc/base/status_macros.h"
-#include "cc/worker/link.h"
+#include "cc/client/link.h"
 
 namespace gradwire::bench {
 namespace {

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "cc/worker/cluster.h"
+#include "cc/client/cluster.h"
 
 namespace gradwire::bench {
 

@@ -20,7 +20,7 @@
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/worker/in_process.h"
+#include "cc/client/in_process.h"
 
 namespace gradwire::bench {
 namespace {

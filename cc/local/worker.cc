@@ -1,0 +1,178 @@
+#include "cc/local/worker.h"
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/GradMode.h>
+
+#include <cmath>
+#include <cstddef>
+#include <utility>
+
+#include "absl/base/optimization.h"
+#include "absl/base/prefetch.h"
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/optim/simd_pass.h"
+#include "cc/optim/update.h"
+#include "cc/tensor/norm.h"
+
+namespace gradwire {
+namespace {
+
+// After a backward pass the tensors' headers have left the cache, and following
+// them one parameter at a time costs more than updating a small one. Each round
+// here asks for one more level of them, for all the parameters at once.
+void PrefetchHeaders(absl::Span<const ParameterStep> parameters) {
+  const auto for_each_weight = [&](const auto& visit) {
+    for (const ParameterStep& each : parameters) {
+      for (const at::Tensor& weight : each.weights) visit(*weight.unsafeGetTensorImpl());
+    }
+  };
+  const auto header = [](const c10::TensorImpl& tensor) {
+    for (size_t byte = 0; byte < sizeof(tensor); byte += ABSL_CACHELINE_SIZE) {
+      absl::PrefetchToLocalCache(reinterpret_cast<const char*>(&tensor) + byte);
+    }
+  };
+  const auto parts = [](const c10::TensorImpl& tensor) {
+    absl::PrefetchToLocalCache(tensor.unsafe_storage().unsafeGetStorageImpl());
+    absl::PrefetchToLocalCache(tensor.autograd_meta());
+    // Its address is private, but a load that nothing waits for does as well.
+    if (tensor.version_counter().enabled()) tensor.version_counter().current_version();
+  };
+  for_each_weight(header);
+  for_each_weight(parts);
+  for_each_weight(
+      [&](const c10::TensorImpl& weight) { header(*weight.grad().unsafeGetTensorImpl()); });
+  for_each_weight(
+      [&](const c10::TensorImpl& weight) { parts(*weight.grad().unsafeGetTensorImpl()); });
+}
+
+}  // namespace
+
+Worker::Worker(std::unique_ptr<FusedUpdater> local) : local_(std::move(local)) {}
+
+absl::StatusOr<ParameterId> Worker::Declare(std::string name) {
+  GRADWIRE_ASSIGN_OR_RETURN(const ParameterId id, local_->Declare(name));
+  names_.resize(id + 1);
+  names_[id] = std::move(name);
+  return id;
+}
+
+absl::StatusOr<StepResult> Worker::Step(absl::Span<const ParameterStep> parameters, int64_t count,
+                                        const StepOptions& options) {
+  committed_ = false;
+  return CatchAsStatus([&]() -> absl::StatusOr<StepResult> {
+    const c10::NoGradGuard no_grad;
+    if (replicas_.size() < parameters.size()) replicas_.resize(parameters.size());
+    const absl::Cleanup release = [&] {
+      for (size_t i = 0; i < parameters.size(); ++i) replicas_[i].Release();
+    };
+    PrefetchHeaders(parameters);
+    GRADWIRE_RETURN_IF_ERROR(Gather(parameters, options.release_gradients));
+    if (SeparateGradients(parameters.size()))
+      GRADWIRE_RETURN_IF_ERROR(Gather(parameters, options.release_gradients));
+    GRADWIRE_RETURN_IF_ERROR(MergeTies(parameters));
+    Updater& updater = options.updater != nullptr ? *options.updater : *local_;
+    Reduce(parameters, updater.Fuses());
+    return Apply(updater, count, options);
+  });
+}
+
+absl::Status Worker::Gather(absl::Span<const ParameterStep> parameters, bool release) {
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const ParameterStep& each = parameters[i];
+    if (each.id < 0 || static_cast<size_t>(each.id) >= names_.size()) {
+      return absl::NotFoundError(absl::StrCat("no parameter has the id ", each.id));
+    }
+    GRADWIRE_RETURN_IF_ERROR(AboutParameter(
+        names_[each.id], replicas_[i].Assign(each.weights, each.gradients, release)));
+  }
+  return absl::OkStatus();
+}
+
+// Autograd can give two weights one gradient's memory, as in a.reshape(...) + b.reshape(...).
+// Clearing the first would then clear the second. Returns whether any `.grad` was replaced.
+bool Worker::SeparateGradients(size_t parameters) {
+  std::vector<const at::Tensor*> owners;
+  TieFinder shared;
+  for (size_t i = 0; i < parameters; ++i) {
+    for (const at::Tensor& weight : replicas_[i].sharing) {
+      owners.push_back(&weight);
+      shared.Add(weight.unsafeGetTensorImpl()->grad());
+    }
+  }
+  bool replaced = false;
+  for (const TieFinder::Tie& tie : shared.Find()) {
+    at::Tensor& gradient = owners[tie.second]->mutable_grad();
+    if (gradient.is_same(owners[tie.first]->mutable_grad())) continue;
+    gradient = gradient.clone();
+    replaced = true;
+  }
+  return replaced;
+}
+
+// Leaves the later parameter of each tie with no replicas.
+absl::Status Worker::MergeTies(absl::Span<const ParameterStep> parameters) {
+  ties_.Reset();
+  for (const ParameterStep& each : parameters) ties_.Add(each.weights[0]);
+  for (const auto& [first, second, exact] : ties_.Find()) {
+    if (!exact) {
+      return Invalid("parameters \"", names_[parameters[first].id], "\" and \"",
+                     names_[parameters[second].id],
+                     "\" overlap in memory without being the same view. Make them one "
+                     "parameter, or give each its own memory");
+    }
+    replicas_[first].Merge(replicas_[second]);
+    replicas_[second].Release();
+  }
+  return absl::OkStatus();
+}
+
+// Fills `pushes_`, summing the gradients of what the shard cannot fuse.
+void Worker::Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse) {
+  pushes_.clear();
+  unfused_.clear();
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    Replicas& each = replicas_[i];
+    if (each.weights.empty()) continue;
+    Update update{parameters[i].rate, each.gradients, each.weights, each.own_gradients};
+    if (!can_fuse || !SimdPass::Takes(update)) {
+      unfused_.push_back(&each);
+      update = {update.rate, {&each.sum, 1}, update.weights.first(1), {}};
+    }
+    pushes_.push_back({parameters[i].id, update});
+  }
+  SumGradients(unfused_);
+}
+
+absl::StatusOr<StepResult> Worker::Apply(Updater& updater, int64_t count,
+                                         const StepOptions& options) {
+  const bool measure = options.check_finite || options.clip_global_norm;
+  GRADWIRE_ASSIGN_OR_RETURN(const PushReport report,
+                            updater.Prepare({count, pushes_, measure, options.spoiled,
+                                             options.clip_global_norm.has_value()}));
+  StepResult result;
+  if (measure) result.gradient_norm = std::sqrt(report.square_sum);
+  if (report.not_finite) {
+    updater.Abort();
+    for (Replicas& each : replicas_) ClearGradients({&each});
+    ReleaseGradients(replicas_);
+    result.not_finite = report.not_finite;
+    return result;
+  }
+  if (options.clip_global_norm)
+    result.clip_factor = ClipFactor(std::sqrt(report.square_sum), *options.clip_global_norm);
+  if (options.measure_only) {
+    updater.Abort();
+    return result;
+  }
+  committed_ = true;
+  GRADWIRE_RETURN_IF_ERROR(updater.Commit(result.clip_factor));
+  BroadcastWeights(unfused_);
+  ClearGradients(unfused_);
+  if (options.release_gradients) ReleaseGradients(replicas_);
+  return result;
+}
+
+}  // namespace gradwire
