@@ -22,7 +22,7 @@
 #include "cc/optim/optimizer.h"             // IWYU pragma: export
 #include "cc/rpc/client_token.h"            // IWYU pragma: export
 #include "cc/rpc/environment.h"             // IWYU pragma: export
-#include "cc/rpc/grpc_link.h"               // IWYU pragma: export
+#include "cc/rpc/federated_dial.h"          // IWYU pragma: export
 #include "cc/rpc/grpc_network.h"            // IWYU pragma: export
 #include "cc/rpc/grpc_server.h"             // IWYU pragma: export
 #include "cc/tensor/averager.h"             // IWYU pragma: export

@@ -47,7 +47,7 @@ constexpr int64_t kColumns = 4;
 void RaiseInMidPush(Cluster& cluster, int signal, const std::atomic<int64_t>& step) {
   testing::Interceptor interceptor;
   interceptor.call = [&step, signal, calls = std::make_shared<std::atomic<int>>(0)](
-                         Link& link, absl::Span<const proto::ShardRequest> requests) {
+                         testing::Line& link, absl::Span<const proto::ShardRequest> requests) {
     if (step == absl::GetFlag(FLAGS_fault_at) && requests[0].has_push() && ++*calls == 2) {
       link.Call(requests.first(requests.size() / 2)).IgnoreError();
       absl::SleepFor(absl::Milliseconds(200));

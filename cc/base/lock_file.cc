@@ -7,12 +7,11 @@
 #include <cerrno>
 #include <climits>
 #include <fstream>
-#include <iostream>
 #include <utility>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
+#include "cc/base/env.h"
 
 namespace gradwire {
 namespace {
@@ -50,20 +49,21 @@ void Sign(int descriptor, const Machine& machine) {
 
 absl::Status LockFile(int descriptor, const std::string& path, absl::Duration lease) {
   const Machine own = ThisMachine();
-  const absl::Time deadline = absl::Now() + lease;
+  Env& env = Env::System();
+  const absl::Time deadline = env.Now() + lease;
   // A blocking flock has no timeout.
   for (bool told = false; flock(descriptor, LOCK_EX | LOCK_NB) != 0;
-       absl::SleepFor(absl::Milliseconds(250))) {
+       env.Sleep(absl::Milliseconds(250))) {
     if (const int error = errno; error != EWOULDBLOCK)
       return absl::ErrnoToStatus(error, absl::StrCat("cannot lock ", path));
     const Machine holder = HolderOf(path);
     if (holder.name.empty() || holder.boot == own.boot)
       return absl::UnavailableError(absl::StrCat(path, " is locked"));
     const std::string held = absl::StrCat(path, " is locked by ", absl::CHexEscape(holder.name));
-    if (absl::Now() >= deadline) return absl::UnavailableError(held);
+    if (env.Now() >= deadline) return absl::UnavailableError(held);
     if (std::exchange(told, true)) continue;
-    std::cerr << absl::StrCat("gradwire: ", held, ". Waiting up to ", absl::FormatDuration(lease),
-                              ", since a machine that has died keeps its locks for a while.\n");
+    env.Warn(absl::StrCat(held, ". Waiting up to ", absl::FormatDuration(lease),
+                          ", since a machine that has died keeps its locks for a while."));
   }
   Sign(descriptor, own);
   return absl::OkStatus();

@@ -1,9 +1,9 @@
 #ifndef GRADWIRE_CC_BASE_RUNNING_CLOCK_H_
 #define GRADWIRE_CC_BASE_RUNNING_CLOCK_H_
 
-#include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "cc/base/capped_clock.h"
+#include "cc/base/env.h"
 
 namespace gradwire {
 
@@ -19,11 +19,11 @@ class RunningClock {
   explicit RunningClock(absl::Duration longest_gap = 10 * kTick) : longest_gap_(longest_gap) {}
 
   // Compare it only with other readings of this clock.
-  absl::Time Now() { return clock_.Read(absl::Now(), longest_gap_); }
+  absl::Time Now() { return clock_.Read(Env::System().Now(), longest_gap_); }
 
  private:
   const absl::Duration longest_gap_;
-  CappedClock clock_{absl::Now()};
+  CappedClock clock_{Env::System().Now()};
 };
 
 }  // namespace gradwire

@@ -3,15 +3,12 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 
-#include <algorithm>
-#include <thread>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
-#include "cc/base/status_macros.h"
 #include "cc/checkpoint/divergence.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/tensor_map.h"
@@ -44,44 +41,44 @@ void Copy(const Checkpoint& live, Checkpoint& snapshot) {
 
 }  // namespace
 
-BackgroundWriter::BackgroundWriter(absl::Duration timeout) : timeout_(timeout) {}
-
 absl::Status BackgroundWriter::Start(const Checkpoint& live, Write write) {
   absl::Status earlier = Wait();
-  if (result_.valid()) return earlier;  // It is still being written.
+  if (!Idle()) return earlier;
   earlier.Update(CatchAsStatus([&] {
-    Copy(live, *snapshot_);
-    std::promise<absl::Status> promise;
-    std::future<absl::Status> result = promise.get_future();
-    std::thread([snapshot = snapshot_, write = std::move(write),
-                 promise = std::move(promise)]() mutable {
+    Copy(live, shared_->snapshot);
+    const absl::MutexLock starting(&shared_->mutex);
+    env_.Spawn([shared = shared_, write = std::move(write)]() mutable {
+      const Checkpoint& snapshot = shared->snapshot;
       const absl::Status status =
-          Annotate(absl::StrCat("the checkpoint of step ", snapshot->run.step(), " failed"),
-                   CatchAsStatus([&] { return write(*snapshot, CheckNotDiverged(*snapshot)); }));
+          Annotate(absl::StrCat("the checkpoint of step ", snapshot.run.step(), " failed"),
+                   CatchAsStatus([&] { return write(snapshot, CheckNotDiverged(snapshot)); }));
       write = nullptr;  // So that the folder is unlocked as soon as its owner lets go.
-      promise.set_value(status);
-    }).detach();
-    result_ = std::move(result);
+      const absl::MutexLock lock(&shared->mutex);
+      shared->result = status;
+      shared->writing = false;
+    });
+    shared_->writing = true;
     return absl::OkStatus();
   }));
   return earlier;
 }
 
 absl::Status BackgroundWriter::Wait() {
-  if (!result_.valid()) return absl::OkStatus();
-  // A longer time would overflow the clock.
-  const auto limit = absl::ToChronoMilliseconds(std::min(timeout_, absl::Hours(24 * 365)));
-  if (result_.wait_for(limit) != std::future_status::ready) {
+  if (!Idle(timeout_)) {
     return absl::DeadlineExceededError(absl::StrCat(
-        "the checkpoint of step ", snapshot_->run.step(), " is still being written after ",
+        "the checkpoint of step ", shared_->snapshot.run.step(), " is still being written after ",
         absl::FormatDuration(timeout_), ". Check the disk, or raise the timeout"));
   }
-  return result_.get();
+  const absl::MutexLock lock(&shared_->mutex);
+  return std::exchange(shared_->result, {});
 }
 
 bool BackgroundWriter::Idle(absl::Duration patience) const {
-  return !result_.valid() ||
-         result_.wait_for(absl::ToChronoMilliseconds(patience)) == std::future_status::ready;
+  Shared& shared = *shared_;
+  const absl::MutexLock lock(&shared.mutex);
+  return env_.AwaitFor(
+      shared.mutex, [&]() ABSL_SHARED_LOCKS_REQUIRED(shared.mutex) { return !shared.writing; },
+      patience);
 }
 
 }  // namespace gradwire

@@ -2,11 +2,13 @@
 #define GRADWIRE_CC_CHECKPOINT_BACKGROUND_WRITER_H_
 
 #include <functional>
-#include <future>
 #include <memory>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "cc/base/env.h"
 #include "cc/checkpoint/checkpoint.h"
 
 namespace gradwire {
@@ -20,7 +22,7 @@ class BackgroundWriter {
   using Write = std::function<absl::Status(const Checkpoint& snapshot, absl::Status refusal)>;
 
   // No wait lasts longer than `timeout`. A checkpoint that has diverged is refused.
-  explicit BackgroundWriter(absl::Duration timeout);
+  BackgroundWriter(Env& env, absl::Duration timeout) : env_(env), timeout_(timeout) {}
 
   // Waits for the write before, copies the tensors of `live`, and starts to write.
   // It starts even if it returns the failure of the write before.
@@ -34,9 +36,17 @@ class BackgroundWriter {
 
  private:
   // Shared with the thread, which outlives this object if the disk hangs.
-  const std::shared_ptr<Checkpoint> snapshot_ = std::make_shared<Checkpoint>();
+  struct Shared {
+    // The thread's, while it is writing.
+    Checkpoint snapshot;
+    absl::Mutex mutex;
+    bool writing ABSL_GUARDED_BY(mutex) = false;
+    absl::Status result ABSL_GUARDED_BY(mutex);
+  };
+
+  Env& env_;
   const absl::Duration timeout_;
-  std::future<absl::Status> result_;
+  const std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
 };
 
 }  // namespace gradwire

@@ -18,6 +18,7 @@
 #include "cc/cli/federated_serving.h"
 #include "cc/rpc/environment.h"
 #include "cc/rpc/grpc_server.h"
+#include "cc/server/server.h"
 
 namespace gradwire {
 namespace {
@@ -46,9 +47,7 @@ void Log(const proto::JobStatus& before, const proto::JobStatus& now) {
 bool AwaitCheckpoint(Server& server, absl::Duration grace) {
   RunningClock clock;
   const absl::Time deadline = clock.Now() + grace;
-  const auto next_tick = [&] {
-    return absl::Now() + std::min(RunningClock::kTick, deadline - clock.Now());
-  };
+  const auto next_tick = [&] { return std::min(RunningClock::kTick, deadline - clock.Now()); };
   for (absl::Time ask_at = clock.Now(); !server.shard.AwaitCheckpoint(next_tick());) {
     if (clock.Now() >= deadline) return false;
     if (clock.Now() < ask_at) continue;
@@ -56,11 +55,8 @@ bool AwaitCheckpoint(Server& server, absl::Duration grace) {
     ask_at = clock.Now() + absl::Seconds(10);
     server.coordinator.AskForCheckpoint();
   }
-  for (bool written = false; !written && clock.Now() < deadline;) {
-    const absl::Time tick = next_tick();
-    server.coordinator.AwaitCheckpointWritten(tick);
-    written = absl::Now() < tick;
-  }
+  for (bool written = false; !written && clock.Now() < deadline;)
+    written = server.coordinator.AwaitCheckpointWritten(next_tick());
   return true;
 }
 

@@ -13,6 +13,7 @@
 
 namespace gradwire {
 
+class Env;
 class Network;
 
 // DiLoCo (Douillard et al., 2023): each worker takes so many steps alone, and then
@@ -63,6 +64,9 @@ struct Cluster {
   // Tells this job's workers from those of another that comes to the same address. It is the same
   // on every worker, one that restarts included.
   std::string job_name;
+
+  // For a simulation. Null is the machine's own.
+  Env* env = nullptr;
 };
 
 }  // namespace gradwire

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <map>
-#include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/cleanup/cleanup.h"
@@ -38,15 +36,15 @@ absl::Status ModelChanged(absl::string_view name, absl::string_view how) {
 
 }  // namespace
 
-Exchange::Exchange(const Plan& plan, const ModelTies& ties, Session& session, int rank,
+Exchange::Exchange(const Plan& plan, const ModelTies& ties, Client& client, int rank,
                    FusedShard& local, ExchangeSignals& signals)
     : plan_(plan),
       ties_(ties),
-      session_(session),
+      client_(client),
       rank_(rank),
       local_(local),
       signals_(signals),
-      roster_(session.welcome().roster()) {
+      roster_(client.welcome().roster()) {
   for (uint32_t number = 0; number < plan.tensors.size(); ++number) {
     numbers_[plan.tensors[number].name] = number;
     if (plan.tensors[number].is_parameter()) {
@@ -73,9 +71,9 @@ absl::StatusOr<Exchange::Binding> Exchange::Bind(ModelSpan model) {
     buffer.Bind(each.replicas);
     if (!buffer.Fits(each.replicas[0]) && plan_.spec.workers() > 1 &&
         own_buffers_.insert(each.name).second) {
-      session_.AddNews(absl::StrCat("The buffer \"", each.name,
-                                    "\" has changed its shape or type, so each worker keeps its "
-                                    "own, which checkpoints hold."));
+      client_.env().Warn(absl::StrCat("The buffer \"", each.name,
+                                      "\" has changed its shape or type, so each worker keeps its "
+                                      "own, which checkpoints hold."));
     }
   }
   return binding;
@@ -92,10 +90,10 @@ absl::Status Exchange::Start(const proto::Position& position, const proto::Traff
 }
 
 absl::StatusOr<PushReport> Exchange::Prepare(const Push& push) {
-  GRADWIRE_RETURN_IF_ERROR(session_.status());
+  GRADWIRE_RETURN_IF_ERROR(client_.status());
   GRADWIRE_RETURN_IF_ERROR(TakeInputs(push));
   const absl::Cleanup counts_once = [this, before = traffic_.up()] {
-    if (session_.yielded()) traffic_.set_up(before);
+    if (client_.yielded()) traffic_.set_up(before);
   };
   GRADWIRE_ASSIGN_OR_RETURN(PushReport report,
                             plan_.sends_change ? PrepareChanges(push) : PrepareGradients(push));
@@ -107,9 +105,9 @@ absl::Status Exchange::Commit(double scale) {
   if (plan_.sends_change) {
     GRADWIRE_RETURN_IF_ERROR(local_.Commit(scale));
     for (const Input& input : inputs_) BindParameter(input.tensor);
-    if (ExchangesNow()) GRADWIRE_RETURN_IF_ERROR(SendChanges(proto::Vote::CHANGE));
+    if (ExchangesNow()) GRADWIRE_RETURN_IF_ERROR(SendChanges(proto::Vote::CHECKED));
   } else {
-    if (plan_.clips_on_shards) session_.decisions().back().set_clip_factor(scale);
+    if (plan_.clips_on_shards) client_.decisions().back().set_clip_factor(scale);
     GRADWIRE_RETURN_IF_ERROR(Receive(What::DOWNLINK));
   }
   for (const Input& input : inputs_) {
@@ -156,7 +154,7 @@ proto::Standing Exchange::standing() const {
 
 absl::Status Exchange::Pull(absl::Span<const uint32_t> numbers) {
   GRADWIRE_ASSIGN_OR_RETURN(std::vector<proto::Piece> pieces,
-                            ReadShards(session_, plan_, What::WEIGHTS));
+                            ReadShards(client_, plan_, What::WEIGHTS));
   const auto unwanted = [&](const proto::Piece& piece) {
     return !absl::c_linear_search(numbers, plan_.segments[piece.index()].tensor);
   };
@@ -256,7 +254,7 @@ absl::StatusOr<PushReport> Exchange::PrepareGradients(const Push& push) {
   }
   GRADWIRE_ASSIGN_OR_RETURN(report.not_finite, Offer(proto::Vote::STEP, not_finite));
   if (plan_.clips_on_shards && !report.not_finite) {
-    GRADWIRE_ASSIGN_OR_RETURN(report.square_sum, MeasureOnShards(session_, plan_));
+    GRADWIRE_ASSIGN_OR_RETURN(report.square_sum, MeasureOnShards(client_, plan_));
   }
   return report;
 }
@@ -296,7 +294,7 @@ absl::StatusOr<std::optional<NotFinite>> Exchange::Offer(proto::Vote::Kind kind,
       GRADWIRE_ASSIGN_OR_RETURN(not_finite, SendPush());
     }
     GRADWIRE_ASSIGN_OR_RETURN(const proto::Verdict verdict,
-                              session_.Vote(NewVote(kind, not_finite)));
+                              client_.Vote(NewVote(kind, not_finite)));
     save_at_ = verdict.save_at();
     verdict_ = verdict;
     if (verdict.roster() == roster_) {
@@ -312,8 +310,8 @@ absl::StatusOr<std::optional<NotFinite>> Exchange::Offer(proto::Vote::Kind kind,
         plan_.compression.downlink != Compression::Downlink::kGradient) {
       between_rosters_ = true;
       for (auto& [number, parameter] : parameters_) parameter.ForgetMemory();
-      session_.AddNews(absl::StrCat("The workers have changed at step ", position_.steps(),
-                                    ", so the memories start again."));
+      client_.env().Warn(absl::StrCat("The workers have changed at step ", position_.steps(),
+                                      ", so the memories start again."));
     }
   }
 }
@@ -392,18 +390,18 @@ absl::StatusOr<std::optional<uint32_t>> Exchange::SendPush() {
     }
   }
   traffic_.set_up(traffic_.up() + batch.bytes());
-  Session::Requests requests = batch.Take();
+  Client::Requests requests = batch.Take();
   for (uint32_t shard = 0; shard < plan_.shards; ++shard) {
     if (requests[shard].empty()) requests[shard].push_back(envelope);
     seals[shard].set_update_count(count_);
     *requests[shard].back().mutable_push()->mutable_seal() = std::move(seals[shard]);
   }
 
-  GRADWIRE_ASSIGN_OR_RETURN(const Session::Replies replies, session_.Call(std::move(requests)));
+  GRADWIRE_ASSIGN_OR_RETURN(const Client::Replies replies, client_.Call(std::move(requests)));
   std::optional<uint32_t> not_finite;
   for (const auto& of_shard : replies) {
     if (of_shard.size() != 1)
-      return session_.Fail(absl::InternalError("a shard did not answer a push"));
+      return client_.Fail(absl::InternalError("a shard did not answer a push"));
     if (of_shard[0].has_not_finite() && !not_finite)
       not_finite = plan_.segments.at(of_shard[0].not_finite()).tensor;
   }
@@ -413,7 +411,7 @@ absl::StatusOr<std::optional<uint32_t>> Exchange::SendPush() {
 proto::PushId Exchange::LastPush() const {
   proto::PushId id;
   id.set_rank(rank_);
-  id.set_member(session_.welcome().member());
+  id.set_member(client_.welcome().member());
   id.set_serial(pushes_);
   return id;
 }
@@ -421,7 +419,7 @@ proto::PushId Exchange::LastPush() const {
 absl::Status Exchange::SendChanges(proto::Vote::Kind kind) {
   GRADWIRE_ASSIGN_OR_RETURN(const std::optional<NotFinite> refusal, Offer(kind, std::nullopt));
   if (!refusal) return Receive(What::DOWNLINK);
-  return session_.Fail(
+  return client_.Fail(
       AboutParameter(refusal->parameter,
                      absl::FailedPreconditionError(absl::StrCat(
                          "it holds a NaN or an infinity on worker ", refusal->worker.value_or(0),
@@ -430,8 +428,8 @@ absl::Status Exchange::SendChanges(proto::Vote::Kind kind) {
 
 absl::Status Exchange::Receive(What::What what) {
   const uint64_t version =
-      session_.decisions().empty() ? version_ : session_.decisions().back().version();
-  GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(session_, plan_, Reading(what)));
+      client_.decisions().empty() ? version_ : client_.decisions().back().version();
+  GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(client_, plan_, Reading(what)));
   square_sum_ = reading.square_sum;
   version_ = version;
   between_rosters_ = false;

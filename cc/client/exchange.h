@@ -19,7 +19,7 @@
 #include "absl/types/span.h"
 #include "cc/algorithm/exchanged_buffer.h"
 #include "cc/algorithm/exchanged_tensor.h"
-#include "cc/client/session.h"
+#include "cc/client/client.h"
 #include "cc/local/fused_shard.h"
 #include "cc/local/model_tensor.h"
 #include "cc/local/model_ties.h"
@@ -51,7 +51,7 @@ class Exchange : public Updater {
   using Binding = std::unique_ptr<Exchange, void (*)(Exchange*)>;
 
   // The references must outlive this.
-  Exchange(const Plan& plan, const ModelTies& ties, Session& session, int rank, FusedShard& local,
+  Exchange(const Plan& plan, const ModelTies& ties, Client& client, int rank, FusedShard& local,
            ExchangeSignals& signals);
 
   // Returns FailedPrecondition if the model no longer has the tensors of the plan.
@@ -127,7 +127,7 @@ class Exchange : public Updater {
 
   const Plan& plan_;
   const ModelTies& ties_;
-  Session& session_;
+  Client& client_;
   const int rank_;
   FusedShard& local_;
   ExchangeSignals& signals_;

@@ -2,10 +2,15 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "cc/base/status_macros.h"
+#include "cc/base/env.h"
+#include "cc/client/link.h"
+#include "cc/client/local_link.h"
+#include "cc/server/server.h"
 
 namespace gradwire {
 namespace {
@@ -26,26 +31,13 @@ class LocalNetwork : public Network {
 
 }  // namespace
 
-absl::StatusOr<std::vector<proto::ShardReply>> LocalLink::Call(
-    absl::Span<const proto::ShardRequest> requests) {
-  std::vector<proto::ShardReply> replies;
-  const auto keep = [&](proto::ShardReply reply) {
-    replies.push_back(std::move(reply));
-    return absl::OkStatus();
-  };
-  for (const proto::ShardRequest& request : requests) {
-    GRADWIRE_RETURN_IF_ERROR(server_->shard.Handle(request, keep, /*use_threads=*/true));
-  }
-  return replies;
-}
-
 std::vector<Cluster> InProcessCluster(int workers, int shards) {
   Cluster common;
   common.workers = common.min_workers = workers;
   Servers servers;
   for (int shard = 0; shard < std::max(shards, 1); ++shard) {
     servers[common.servers.emplace_back(absl::StrCat("in-process-", shard))] =
-        std::make_shared<Server>();
+        std::make_shared<Server>(Env::System());
   }
   common.connect = [servers](const Cluster& /*cluster*/) {
     return std::make_unique<LocalNetwork>(servers);

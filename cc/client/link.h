@@ -5,30 +5,30 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
-#include "absl/types/span.h"
+#include "cc/base/async.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {
 
-// Joins a worker to one Server: by a function call, or over a network. Each
-// function does what the server's Handle does, and returns Unavailable if the
-// request may not have arrived and can be repeated. Safe for concurrent use.
+using ShardRequests = std::vector<proto::ShardRequest>;
+using ShardReplies = std::vector<proto::ShardReply>;
+
+// Joins a worker to one Server: by a function call, or over a network. Each function has the
+// server's Handle serve the request, and does not wait for that unless the link IsLocal. The result
+// is Unavailable if the request may not have arrived and can be repeated. Destroying a link breaks
+// off its calls, whose `done` may then still be called. Safe for concurrent use.
 class Link {
  public:
   virtual ~Link() = default;
 
-  virtual absl::StatusOr<proto::CoordinatorReply> Ask(const proto::CoordinatorRequest& request) = 0;
+  virtual void Ask(const proto::CoordinatorRequest& request,
+                   Done<proto::CoordinatorReply> done) = 0;
 
-  // Has the shard serve the requests in order, and returns all its replies.
-  virtual absl::StatusOr<std::vector<proto::ShardReply>> Call(
-      absl::Span<const proto::ShardRequest> requests) = 0;
+  // Has the shard serve the requests in order, and gives all its replies.
+  virtual void Call(std::shared_ptr<const ShardRequests> requests, Done<ShardReplies> done) = 0;
 
   // Whether the shard's work is done on the calling thread.
   virtual bool IsLocal() const = 0;
-
-  // Ends the calls that are in progress, and any later ones.
-  virtual void Cancel() {}
 };
 
 // One worker's access to its cluster. Destroying it stops any server that it hosts.

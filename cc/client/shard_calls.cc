@@ -3,10 +3,10 @@
 #include <ATen/ops/empty.h>
 
 #include <cmath>
-#include <map>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/state_names.h"
@@ -31,15 +31,15 @@ proto::ShardRequest LoadRequest() {
   return request;
 }
 
-Session::Requests ToAll(const Plan& plan, absl::Span<const proto::Decision> decisions,
-                        const What& read) {
+Client::Requests ToAll(const Plan& plan, absl::Span<const proto::Decision> decisions,
+                       const What& read) {
   proto::ShardRequest request;
   *request.mutable_read() = read;
   request.mutable_read()->mutable_decisions()->Assign(decisions.begin(), decisions.end());
   return {plan.shards, {request}};
 }
 
-double SquareSumIn(const Session::Replies& replies, const Plan& plan) {
+double SquareSumIn(const Client::Replies& replies, const Plan& plan) {
   // In the order of the segments, so that the number of shards changes no bit.
   std::map<uint64_t, double> sums;
   for (const auto& of_shard : replies) {
@@ -51,20 +51,20 @@ double SquareSumIn(const Session::Replies& replies, const Plan& plan) {
   return total * plan.shard_optimizer.rescale * plan.shard_optimizer.rescale;
 }
 
-absl::StatusOr<double> Measure(Session& session, const Plan& plan,
+absl::StatusOr<double> Measure(Client& client, const Plan& plan,
                                absl::Span<const proto::Decision> decisions) {
-  GRADWIRE_ASSIGN_OR_RETURN(const Session::Replies replies,
-                            session.Call(ToAll(plan, decisions, Reading(What::NORM))));
+  GRADWIRE_ASSIGN_OR_RETURN(const Client::Replies replies,
+                            client.Call(ToAll(plan, decisions, Reading(What::NORM))));
   return SquareSumIn(replies, plan);
 }
 
 // A worker that died may have left a decision that some shards have not applied.
-absl::Status FindClipFactors(Session& session, const Plan& plan, size_t count) {
+absl::Status FindClipFactors(Client& client, const Plan& plan, size_t count) {
   for (size_t i = 0; plan.clips_on_shards && i < count; ++i) {
-    proto::Decision& decision = session.decisions()[i];
+    proto::Decision& decision = client.decisions()[i];
     if (decision.settles() || decision.has_clip_factor()) continue;
     GRADWIRE_ASSIGN_OR_RETURN(const double square_sum,
-                              Measure(session, plan, {session.decisions().data(), i + 1}));
+                              Measure(client, plan, {client.decisions().data(), i + 1}));
     decision.set_clip_factor(ClipFactor(std::sqrt(square_sum), plan.spec.clip_global_norm()));
   }
   return absl::OkStatus();
@@ -87,9 +87,9 @@ void PieceBatch::Add(uint64_t index, proto::Segment segment, const std::string& 
   bytes_ += size;
 }
 
-Session::Requests PieceBatch::Take() {
+Client::Requests PieceBatch::Take() {
   bytes_ = 0;
-  return std::exchange(requests_, Session::Requests(plan_.shards));
+  return std::exchange(requests_, Client::Requests(plan_.shards));
 }
 
 uint64_t WireSize(const proto::Piece& piece) {
@@ -97,11 +97,11 @@ uint64_t WireSize(const proto::Piece& piece) {
   return 1 + google::protobuf::io::CodedOutputStream::VarintSize64(size) + size;
 }
 
-StateUpload::StateUpload(Session& session, const Plan& plan)
-    : StateUpload(session, plan, LoadRequest()) {}
+StateUpload::StateUpload(Client& client, const Plan& plan)
+    : StateUpload(client, plan, LoadRequest()) {}
 
-StateUpload::StateUpload(Session& session, const Plan& plan, proto::ShardRequest envelope)
-    : session_(session), plan_(plan), batch_(plan, std::move(envelope)) {}
+StateUpload::StateUpload(Client& client, const Plan& plan, proto::ShardRequest envelope)
+    : client_(client), plan_(plan), batch_(plan, std::move(envelope)) {}
 
 absl::Status StateUpload::Add(uint64_t first_segment, const at::Tensor& values,
                               const std::string& state) {
@@ -117,25 +117,25 @@ absl::Status StateUpload::Add(uint64_t first_segment, const at::Tensor& values,
   return absl::OkStatus();
 }
 
-absl::Status StateUpload::Flush() { return session_.Call(batch_.Take()).status(); }
+absl::Status StateUpload::Flush() { return client_.Call(batch_.Take()).status(); }
 
-absl::Status OpenShards(Session& session, const Plan& plan) {
-  Session::Requests requests(plan.shards);
+absl::Status OpenShards(Client& client, const Plan& plan) {
+  Client::Requests requests(plan.shards);
   for (uint32_t shard = 0; shard < plan.shards; ++shard) {
     proto::ShardRequest::Open& open = *requests[shard].emplace_back().mutable_open();
     *open.mutable_spec() = plan.spec;
     open.set_shard(shard);
     open.set_protocol(kProtocolVersion);
-    open.set_coordinator(session.coordinator_address());
+    open.set_coordinator(client.coordinator_address());
   }
-  return session.Call(std::move(requests)).status();
+  return client.Call(std::move(requests)).status();
 }
 
-absl::StatusOr<double> MeasureOnShards(Session& session, const Plan& plan) {
-  if (session.decisions().empty())
-    return session.Fail(absl::InternalError("the coordinator has made no decision"));
-  GRADWIRE_RETURN_IF_ERROR(FindClipFactors(session, plan, session.decisions().size() - 1));
-  return Measure(session, plan, session.decisions());
+absl::StatusOr<double> MeasureOnShards(Client& client, const Plan& plan) {
+  if (client.decisions().empty())
+    return client.Fail(absl::InternalError("the coordinator has made no decision"));
+  GRADWIRE_RETURN_IF_ERROR(FindClipFactors(client, plan, client.decisions().size() - 1));
+  return Measure(client, plan, client.decisions());
 }
 
 What Reading(What::What what) {
@@ -154,11 +154,11 @@ void PlacePiece(const Plan& plan, const proto::Piece& piece, at::Tensor& whole) 
   CopySegment(piece.segment(), SegmentOf(Reals(whole), segment.index));
 }
 
-absl::StatusOr<ShardReading> ReadShards(Session& session, const Plan& plan, const What& read) {
-  GRADWIRE_RETURN_IF_ERROR(FindClipFactors(session, plan, session.decisions().size()));
-  GRADWIRE_ASSIGN_OR_RETURN(Session::Replies replies,
-                            session.Call(ToAll(plan, session.decisions(), read)));
-  session.MarkApplied();
+absl::StatusOr<ShardReading> ReadShards(Client& client, const Plan& plan, const What& read) {
+  GRADWIRE_RETURN_IF_ERROR(FindClipFactors(client, plan, client.decisions().size()));
+  GRADWIRE_ASSIGN_OR_RETURN(Client::Replies replies,
+                            client.Call(ToAll(plan, client.decisions(), read)));
+  client.MarkApplied();
 
   std::vector<proto::Piece> pieces;
   std::vector<bool> seen(plan.segments.size());
@@ -171,7 +171,7 @@ absl::StatusOr<ShardReading> ReadShards(Session& session, const Plan& plan, cons
                 ? Invalid("it is out of range or repeated")
                 : CheckSegment(piece.segment(), plan.segments[index].length);
         if (!status.ok())
-          return session.Fail(
+          return client.Fail(
               Annotate(absl::StrCat("shard ", shard, " sent a bad segment ", index), status));
         seen[index] = true;
         pieces.push_back(std::move(piece));
@@ -181,13 +181,13 @@ absl::StatusOr<ShardReading> ReadShards(Session& session, const Plan& plan, cons
   return ShardReading{std::move(pieces), SquareSumIn(replies, plan)};
 }
 
-absl::StatusOr<std::vector<proto::Piece>> ReadShards(Session& session, const Plan& plan,
+absl::StatusOr<std::vector<proto::Piece>> ReadShards(Client& client, const Plan& plan,
                                                      What::What what) {
-  GRADWIRE_ASSIGN_OR_RETURN(ShardReading reading, ReadShards(session, plan, Reading(what)));
+  GRADWIRE_ASSIGN_OR_RETURN(ShardReading reading, ReadShards(client, plan, Reading(what)));
   return std::move(reading.pieces);
 }
 
-absl::StatusOr<std::map<std::string, TensorMap>> ReadOptimizerState(Session& session,
+absl::StatusOr<std::map<std::string, TensorMap>> ReadOptimizerState(Client& client,
                                                                     const Plan& plan) {
   constexpr uint64_t kSegmentsAtATime = 64;
   const std::vector<absl::string_view> kinds = plan.shard_optimizer.State();
@@ -197,7 +197,7 @@ absl::StatusOr<std::map<std::string, TensorMap>> ReadOptimizerState(Session& ses
   for (uint64_t first = 0; !kinds.empty() && first < plan.segments.size();
        first += kSegmentsAtATime) {
     read.set_first_segment(first);
-    GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(session, plan, read));
+    GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(client, plan, read));
     for (const proto::Piece& piece : reading.pieces) {
       const Plan::Segment& segment = plan.segments[piece.index()];
       const proto::JobSpec::Tensor& spec = plan.spec.tensors(static_cast<int>(segment.tensor));

@@ -13,7 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "cc/client/session.h"
+#include "cc/client/client.h"
 #include "cc/plan/plan.h"
 #include "cc/tensor/tensor_map.h"
 #include "proto/cluster.pb.h"
@@ -34,12 +34,12 @@ class PieceBatch {
   // Of all the pieces, as they are serialized.
   uint64_t bytes() const { return bytes_; }
 
-  Session::Requests Take();
+  Client::Requests Take();
 
  private:
   const Plan& plan_;
   const proto::ShardRequest envelope_;
-  Session::Requests requests_;
+  Client::Requests requests_;
   std::vector<size_t> filled_;
   uint64_t bytes_ = 0;
 };
@@ -52,9 +52,9 @@ uint64_t WireSize(const proto::Piece& piece);
 class StateUpload {
  public:
   // For their state before training.
-  StateUpload(Session& session, const Plan& plan);
+  StateUpload(Client& client, const Plan& plan);
   // For any other request that takes pieces.
-  StateUpload(Session& session, const Plan& plan, proto::ShardRequest envelope);
+  StateUpload(Client& client, const Plan& plan, proto::ShardRequest envelope);
 
   // `values` are a whole tensor, or the segments of one from `first_segment` on.
   absl::Status Add(uint64_t first_segment, const at::Tensor& values, const std::string& state);
@@ -62,16 +62,16 @@ class StateUpload {
   absl::Status Flush();
 
  private:
-  Session& session_;
+  Client& client_;
   const Plan& plan_;
   PieceBatch batch_;
 };
 
 // Tells every shard the job's spec and its own number. One worker does so for all.
-absl::Status OpenShards(Session& session, const Plan& plan);
+absl::Status OpenShards(Client& client, const Plan& plan);
 
 // Returns the square of the norm that the last of the session's decisions would apply.
-absl::StatusOr<double> MeasureOnShards(Session& session, const Plan& plan);
+absl::StatusOr<double> MeasureOnShards(Client& client, const Plan& plan);
 
 // Returns a Read that asks for this, and says no more.
 proto::ShardRequest::Read Reading(proto::ShardRequest::Read::What what);
@@ -88,14 +88,14 @@ struct ShardReading {
 };
 
 // Has every shard apply the session's decisions, and then answer.
-absl::StatusOr<ShardReading> ReadShards(Session& session, const Plan& plan,
+absl::StatusOr<ShardReading> ReadShards(Client& client, const Plan& plan,
                                         const proto::ShardRequest::Read& read);
-absl::StatusOr<std::vector<proto::Piece>> ReadShards(Session& session, const Plan& plan,
+absl::StatusOr<std::vector<proto::Piece>> ReadShards(Client& client, const Plan& plan,
                                                      proto::ShardRequest::Read::What what);
 
 // Returns the optimizer's state for each of the model's parameters that has any, by name. It holds
 // little more than that at any time.
-absl::StatusOr<std::map<std::string, TensorMap>> ReadOptimizerState(Session& session,
+absl::StatusOr<std::map<std::string, TensorMap>> ReadOptimizerState(Client& client,
                                                                     const Plan& plan);
 
 // Returns copies of pieces of state that have been checked, as PARAMETER/STATE@SEGMENT.

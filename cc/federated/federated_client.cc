@@ -6,12 +6,11 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <iostream>
 #include <set>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
+#include "cc/base/env.h"
 #include "cc/base/errors.h"
 #include "cc/base/running_clock.h"
 #include "cc/base/status_macros.h"
@@ -61,7 +60,7 @@ absl::Status FederatedClient::Do(ClientTask& task, Trainer train) {
   absl::Status status = CatchAsStatus([&] { return train(task); });
   if (!status.ok()) task.samples = 0;
   const absl::StatusOr<std::string> refusal = Reply(task);
-  if (refusal.ok() && !refusal->empty()) std::cerr << "gradwire: " + *refusal + "\n";
+  if (refusal.ok() && !refusal->empty()) Env::System().Warn(*refusal);
   status.Update(refusal.status());
   return status;
 }
@@ -115,7 +114,7 @@ absl::StatusOr<proto::ClientReply> FederatedClient::Ask(proto::ClientRequest& re
                       reply.status());
     if (options_.interrupted && options_.interrupted())
       return absl::CancelledError("the client was interrupted while it waited");
-    absl::SleepFor(pause);
+    Env::System().Sleep(pause);
   }
 }
 

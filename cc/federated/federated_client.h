@@ -15,6 +15,7 @@
 #include "cc/federated/federated_link.h"
 #include "cc/tensor/tensor_map.h"
 #include "proto/federated.pb.h"
+#include "proto/rounds.pb.h"
 
 namespace gradwire {
 

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "absl/status/statusor.h"
-#include "proto/federated.pb.h"
+#include "proto/rounds.pb.h"
 
 namespace gradwire {
 

@@ -11,8 +11,8 @@
 #include "absl/strings/string_view.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "cc/base/env.h"
 #include "cc/base/errors.h"
-#include "cc/base/nonce.h"
 #include "cc/base/running_clock.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint_folder.h"
@@ -28,12 +28,14 @@ constexpr int kCheckpointsKept = 3;
 
 struct FederatedServer::State {
   absl::Status Resume(FileSystem& files) {
+    const absl::MutexLock lock(&mutex);
     const std::string& path = schedule.settings().checkpoint_folder();
     if (path.empty()) return absl::OkStatus();
     GRADWIRE_ASSIGN_OR_RETURN(folder, CheckpointFolder::Open(files, path, kCheckpointsKept));
-    GRADWIRE_ASSIGN_OR_RETURN(
-        std::optional<Checkpoint> found,
-        folder->ReadNewest([&](absl::string_view warning) { report.add_warnings(warning); }));
+    GRADWIRE_ASSIGN_OR_RETURN(std::optional<Checkpoint> found,
+                              folder->ReadNewest([&into = report](absl::string_view warning) {
+                                into.add_warnings(warning);
+                              }));
     if (!found) return absl::OkStatus();
     applied = found->run.step();
     return Annotate(absl::StrCat("the checkpoint in ", path), model->Restore(*std::move(found)));
@@ -47,15 +49,16 @@ struct FederatedServer::State {
 
   // Held for a whole round, and taken first.
   absl::Mutex driving;
-  // Guards what follows.
-  absl::Mutex mutex;
-  RunningClock clock{};  // NOLINT(readability-redundant-member-init): its constructor is explicit.
-  std::unique_ptr<Round> round;
-  proto::RoundReport report;
-  int64_t applied = 0;
-  int64_t attempt = 0;
-  bool stopped = false;
-  bool dismissed = false;
+  // It also guards the model, while a round is open.
+  absl::Mutex mutex ABSL_ACQUIRED_AFTER(driving);
+  // NOLINTNEXTLINE(readability-redundant-member-init): its constructor is explicit.
+  RunningClock clock ABSL_GUARDED_BY(mutex){};
+  std::unique_ptr<Round> round ABSL_GUARDED_BY(mutex);
+  proto::RoundReport report ABSL_GUARDED_BY(mutex);
+  int64_t applied ABSL_GUARDED_BY(mutex) = 0;
+  int64_t attempt ABSL_GUARDED_BY(mutex) = 0;
+  bool stopped ABSL_GUARDED_BY(mutex) = false;
+  bool dismissed ABSL_GUARDED_BY(mutex) = false;
 };
 
 absl::StatusOr<std::unique_ptr<FederatedServer>> FederatedServer::Create(
@@ -84,13 +87,15 @@ absl::StatusOr<proto::RoundReport> FederatedServer::RunRound(
   State& state = *state_;
   const absl::Duration length = absl::Milliseconds(state.schedule.settings().deadline_millis());
   return Run(length, [&](const std::vector<int64_t>& /*clients*/) {
-    const auto over = [&] { return state.stopped || state.round->IsComplete(); };
+    const auto over = [&]() ABSL_SHARED_LOCKS_REQUIRED(state.mutex) {
+      return state.stopped || state.round->IsComplete();
+    };
     while (true) {
       GRADWIRE_RETURN_IF_ERROR(meanwhile());
       const absl::MutexLock lock(&state.mutex);
       const absl::Duration left = state.round->deadline() - state.clock.Now();
       if (left <= absl::ZeroDuration() ||
-          state.mutex.AwaitWithTimeout(absl::Condition(&over), std::min(left, RunningClock::kTick)))
+          Env::System().AwaitFor(state.mutex, over, std::min(left, RunningClock::kTick)))
         return absl::OkStatus();
     }
   });
@@ -114,9 +119,10 @@ absl::StatusOr<proto::RoundReport> FederatedServer::Run(
     if (state.stopped) return absl::FailedPreconditionError("this server has been stopped");
     state.round = std::make_unique<Round>(
         Round::Context{state.layout, state.schedule, state.codecs, *state.model, state.report},
-        state.applied, state.attempt, NewNonce(), state.clock.Now() + length);
+        state.applied, state.attempt, Env::System().Nonce(), state.clock.Now() + length);
+    const std::vector<int64_t> clients = state.round->clients();
     lock.Release();
-    return await(state.round->clients());
+    return await(clients);
   });
 
   absl::ReleasableMutexLock lock(&state.mutex);
@@ -127,13 +133,18 @@ absl::StatusOr<proto::RoundReport> FederatedServer::Run(
     state.model->Discard();
     return status;
   }
-  return CatchAsStatus([&]() -> absl::StatusOr<proto::RoundReport> {
+  const auto finish =
+      [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(state.mutex) -> absl::StatusOr<proto::RoundReport> {
     round->Finish();
     proto::RoundReport report = std::exchange(state.report, {});
     state.attempt = report.applied() ? 0 : state.attempt + 1;
     state.applied += report.applied() ? 1 : 0;
-    // Only the next round changes the weights.
-    lock.Release();
+    return report;
+  };
+  GRADWIRE_ASSIGN_OR_RETURN(const proto::RoundReport report, CatchAsStatus(finish));
+  // Only the next round changes the weights.
+  lock.Release();
+  return CatchAsStatus([&]() -> absl::StatusOr<proto::RoundReport> {
     if (report.applied() && state.folder) {
       GRADWIRE_RETURN_IF_ERROR(
           Annotate(absl::StrCat("round ", report.round(), " was applied, but not saved"),

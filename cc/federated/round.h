@@ -19,6 +19,7 @@
 #include "cc/federated/schedule.h"
 #include "cc/federated/transfer.h"
 #include "proto/federated.pb.h"
+#include "proto/rounds.pb.h"
 
 namespace gradwire {
 

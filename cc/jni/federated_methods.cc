@@ -21,6 +21,7 @@
 #include "cc/jni/tensor_handles.h"
 #include "cc/rpc/client_token.h"
 #include "cc/rpc/cluster_spec.h"
+#include "cc/rpc/federated_dial.h"
 #include "cc/rpc/grpc_link.h"
 #include "cc/rpc/grpc_server.h"
 #include "cc/tensor/describe.h"

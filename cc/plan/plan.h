@@ -17,7 +17,7 @@
 namespace gradwire {
 
 // The version of cluster.proto's protocol.
-inline constexpr uint32_t kProtocolVersion = 2;
+inline constexpr uint32_t kProtocolVersion = 3;
 
 inline constexpr int64_t kAsynchronous = -1;
 inline constexpr int kMaxWorkers = 65536;

@@ -2,13 +2,12 @@
 
 #include <chrono>
 #include <cstdint>
-#include <iostream>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "cc/base/env.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/spec_words.h"
@@ -51,12 +50,12 @@ int TorchrunPort(const Address& store, const std::string& run, int rank) {
       CatchAsStatus([&] { return Agree(store, "gradwire/port/" + run, rank); });
   if (!port.ok()) {
     // An older torchrun's store does not know this LibTorch's client, and the job can do without.
-    std::cerr << absl::StrCat("gradwire: torchrun's store at ", store.ToString(),
-                              " did not give worker 0's port, so it is taken to be ", usual, ": ",
-                              port.status().message(), "\n");
+    Env::System().Warn(absl::StrCat("torchrun's store at ", store.ToString(),
+                                    " did not give worker 0's port, so it is taken to be ", usual,
+                                    ": ", port.status().message()));
   } else if (rank == 0 && *port != usual) {
-    std::cerr << absl::StrCat("gradwire: the port ", usual, " is taken, so worker 0 listens on ",
-                              *port, ".\n");
+    Env::System().Warn(
+        absl::StrCat("the port ", usual, " is taken, so worker 0 listens on ", *port, "."));
   }
   return static_cast<int>(port.value_or(usual));
 }

@@ -5,26 +5,35 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdlib>
+#include <functional>
 #include <optional>
 #include <set>
+#include <stdexcept>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
-#include "absl/types/span.h"
+#include "cc/base/async.h"
+#include "cc/base/env.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/federated/transfer.h"
 #include "cc/rpc/address.h"
+#include "cc/rpc/federated_dial.h"  // IWYU pragma: keep
+#include "cc/rpc/grpc_stream.h"
 #include "cc/rpc/probe.h"
 #include "cc/rpc/proxy.h"
 #include "cc/rpc/segment_pool.h"
 #include "cc/rpc/tls_files.h"
 #include "cc/rpc/transport.h"
+#include "proto/cluster.pb.h"
+#include "proto/rounds.pb.h"
 #include "proto/services.grpc.pb.h"
 
 namespace gradwire {
@@ -41,28 +50,10 @@ int Millis(absl::Duration time, absl::Duration least) {
   return static_cast<int>(absl::ToInt64Milliseconds(std::clamp(time, least, absl::Hours(24))));
 }
 
-absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& context) {
-  const std::string& text = status.error_message();
-  if (status.ok() || context.GetServerTrailingMetadata().count(kOwnErrorTrailer) > 0)
-    return {static_cast<absl::StatusCode>(status.error_code()), text};
-  switch (status.error_code()) {
-    case grpc::UNIMPLEMENTED:
-      return absl::UnimplementedError("what listens there is not this kind of Gradwire server");
-    case grpc::DEADLINE_EXCEEDED:
-      return NoAnswer();
-    case grpc::RESOURCE_EXHAUSTED:
-      return absl::UnavailableError(absl::StrCat(
-          "it has no thread or memory for the call. Raise its limits, or add servers (", text,
-          ")"));
-    case grpc::UNAVAILABLE:
-    case grpc::CANCELLED:
-    case grpc::INTERNAL:
-    case grpc::UNKNOWN:
-      return absl::UnavailableError(absl::StrCat(
-          "the connection broke. It may have died, or not be a Gradwire server (", text, ")"));
-    default:
-      return {static_cast<absl::StatusCode>(status.error_code()), text};
-  }
+template <class Reply>
+void Parse(grpc::ByteBuffer& bytes, Reply& reply) {
+  if (!grpc::SerializationTraits<Reply>::Deserialize(&bytes, &reply).ok())
+    throw std::runtime_error("its reply cannot be read, so it may not be a Gradwire server");
 }
 
 // gRPC's refusal would have the code of a server that is only busy.
@@ -95,50 +86,60 @@ class Dialer::GrpcLink : public Link {
         proxy_(std::move(proxy)),
         longest_ping_(settings_->timeout / 2) {}
 
-  absl::StatusOr<proto::CoordinatorReply> Ask(const proto::CoordinatorRequest& request) override {
-    GRADWIRE_RETURN_IF_ERROR(CheckSize(request, kMostMessageBytes));
+  ~GrpcLink() override {
+    const absl::MutexLock lock(&mutex_);
+    closed_ = true;
+    for (const auto& each : calls_) each->TryCancel();
+    env_.Await(mutex_, [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return attempts_ == 0; });
+  }
+
+  void Ask(const proto::CoordinatorRequest& request, Done<proto::CoordinatorReply> done) override {
+    if (const absl::Status fits = CheckSize(request, kMostMessageBytes); !fits.ok())
+      return done(fits);
     absl::Duration longest = settings_->timeout;
     // This is what first notices a silent peer. Pings must wait longer, behind gradients.
     if (request.has_heartbeat()) longest /= 5;
     // A worker that reports its own failure has an exception to throw.
     if (request.has_fail()) longest = std::min(longest / 10, absl::Seconds(2));
-    proto::CoordinatorReply reply;
-    GRADWIRE_RETURN_IF_ERROR(
-        Attempt(longest, [&](const Channel& channel, grpc::ClientContext& context) {
-          return proto::CoordinatorService::Stub(channel).Ask(&context, request, &reply);
-        }));
-    return reply;
+    const auto own = std::make_shared<proto::CoordinatorRequest>(request);
+    const auto reply = std::make_shared<proto::CoordinatorReply>();
+    const StreamCall call{"/gradwire.proto.CoordinatorService/Ask",
+                          {own.get()},
+                          [reply](grpc::ByteBuffer& bytes) { Parse(bytes, *reply); }};
+    Attempt(
+        longest,
+        [call](const Channel& channel, grpc::ClientContext& context, Finished finished) {
+          StartStream(channel, context, call, std::move(finished));
+        },
+        [own, reply, done = std::move(done)](const absl::Status& status) {
+          status.ok() ? done(std::move(*reply)) : done(status);
+        });
   }
 
-  absl::StatusOr<std::vector<proto::ShardReply>> Call(
-      absl::Span<const proto::ShardRequest> requests) override {
-    std::vector<proto::ShardReply> replies;
-    if (requests.empty()) return replies;
-    const bool is_step = requests.back().read().what() == proto::ShardRequest::Read::DOWNLINK;
-    GRADWIRE_RETURN_IF_ERROR(
-        Attempt(settings_->longest_call, [&](const Channel& channel, grpc::ClientContext& context) {
-          context.set_initial_metadata_corked(true);
-          proto::ShardService::Stub stub(channel);
-          const auto stream = stub.Call(&context);
-          for (const proto::ShardRequest& request : requests) {
-            grpc::WriteOptions options;
-            if (&request == &requests.back()) options.set_last_message();
-            if (!stream->Write(request, options)) break;
-          }
-          replies.clear();
-          while (stream->Read(&replies.emplace_back())) {
-            if (is_step) pool_.Adopt(*replies.back().mutable_pieces());
-          }
-          replies.pop_back();
-          return stream->Finish();
-        }));
-    return replies;
+  void Call(std::shared_ptr<const ShardRequests> requests, Done<ShardReplies> done) override {
+    if (requests->empty()) return done(ShardReplies());
+    const bool is_step = requests->back().read().what() == proto::ShardRequest::Read::DOWNLINK;
+    const auto replies = std::make_shared<ShardReplies>();
+    StreamCall call{"/gradwire.proto.ShardService/Call", {}, [=](grpc::ByteBuffer& bytes) {
+                      Parse(bytes, replies->emplace_back());
+                      if (is_step) pool_.Adopt(*replies->back().mutable_pieces());
+                    }};
+    for (const proto::ShardRequest& request : *requests) call.requests.push_back(&request);
+    Attempt(
+        settings_->longest_call,
+        [call, replies](const Channel& channel, grpc::ClientContext& context, Finished finished) {
+          replies->clear();
+          StartStream(channel, context, call, std::move(finished));
+        },
+        [requests, replies, done = std::move(done)](const absl::Status& status) {
+          status.ok() ? done(std::move(*replies)) : done(status);
+        });
   }
 
   absl::StatusOr<proto::JobStatus> FetchStatus() {
     proto::JobStatus status;
     GRADWIRE_RETURN_IF_ERROR(
-        Attempt(settings_->timeout, [&](const Channel& channel, grpc::ClientContext& context) {
+        Block(settings_->timeout, [&](const Channel& channel, grpc::ClientContext& context) {
           return proto::CoordinatorService::Stub(channel).Status(&context, {}, &status);
         }));
     return status;
@@ -148,7 +149,7 @@ class Dialer::GrpcLink : public Link {
     GRADWIRE_RETURN_IF_ERROR(CheckSize(request, kMostRequestBytes));
     proto::ClientReply reply;
     const absl::Status status =
-        Attempt(settings_->longest_call, [&](const Channel& channel, grpc::ClientContext& context) {
+        Block(settings_->longest_call, [&](const Channel& channel, grpc::ClientContext& context) {
           return proto::FederatedService::Stub(channel).Ask(&context, request, &reply);
         });
     if (request.upload().last()) {
@@ -165,23 +166,59 @@ class Dialer::GrpcLink : public Link {
 
   bool IsLocal() const override { return false; }
 
-  void Cancel() override {
-    const absl::MutexLock lock(&mutex_);
-    cancelled_ = true;
-    for (grpc::ClientContext* each : calls_) each->TryCancel();
+ private:
+  using Finished = std::function<void(const absl::Status&)>;
+  // Makes a call on a channel, and need not wait for it.
+  using Body = std::function<void(const Channel&, grpc::ClientContext&, Finished)>;
+
+  // A channel is kept only while it works. The next attempt resolves the name again and connects at
+  // once, where gRPC would back off for up to two minutes. Only that takes a thread.
+  void Attempt(absl::Duration longest, const Body& body, const Finished& done) {
+    const Finished finished = [this, done](const absl::Status& status) {
+      done(status);
+      const absl::MutexLock lock(&mutex_);
+      --attempts_;
+    };
+    absl::ReleasableMutexLock lock(&mutex_);
+    ++attempts_;
+    const Channel kept = channel_;
+    lock.Release();
+    try {
+      if (kept) return AttemptOn(kept, longest, body, finished);
+      env_.Spawn([=] { finished(CatchAsStatus([&] { return Dial(longest, body); })); });
+    } catch (...) {
+      finished(CurrentExceptionAsStatus());
+    }
   }
 
- private:
-  using Body = absl::FunctionRef<grpc::Status(const Channel&, grpc::ClientContext&)>;
-
-  // A channel is kept only while it works. The next attempt resolves the name again and
-  // connects at once, where gRPC would back off for up to two minutes.
-  absl::Status Attempt(absl::Duration longest, Body body) {
+  // The same for a call that waits, on this thread.
+  absl::Status Block(absl::Duration longest,
+                     absl::FunctionRef<grpc::Status(const Channel&, grpc::ClientContext&)> call) {
+    const Body body = [call](const Channel& channel, grpc::ClientContext& context,
+                             const Finished& finished) {
+      finished(FromGrpc(call(channel, context), context));
+    };
     absl::ReleasableMutexLock lock(&mutex_);
     const Channel kept = channel_;
+    lock.Release();
+    return CatchAsStatus([&] { return kept ? AwaitOn(kept, longest, body) : Dial(longest, body); });
+  }
+
+  absl::Status AwaitOn(const Channel& channel, absl::Duration longest, const Body& body) {
+    return AwaitResult<bool>(env_,
+                             [&](const Done<bool>& done) {
+                               AttemptOn(channel, longest, body,
+                                         [done](const absl::Status& status) {
+                                           status.ok() ? done(true) : done(status);
+                                         });
+                             })
+        .status();
+  }
+
+  absl::Status Dial(absl::Duration longest, const Body& body) {
+    absl::ReleasableMutexLock lock(&mutex_);
     const absl::Duration longest_ping = longest_ping_;
     lock.Release();
-    if (kept) return AttemptOn(kept, longest, body);
     GRADWIRE_ASSIGN_OR_RETURN(const Address server, Address::Parse(address_));
     GRADWIRE_ASSIGN_OR_RETURN(const std::vector<Address> resolved,
                               (proxy_ ? proxy_->address : server).Resolve());
@@ -190,7 +227,7 @@ class Dialer::GrpcLink : public Link {
       const Route route{server, proxy_, each};
       const Channel channel = NewChannel(route, longest_ping);
       const absl::Time start = absl::Now();
-      status = AttemptOn(channel, longest, body);
+      status = AwaitOn(channel, longest, body);
       if (absl::IsUnavailable(status) &&
           channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY)
         status = Diagnose(route, absl::Now() - start, status);
@@ -200,7 +237,7 @@ class Dialer::GrpcLink : public Link {
   }
 
   absl::Status Diagnose(const Route& route, absl::Duration took, const absl::Status& failure) {
-    if (const absl::MutexLock lock(&mutex_); cancelled_) return failure;
+    if (const absl::MutexLock lock(&mutex_); closed_) return failure;
     // A probe would only wait as long again.
     if (took >= 0.9 * settings_->LongestConnecting()) return NoAnswer();
     const absl::Status cause = Probe(route, settings_->security, settings_->files,
@@ -208,30 +245,35 @@ class Dialer::GrpcLink : public Link {
     return cause.ok() ? failure : cause;
   }
 
-  absl::Status AttemptOn(const Channel& channel, absl::Duration longest, Body body) {
+  // Unless it throws, it calls `finished`.
+  void AttemptOn(const Channel& channel, absl::Duration longest, const Body& body,
+                 const Finished& finished) {
     const absl::Time start = absl::Now();
-    grpc::ClientContext context;
-    context.set_deadline(absl::ToChronoTime(start + longest));
+    const auto context = std::make_shared<grpc::ClientContext>();
+    context->set_deadline(absl::ToChronoTime(start + longest));
     if (!settings_->security.token.empty())
-      context.AddMetadata(kTokenHeader, kTokenPrefix + settings_->security.token);
+      context->AddMetadata(kTokenHeader, kTokenPrefix + settings_->security.token);
     {
       const absl::MutexLock lock(&mutex_);
-      if (cancelled_) return absl::UnavailableError("the call was cancelled");
-      calls_.insert(&context);
+      if (closed_) context->TryCancel();
+      calls_.insert(context);
     }
-    absl::Status status = CatchAsStatus([&] { return FromGrpc(body(channel, context), context); });
-    const absl::MutexLock lock(&mutex_);
-    calls_.erase(&context);
-    channel_ = absl::IsUnavailable(status) ? nullptr : channel;
-    if (longest >= settings_->timeout)
-      AdaptPings(!absl::IsUnavailable(status), absl::Now() - start);
-    return status;
+    body(channel, *context, [=](const absl::Status& status) {
+      {
+        const absl::MutexLock lock(&mutex_);
+        calls_.erase(context);
+        channel_ = absl::IsUnavailable(status) ? nullptr : channel;
+        if (longest >= settings_->timeout)
+          AdaptPings(!absl::IsUnavailable(status), absl::Now() - start);
+      }
+      finished(status);
+    });
   }
 
   // A ping that gets no answer ends its connection. But it may only have queued behind gradients,
   // so the next connection waits twice as long, unless the repeated call shows that the link is
-  // fast. Requires `mutex_`.
-  void AdaptPings(bool answered, absl::Duration took) {
+  // fast.
+  void AdaptPings(bool answered, absl::Duration took) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (!answered && took >= longest_ping_) {
       longest_ping_ *= 2;
       repeating_ = true;
@@ -284,12 +326,16 @@ class Dialer::GrpcLink : public Link {
   const std::optional<Proxy> proxy_;
   const SegmentPool pool_;
 
+  Env& env_ = Env::System();
+
   absl::Mutex mutex_;
-  Channel channel_;
-  absl::Duration longest_ping_;
-  bool repeating_ = false;
-  std::set<grpc::ClientContext*> calls_;
-  bool cancelled_ = false;
+  Channel channel_ ABSL_GUARDED_BY(mutex_);
+  absl::Duration longest_ping_ ABSL_GUARDED_BY(mutex_);
+  bool repeating_ ABSL_GUARDED_BY(mutex_) = false;
+  std::set<std::shared_ptr<grpc::ClientContext>> calls_ ABSL_GUARDED_BY(mutex_);
+  // Those that have yet to finish, which the destructor waits for.
+  int attempts_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 absl::StatusOr<Dialer> Dialer::Create(const Security& security, absl::Duration timeout,

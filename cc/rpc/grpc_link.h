@@ -10,7 +10,7 @@
 #include "cc/client/link.h"
 #include "cc/federated/federated_link.h"
 #include "cc/rpc/security.h"
-#include "proto/cluster.pb.h"
+#include "proto/status.pb.h"
 
 namespace gradwire {
 
@@ -39,10 +39,6 @@ class Dialer {
 
   std::shared_ptr<const Settings> settings_;
 };
-
-// Returns a client's link to a federated server. It does not dial yet.
-absl::StatusOr<FederatedLink> DialFederatedServer(const std::string& address,
-                                                  const Security& security);
 
 }  // namespace gradwire
 

@@ -6,14 +6,15 @@
 #include <memory>
 #include <utility>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/client/in_process.h"
 #include "cc/client/link.h"
+#include "cc/client/local_link.h"
 #include "cc/rpc/address.h"
 #include "cc/rpc/grpc_link.h"
 #include "cc/rpc/grpc_server.h"
@@ -28,7 +29,7 @@ class GrpcNetwork : public Network {
 
   ~GrpcNetwork() override {
     // Otherwise the others would learn only that this worker has gone, and not why.
-    if (hosted_) hosted_->server()->coordinator.AwaitAllTold(absl::Now() + absl::Seconds(2));
+    if (hosted_) hosted_->server()->coordinator.AwaitAllTold(absl::Seconds(2));
     hosted_.reset();
     // Freed messages would stay in the arenas of gRPC's threads, and the next job has other
     // threads.

@@ -4,15 +4,13 @@
 #include <grpcpp/health_check_service_interface.h>
 
 #include <chrono>
-#include <cstddef>
-#include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/memory/memory.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
+#include "cc/base/env.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/federated/transfer.h"
@@ -22,6 +20,7 @@
 #include "cc/rpc/tls_files.h"
 #include "cc/rpc/token_keys.h"
 #include "cc/rpc/transport.h"
+#include "cc/server/server.h"
 
 namespace gradwire {
 namespace {
@@ -73,7 +72,7 @@ absl::StatusOr<std::vector<Address>> OwnAddresses(const ServeOptions& options) {
 
 struct GrpcServer::State {
   // A job whose weights alone would fill the process's memory is refused.
-  const std::shared_ptr<Server> server = std::make_shared<Server>(MemoryLimit());
+  const std::shared_ptr<Server> server = std::make_shared<Server>(Env::System(), MemoryLimit());
   std::vector<std::unique_ptr<grpc::Service>> services;
   std::unique_ptr<MetricsServer> metrics;
   std::unique_ptr<grpc::Server> grpc;

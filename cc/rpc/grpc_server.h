@@ -8,9 +8,10 @@
 #include "cc/federated/federated_server.h"
 #include "cc/rpc/address.h"
 #include "cc/rpc/security.h"
-#include "cc/server/server.h"
 
 namespace gradwire {
+
+struct Server;
 
 // What a GrpcServer serves, where, and to whom.
 struct ServeOptions {

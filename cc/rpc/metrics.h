@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "cc/rpc/address.h"
-#include "proto/cluster.pb.h"
+#include "proto/status.pb.h"
 
 namespace gradwire {
 

@@ -24,6 +24,7 @@
 #include "absl/time/time.h"
 #include "cc/base/status_macros.h"
 #include "cc/federated/federated_client.h"
+#include "cc/rpc/federated_dial.h"
 #include "cc/rpc/grpc_link.h"
 #include "cc/rpc/grpc_server.h"
 #include "cc/testing/status_matchers.h"

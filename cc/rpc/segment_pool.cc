@@ -49,8 +49,8 @@ struct SegmentPool::Spares {
   }
 
   absl::Mutex mutex;
-  bool used = false;
-  std::vector<Block> blocks;
+  bool used ABSL_GUARDED_BY(mutex) = false;
+  std::vector<Block> blocks ABSL_GUARDED_BY(mutex);
 };
 
 SegmentPool::SegmentPool() : spares_(std::make_shared<Spares>()) {}

@@ -15,13 +15,18 @@
 #include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
-#include "absl/time/time.h"
+#include "cc/base/async.h"
+#include "cc/base/env.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/rpc/client_token.h"
 #include "cc/rpc/segment_pool.h"
 #include "cc/rpc/transport.h"
+#include "proto/cluster.pb.h"
+#include "proto/rounds.pb.h"
 #include "proto/services.grpc.pb.h"
+#include "proto/services.pb.h"
+#include "proto/status.pb.h"
 
 namespace gradwire {
 namespace {
@@ -65,7 +70,10 @@ class CoordinatorService : public proto::CoordinatorService::Service {
                    proto::CoordinatorReply* reply) override {
     return Serve(*context, [&] {
       GRADWIRE_RETURN_IF_ERROR(gate_.Admit(*context));
-      GRADWIRE_ASSIGN_OR_RETURN(*reply, gate_.server->coordinator.Handle(*request));
+      const auto ask = [&](Done<proto::CoordinatorReply> done) {
+        gate_.server->coordinator.Handle(*request, std::move(done));
+      };
+      GRADWIRE_ASSIGN_OR_RETURN(*reply, AwaitResult<proto::CoordinatorReply>(Env::System(), ask));
       return absl::OkStatus();
     });
   }

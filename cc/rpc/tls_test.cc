@@ -14,7 +14,7 @@
 #include "absl/time/time.h"
 #include "cc/base/status_macros.h"
 #include "cc/base/text.h"
-#include "cc/client/session.h"
+#include "cc/client/client.h"
 #include "cc/rpc/grpc_network.h"
 #include "cc/rpc/grpc_server.h"
 #include "cc/testing/status_matchers.h"
@@ -58,7 +58,7 @@ absl::Status Join(const Security& of_server, const Security& of_worker) {
   UseGrpc(cluster, {of_worker});
   proto::JobSpec spec;
   spec.set_workers(1);
-  return Session::Join(cluster, spec, /*recovering=*/false).status();
+  return Client::Join(cluster, spec, /*recovering=*/false).status();
 }
 
 // Each side must refuse these files as its own, whatever the other has.

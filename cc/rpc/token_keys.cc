@@ -50,7 +50,7 @@ unsigned char* Room(std::string& text) { return reinterpret_cast<unsigned char*>
 // A process has one token, and a federated server needs the result for every call.
 std::string Stretch(absl::string_view token) {
   static absl::Mutex mutex(absl::kConstInit);
-  static absl::NoDestructor<std::pair<std::string, std::string>> last;
+  static absl::NoDestructor<std::pair<std::string, std::string>> last ABSL_GUARDED_BY(mutex);
   const absl::MutexLock lock(&mutex);
   if (last->second.empty() || !IsSameSecret(token, last->first)) {
     std::string stretched(kKeyBytes, '\0');

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <string>
+#include <iterator>
 #include <vector>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
-#include "cc/base/nonce.h"
 #include "cc/base/status_macros.h"
 #include "cc/plan/plan.h"
 #include "cc/plan/spec_difference.h"
@@ -73,45 +72,85 @@ proto::CoordinatorRequest AsMember(uint32_t rank, uint32_t member) {
 
 }  // namespace
 
-absl::StatusOr<proto::CoordinatorReply> Coordinator::Handle(
-    const proto::CoordinatorRequest& request) {
-  return CatchAsStatus([&]() -> absl::StatusOr<proto::CoordinatorReply> {
-    const absl::MutexLock lock(&mutex_);
+void Coordinator::Handle(const proto::CoordinatorRequest& request,
+                         Done<proto::CoordinatorReply> done) {
+  Call call{request, std::move(done), proto::CoordinatorReply()};
+  bool held = false;
+  Act([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (request.has_heartbeat() && request.job() == 0 && std::exchange(wants_checkpoint_, false)) {
-      proto::CoordinatorReply wish;
-      wish.set_summons(1);
-      return wish;
+      call.reply.emplace().set_summons(1);
+      return false;
     }
-    const absl::Time now = Now();
-    if (request.has_join()) {
-      GRADWIRE_RETURN_IF_ERROR(Apply(request, now));
-    } else if (job_ && job_->id() == request.job()) {
-      job_->Receive(request, now);
+    const auto receive = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return Receive(request); };
+    const absl::StatusOr<bool> stirred = CatchAsStatus(receive);
+    if (!stirred.ok()) call.reply = stirred.status();
+    held = stirred.ok() && !Resolve(call) && request.wait_millis() > 0;
+    if (held) {
+      held_.emplace(env_.Now() + std::min(absl::Milliseconds(request.wait_millis()), kLongestWait),
+                    std::move(call));
     }
-    Advance(now);
-    const auto ready = [&] {
-      const auto answer = Answer(request);
-      return !answer.ok() || *answer != nullptr || IsCalled(request);
-    };
-    mutex_.AwaitWithTimeout(absl::Condition(&ready),
-                            std::min(absl::Milliseconds(request.wait_millis()), kLongestWait));
-
-    const absl::StatusOr<const proto::CoordinatorReply*> answer = Answer(request);
-    if (!answer.ok()) {
-      if (request.has_join()) applicants_.erase(request.join().token());
-      if (!ends_.empty() && ends_.back().first == request.job()) untold_.erase(request.member());
-      return answer.status();
-    }
-    proto::CoordinatorReply pending;
-    pending.set_pending(true);
-    return *answer != nullptr ? **answer : pending;
+    return stirred.value_or(true);
   });
+  if (!held) call.done(std::move(call.reply));
+}
+
+absl::StatusOr<bool> Coordinator::Receive(const proto::CoordinatorRequest& request) {
+  const absl::Time now = Now();
+  if (request.has_join()) {
+    GRADWIRE_RETURN_IF_ERROR(Apply(request, now));
+  } else if (job_ && job_->id() == request.job() && !job_->Receive(request, now) &&
+             applicants_.empty() &&
+             now - advanced_ < std::min(job_->timeout(), kLongestWait) / 16) {
+    // To look at every member for each request would cost a step the square of their number.
+    return false;
+  }
+  Advance(now);
+  return true;
+}
+
+bool Coordinator::Resolve(Call& call) {
+  const proto::CoordinatorRequest& request = call.request;
+  const absl::StatusOr<const proto::CoordinatorReply*> answer = Answer(request);
+  if (!answer.ok()) {
+    if (request.has_join()) applicants_.erase(request.join().token());
+    if (!ends_.empty() && ends_.back().first == request.job()) untold_.erase(request.member());
+    call.reply = answer.status();
+  } else if (*answer != nullptr) {
+    call.reply = **answer;
+  } else {
+    call.reply.emplace().set_pending(true);
+    return IsCalled(request);
+  }
+  return true;
+}
+
+void Coordinator::Act(absl::FunctionRef<bool()> change) {  // NOLINT(misc-no-recursion): by a timer.
+  std::vector<Call> answered;
+  {
+    const absl::MutexLock lock(&mutex_);
+    const bool stirred = change();
+    const absl::Time now = env_.Now();
+    for (auto each = held_.begin(); each != held_.end() && (stirred || each->first <= now);) {
+      const auto here = each++;
+      if (Resolve(here->second) || here->first <= now)
+        answered.push_back(std::move(held_.extract(here).mapped()));
+    }
+    if (alarm_ <= now) alarm_ = absl::InfiniteFuture();
+    if (!held_.empty() && held_.begin()->first < alarm_) {
+      env_.After(held_.begin()->first - now, lifeline_.Tie([this] { Act([] { return false; }); }));
+      alarm_ = held_.begin()->first;
+    }
+  }
+  for (Call& each : answered) each.done(std::move(each.reply));
 }
 
 proto::JobStatus Coordinator::Describe() {
+  Act([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    Advance(Now());
+    return true;
+  });
   const absl::MutexLock lock(&mutex_);
-  const absl::Time now = Now();
-  Advance(now);
+  const absl::Time now = clock_.now();
   proto::JobStatus status;
   if (!ends_.empty()) status.set_last_end(ends_.back().second.message());
   if (job_) {
@@ -131,25 +170,29 @@ proto::JobStatus Coordinator::Describe() {
 }
 
 void Coordinator::AskForCheckpoint() {
-  const absl::MutexLock lock(&mutex_);
-  wants_checkpoint_ = !job_;
-  if (job_) job_->Summon();
-  Advance(Now());
+  Act([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    wants_checkpoint_ = !job_;
+    if (job_) job_->Summon();
+    Advance(Now());
+    return true;
+  });
 }
 
-void Coordinator::AwaitAllTold(absl::Time deadline) {
+void Coordinator::AwaitAllTold(absl::Duration longest) {
   const absl::MutexLock lock(&mutex_);
-  const auto told = [this] {
+  const auto told = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return untold_.empty() &&
            absl::c_all_of(applicants_, [](const auto& each) { return each.second.refusal.ok(); });
   };
-  mutex_.AwaitWithDeadline(absl::Condition(&told), deadline);
+  env_.AwaitFor(mutex_, told, longest);
 }
 
-void Coordinator::AwaitCheckpointWritten(absl::Time deadline) {
+bool Coordinator::AwaitCheckpointWritten(absl::Duration longest) {
   const absl::MutexLock lock(&mutex_);
-  const auto written = [this] { return !job_ || !job_->IsSaving(); };
-  mutex_.AwaitWithDeadline(absl::Condition(&written), deadline);
+  const auto written = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return !job_ || !job_->IsSaving();
+  };
+  return env_.AwaitFor(mutex_, written, longest);
 }
 
 bool Coordinator::Applicant::Answers() {
@@ -160,7 +203,7 @@ bool Coordinator::Applicant::Answers() {
 absl::Time Coordinator::Now() {
   // Heartbeats come sixteen times in a timeout, if that is more than once a second.
   const absl::Duration longest_gap = 1.5 * kLongestWait;
-  return clock_.Read(wall_(), job_ ? std::min(longest_gap, job_->timeout() / 8) : longest_gap);
+  return clock_.Read(env_.Now(), job_ ? std::min(longest_gap, job_->timeout() / 8) : longest_gap);
 }
 
 absl::Status Coordinator::Apply(const proto::CoordinatorRequest& request, absl::Time now) {
@@ -200,6 +243,7 @@ absl::Status Coordinator::Apply(const proto::CoordinatorRequest& request, absl::
 }
 
 void Coordinator::Advance(absl::Time now) {
+  advanced_ = now;
   for (auto each = applicants_.begin(); each != applicants_.end();) {
     const bool silent = now - each->second.last_contact > Silence(each->second.request.join());
     each = silent ? applicants_.erase(each) : std::next(each);
@@ -320,7 +364,7 @@ void Coordinator::Assemble(const ByRank& by_rank, absl::Time now) {
     problem = Absence(by_rank, waited);
     if (problem.ok()) return;
   }
-  if (problem.ok()) job_.emplace(NewNonce(), founders, now);
+  if (problem.ok()) job_.emplace(env_.Nonce(), founders, now);
   for (const auto& [rank, each] : by_rank) {
     each->refusal = problem;
     if (problem.ok()) applicants_.erase(uint64_t{each->request.join().token()});

@@ -10,11 +10,16 @@
 #include <cstdint>
 #include <deque>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "cc/base/env.h"
 #include "cc/plan/plan.h"
 #include "cc/testing/status_matchers.h"
 #include "proto/cluster.pb.h"
@@ -37,6 +42,22 @@ struct Process {
   bool running = true;
   absl::Status end;
   std::vector<std::string> news;
+};
+
+// No request here asks to be held, so nothing needs a timer or waits.
+struct ScriptedEnv : Env {
+  absl::Time Now() override { return now; }
+  uint64_t Nonce() override { return ++nonces; }
+  void Log(Level /*level*/, absl::string_view /*line*/) override {}
+  void After(absl::Duration /*delay*/, Task /*task*/) override { ADD_FAILURE(); }
+  void Spawn(Task /*task*/) override { ADD_FAILURE(); }
+  bool AwaitFor(absl::Mutex& /*mutex*/, absl::FunctionRef<bool()> done,
+                absl::Duration /*longest*/) override {
+    return done();
+  }
+
+  absl::Time now = absl::UnixEpoch();
+  uint64_t nonces = 0;
 };
 
 class CoordinatorTest : public ::testing::Test {
@@ -64,7 +85,8 @@ class CoordinatorTest : public ::testing::Test {
 
   void Call(Process& process) {
     if (!process.running || !process.end.ok()) return;
-    const absl::StatusOr<proto::CoordinatorReply> reply = coordinator.Handle(process.request);
+    absl::StatusOr<proto::CoordinatorReply> reply;
+    coordinator.Handle(process.request, [&](auto answer) { reply = std::move(answer); });
     process.end = reply.status();
     if (!reply.ok() || reply->pending()) return;
     process.news.insert(process.news.end(), reply->news().begin(), reply->news().end());
@@ -105,9 +127,10 @@ class CoordinatorTest : public ::testing::Test {
     Settle();
   }
 
-  absl::Time now = absl::UnixEpoch();
+  ScriptedEnv env;
+  absl::Time& now = env.now;
   bool recovering = false;
-  Coordinator coordinator{[this] { return now; }};
+  Coordinator coordinator{env};
   std::deque<Process> processes;
 };
 

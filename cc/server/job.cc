@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "cc/base/errors.h"
+#include "cc/plan/decision.h"
 #include "cc/plan/plan.h"
 
 namespace gradwire {
@@ -120,8 +120,8 @@ std::optional<uint32_t> Job::MemberOf(uint32_t rank, uint64_t token) const {
   return members_[rank].id;
 }
 
-void Job::Receive(const proto::CoordinatorRequest& request, absl::Time now) {
-  if (!Answer(request).ok()) return;
+bool Job::Receive(const proto::CoordinatorRequest& request, absl::Time now) {
+  if (!Answer(request).ok()) return false;
   Member& member = members_[request.rank()];
   member.last_contact = last_contact_ = now;
   member.last_heard = hearing_.Read(now, silence_ / 4);
@@ -134,37 +134,47 @@ void Job::Receive(const proto::CoordinatorRequest& request, absl::Time now) {
     GiveUp(member, absl::StrCat("failed: ", request.fail().reason()));
   } else if (request.has_summon()) {
     Summon();
-  } else if (request.has_vote() || request.has_gather() || request.has_leave()) {
-    Take(request, member, now);
+  } else {
+    const bool owed = member.state == Member::State::kActive && !member.main.waiting();
+    const bool meets = request.has_vote() || request.has_gather() || request.has_leave();
+    if (!meets || !Take(request, member, now)) return false;
+    if (awaited_ > 1 && owed && member.state == Member::State::kActive && member.main.waiting() &&
+        !request.gather().doubtful() && !summoned_ && end_.ok()) {
+      --awaited_;
+      return false;
+    }
   }
   Advance(now);
+  return true;
 }
 
-void Job::Take(const proto::CoordinatorRequest& request, Member& member, absl::Time now) {
+bool Job::Take(const proto::CoordinatorRequest& request, Member& member, absl::Time now) {
   Lane& lane = InBackground(request) ? member.background : member.main;
   if (member.state == Member::State::kOffered ||
       (lane.request && request.serial() <= lane.request->serial()))
-    return;
+    return false;
   lane = {request, std::nullopt, now};
-  if (&lane != &member.main) return;
+  if (&lane != &member.main) return true;
   if (request.gather().attends()) {
     Summon();
-    return;
+    return true;
   }
   member.state = request.gather().finishing() ? Member::State::kFinishing : Member::State::kActive;
   if (request.has_leave()) member.state = Member::State::kLeft;
-  if (!request.has_vote()) return;
+  if (!request.has_vote()) return true;
   if (summoned_ && Yields(request)) {
     lane.answer.emplace(summons_).set_yielded(true);
-    return;
+    return true;
   }
   Note(member);
-  if (!AgreeOnData(member) || !VotesAlone(member)) return;
+  if (!AgreeOnData(member) || !VotesAlone(member)) return true;
   last_progress_ = now;
   if (!member.vote.has_not_finite()) Decide({&member}, With(Member::State::kActive).size());
+  return true;
 }
 
 void Job::Advance(absl::Time now) {
+  awaited_ = 0;
   for (Member& each : members_) {
     if (each.state == Member::State::kGone || hearing_.now() - each.last_heard <= silence_)
       continue;
@@ -189,6 +199,15 @@ void Job::Advance(absl::Time now) {
   Meet(active.empty() ? finishing : active, now);
   MeetInBackground();
   CheckDeadline(now);
+  if (spec().staleness() == 0 && absl::c_none_of(members_, IsInDoubt)) {
+    awaited_ = absl::c_count_if(members_, [](const Member& each) {
+      return each.state == Member::State::kActive && !each.main.waiting();
+    });
+  }
+}
+
+bool Job::IsInDoubt(const Member& member) {
+  return member.main.waiting() && member.main.request && member.main.request->gather().doubtful();
 }
 
 absl::StatusOr<const proto::CoordinatorReply*> Job::Answer(
@@ -326,11 +345,10 @@ void Job::Note(Member& voter) {
   const int64_t attempts =
       std::clamp<int64_t>(voter.vote.position().attempts(), 0, int64_t{1} << 62);
   voter.clock = attempts + (voter.vote.kind() == proto::Vote::SETTLE ? 0 : 1);
-  const Members active = With(Member::State::kActive);
   if (voter.vote.wants_checkpoint() && voter.clock > save_at_) {
     save_at_ = voter.clock;
     // With staleness, every other worker must be told before it gets there.
-    for (const Member* each : active)
+    for (const Member* each : With(Member::State::kActive))
       save_at_ = std::max(save_at_, each->clock + (spec().staleness() == 0 ? 0 : 1));
   }
 }
@@ -394,10 +412,11 @@ void Job::Decide(const Members& voters, uint32_t members) {
   decision.set_settles(voters[0]->vote.kind() == proto::Vote::SETTLE);
   *decision.mutable_position() = voters[0]->vote.position();
   for (const Member* each : voters) {
-    proto::PushId& push = *decision.add_pushes();
+    proto::PushId push;
     push.set_rank(each->rank);
     push.set_member(each->id);
     push.set_serial(each->vote.push());
+    AddPush(push, decision);
   }
 }
 
@@ -483,12 +502,9 @@ void Job::Disagree(const Members& active, const std::string& how) {
 
 // Tells a worker that is closing in doubt that it is alone in that, once another goes on.
 void Job::SettleDoubts(const Members& active, absl::Time now) {
-  const auto in_doubt = [](const Member* each) {
-    return each->main.waiting() && each->main.request && each->main.request->gather().doubtful();
-  };
   for (Member* closing : active) {
-    if (!in_doubt(closing) || absl::c_none_of(active, [&](const Member* other) {
-          return !in_doubt(other) &&
+    if (!IsInDoubt(*closing) || absl::c_none_of(active, [&](const Member* other) {
+          return !IsInDoubt(*other) &&
                  (other->clock > closing->clock || (other->main.waiting() && !VotesAlone(*other)));
         })) {
       continue;
@@ -523,8 +539,8 @@ void Job::CountVotes(const Members& voters, absl::Time now) {
   const proto::Vote& first = voters[0]->vote;
   if (first.kind() != proto::Vote::SETTLE) {
     const Members offered =
-        first.kind() == proto::Vote::CHANGE ? Members() : With(Member::State::kOffered);
-    if (first.kind() != proto::Vote::CHANGE && Present().size() < spec().min_workers()) return;
+        first.kind() == proto::Vote::CHECKED ? Members() : With(Member::State::kOffered);
+    if (first.kind() != proto::Vote::CHECKED && Present().size() < spec().min_workers()) return;
     std::vector<uint32_t> ids;
     for (const Member& each : members_) {
       if (each.state == Member::State::kActive || absl::c_linear_search(offered, &each))

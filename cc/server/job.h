@@ -17,6 +17,7 @@
 #include "absl/types/span.h"
 #include "cc/base/capped_clock.h"
 #include "proto/cluster.pb.h"
+#include "proto/status.pb.h"
 
 namespace gradwire {
 
@@ -65,8 +66,9 @@ class Job {
   // Returns the member that joined with this token, if any.
   std::optional<uint32_t> MemberOf(uint32_t rank, uint64_t token) const;
 
-  // Takes a request, or a repeat of one, and does all that has become possible.
-  void Receive(const proto::CoordinatorRequest& request, absl::Time now);
+  // Takes a request, or a repeat of one, and does all that has become possible. Returns false if
+  // it has only noted it, which takes constant time and gives no other member an answer.
+  bool Receive(const proto::CoordinatorRequest& request, absl::Time now);
 
   // Gives up those that were silent while others were heard, and does all that has become possible.
   void Advance(absl::Time now);
@@ -128,7 +130,8 @@ class Job {
 
   void Announce(std::string line);
 
-  void Take(const proto::CoordinatorRequest& request, Member& member, absl::Time now);
+  // Returns false for a repeat.
+  bool Take(const proto::CoordinatorRequest& request, Member& member, absl::Time now);
   void Note(Member& voter);
   bool AgreeOnData(Member& voter);
   void Differ(Member& member, const absl::Status& difference);
@@ -138,6 +141,7 @@ class Job {
   void Release(const Members& active, absl::Time now);
   void Meet(const Members& active, absl::Time now);
   void Disagree(const Members& active, const std::string& how);
+  static bool IsInDoubt(const Member& member);
   void SettleDoubts(const Members& active, absl::Time now);
   bool AgreeOnRates(const Members& voters);
   void CountVotes(const Members& voters, absl::Time now);
@@ -164,6 +168,9 @@ class Job {
   size_t news_count_ = 0;
   // The first fingerprint of each of the last few epochs, and the rank that had it.
   std::map<uint64_t, std::pair<uint32_t, uint32_t>> data_;
+  // How many members have yet to come to the next meeting, while nothing else can happen before the
+  // last of them does. Otherwise it is 0.
+  size_t awaited_ = 0;
   bool summoned_ = false;
   // Has the number of the last summons.
   proto::CoordinatorReply summons_;

@@ -3,16 +3,17 @@
 
 #include <limits>
 
+#include "cc/base/env.h"
 #include "cc/server/coordinator.h"
 #include "cc/server/shard.h"
-#include "proto/cluster.pb.h"
+#include "proto/status.pb.h"
 
 namespace gradwire {
 
 // What one address serves. Workers use the coordinator of shard 0's server alone.
 struct Server {
-  explicit Server(double max_shard_bytes = std::numeric_limits<double>::infinity())
-      : shard(max_shard_bytes) {}
+  explicit Server(Env& env, double max_shard_bytes = std::numeric_limits<double>::infinity())
+      : coordinator(env), shard(env, max_shard_bytes) {}
 
   proto::JobStatus Describe() {
     proto::JobStatus status = coordinator.Describe();

@@ -9,15 +9,16 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/parallel.h"
 #include "cc/local/overflow.h"
+#include "cc/plan/decision.h"
 #include "cc/plan/plan.h"
 #include "cc/server/slot.h"
 #include "cc/server/snapshot.h"
+#include "cc/tensor/reals.h"
 
 namespace gradwire {
 namespace {
@@ -100,10 +101,10 @@ class Shard::Holding {
     if (read.what() == What::NORM) return Measure(read, sink);
     GRADWIRE_ASSIGN_OR_RETURN(const std::shared_ptr<const Commitment> commitment,
                               Advance(read, read.decisions_size()));
-    Commitment last;
+    Commitment last{read.unsent()};
+    GRADWIRE_RETURN_IF_ERROR(FindPushes(last));
     last.decision.set_settles(true);
-    last.decision.set_members(std::max(read.unsent_size(), 1));
-    GRADWIRE_RETURN_IF_ERROR(FindPushes(read.unsent(), last));
+    last.decision.set_members(std::max<size_t>(last.pushes.size(), 1));
     const auto visit = [&](size_t turn, proto::ShardReply* reply) {
       // Each reader starts at another place, and so does another part of the work.
       Guarded& each =
@@ -131,7 +132,7 @@ class Shard::Holding {
         bytes = 0;
       }
     }
-    if (commitment) Release(commitment->decision);
+    if (commitment) Release(*commitment);
     return bytes > 0 ? sink(std::move(reply)) : absl::OkStatus();
   }
 
@@ -163,8 +164,8 @@ class Shard::Holding {
     Guarded(const Plan& plan, uint64_t number) : index(number), slot(plan, number) {}
 
     const uint64_t index;
-    absl::Mutex mutex;
-    Slot slot;
+    mutable absl::Mutex mutex;
+    Slot slot ABSL_GUARDED_BY(mutex);
   };
 
   // A worker's latest push. Keeping only that one bounds the memory.
@@ -207,43 +208,55 @@ class Shard::Holding {
   }
 
   // Frees the pushes of a decision that every slot has applied.
-  void Release(const proto::Decision& decision) {
+  void Release(const Commitment& commitment) {
     const absl::MutexLock lock(&stages_mutex_);
-    for (const proto::PushId& id : decision.pushes()) {
-      StagedPush& push = *stages_.at(id.rank()).push;
-      if (Order(push.id) == Order(id)) push.segments.clear();
+    if (released_version_ >= commitment.decision.version()) return;
+    released_version_ = commitment.decision.version();
+    for (const auto& each : commitment.pushes) {
+      const std::shared_ptr<StagedPush>& staged = stages_.at(each->id.rank()).push;
+      if (staged == each) staged->segments.clear();
     }
   }
 
-  uint64_t version() const { return current_ ? current_->decision.version() : 0; }
+  uint64_t version() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return current_ ? current_->decision.version() : 0;
+  }
 
-  absl::Status FindPushes(const google::protobuf::RepeatedPtrField<proto::PushId>& ids,
-                          Commitment& commitment) {
-    for (const proto::PushId& id : ids) {
-      const absl::MutexLock lock(&stages_mutex_);
-      const auto found = stages_.find(id.rank());
-      if (found == stages_.end() || !found->second.sealed || found->second.not_finite ||
-          Order(found->second.push->id) != Order(id)) {
-        return absl::FailedPreconditionError(
-            absl::StrCat("this shard does not hold the push of worker ", id.rank()));
+  // Adds the pushes that its decision names.
+  absl::Status FindPushes(Commitment& commitment) {
+    const absl::MutexLock lock(&stages_mutex_);
+    proto::Decision held;
+    uint32_t rank = 0;
+    for (const proto::Decision::Ranks& run : commitment.decision.runs()) {
+      if (run.begin() < rank || run.end() <= run.begin()) return Invalid("ranks are out of order");
+      for (rank = run.begin(); rank < run.end(); ++rank) {
+        const auto found = stages_.find(rank);
+        if (found == stages_.end() || !found->second.sealed || found->second.not_finite) {
+          return absl::FailedPreconditionError(
+              absl::StrCat("this shard does not hold the push of worker ", rank));
+        }
+        AddPush(found->second.push->id, held);
+        commitment.pushes.push_back(found->second.push);
       }
-      commitment.pushes.push_back(found->second.push);
     }
-    return absl::OkStatus();
+    if (held.digest() == commitment.decision.digest()) return absl::OkStatus();
+    return absl::FailedPreconditionError(
+        "this shard holds other pushes than the workers voted for");
   }
 
-  // Requires `mutex_`, and finishes the decision before.
-  absl::StatusOr<std::shared_ptr<const Commitment>> Resolve(const proto::Decision& decision) {
+  // It also finishes the decision before.
+  absl::StatusOr<std::shared_ptr<const Commitment>> Resolve(const proto::Decision& decision)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (decision.version() != version() + 1) {
       return absl::FailedPreconditionError(
           absl::StrCat("update ", decision.version(), " cannot follow update ", version()));
     }
-    if (decision.pushes().empty() || decision.members() < 1 || decision.position().steps() < 0 ||
+    if (decision.runs().empty() || decision.members() < 1 || decision.position().steps() < 0 ||
         !std::isfinite(decision.clip_factor())) {
       return Invalid("update ", decision.version(), " is malformed");
     }
     auto next = std::make_shared<Commitment>(Commitment{decision});
-    GRADWIRE_RETURN_IF_ERROR(FindPushes(decision.pushes(), *next));
+    GRADWIRE_RETURN_IF_ERROR(FindPushes(*next));
     next->update_count = next->pushes[0]->update_count;
     if (!plan_->synchronous && current_) {
       // Each push is an update here, and bias corrections must count them all.
@@ -261,8 +274,10 @@ class Shard::Holding {
   // Makes the first `count` decisions current in turn, and returns the current one.
   absl::StatusOr<std::shared_ptr<const Commitment>> Advance(const What& read, int count) {
     const absl::MutexLock lock(&mutex_);
-    loaded_ =
-        loaded_ || absl::c_all_of(slots_, [](const Guarded& each) { return each.slot.loaded(); });
+    loaded_ = loaded_ || absl::c_all_of(slots_, [](const Guarded& each) {
+                const absl::MutexLock slot_lock(&each.mutex);
+                return each.slot.loaded();
+              });
     if (!loaded_) return absl::FailedPreconditionError("this shard has not been given its weights");
     for (int i = 0; i < count; ++i) {
       if (read.decisions(i).version() <= version()) continue;
@@ -300,16 +315,17 @@ class Shard::Holding {
   std::deque<Guarded> slots_;
   absl::flat_hash_map<uint64_t, Guarded*> by_index_;
 
-  // Taken before a slot's, and before `stages_mutex_`.
+  // Taken before a slot's.
   absl::Mutex mutex_;
-  bool loaded_ = false;
-  std::shared_ptr<const Commitment> current_;
-  uint64_t writes_ = 0;
-  uint64_t measured_version_ = 0;
-  proto::ShardReply measured_;
+  bool loaded_ ABSL_GUARDED_BY(mutex_) = false;
+  std::shared_ptr<const Commitment> current_ ABSL_GUARDED_BY(mutex_);
+  uint64_t writes_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t measured_version_ ABSL_GUARDED_BY(mutex_) = 0;
+  proto::ShardReply measured_ ABSL_GUARDED_BY(mutex_);
 
-  absl::Mutex stages_mutex_;
-  absl::flat_hash_map<uint32_t, Stage> stages_;
+  absl::Mutex stages_mutex_ ABSL_ACQUIRED_AFTER(mutex_);
+  absl::flat_hash_map<uint32_t, Stage> stages_ ABSL_GUARDED_BY(stages_mutex_);
+  uint64_t released_version_ ABSL_GUARDED_BY(stages_mutex_) = 0;
 };
 
 absl::Status Shard::Handle(const proto::ShardRequest& request, Sink sink, bool use_threads) {
@@ -321,7 +337,7 @@ absl::Status Shard::Handle(const proto::ShardRequest& request, Sink sink, bool u
       if (!holding_ || request.job() != job_)
         return absl::NotFoundError("it does not know this job, so it has probably been restarted");
       holding = holding_;
-      last_used_ = absl::Now();
+      last_used_ = env_.Now();
       if (request.has_close()) {
         holding_.reset();
         snapshot_.reset();
@@ -388,14 +404,14 @@ size_t Shard::bytes() const {
   return holding ? holding->bytes() : 0;
 }
 
-bool Shard::AwaitCheckpoint(absl::Time deadline) {
+bool Shard::AwaitCheckpoint(absl::Duration longest) {
   const absl::MutexLock lock(&mutex_);
   if (snapshot_wait_ == SnapshotWait::kNone) snapshot_wait_ = SnapshotWait::kWaiting;
-  const auto done = [this] {
+  const auto done = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return (snapshot_wait_ == SnapshotWait::kTaken && !snapshot_) || !holding_ ||
            !holding_->saves();
   };
-  return mutex_.AwaitWithDeadline(absl::Condition(&done), deadline);
+  return env_.AwaitFor(mutex_, done, longest);
 }
 
 absl::Status Shard::Open(uint64_t job, const proto::ShardRequest::Open& open) {
@@ -410,14 +426,14 @@ absl::Status Shard::Open(uint64_t job, const proto::ShardRequest::Open& open) {
   const absl::MutexLock lock(&mutex_);
   if (job == job_ && open.shard() != shard_) return Invalid("this server is listed twice");
   if (job == job_ || absl::c_linear_search(past_jobs_, job)) return absl::OkStatus();
-  if (holding_ && open.coordinator() != coordinator_ && absl::Now() - last_used_ < kReservation) {
+  if (holding_ && open.coordinator() != coordinator_ && env_.Now() - last_used_ < kReservation) {
     return absl::FailedPreconditionError(
         absl::StrCat("it holds a shard of the job whose first server is ", coordinator_,
                      ", and has done work for it in the last ", absl::FormatDuration(kReservation),
                      ". Give each job its own servers, and list them in the same order each time"));
   }
   coordinator_ = open.coordinator();
-  last_used_ = absl::Now();
+  last_used_ = env_.Now();
   holding_ = std::make_shared<Holding>(plan, open.shard());
   past_jobs_.push_back(std::exchange(job_, job));
   shard_ = open.shard();

@@ -7,10 +7,15 @@
 #include <random>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "cc/base/async.h"
+#include "cc/base/env.h"
 #include "cc/base/status_macros.h"
 
 namespace gradwire::testing {
@@ -23,16 +28,20 @@ class InterceptedLink : public Link {
   InterceptedLink(std::unique_ptr<Link> link, const Interceptor& interceptor)
       : link_(std::move(link)), interceptor_(interceptor) {}
 
-  absl::StatusOr<proto::CoordinatorReply> Ask(const proto::CoordinatorRequest& request) override {
-    return interceptor_.ask(*link_, request);
+  void Ask(const proto::CoordinatorRequest& request, Done<proto::CoordinatorReply> done) override {
+    Env::System().Spawn(lifeline_.Tie([=] { done(interceptor_.ask(line_, request)); }));
   }
-  ShardReplies Call(Requests requests) override { return interceptor_.call(*link_, requests); }
+  void Call(std::shared_ptr<const ShardRequests> requests,
+            Done<gradwire::ShardReplies> done) override {
+    Env::System().Spawn(lifeline_.Tie([=] { done(interceptor_.call(line_, *requests)); }));
+  }
   bool IsLocal() const override { return link_->IsLocal(); }
-  void Cancel() override { link_->Cancel(); }
 
  private:
   const std::unique_ptr<Link> link_;
+  Line line_{*link_};
   const Interceptor& interceptor_;
+  Lifeline lifeline_{Env::System()};
 };
 
 class InterceptedNetwork : public Network {
@@ -56,7 +65,7 @@ class Losses {
 
   // `send(whole)` makes the call, or a part of it, and `repeat` makes it again later.
   template <class Send>
-  auto Pass(Link& link, Send send, std::function<void()> repeat) -> decltype(send(true)) {
+  auto Pass(Line& link, Send send, std::function<void()> repeat) -> decltype(send(true)) {
     absl::Status lost = absl::UnavailableError("lost on purpose");
     absl::ReleasableMutexLock lock(&mutex_);
     const uint64_t fate = random_() % 20;
@@ -77,11 +86,22 @@ class Losses {
 
  private:
   absl::Mutex mutex_;
-  std::mt19937_64 random_;
-  std::map<Link*, std::deque<std::function<void()>>> earlier_;
+  std::mt19937_64 random_ ABSL_GUARDED_BY(mutex_);
+  std::map<Line*, std::deque<std::function<void()>>> earlier_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace
+
+absl::StatusOr<proto::CoordinatorReply> Line::Ask(const proto::CoordinatorRequest& request) {
+  return AwaitResult<proto::CoordinatorReply>(
+      Env::System(), [&](auto done) { link_.Ask(request, std::move(done)); });
+}
+
+ShardReplies Line::Call(Requests requests) {
+  return AwaitResult<gradwire::ShardReplies>(Env::System(), [&](auto done) {
+    link_.Call(std::make_shared<ShardRequests>(requests.begin(), requests.end()), std::move(done));
+  });
+}
 
 void Intercept(Cluster& cluster, Interceptor interceptor) {
   cluster.connect = [connect = cluster.connect, interceptor = std::move(interceptor)](
@@ -94,14 +114,14 @@ void Intercept(Cluster& cluster, Interceptor interceptor) {
 void MakeLossy(Cluster& cluster, uint64_t seed) {
   const auto losses = std::make_shared<Losses>(seed);
   Interceptor lossy;
-  lossy.ask = [losses](Link& link, const proto::CoordinatorRequest& request) {
+  lossy.ask = [losses](Line& link, const proto::CoordinatorRequest& request) {
     proto::CoordinatorRequest copy = request;
     copy.set_wait_millis(0);
     return losses->Pass(
         link, [&](bool whole) { return link.Ask(whole ? request : copy); },
         [&link, copy] { link.Ask(copy).IgnoreError(); });
   };
-  lossy.call = [losses](Link& link, Requests requests) {
+  lossy.call = [losses](Line& link, Requests requests) {
     // Through bytes, since a request may borrow a gradient's memory.
     std::vector<proto::ShardRequest> copies(requests.size());
     for (size_t i = 0; i < requests.size(); ++i)

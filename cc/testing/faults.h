@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -13,14 +12,26 @@
 
 namespace gradwire::testing {
 
-using ShardReplies = absl::StatusOr<std::vector<proto::ShardReply>>;
+using ShardReplies = absl::StatusOr<gradwire::ShardReplies>;
 
-// Stands between a worker and each of its links. Several threads call it at once.
+// A Link whose calls wait for their results.
+class Line {
+ public:
+  explicit Line(Link& link) : link_(link) {}
+
+  absl::StatusOr<proto::CoordinatorReply> Ask(const proto::CoordinatorRequest& request);
+  ShardReplies Call(absl::Span<const proto::ShardRequest> requests);
+
+ private:
+  Link& link_;
+};
+
+// Stands between a worker and each of its links. Each call has a thread of its own.
 struct Interceptor {
-  std::function<absl::StatusOr<proto::CoordinatorReply>(Link&, const proto::CoordinatorRequest&)>
-      ask = [](Link& link, const proto::CoordinatorRequest& request) { return link.Ask(request); };
-  std::function<ShardReplies(Link&, absl::Span<const proto::ShardRequest>)> call =
-      [](Link& link, absl::Span<const proto::ShardRequest> requests) {
+  std::function<absl::StatusOr<proto::CoordinatorReply>(Line&, const proto::CoordinatorRequest&)>
+      ask = [](Line& link, const proto::CoordinatorRequest& request) { return link.Ask(request); };
+  std::function<ShardReplies(Line&, absl::Span<const proto::ShardRequest>)> call =
+      [](Line& link, absl::Span<const proto::ShardRequest> requests) {
         return link.Call(requests);
       };
 };

@@ -2,32 +2,34 @@
 #define GRADWIRE_CC_WORKER_ATTENDANT_H_
 
 #include <functional>
-#include <thread>
+#include <utility>
 
-#include "absl/base/thread_annotations.h"
-#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "cc/base/async.h"
+#include "cc/base/env.h"
 
 namespace gradwire {
 
-// The thread that answers a summons for a program that is busy elsewhere. It first waits a moment,
-// in which a program that is training comes to its next step and answers there.
+// Answers a summons, on a thread of its own, for a program that is busy elsewhere. It first waits a
+// moment, in which a program that is training comes to its next step and answers there.
 // Safe for concurrent use.
 class Attendant {
  public:
   // `attend` returns false to be called again later.
-  explicit Attendant(std::function<bool()> attend);
-  ~Attendant();
+  Attendant(Env& env, std::function<bool()> attend) : env_(env), attend_(std::move(attend)) {}
 
-  void Wake();
+  void Wake() {
+    env_.After(absl::Milliseconds(250), lifeline_.Tie([this] {
+      env_.Spawn(lifeline_.Tie([this] {
+        if (!attend_()) Wake();
+      }));
+    }));
+  }
 
  private:
-  // Returns false once the thread is to end.
-  bool AwaitSummons();
-
-  absl::Mutex mutex_;
-  bool woken_ ABSL_GUARDED_BY(mutex_) = false;
-  bool ending_ ABSL_GUARDED_BY(mutex_) = false;
-  std::thread thread_;
+  Env& env_;
+  const std::function<bool()> attend_;
+  Lifeline lifeline_{env_};
 };
 
 }  // namespace gradwire

@@ -25,13 +25,13 @@ proto::CheckpointReport ReportOf(const absl::Status& status) {
   return report;
 }
 
-absl::StatusOr<CheckpointReports> ShareReport(Session& session, proto::Gather gather,
+absl::StatusOr<CheckpointReports> ShareReport(Client& client, proto::Gather gather,
                                               const char* purpose,
                                               const proto::CheckpointReport& report) {
   gather.set_purpose(purpose);
   gather.set_payload(report.SerializeAsString());
   GRADWIRE_ASSIGN_OR_RETURN(const std::vector<proto::Contribution> all,
-                            session.Gather(std::move(gather)));
+                            client.Gather(std::move(gather)));
   CheckpointReports reports;
   for (const proto::Contribution& each : all) {
     if (!reports[each.rank()].ParseFromString(each.payload()))

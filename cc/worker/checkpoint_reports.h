@@ -6,7 +6,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "cc/client/session.h"
+#include "cc/client/client.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {
@@ -19,7 +19,7 @@ proto::CheckpointReport ReportOf(const absl::Status& status);
 
 // Waits for the workers that `gather` names, or else for all, and returns every one's report.
 // Returns the session's failure, or InvalidArgument for a report that cannot be read.
-absl::StatusOr<CheckpointReports> ShareReport(Session& session, proto::Gather gather,
+absl::StatusOr<CheckpointReports> ShareReport(Client& client, proto::Gather gather,
                                               const char* purpose,
                                               const proto::CheckpointReport& report);
 

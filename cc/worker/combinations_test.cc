@@ -76,7 +76,7 @@ class LaunchUnderTest {
     if (s_.local_steps > 0) cluster.local_steps = {s_.local_steps, /*outer_rate=*/1, 0};
     if (is_back) {
       testing::Interceptor announcing;
-      announcing.ask = [this](Link& link, const proto::CoordinatorRequest& request) {
+      announcing.ask = [this](testing::Line& link, const proto::CoordinatorRequest& request) {
         if (request.has_join() && !knocked_.HasBeenNotified()) {
           proto::CoordinatorRequest knock = request;
           knock.set_wait_millis(0);
@@ -94,7 +94,7 @@ class LaunchUnderTest {
     if (launch_.kills) {
       testing::Interceptor dead;
       dead.ask =
-          [](Link& link,
+          [](testing::Line& link,
              const proto::CoordinatorRequest& request) -> absl::StatusOr<proto::CoordinatorReply> {
         if (!request.gather().attends()) return link.Ask(request);
         // The job is told, since silence would take half a timeout to notice.

@@ -158,7 +158,7 @@ TEST(FaultsTest, EveryWorkerIsToldHowTheyDiffer) {
 TEST(FaultsTest, AnotherVersionOfTheProtocolIsNamed) {
   Cluster cluster = Summing(2)[1];
   testing::Interceptor newer;
-  newer.ask = [](Link& link, proto::CoordinatorRequest request) {
+  newer.ask = [](testing::Line& link, proto::CoordinatorRequest request) {
     request.mutable_join()->set_protocol(99);
     return link.Ask(request);
   };
@@ -170,7 +170,7 @@ TEST(FaultsTest, AnotherVersionOfTheProtocolIsNamed) {
 TEST(FaultsTest, AShardChecksTheVersionOfTheProtocolToo) {
   Cluster cluster = Summing(1)[0];
   testing::Interceptor newer;
-  newer.call = [](Link& link, absl::Span<const proto::ShardRequest> requests) {
+  newer.call = [](testing::Line& link, absl::Span<const proto::ShardRequest> requests) {
     proto::ShardRequest request = requests[0];
     request.mutable_open()->set_protocol(99);
     return link.Call({request});
@@ -217,7 +217,7 @@ TEST(FaultsTest, WorkersThatAllCloseWithABatchOverHaveNotFailed) {
 TEST(FaultsTest, AJoinThatAsksForMoreThanAllWorkersIsRefused) {
   Cluster cluster = Summing(1)[0];
   testing::Interceptor bad;
-  bad.ask = [](Link& link, proto::CoordinatorRequest request) {
+  bad.ask = [](testing::Line& link, proto::CoordinatorRequest request) {
     request.mutable_join()->mutable_spec()->set_min_workers(2);
     return link.Ask(request);
   };

@@ -7,20 +7,23 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/status_macros.h"
 #include "cc/client/shard_calls.h"
+#include "cc/plan/decision.h"
 #include "cc/tensor/kinds.h"
+#include "proto/cluster.pb.h"
 
 namespace gradwire {
 namespace {
 
 using What = proto::ShardRequest::Read;
 
-absl::StatusOr<Foresight> Read(const Plan& plan, Session& session, What read,
+absl::StatusOr<Foresight> Read(const Plan& plan, Client& client, What read,
                                const std::set<uint32_t>& written) {
   read.set_what(What::SETTLED);
-  GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(session, plan, read));
+  GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(client, plan, read));
   Foresight result{{}, !written.empty()};
   for (const proto::Piece& piece : reading.pieces) {
     const Plan::Segment& segment = plan.segments[piece.index()];
@@ -50,14 +53,14 @@ std::set<uint32_t> WritesThatStand(const Standings& all, uint32_t rank) {
 
 }  // namespace
 
-absl::StatusOr<Foresight> ForeseeTogether(const Plan& plan, Session& session, Exchange& exchange,
+absl::StatusOr<Foresight> ForeseeTogether(const Plan& plan, Client& client, Exchange& exchange,
                                           const Standings& all, uint32_t rank) {
   proto::Standing own;
   if (const absl::StatusOr<proto::PushId> id = exchange.PushUnsent(); id.ok())
     *own.mutable_unsent() = *id;
   proto::Gather gather;
   gather.set_purpose("showing the shards what it has not sent");
-  GRADWIRE_ASSIGN_OR_RETURN(const Standings pushed, ShareStanding(session, gather, own));
+  GRADWIRE_ASSIGN_OR_RETURN(const Standings pushed, ShareStanding(client, gather, own));
 
   const auto read_all = [&]() -> absl::StatusOr<Foresight> {
     if (!all.at(rank).foresees()) return Foresight();
@@ -67,22 +70,22 @@ absl::StatusOr<Foresight> ForeseeTogether(const Plan& plan, Session& session, Ex
         return absl::FailedPreconditionError(
             absl::StrCat("the weights of worker ", number, " are not finite"));
       }
-      *read.add_unsent() = each.unsent();
+      AddPush(each.unsent(), *read.mutable_unsent());
     }
-    return Read(plan, session, read, WritesThatStand(all, rank));
+    return Read(plan, client, read, WritesThatStand(all, rank));
   };
   absl::StatusOr<Foresight> result = read_all();
   // Until then, no later push may take the place of these.
-  GRADWIRE_RETURN_IF_ERROR(session.Gather("waiting while a model is read").status());
+  GRADWIRE_RETURN_IF_ERROR(client.Gather("waiting while a model is read").status());
   return result;
 }
 
-absl::StatusOr<Foresight> ForeseeAlone(const Plan& plan, Session& session,
+absl::StatusOr<Foresight> ForeseeAlone(const Plan& plan, Client& client,
                                        const proto::Writes& writes) {
   std::set<uint32_t> written;
   for (const auto& [number, checksum] : writes.checksums()) written.insert(number);
   if (!plan.needs_settling) return Foresight{{}, !written.empty()};
-  return Read(plan, session, {}, written);
+  return Read(plan, client, {}, written);
 }
 
 void SwapValues(TensorMap& values, ModelSpan model) {

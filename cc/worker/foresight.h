@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "absl/status/statusor.h"
+#include "cc/client/client.h"
 #include "cc/client/exchange.h"
-#include "cc/client/session.h"
 #include "cc/local/model_tensor.h"
 #include "cc/plan/plan.h"
 #include "cc/tensor/tensor_map.h"
@@ -23,11 +23,11 @@ struct Foresight {
 
 // Where workers hold unsent changes, all that have answered a summons call this, with their
 // Exchange bound. Only one that `foresees` gets anything.
-absl::StatusOr<Foresight> ForeseeTogether(const Plan& plan, Session& session, Exchange& exchange,
+absl::StatusOr<Foresight> ForeseeTogether(const Plan& plan, Client& client, Exchange& exchange,
                                           const Standings& all, uint32_t rank);
 
 // Elsewhere the shards know it all.
-absl::StatusOr<Foresight> ForeseeAlone(const Plan& plan, Session& session,
+absl::StatusOr<Foresight> ForeseeAlone(const Plan& plan, Client& client,
                                        const proto::Writes& writes);
 
 // Swaps `values` with those of the model's tensors, unseen by autograd. A second call undoes it.

@@ -28,6 +28,7 @@
 #include "cc/worker/exchange_state.h"
 #include "cc/worker/folder_probe.h"
 #include "cc/worker/joint_write.h"
+#include "cc/worker/model_state.h"
 #include "cc/worker/shard_snapshot.h"
 #include "cc/worker/standings.h"
 
@@ -102,7 +103,7 @@ absl::Status RestoreShards(const JobCheckpoints::Worker& worker, ModelSpan model
                            const TensorMap& states) {
   std::map<std::string, const Plan::Tensor*> by_name;
   for (const Plan::Tensor& tensor : worker.plan->tensors) by_name[tensor.name] = &tensor;
-  StateUpload upload(*worker.session, *worker.plan);
+  StateUpload upload(*worker.client, *worker.plan);
   for (const auto& [name, values] : states) {
     const StateKey key = StateKey::Parse(name, /*of_segment=*/true);
     const Plan::Tensor* tensor = by_name[key.parameter];
@@ -134,7 +135,7 @@ absl::StatusOr<std::optional<JobCheckpoints::Restored>> JobCheckpoints::Restore(
         CatchAsStatus([&] { return Read(*options_.files, path, worker, present, exactly); });
     GRADWIRE_ASSIGN_OR_RETURN(
         const CheckpointReports reports,
-        ShareReport(*worker.session, {}, "reading a checkpoint", ReportOf(checkpoint.status())));
+        ShareReport(*worker.client, {}, "reading a checkpoint", ReportOf(checkpoint.status())));
     if (absl::Status status = FirstError(reports); !status.ok()) {
       if (!absl::IsDataLoss(status)) return status;
       warn(DamagedWarning(path, status));
@@ -167,32 +168,32 @@ absl::StatusOr<std::optional<JobCheckpoints::Restored>> JobCheckpoints::Restore(
 void JobCheckpoints::BeginSaving(ModelSpan model) {
   if (writer_) return;
   not_finite_already_ = NotFiniteAlready(model);
-  writer_ = std::make_unique<BackgroundWriter>(options_.timeout);
+  writer_ = std::make_unique<BackgroundWriter>(env_, options_.timeout);
 }
 
-absl::Status JobCheckpoints::CheckFolder(const Session& session) const {
-  return FolderProbe(options_, session.welcome().job()).Check();
+absl::Status JobCheckpoints::CheckFolder(const Client& client) const {
+  return FolderProbe(options_, client.welcome().job()).Check();
 }
 
-void JobCheckpoints::EndJob(const Session& session) const {
-  FolderProbe(options_, session.welcome().job()).Remove();
+void JobCheckpoints::EndJob(const Client& client) const {
+  FolderProbe(options_, client.welcome().job()).Remove();
 }
 
 absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::RunState state,
                                   const proto::Writes& unshared) {
-  Session& session = *worker.session;
+  Client& client = *worker.client;
   absl::Status earlier = Wait();
   // The others would wait for this worker's part in vain.
-  if (!Idle(absl::ZeroDuration())) return session.Fail(earlier);
+  if (!Idle(absl::ZeroDuration())) return client.Fail(earlier);
   worker.exchange.MarkSaved();
   proto::Standing own_standing = worker.exchange.standing();
   own_standing.set_snapshot(snapshot_);
   *own_standing.mutable_writes() = unshared;
   GRADWIRE_ASSIGN_OR_RETURN(const Contributions present,
-                            session.Gather(kSavingPurpose, own_standing.SerializeAsString()));
-  GRADWIRE_ASSIGN_OR_RETURN(const Standings standings, ParseStandings(session, present));
+                            client.Gather(kSavingPurpose, own_standing.SerializeAsString()));
+  GRADWIRE_ASSIGN_OR_RETURN(const Standings standings, ParseStandings(client, present));
   JointWrite write{options_,          folder_,
-                   worker.session,    static_cast<uint32_t>(worker.rank),
+                   worker.client,     static_cast<uint32_t>(worker.rank),
                    present[0].rank(), present.size() == worker.plan->spec.workers()};
   std::optional<uint64_t> newest;
   for (const proto::Contribution& each : present) {
@@ -226,19 +227,19 @@ absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::
   } else if (!worker.attached.empty()) {
     checkpoint.parts[kAttachedPart] = worker.attached;
   }
-  if (!session.decisions().empty()) {
+  if (!client.decisions().empty()) {
     GRADWIRE_RETURN_IF_ERROR(
-        ReadShards(session, *worker.plan, proto::ShardRequest::Read::NOTHING).status());
+        ReadShards(client, *worker.plan, proto::ShardRequest::Read::NOTHING).status());
   }
   for (uint32_t shard = 0; shard < worker.plan->shards; ++shard) {
     if (!IsMine(shard, worker.rank, present)) continue;
     GRADWIRE_ASSIGN_OR_RETURN(ShardSnapshot snapshot,
-                              ShardSnapshot::Take(worker.session, worker.plan, shard, snapshot_));
+                              ShardSnapshot::Take(worker.client, worker.plan, shard, snapshot_));
     write.shards.push_back(std::move(snapshot));
   }
   // Otherwise a worker could push before every shard has been read.
   if (!worker.plan->synchronous)
-    GRADWIRE_RETURN_IF_ERROR(session.Gather("reading the shards").status());
+    GRADWIRE_RETURN_IF_ERROR(client.Gather("reading the shards").status());
 
   proto::ExchangeState& exchange = *checkpoint.run.mutable_exchange();
   exchange.set_workers(worker.plan->spec.workers());
@@ -253,7 +254,7 @@ absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::
 // Returns the leader's list of checkpoints, once all have seen a file that it wrote.
 absl::StatusOr<std::vector<std::string>> JobCheckpoints::ListShared(const Worker& worker,
                                                                     uint32_t leader) {
-  const FolderProbe probe(options_, worker.session->welcome().job());
+  const FolderProbe probe(options_, worker.client->welcome().job());
   const bool probes = worker.plan->spec.workers() > 1;
   proto::CheckpointReport report;
   if (leader == static_cast<uint32_t>(worker.rank)) {
@@ -263,13 +264,13 @@ absl::StatusOr<std::vector<std::string>> JobCheckpoints::ListShared(const Worker
     if (probes) GRADWIRE_RETURN_IF_ERROR(probe.Create());
   }
   GRADWIRE_ASSIGN_OR_RETURN(const CheckpointReports listed,
-                            ShareReport(*worker.session, {}, "listing the checkpoints", report));
+                            ShareReport(*worker.client, {}, "listing the checkpoints", report));
   if (listed.count(leader) == 0) return LostAtStart(leader);
   report = ReportOf(probes ? probe.Check() : absl::OkStatus());
   report.set_damaged(false);
   GRADWIRE_ASSIGN_OR_RETURN(
       const CheckpointReports seen,
-      ShareReport(*worker.session, {}, "checking the checkpoint folder", report));
+      ShareReport(*worker.client, {}, "checking the checkpoint folder", report));
   GRADWIRE_RETURN_IF_ERROR(FirstError(seen));
   const auto& names = listed.at(leader).names();
   return std::vector<std::string>(names.begin(), names.end());

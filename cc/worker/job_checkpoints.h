@@ -13,15 +13,16 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "cc/base/env.h"
 #include "cc/checkpoint/background_writer.h"
 #include "cc/checkpoint/checkpoint_folder.h"
+#include "cc/client/client.h"
 #include "cc/client/exchange.h"
-#include "cc/client/session.h"
 #include "cc/local/local_pair.h"
+#include "cc/local/model_tensor.h"
 #include "cc/local/step_boundary.h"
 #include "cc/plan/plan.h"
 #include "cc/tensor/tensor_map.h"
-#include "cc/worker/model_state.h"
 #include "cc/worker/run_options.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/cluster.pb.h"
@@ -37,7 +38,7 @@ class JobCheckpoints {
   struct Worker {
     int rank;
     const std::shared_ptr<const Plan>& plan;
-    const std::shared_ptr<Session>& session;
+    const std::shared_ptr<Client>& client;
     Exchange& exchange;
     const LocalPair& pair;
     StepBoundary& boundary;
@@ -53,8 +54,8 @@ class JobCheckpoints {
     bool exactly = false;
   };
 
-  JobCheckpoints(CheckpointOptions options, std::shared_ptr<CheckpointFolder> folder)
-      : options_(std::move(options)), folder_(std::move(folder)) {}
+  JobCheckpoints(Env& env, CheckpointOptions options, std::shared_ptr<CheckpointFolder> folder)
+      : env_(env), options_(std::move(options)), folder_(std::move(folder)) {}
 
   // Restores the newest checkpoint that is good for all, if there is any.
   // `present` are the workers that the job has started with.
@@ -73,14 +74,15 @@ class JobCheckpoints {
   void BeginSaving(ModelSpan model);
 
   // For a worker that joins late: returns FailedPrecondition unless it has the job's folder.
-  absl::Status CheckFolder(const Session& session) const;
+  absl::Status CheckFolder(const Client& client) const;
 
   // Call it once all have left.
-  void EndJob(const Session& session) const;
+  void EndJob(const Client& client) const;
 
  private:
   absl::StatusOr<std::vector<std::string>> ListShared(const Worker& worker, uint32_t leader);
 
+  Env& env_;
   const CheckpointOptions options_;
   const std::shared_ptr<CheckpointFolder> folder_;
   std::unique_ptr<BackgroundWriter> writer_;

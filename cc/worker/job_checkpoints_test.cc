@@ -74,7 +74,7 @@ TEST(JobCheckpointsTest, ARequestDuringAStepThatSavesIsAnswered) {
   Cluster cluster = InProcessCluster(1)[0];
   ParameterServer* server = nullptr;
   testing::Interceptor signalling;
-  signalling.ask = [&](Link& link, const proto::CoordinatorRequest& request) {
+  signalling.ask = [&](testing::Line& link, const proto::CoordinatorRequest& request) {
     if (request.gather().purpose() == "saving a checkpoint" && server != nullptr)
       std::exchange(server, nullptr)->RequestCheckpoint();
     return link.Ask(request);
@@ -100,7 +100,7 @@ TEST(JobCheckpointsTest, AShardIsFetchedInPiecesAsItWasWhileTrainingGoesOn) {
   absl::Notification trained_on;
   std::atomic<size_t> most_bytes = 0;
   testing::Interceptor watching;
-  watching.call = [&](Link& link, Requests requests) {
+  watching.call = [&](testing::Line& link, Requests requests) {
     if (requests[0].has_fetch()) trained_on.WaitForNotification();
     testing::ShardReplies replies = link.Call(requests);
     size_t bytes = 0;
@@ -152,7 +152,7 @@ TEST(JobCheckpointsTest, AWorkerThatComesBackWithAnotherFolderIsTurnedAway) {
 // Has a worker fail at its first call that gives a shard anything.
 void FailToLoad(Cluster& cluster) {
   testing::Interceptor failing;
-  failing.call = [](Link& link, Requests requests) {
+  failing.call = [](testing::Line& link, Requests requests) {
     return requests[0].has_load() ? absl::InternalError("lost on purpose") : link.Call(requests);
   };
   testing::Intercept(cluster, failing);

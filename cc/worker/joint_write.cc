@@ -51,7 +51,7 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
   }
   if (!status.ok()) report = ReportOf(status);
   GRADWIRE_ASSIGN_OR_RETURN(CheckpointReports reports,
-                            ShareReport(*session, members, "starting a checkpoint", report));
+                            ShareReport(*client, members, "starting a checkpoint", report));
   status.Update(Check(reports, members));
   const std::string name =
       status.ok() && !reports[leader].names().empty() ? reports[leader].names(0) : "";
@@ -77,15 +77,14 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
   *report.mutable_run() = snapshot.run;
   report.mutable_run()->clear_optimizer();
   report.mutable_run()->clear_parameter_counts();
-  GRADWIRE_ASSIGN_OR_RETURN(reports,
-                            ShareReport(*session, members, "writing a checkpoint", report));
+  GRADWIRE_ASSIGN_OR_RETURN(reports, ShareReport(*client, members, "writing a checkpoint", report));
   status.Update(Check(reports, members));
   if (leads && status.ok())
     status = WriteManifest(*options.files, path, JointManifest(snapshot.run, reports, in_step));
   if (leads) status.ok() ? void(status = folder->Publish(name)) : folder->Discard();
 
   GRADWIRE_ASSIGN_OR_RETURN(reports,
-                            ShareReport(*session, members, kSavedPurpose, ReportOf(status)));
+                            ShareReport(*client, members, kSavedPurpose, ReportOf(status)));
   status.Update(FirstError(reports));
   return status;
 }

@@ -8,7 +8,7 @@
 #include "absl/status/status.h"
 #include "cc/checkpoint/checkpoint.h"
 #include "cc/checkpoint/checkpoint_folder.h"
-#include "cc/client/session.h"
+#include "cc/client/client.h"
 #include "cc/worker/run_options.h"
 #include "cc/worker/shard_snapshot.h"
 #include "proto/cluster.pb.h"
@@ -24,7 +24,7 @@ struct JointWrite {
 
   CheckpointOptions options;
   std::shared_ptr<CheckpointFolder> folder;
-  std::shared_ptr<Session> session;
+  std::shared_ptr<Client> client;
   uint32_t rank;
   uint32_t leader = 0;
   bool in_step = true;

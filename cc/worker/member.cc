@@ -48,10 +48,12 @@ Member::Member(Context context, RunOptions options, std::shared_ptr<CheckpointFo
       boundary_(context.boundary),
       attached_(context.attached),
       report_(context.report),
-      on_summons_(std::move(context.on_summons)) {
+      on_summons_(std::move(context.on_summons)),
+      stop_(EnvOf(options_.cluster)) {
   if (alone_) options_.cluster = InProcessCluster(1)[0];
   if (options_.checkpoint)
-    checkpoints_ = std::make_unique<JobCheckpoints>(*options_.checkpoint, std::move(folder));
+    checkpoints_ = std::make_unique<JobCheckpoints>(EnvOf(options_.cluster), *options_.checkpoint,
+                                                    std::move(folder));
 }
 
 absl::Status Member::Begin(ModelSpan model, bool too_late) {
@@ -87,7 +89,7 @@ absl::StatusOr<StepResult> Member::Step(absl::Span<const ParameterStep> paramete
     result->save_now = exchange_->save_due();
     return result;
   }
-  if (!session_->MayRejoin())
+  if (!client_->MayRejoin())
     return Annotate(absl::StrCat("step ", exchange_->position().steps() + 1),
                     Guard(result.status()));
   GRADWIRE_RETURN_IF_ERROR(Rejoin(model));
@@ -136,7 +138,7 @@ absl::Status Member::SaveJob(ModelSpan model, proto::RunState state, bool shares
   if (status.ok()) status = checkpoints_->Save(AsWorker(), model, std::move(state), {});
   unsaved_ = !status.ok();
   // The next step joins again.
-  if (!session_->MayRejoin() && !absl::IsAborted(status)) return status;
+  if (!client_->MayRejoin() && !absl::IsAborted(status)) return status;
   if (!status.ok())
     report_.add_warnings(absl::StrCat("A checkpoint was not saved: ", status.message()));
   return absl::OkStatus();
@@ -146,19 +148,18 @@ absl::Status Member::Wait() {
   absl::Status status = std::exchange(write_failure_, {});
   if (checkpoints_) status.Update(checkpoints_->Wait());
   if (!status.ok()) unsaved_ = true;
-  if (status.ok() || !(absl::IsAborted(status) || (session_ && session_->MayRejoin())))
-    return status;
+  if (status.ok() || !(absl::IsAborted(status) || (client_ && client_->MayRejoin()))) return status;
   report_.add_warnings(absl::StrCat("A checkpoint was not saved: ", status.message()));
   return absl::OkStatus();
 }
 
 bool Member::AllCloseAlike() {
-  if (!session_) return false;
+  if (!client_) return false;
   LetWriteEnd();
   proto::Gather gather;
   gather.set_purpose("closing in the middle of a batch or an epoch");
   gather.set_doubtful(true);
-  const absl::StatusOr<Contributions> all = Yielding([&] { return session_->Gather(gather); });
+  const absl::StatusOr<Contributions> all = Yielding([&] { return client_->Gather(gather); });
   return all.ok() && all->front().payload().empty();
 }
 
@@ -184,9 +185,9 @@ absl::Status Member::FinishJob(ModelSpan model, proto::RunState state, bool unsa
     proto::Gather gather;
     gather.set_purpose("finishing");
     gather.set_finishing(true);
-    GRADWIRE_ASSIGN_OR_RETURN(const Standings all, ShareStanding(*session_, gather, own));
+    GRADWIRE_ASSIGN_OR_RETURN(const Standings all, ShareStanding(*client_, gather, own));
     bool written = false;
-    settles = !session_->decisions().empty();
+    settles = !client_->decisions().empty();
     for (const auto& [rank, each] : all) {
       saves |= each.unsaved();
       if (each.version() > own.version() || each.attempts() > own.attempts())
@@ -196,7 +197,7 @@ absl::Status Member::FinishJob(ModelSpan model, proto::RunState state, bool unsa
                  each.writes().serial() != own.writes().serial();
     }
     if (written) {
-      if (!binding.ok()) return session_->Fail(binding.status());
+      if (!binding.ok()) return client_->Fail(binding.status());
       outcome.Update(Guard(writes_->ShareAtEnd(all)));
     }
   }
@@ -213,7 +214,7 @@ absl::Status Member::FinishJob(ModelSpan model, proto::RunState state, bool unsa
     const absl::StatusOr<Exchange::Binding> binding = exchange_->Bind(model);
     if (const absl::Status status = binding.ok() ? exchange_->Settle() : binding.status();
         !status.ok())
-      return session_->Fail(status);
+      return client_->Fail(status);
     writes_->Note(WeightWrites::Depth::kThorough);
   }
   finished_ = true;
@@ -224,8 +225,8 @@ absl::Status Member::Leave(ModelSpan model, bool keep_moments) {
   if (!exchange_) return absl::OkStatus();
   absl::Status status = Wait();
   if (keep_moments && options_.cluster.rank == 0) status.Update(TakeBackState(model));
-  const absl::Status left = session_->Leave();
-  if (left.ok() && checkpoints_ && !alone_) checkpoints_->EndJob(*session_);
+  const absl::Status left = client_->Leave();
+  if (left.ok() && checkpoints_ && !alone_) checkpoints_->EndJob(*client_);
   status.Update(left);
   Report();
   position_ = exchange_->position();
@@ -235,30 +236,30 @@ absl::Status Member::Leave(ModelSpan model, bool keep_moments) {
 }
 
 absl::StatusOr<bool> Member::Recover(ModelSpan model) {
-  if (!session_ || !session_->MayRejoin()) return false;
+  if (!client_ || !client_->MayRejoin()) return false;
   GRADWIRE_RETURN_IF_ERROR(Rejoin(model));
   return true;
 }
 
 void Member::Abandon(absl::string_view reason) {
-  if (!session_) return;
-  if (exchange_ && checkpoints_ && resting_.state && session_->status().ok()) {
+  if (!client_) return;
+  if (exchange_ && checkpoints_ && resting_.state && client_->status().ok()) {
     proto::Standing own;
     own.set_stops(true);
     if (const absl::Status saved = Attend(std::move(own)).status(); !saved.ok() && unsaved_)
       report_.add_warnings(absl::StrCat("The last steps were not saved: ", saved.message()));
   }
   LetWriteEnd();
-  loss_ = session_->Fail(absl::CancelledError(reason));
+  loss_ = client_->Fail(absl::CancelledError(reason));
   Wait().IgnoreError();
   EndSession();
 }
 
 absl::StatusOr<Contributions> Member::Gather(const std::string& purpose,
                                              const std::string& payload) {
-  if (!session_) return loss_.ok() ? NotBegun() : loss_;
+  if (!client_) return loss_.ok() ? NotBegun() : loss_;
   GRADWIRE_ASSIGN_OR_RETURN(Contributions all,
-                            Yielding([&] { return session_->Gather(purpose, payload); }));
+                            Yielding([&] { return client_->Gather(purpose, payload); }));
   Report();
   NotePresent(all);
   return all;
@@ -267,7 +268,7 @@ absl::StatusOr<Contributions> Member::Gather(const std::string& purpose,
 absl::Status Member::ReadResult(TensorMap& result) {
   if (!exchange_) return absl::OkStatus();
   GRADWIRE_ASSIGN_OR_RETURN(const std::vector<proto::Piece> pieces,
-                            ReadShards(*session_, *plan_, proto::ShardRequest::Read::RESULT));
+                            ReadShards(*client_, *plan_, proto::ShardRequest::Read::RESULT));
   for (const proto::Piece& piece : pieces) {
     const Plan::Segment& segment = plan_->segments[piece.index()];
     const Plan::Tensor& tensor = plan_->tensors[segment.tensor];
@@ -286,7 +287,6 @@ absl::Status Member::ReadResult(TensorMap& result) {
 
 void Member::Report() {
   if (!exchange_) return;
-  for (std::string& line : session_->TakeNews()) report_.add_warnings(std::move(line));
   *report_.mutable_traffic() = exchange_->traffic();
   if (const std::optional<proto::Verdict> verdict = exchange_->TakeVerdict()) {
     *report_.mutable_absent() = verdict->absent();
@@ -312,20 +312,20 @@ absl::Status Member::Join(ModelSpan model, bool too_late, bool recovering) {
     buffers_ = BuffersOf(model);
     ties_ = FindTies(model);
   }
-  GRADWIRE_ASSIGN_OR_RETURN(session_,
-                            Session::Join(options_.cluster, plan_->spec, recovering, on_summons_));
-  exchange_ = std::make_unique<Exchange>(*plan_, ties_, *session_, options_.cluster.rank,
+  GRADWIRE_ASSIGN_OR_RETURN(client_,
+                            Client::Join(options_.cluster, plan_->spec, recovering, on_summons_));
+  exchange_ = std::make_unique<Exchange>(*plan_, ties_, *client_, options_.cluster.rank,
                                          *pair_.shard, signals_);
   absl::StatusOr<TensorMap> random = CatchAsStatus([&]() -> absl::StatusOr<TensorMap> {
     GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_->Bind(model));
     TensorMap states;
-    if (session_->welcome().has_position()) {
+    if (client_->welcome().has_position()) {
       GRADWIRE_RETURN_IF_ERROR(CatchUp(model));
     } else {
       GRADWIRE_ASSIGN_OR_RETURN(states,
                                 Found(model, too_late, recovering ? loss_ : absl::OkStatus()));
     }
-    writes_ = std::make_unique<WeightWrites>(*plan_, *session_, *exchange_, options_.cluster.rank);
+    writes_ = std::make_unique<WeightWrites>(*plan_, *client_, *exchange_, options_.cluster.rank);
     return states;
   });
   if (random.ok()) {
@@ -335,10 +335,10 @@ absl::Status Member::Join(ModelSpan model, bool too_late, bool recovering) {
     finished_ = false;
     parting_ = {};
     resting_.Remember(model, boundary_);
-    stop_.Follow(session_);
+    stop_.Follow(client_);
     return absl::OkStatus();
   }
-  absl::Status failure = session_->Fail(random.status());
+  absl::Status failure = client_->Fail(random.status());
   EndSession();
   if (first) plan_.reset();
   return failure;
@@ -348,10 +348,10 @@ absl::Status Member::Join(ModelSpan model, bool too_late, bool recovering) {
 // weights.
 absl::StatusOr<TensorMap> Member::Found(ModelSpan model, bool too_late, const absl::Status& loss) {
   GRADWIRE_ASSIGN_OR_RETURN(const Contributions present,
-                            session_->Gather("starting", std::string(loss.message())));
+                            client_->Gather("starting", std::string(loss.message())));
   NotePresent(present);
   const bool leads = present[0].rank() == static_cast<uint32_t>(options_.cluster.rank);
-  if (leads) GRADWIRE_RETURN_IF_ERROR(OpenShards(*session_, *plan_));
+  if (leads) GRADWIRE_RETURN_IF_ERROR(OpenShards(*client_, *plan_));
   std::optional<JobCheckpoints::Restored> restored;
   if (checkpoints_ && !(alone_ && looked_)) {
     GRADWIRE_ASSIGN_OR_RETURN(restored, checkpoints_->Restore(AsWorker(), present, model, too_late,
@@ -369,7 +369,7 @@ absl::StatusOr<TensorMap> Member::Found(ModelSpan model, bool too_late, const ab
   if (leads)
     GRADWIRE_RETURN_IF_ERROR(
         Upload(/*with_state=*/!plan_->sends_change && !(restored && restored->exactly)));
-  GRADWIRE_ASSIGN_OR_RETURN(const Contributions loaded, session_->Gather("loading the shards"));
+  GRADWIRE_ASSIGN_OR_RETURN(const Contributions loaded, client_->Gather("loading the shards"));
   // With no checkpoint, another worker's weights cannot stand in for the first one's.
   if (!restored && present[0].rank() != 0) return LostAtStart(0);
   for (size_t i = 0; i < (restored && restored->exactly ? present.size() : 1); ++i) {
@@ -398,10 +398,10 @@ absl::StatusOr<TensorMap> Member::Found(ModelSpan model, bool too_late, const ab
 }
 
 absl::Status Member::CatchUp(ModelSpan model) {
-  if (checkpoints_) GRADWIRE_RETURN_IF_ERROR(checkpoints_->CheckFolder(*session_));
-  const proto::Position& position = session_->welcome().position();
+  if (checkpoints_) GRADWIRE_RETURN_IF_ERROR(checkpoints_->CheckFolder(*client_));
+  const proto::Position& position = client_->welcome().position();
   proto::RunState& run = *report_.mutable_run() = {};
-  if (!run.ParseFromString(session_->welcome().data_position()))
+  if (!run.ParseFromString(client_->welcome().data_position()))
     return Invalid("another worker has sent a bad position in the data");
   report_.set_joined_late(true);
   run.set_step(position.steps());
@@ -422,7 +422,7 @@ absl::Status Member::CatchUp(ModelSpan model) {
 }
 
 absl::Status Member::Upload(bool with_state) {
-  StateUpload upload(*session_, *plan_);
+  StateUpload upload(*client_, *plan_);
   for (const auto& [number, buffer] : exchange_->buffers())
     GRADWIRE_RETURN_IF_ERROR(upload.Add(plan_->tensors[number].first_segment, buffer.Shared(), ""));
   for (const auto& [number, parameter] : exchange_->parameters()) {
@@ -438,7 +438,7 @@ absl::Status Member::Upload(bool with_state) {
 }
 
 absl::Status Member::Rejoin(ModelSpan model) {
-  loss_ = session_->status();
+  loss_ = client_->status();
   Wait().IgnoreError();
   traffic_ = exchange_->traffic();
   resting_.state.reset();
@@ -475,13 +475,13 @@ void Member::EndSession() {
   resting_.Forget();
   writes_.reset();
   exchange_.reset();
-  session_.reset();
+  client_.reset();
 }
 
 // Gives the optimizer's state back to the LocalPair, where a later trainer finds it.
 absl::Status Member::TakeBackState(ModelSpan model) {
   if (plan_->sends_change) return absl::OkStatus();
-  GRADWIRE_ASSIGN_OR_RETURN(auto states, ReadOptimizerState(*session_, *plan_));
+  GRADWIRE_ASSIGN_OR_RETURN(auto states, ReadOptimizerState(*client_, *plan_));
   for (const ModelTensor& each : model) {
     const TensorMap& state = states[each.name];
     if (each.id && pair_.shard->CheckState(each.replicas[0], state).ok())
@@ -494,11 +494,11 @@ absl::Status Member::TakeBackState(ModelSpan model) {
 absl::Status Member::Guard(const absl::Status& status) {
   return status.ok() || absl::IsInvalidArgument(status) || absl::IsFailedPrecondition(status)
              ? status
-             : session_->Fail(status);
+             : client_->Fail(status);
 }
 
 JobCheckpoints::Worker Member::AsWorker() {
-  return {options_.cluster.rank, plan_, session_, *exchange_, pair_, boundary_, attached_};
+  return {options_.cluster.rank, plan_, client_, *exchange_, pair_, boundary_, attached_};
 }
 
 }  // namespace gradwire

@@ -15,8 +15,8 @@
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "cc/checkpoint/checkpoint_folder.h"
+#include "cc/client/client.h"
 #include "cc/client/exchange.h"
-#include "cc/client/session.h"
 #include "cc/local/local_pair.h"
 #include "cc/local/model_ties.h"
 #include "cc/local/step_boundary.h"
@@ -132,7 +132,7 @@ class Member {
   bool looked_ = false;
   // Only a run that has begun has a whole model.
   bool checks_rules_ = false;
-  std::shared_ptr<Session> session_;
+  std::shared_ptr<Client> client_;
   std::unique_ptr<Exchange> exchange_;
   std::unique_ptr<WeightWrites> writes_;
   // Whether it has made no step since it finished. The weights are then the program's own.
@@ -160,10 +160,10 @@ class Member {
 template <class Call>
 auto Member::Yielding(Call call) -> decltype(call()) {
   for (;;) {
-    if (session_) session_->AllowYield(true);
+    if (client_) client_->AllowYield(true);
     auto result = call();
-    const bool yielded = session_ && session_->yielded();
-    if (session_) session_->AllowYield(false);
+    const bool yielded = client_ && client_->yielded();
+    if (client_) client_->AllowYield(false);
     if (!yielded) return result;
     // If that ends the session, the call says so.
     Attend().IgnoreError();

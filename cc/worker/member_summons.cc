@@ -46,7 +46,7 @@ absl::Status Member::Stop() {
 }
 
 bool Member::Answer() {
-  if (!exchange_ || !session_->status().ok() || !session_->IsSummoned()) return true;
+  if (!exchange_ || !client_->status().ok() || !client_->IsSummoned()) return true;
   if ((checkpoints_ && !resting_.state) || !resting_.Model(boundary_)) return false;
   Attend().IgnoreError();
   return true;
@@ -61,7 +61,7 @@ absl::StatusOr<Foresight> Member::Foresee(ModelSpan model) {
     return Attend(std::move(own));
   }
   GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_->Bind(model));
-  return ForeseeAlone(*plan_, *session_, writes_->FindAtEnd());
+  return ForeseeAlone(*plan_, *client_, writes_->FindAtEnd());
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): once more, for a request that has come meanwhile.
@@ -74,7 +74,7 @@ absl::StatusOr<Foresight> Member::Attend(proto::Standing own) {
     return AttendWith(*model, own);
   });
   if (told_to_stop) {
-    session_
+    client_
         ->Fail(absl::CancelledError(absl::StrCat(
             "it was told to stop, as by SIGTERM",
             result.ok()
@@ -85,8 +85,8 @@ absl::StatusOr<Foresight> Member::Attend(proto::Standing own) {
   } else if (stop_.IsWaiting()) {
     // Its own summons may have counted as this one.
     Attend().IgnoreError();
-  } else if (!result.ok() && session_->IsSummoned()) {
-    return session_->Fail(result.status());  // The others would wait in vain.
+  } else if (!result.ok() && client_->IsSummoned()) {
+    return client_->Fail(result.status());  // The others would wait in vain.
   }
   return result;
 }
@@ -104,9 +104,9 @@ absl::StatusOr<Foresight> Member::AttendWith(ModelSpan model, proto::Standing ow
     proto::Gather gather;
     gather.set_purpose("answering a call to save");
     gather.set_attends(true);
-    GRADWIRE_ASSIGN_OR_RETURN(all, ShareStanding(*session_, gather, own));
+    GRADWIRE_ASSIGN_OR_RETURN(all, ShareStanding(*client_, gather, own));
     if (Any(all, &proto::Standing::foresees))
-      result = ForeseeTogether(*plan_, *session_, *exchange_, all, options_.cluster.rank);
+      result = ForeseeTogether(*plan_, *client_, *exchange_, all, options_.cluster.rank);
   }
   if (checkpoints_ && CallsForCheckpoint(all)) {
     absl::Status saved = SaveAtSummons(model, all);
@@ -118,7 +118,7 @@ absl::StatusOr<Foresight> Member::AttendWith(ModelSpan model, proto::Standing ow
 }
 
 absl::Status Member::SaveAtSummons(ModelSpan model, const Standings& all) {
-  if (!resting_.state) return session_->Fail(absl::InternalError("it is in the middle of a step"));
+  if (!resting_.state) return client_->Fail(absl::InternalError("it is in the middle of a step"));
   proto::RunState state = *resting_.state;
   // The marked copies no longer show which buffers are views.
   for (const ModelTensor& each : model) {
@@ -144,7 +144,7 @@ absl::Status Member::SaveAtSummons(ModelSpan model, const Standings& all) {
                 })};
   }
   // So that all have heard how it went before one of them ends the job.
-  session_->Gather("waiting for a checkpoint").IgnoreError();
+  client_->Gather("waiting for a checkpoint").IgnoreError();
   return status;
 }
 

@@ -3,24 +3,26 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstddef>
-#include <set>
-#include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/algorithm/container.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint.h"
 #include "cc/checkpoint/flattener.h"
 #include "cc/checkpoint/state_names.h"
-#include "cc/client/session.h"
+#include "cc/client/client.h"
+#include "cc/local/model_tensor.h"
 #include "cc/local/model_ties.h"
+#include "cc/local/push.h"
 #include "cc/tensor/host_memory.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/norm.h"
+#include "cc/worker/foresight.h"
 #include "cc/worker/job_spec.h"
 #include "proto/cluster.pb.h"
 
@@ -81,7 +83,7 @@ absl::StatusOr<std::unique_ptr<Run>> Run::Create(std::shared_ptr<LocalPair> pair
   }
   if (!run->options_.cluster.IsAlone()) {
     GRADWIRE_RETURN_IF_ERROR(CatchAsStatus([self = run.get()] {
-      self->attendant_.emplace([self] { return self->Answer(); });
+      self->attendant_.emplace(EnvOf(self->options_.cluster), [self] { return self->Answer(); });
       return absl::OkStatus();
     }));
   }
@@ -154,7 +156,8 @@ absl::Status Run::ResumeAlone(ModelSpan model, bool too_late) {
     *report_.mutable_run() = checkpoint.run;
   }
   not_finite_already_ = NotFiniteAlready(model);
-  writer_ = std::make_unique<BackgroundWriter>(options_.checkpoint->timeout);
+  writer_ =
+      std::make_unique<BackgroundWriter>(EnvOf(options_.cluster), options_.checkpoint->timeout);
   return absl::OkStatus();
 }
 
@@ -392,10 +395,9 @@ absl::StatusOr<std::map<int, std::string>> GatherOnce(const Cluster& cluster, st
   RunOptions options;
   options.cluster = cluster;
   GRADWIRE_ASSIGN_OR_RETURN(const proto::JobSpec spec, MakeJobSpec({}, options, {}));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto session, Session::Join(cluster, spec, /*recovering=*/false));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto all,
-                            session->Gather(std::move(purpose), std::move(payload)));
-  GRADWIRE_RETURN_IF_ERROR(session->Leave());
+  GRADWIRE_ASSIGN_OR_RETURN(const auto client, Client::Join(cluster, spec, /*recovering=*/false));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto all, client->Gather(std::move(purpose), std::move(payload)));
+  GRADWIRE_RETURN_IF_ERROR(client->Leave());
   return ByRank(all);
 }
 

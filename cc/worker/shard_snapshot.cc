@@ -21,10 +21,10 @@ constexpr size_t kPiecesAtATime = 32;
 
 }  // namespace
 
-absl::StatusOr<ShardSnapshot> ShardSnapshot::Take(std::shared_ptr<Session> session,
+absl::StatusOr<ShardSnapshot> ShardSnapshot::Take(std::shared_ptr<Client> client,
                                                   std::shared_ptr<const Plan> plan, uint32_t shard,
                                                   uint64_t id) {
-  ShardSnapshot snapshot(std::move(session), std::move(plan), shard, id);
+  ShardSnapshot snapshot(std::move(client), std::move(plan), shard, id);
   proto::ShardRequest request;
   request.mutable_read()->set_what(proto::ShardRequest::Read::SNAPSHOT);
   request.mutable_read()->set_snapshot(id);
@@ -66,9 +66,9 @@ void ShardSnapshot::Release() const {
 }
 
 absl::StatusOr<std::vector<proto::Piece>> ShardSnapshot::Call(proto::ShardRequest request) const {
-  Session::Requests requests(plan_->shards);
+  Client::Requests requests(plan_->shards);
   requests[shard_].push_back(std::move(request));
-  GRADWIRE_ASSIGN_OR_RETURN(Session::Replies replies, session_->Call(std::move(requests)));
+  GRADWIRE_ASSIGN_OR_RETURN(Client::Replies replies, client_->Call(std::move(requests)));
   std::vector<proto::Piece> pieces;
   for (proto::ShardReply& reply : replies[shard_]) {
     for (proto::Piece& piece : *reply.mutable_pieces()) pieces.push_back(std::move(piece));

@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "cc/base/byte_stream.h"
 #include "cc/checkpoint/checkpoint.h"
-#include "cc/client/session.h"
+#include "cc/client/client.h"
 #include "cc/plan/plan.h"
 #include "proto/cluster.pb.h"
 
@@ -22,7 +22,7 @@ namespace gradwire {
 class ShardSnapshot {
  public:
   // The shard must have applied the session's decisions.
-  static absl::StatusOr<ShardSnapshot> Take(std::shared_ptr<Session> session,
+  static absl::StatusOr<ShardSnapshot> Take(std::shared_ptr<Client> client,
                                             std::shared_ptr<const Plan> plan, uint32_t shard,
                                             uint64_t id);
 
@@ -36,13 +36,13 @@ class ShardSnapshot {
   void Release() const;
 
  private:
-  ShardSnapshot(std::shared_ptr<Session> session, std::shared_ptr<const Plan> plan, uint32_t shard,
+  ShardSnapshot(std::shared_ptr<Client> client, std::shared_ptr<const Plan> plan, uint32_t shard,
                 uint64_t id)
-      : session_(std::move(session)), plan_(std::move(plan)), shard_(shard), id_(id) {}
+      : client_(std::move(client)), plan_(std::move(plan)), shard_(shard), id_(id) {}
 
   absl::StatusOr<std::vector<proto::Piece>> Call(proto::ShardRequest request) const;
 
-  std::shared_ptr<Session> session_;
+  std::shared_ptr<Client> client_;
   std::shared_ptr<const Plan> plan_;
   uint32_t shard_;
   uint64_t id_;

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "cc/client/session.h"
+#include "cc/client/client.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {
@@ -21,12 +21,11 @@ inline bool WroteAlike(const proto::Writes& a, const proto::Writes& b, uint32_t 
 }
 
 // Waits for the other workers, and returns every one's standing, this one's included.
-absl::StatusOr<Standings> ShareStanding(Session& session, proto::Gather gather,
+absl::StatusOr<Standings> ShareStanding(Client& client, proto::Gather gather,
                                         const proto::Standing& own);
 
 // The same for a gathering that has been held. A standing that cannot be read ends the session.
-absl::StatusOr<Standings> ParseStandings(Session& session,
-                                         absl::Span<const proto::Contribution> all);
+absl::StatusOr<Standings> ParseStandings(Client& client, absl::Span<const proto::Contribution> all);
 
 }  // namespace gradwire
 

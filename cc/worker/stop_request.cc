@@ -3,34 +3,35 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 
 namespace gradwire {
 
 absl::Status StopRequest::MakeAndWait(absl::Duration timeout) {
-  const absl::Time deadline = absl::Now() + timeout;
-  std::shared_ptr<Session> session;
+  const absl::Time deadline = env_.Now() + timeout;
+  std::shared_ptr<Client> client;
   {
     const absl::MutexLock lock(&mutex_);
-    session = session_.lock();
-    if (!session) return absl::OkStatus();
+    client = client_.lock();
+    if (!client) return absl::OkStatus();
     waiting_ = true;
   }
-  if (session->Summon().ok()) session->Pause(deadline - absl::Now());
+  client->Summon();
+  client->Pause(timeout);
   const absl::MutexLock lock(&mutex_);
   // The session ends a moment before the job has been told.
-  mutex_.AwaitWithDeadline(absl::Condition(&idle_), deadline);
+  env_.AwaitFor(
+      mutex_, [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return idle_; }, deadline - env_.Now());
   if (outcome_) return *outcome_;
-  const absl::Status end = session->status();
+  const absl::Status end = client->status();
   if (absl::IsOutOfRange(end)) return absl::OkStatus();
   return !end.ok() ? end
                    : absl::DeadlineExceededError(absl::StrCat("the job did not save within ",
                                                               absl::FormatDuration(timeout)));
 }
 
-void StopRequest::Follow(const std::shared_ptr<Session>& session) {
+void StopRequest::Follow(const std::shared_ptr<Client>& client) {
   const absl::MutexLock lock(&mutex_);
-  session_ = session;
+  client_ = client;
 }
 
 bool StopRequest::Take() {

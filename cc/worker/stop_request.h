@@ -8,7 +8,8 @@
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "cc/client/session.h"
+#include "cc/base/env.h"
+#include "cc/client/client.h"
 
 namespace gradwire {
 
@@ -16,19 +17,22 @@ namespace gradwire {
 // Safe for concurrent use.
 class StopRequest {
  public:
-  // Summons the workers, and waits until this one has answered or its session is over.
+  explicit StopRequest(Env& env) : env_(env) {}
+
+  // Summons the workers, and waits until this one has answered or its client has ended.
   absl::Status MakeAndWait(absl::Duration timeout);
 
   // The rest is for the worker.
-  void Follow(const std::shared_ptr<Session>& session);
+  void Follow(const std::shared_ptr<Client>& client);
   // Returns whether a request is waiting. If so, Answer must follow.
   bool Take();
   bool IsWaiting();
   void Answer(const absl::Status& outcome);
 
  private:
+  Env& env_;
   absl::Mutex mutex_;
-  std::weak_ptr<Session> session_ ABSL_GUARDED_BY(mutex_);
+  std::weak_ptr<Client> client_ ABSL_GUARDED_BY(mutex_);
   bool waiting_ ABSL_GUARDED_BY(mutex_) = false;
   bool idle_ ABSL_GUARDED_BY(mutex_) = true;
   std::optional<absl::Status> outcome_ ABSL_GUARDED_BY(mutex_);

@@ -39,12 +39,12 @@ Standings AtVersion(const Standings& all, uint64_t version) {
 
 }  // namespace
 
-WeightWrites::WeightWrites(const Plan& plan, Session& session, Exchange& exchange, int rank)
+WeightWrites::WeightWrites(const Plan& plan, Client& client, Exchange& exchange, int rank)
     : plan_(plan),
-      session_(session),
+      client_(client),
       exchange_(exchange),
       rank_(rank),
-      newcomer_(session.welcome().has_position()) {
+      newcomer_(client.welcome().has_position()) {
   watch_.Note(exchange_.bound(), Depth::kThorough,
               [&](uint32_t number) { return plan_.tensors[number].is_parameter(); });
 }
@@ -77,7 +77,7 @@ absl::Status WeightWrites::Share(Depth depth) {
   proto::Gather gather;
   gather.set_purpose(
       absl::StrCat("writing to \"", plan_.tensors[numbers[0]].name, "\" between steps"));
-  GRADWIRE_ASSIGN_OR_RETURN(const Standings all, ShareStanding(session_, gather, own));
+  GRADWIRE_ASSIGN_OR_RETURN(const Standings all, ShareStanding(client_, gather, own));
   return Agree(all, /*at_end=*/false);
 }
 
@@ -117,7 +117,7 @@ absl::Status WeightWrites::Agree(const Standings& all, bool at_end) {
   const Standings writers = plan_.synchronous ? AtVersion(all, version) : all;
   const std::set<uint32_t> written = NumbersIn(writers);
   if (writers.count(rank_) == 0 && !all.at(rank_).writes().checksums().empty()) {
-    session_.AddNews(absl::StrCat(
+    client_.env().Warn(absl::StrCat(
         "This worker wrote to \"", plan_.tensors[NumbersIn(all.at(rank_).writes())[0]].name,
         "\" after its last step. The others have trained on, and it gets their weights."));
   }
@@ -128,7 +128,7 @@ absl::Status WeightWrites::Agree(const Standings& all, bool at_end) {
   const auto& [first_rank, first] = *writers.begin();
   for (const uint32_t number : written) {
     if (exchange_.parameters().count(number) == 0)
-      return session_.Fail(Invalid("a worker has written to a parameter that the job lacks"));
+      return client_.Fail(Invalid("a worker has written to a parameter that the job lacks"));
     const auto differs = [&first = first, number](const auto& each) {
       return !WroteAlike(first.writes(), each.second.writes(), number);
     };
@@ -149,8 +149,8 @@ absl::Status WeightWrites::Agree(const Standings& all, bool at_end) {
     }
   }
   if (!refusal.ok() && !at_end) return refusal;
-  if (at_end && !session_.decisions().empty())
-    version = std::max(version, session_.decisions().back().version());
+  if (at_end && !client_.decisions().empty())
+    version = std::max(version, client_.decisions().back().version());
   if (!refused.empty()) GRADWIRE_RETURN_IF_ERROR(exchange_.Pull(refused));
   if (!alike.empty()) GRADWIRE_RETURN_IF_ERROR(Upload(alike, writers, version));
   if (!written.empty() || at_end) Note(at_end ? Depth::kThorough : Depth::kQuick);
@@ -163,12 +163,12 @@ absl::Status WeightWrites::Upload(absl::Span<const uint32_t> numbers, const Stan
   proto::ShardRequest envelope;
   envelope.mutable_write()->set_version(version);
   envelope.mutable_write()->set_serial(++serial_);
-  if (!session_.decisions().empty()) {
+  if (!client_.decisions().empty()) {
     GRADWIRE_RETURN_IF_ERROR(
-        ReadShards(session_, plan_, proto::ShardRequest::Read::NOTHING).status());
+        ReadShards(client_, plan_, proto::ShardRequest::Read::NOTHING).status());
   }
   for (const auto& [leader, standing] : writers) {
-    StateUpload upload(session_, plan_, envelope);
+    StateUpload upload(client_, plan_, envelope);
     for (const uint32_t number : numbers) {
       const Plan::Tensor& tensor = plan_.tensors[number];
       const at::Tensor values = exchange_.parameters().at(number).Adopt();
@@ -178,10 +178,10 @@ absl::Status WeightWrites::Upload(absl::Span<const uint32_t> numbers, const Stan
         absl::StrCat("the write to \"", plan_.tensors[numbers[0]].name, "\""), upload.Flush()));
     proto::Gather gather;
     gather.set_purpose("giving the shards what was written");
-    GRADWIRE_ASSIGN_OR_RETURN(const Standings present, ShareStanding(session_, gather, {}));
+    GRADWIRE_ASSIGN_OR_RETURN(const Standings present, ShareStanding(client_, gather, {}));
     if (present.count(leader) > 0) return absl::OkStatus();
   }
-  return session_.Fail(Refusal(numbers[0], "and every worker that did so has been lost"));
+  return client_.Fail(Refusal(numbers[0], "and every worker that did so has been lost"));
 }
 
 absl::Status WeightWrites::Refusal(uint32_t number, absl::string_view why) const {

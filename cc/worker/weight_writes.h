@@ -6,8 +6,8 @@
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "cc/client/client.h"
 #include "cc/client/exchange.h"
-#include "cc/client/session.h"
 #include "cc/plan/plan.h"
 #include "cc/worker/standings.h"
 #include "cc/worker/weight_watch.h"
@@ -24,7 +24,7 @@ class WeightWrites {
   using Depth = WeightWatch::Depth;
 
   // The references must outlive this. Make it once the model has the job's weights.
-  WeightWrites(const Plan& plan, Session& session, Exchange& exchange, int rank);
+  WeightWrites(const Plan& plan, Client& client, Exchange& exchange, int rank);
 
   // Call it whenever the exchange has changed the weights.
   void Note(Depth depth);
@@ -50,7 +50,7 @@ class WeightWrites {
   absl::Status Refusal(uint32_t number, absl::string_view why) const;
 
   const Plan& plan_;
-  Session& session_;
+  Client& client_;
   Exchange& exchange_;
   const uint32_t rank_;
   WeightWatch watch_;

@@ -127,7 +127,7 @@ TEST(WeightWritesTest, ANarrowWeightKeepsTheDigitsOfWhatWasNotWritten) {
 TEST(WeightWritesTest, AnotherWorkerTakesOverFromOneThatIsLostAsItUploads) {
   std::vector<Cluster> clusters = InProcessCluster(2);
   testing::Interceptor failing;
-  failing.call = [](Link& link, absl::Span<const proto::ShardRequest> requests) {
+  failing.call = [](testing::Line& link, absl::Span<const proto::ShardRequest> requests) {
     return requests[0].has_write() ? absl::InternalError("lost on purpose") : link.Call(requests);
   };
   testing::Intercept(clusters[0], failing);

@@ -11,6 +11,8 @@ _FLAGS = [
     "-isystem%s/include/torch/csrc/api/include" % CC,
     "-std=c++17",
     "-DNDEBUG",
+    # Checks ABSL_GUARDED_BY, which GCC ignores.
+    "-Wthread-safety",
     # The analyzer spends its whole budget on every function that calls LibTorch or Protobuf.
     "-Xclang=-analyzer-config",
     "-Xclang=max-nodes=20000",

@@ -16,20 +16,20 @@ class CountingLink : public Link {
   CountingLink(std::unique_ptr<Link> link, std::atomic<uint64_t>& messages)
       : link_(std::move(link)), messages_(messages) {}
 
-  absl::StatusOr<proto::CoordinatorReply> Ask(const proto::CoordinatorRequest& request) override {
+  void Ask(const proto::CoordinatorRequest& request, Done<proto::CoordinatorReply> done) override {
     if (request.has_vote()) messages_ += 2;
-    return link_->Ask(request);
+    link_->Ask(request, std::move(done));
   }
 
-  absl::StatusOr<std::vector<proto::ShardReply>> Call(
-      absl::Span<const proto::ShardRequest> requests) override {
-    auto replies = link_->Call(requests);
-    if (replies.ok()) messages_ += requests.size() + replies->size();
-    return replies;
+  void Call(std::shared_ptr<const ShardRequests> requests, Done<ShardReplies> done) override {
+    link_->Call(requests, [&messages = messages_, sent = requests->size(),
+                           done = std::move(done)](absl::StatusOr<ShardReplies> replies) {
+      if (replies.ok()) messages += sent + replies->size();
+      done(std::move(replies));
+    });
   }
 
   bool IsLocal() const override { return link_->IsLocal(); }
-  void Cancel() override { link_->Cancel(); }
 
  private:
   const std::unique_ptr<Link> link_;

@@ -42,6 +42,7 @@
 #include "cc/federated/spec_text.h"
 #include "cc/federated/transfer.h"
 #include "cc/rpc/environment.h"
+#include "cc/rpc/federated_dial.h"
 #include "cc/rpc/grpc_link.h"
 #include "cc/rpc/grpc_server.h"
 #include "cc/tensor/host_memory.h"
