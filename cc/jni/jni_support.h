@@ -61,7 +61,7 @@ jlong ToHandle(T* pointer) {
   return reinterpret_cast<jlong>(pointer);
 }
 
-// Describes a method of dev.gradwire.Native for RegisterNatives.
+// Describes a method of dev.gradwire.internal.jni.Native for RegisterNatives.
 template <class Function>
 JNINativeMethod Method(const char* name, const char* signature, Function* function) {
   return {const_cast<char*>(name), const_cast<char*>(signature), reinterpret_cast<void*>(function)};

@@ -30,7 +30,7 @@ std::vector<JNINativeMethod> LoaderMethods() {
 extern "C" JNIEXPORT jint JNI_OnLoad(JavaVM* vm, void* /*reserved*/) {
   JNIEnv* env = nullptr;
   if (vm->GetEnv(reinterpret_cast<void**>(&env), JNI_VERSION_10) != JNI_OK) return JNI_ERR;
-  jclass natives = env->FindClass("dev/gradwire/Native");
+  jclass natives = env->FindClass("dev/gradwire/internal/jni/Native");
   if (natives == nullptr) return JNI_ERR;
   try {
     for (const auto& methods : {gradwire::jni::CodecMethods(), gradwire::jni::FederatedMethods(),

@@ -7,7 +7,7 @@
 
 namespace gradwire::jni {
 
-// The methods of dev.gradwire.Native behind TensorOps and GradientAverager.
+// The methods of dev.gradwire.internal.jni.Native behind TensorOps and GradientAverager.
 std::vector<JNINativeMethod> OperationMethods();
 
 }  // namespace gradwire::jni

@@ -32,7 +32,7 @@
 namespace gradwire::jni {
 namespace {
 
-// The bits of a step's outcome; see dev.gradwire.NativeRun.
+// The bits of a step's outcome; see dev.gradwire.internal.jni.NativeRun.
 constexpr jint kSkipped = 1;
 constexpr jint kInterrupted = 2;
 constexpr jint kSaveNow = 4;
@@ -53,7 +53,7 @@ auto WithWords(JNIEnv* env, jlong run, jlongArray words, jint length, Function f
   return function(*self.run, self.reader);
 }
 
-// Calls `function(run, model)` for dev.gradwire.ModelWords.
+// Calls `function(run, model)` for dev.gradwire.internal.jni.ModelWords.
 template <class Function>
 void WithModel(JNIEnv* env, jlong handle, jobjectArray names, jlongArray words, jint length,
                Function function) {

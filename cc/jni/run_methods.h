@@ -7,7 +7,7 @@
 
 namespace gradwire::jni {
 
-// The methods of dev.gradwire.Native that step, save and resume a run.
+// The methods of dev.gradwire.internal.jni.Native that step, save and resume a run.
 std::vector<JNINativeMethod> RunMethods();
 
 }  // namespace gradwire::jni

@@ -7,7 +7,7 @@
 
 namespace gradwire::jni {
 
-// The methods of dev.gradwire.Native that write and read messages and files.
+// The methods of dev.gradwire.internal.jni.Native that write and read messages and files.
 std::vector<JNINativeMethod> WireMethods();
 
 }  // namespace gradwire::jni

@@ -8,7 +8,7 @@
 namespace gradwire::jni {
 namespace {
 
-// In place of a parameter's id; see dev.gradwire.ModelWords.
+// In place of a parameter's id; see dev.gradwire.internal.jni.ModelWords.
 constexpr jlong kModule = -1;
 
 }  // namespace

@@ -14,7 +14,7 @@
 
 namespace gradwire::jni {
 
-// Reads what dev.gradwire.Words wrote. Reading the like again allocates nothing,
+// Reads what dev.gradwire.internal.jni.Words wrote. Reading the like again allocates nothing,
 // unless it has buffers or a model. Reading past the end throws. Not safe for concurrent use.
 class WordReader {
  public:
@@ -29,10 +29,11 @@ class WordReader {
   // Reads a count, and that many tensor handles.
   TensorSpan Tensors();
 
-  // Reads what dev.gradwire.ModelWords wrote for these names.
+  // Reads what dev.gradwire.internal.jni.ModelWords wrote for these names.
   std::vector<ModelTensor> Model(const std::vector<std::string>& names);
 
-  // Reads what dev.gradwire.Buffers wrote. Only a module's buffers have names. Call it once.
+  // Reads what dev.gradwire.internal.jni.Buffers wrote. Only a module's buffers have names. Call it
+  // once.
   ModelSpan Buffers();
 
  private:

@@ -7,7 +7,7 @@
 
 namespace gradwire::jni {
 
-// The methods of dev.gradwire.Native that make a worker, or do its part around an
+// The methods of dev.gradwire.internal.jni.Native that make a worker, or do its part around an
 // optimizer written in Java.
 std::vector<JNINativeMethod> WorkerMethods();
 

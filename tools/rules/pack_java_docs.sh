@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Packs a library's sources and its Javadoc into two jars.
+# Packs a library's sources and its Javadoc into two jars. The Javadoc leaves out the packages
+# under `internal`.
 #
 #   pack_java_docs.sh JDK LICENSE CLASS_PATH SOURCES_JAR JAVADOC_JAR FILE...
 set -euo pipefail
@@ -17,7 +18,7 @@ for file in "$@"; do
     (cd "$work/sources" && "$jdk/bin/jar" --extract) <"$file"
   else
     install -D -m 644 "$file" "$work/sources/${file##*/src/}"
-    written+=("$file")
+    [[ ${file##*/src/} == */internal/* ]] || written+=("$file")
   fi
 done
 rm -rf "$work/sources/META-INF"

@@ -2,6 +2,8 @@ package dev.gradwire;
 
 import ai.djl.Device;
 import ai.djl.engine.Engine;
+import dev.gradwire.internal.jni.Native;
+import dev.gradwire.internal.jni.NativeLoader;
 import dev.gradwire.proto.ClusterSpec;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -23,9 +25,7 @@ public final class Cluster {
   /** For {@link Builder#optStaleness}: no worker ever waits for another. */
   public static final int ASYNCHRONOUS = -1;
 
-  static final Cluster ALONE = builder().build();
-
-  private final ClusterSpec spec;
+  final ClusterSpec spec;
   private final boolean sharesMachine;
 
   /** Empty unless the program has chosen them. */
@@ -154,12 +154,10 @@ public final class Cluster {
     return all.get(Math.floorMod(getLocalRank(), all.size()));
   }
 
-  boolean isAlone() {
-    return spec.getWorkers() == 1 && spec.getServersCount() == 0;
-  }
-
-  ClusterSpec spec() {
-    return spec;
+  /** Returns the security of {@code settings}, or else of the environment, with this address. */
+  static ClusterSpec networkOf(Cluster settings, String address) {
+    return (settings == null ? fromEnvironment() : settings)
+        .spec.toBuilder().setAddress(address).build();
   }
 
   /** Builds a {@link Cluster}. {@link Gradwire.Builder#build} checks the settings. */

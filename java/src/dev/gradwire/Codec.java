@@ -2,6 +2,10 @@ package dev.gradwire;
 
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
+import dev.gradwire.internal.jni.Handles;
+import dev.gradwire.internal.jni.Native;
+import dev.gradwire.internal.jni.NativeLoader;
+import dev.gradwire.internal.jni.TensorFiles;
 import java.lang.ref.Reference;
 import java.util.Objects;
 

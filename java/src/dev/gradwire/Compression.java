@@ -1,5 +1,7 @@
 package dev.gradwire;
 
+import dev.gradwire.internal.jni.Native;
+import dev.gradwire.internal.jni.NativeLoader;
 import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.Objects;

@@ -3,6 +3,9 @@ package dev.gradwire;
 import ai.djl.Model;
 import ai.djl.engine.Engine;
 import ai.djl.translate.TranslateException;
+import dev.gradwire.internal.jni.NamedHandles;
+import dev.gradwire.internal.jni.Native;
+import dev.gradwire.internal.jni.NativeHandle;
 import dev.gradwire.proto.Assignment;
 import dev.gradwire.proto.ClusterSpec;
 import java.io.IOException;
@@ -96,17 +99,17 @@ public final class FederatedClient {
       return false;
     }
     Engine.getInstance().setRandomSeed((int) assignment.getSeed());
-    try (Model own = model.build(assignment.getModel(), assignment.getRate())) {
+    try (Model own = model.network.build(assignment.getModel(), assignment.getRate())) {
       ClientTask task = new ClientTask(id, assignment, own);
       try {
-        NamedHandles handles = ScalableModel.handlesOf(own);
+        NamedHandles handles = new NamedHandles(own);
         Native.takeTaskWeights(client, handles.utf8Names(), handles.handles());
         trainer.train(task);
       } catch (IOException | TranslateException | RuntimeException e) {
         decline(client, e);
         throw e;
       }
-      NamedHandles trained = ScalableModel.handlesOf(own);
+      NamedHandles trained = new NamedHandles(own);
       byte[] refusal =
           Native.reply(client, trained.utf8Names(), trained.handles(), task.samples, task.labels);
       if (refusal.length > 0) {
@@ -178,10 +181,7 @@ public final class FederatedClient {
      * @return the client
      */
     public FederatedClient build() {
-      return new FederatedClient(
-          this,
-          (security == null ? Cluster.fromEnvironment() : security)
-              .spec().toBuilder().setAddress(address).build());
+      return new FederatedClient(this, Cluster.networkOf(security, address));
     }
   }
 }

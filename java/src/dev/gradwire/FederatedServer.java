@@ -3,6 +3,9 @@ package dev.gradwire;
 import ai.djl.Model;
 import ai.djl.engine.Engine;
 import ai.djl.translate.TranslateException;
+import dev.gradwire.internal.jni.NamedHandles;
+import dev.gradwire.internal.jni.Native;
+import dev.gradwire.internal.jni.NativeHandle;
 import dev.gradwire.proto.ClusterSpec;
 import dev.gradwire.proto.ModelSpec;
 import dev.gradwire.proto.RoundReport;
@@ -42,14 +45,12 @@ public final class FederatedServer implements AutoCloseable {
 
   private FederatedServer(Builder builder) {
     model = builder.model;
-    ClusterSpec network =
-        (builder.security == null ? Cluster.fromEnvironment() : builder.security)
-            .spec().toBuilder().setAddress(builder.address).build();
+    ClusterSpec network = Cluster.networkOf(builder.security, builder.address);
     token = network.getSecurity().getToken();
     server =
         builder.withFirstWeights(
             weights -> {
-              NamedHandles handles = ScalableModel.handlesOf(weights);
+              NamedHandles handles = new NamedHandles(weights);
               return new NativeHandle(
                   Native.createFederatedServer(
                       model.spec().toByteArray(),
@@ -155,9 +156,9 @@ public final class FederatedServer implements AutoCloseable {
    */
   public synchronized Model newModel() {
     long handle = server.handle();
-    Model global = model.build(model.spec(), 1);
+    Model global = model.network.build(model.spec(), 1);
     try {
-      NamedHandles handles = ScalableModel.handlesOf(global);
+      NamedHandles handles = new NamedHandles(global);
       Native.globalWeights(handle, handles.utf8Names(), handles.handles());
       return global;
     } catch (RuntimeException e) {
@@ -268,7 +269,7 @@ public final class FederatedServer implements AutoCloseable {
       Files.writeString(folder.resolve("settings.txtpb"), options.toString());
       withFirstWeights(
           weights -> {
-            NamedHandles handles = ScalableModel.handlesOf(weights);
+            NamedHandles handles = new NamedHandles(weights);
             Native.writeTensors(
                 Native.utf8(folder.resolve("weights.safetensors").toString()),
                 true,
@@ -284,7 +285,7 @@ public final class FederatedServer implements AutoCloseable {
         return use.apply(start);
       }
       Engine.getInstance().setRandomSeed(Long.hashCode(options.settings.getSeed()));
-      try (Model fresh = model.build(spec, 1)) {
+      try (Model fresh = model.network.build(spec, 1)) {
         return use.apply(fresh);
       }
     }

@@ -2,6 +2,11 @@ package dev.gradwire;
 
 import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDManager;
+import dev.gradwire.internal.jni.Handles;
+import dev.gradwire.internal.jni.NamedHandles;
+import dev.gradwire.internal.jni.Native;
+import dev.gradwire.internal.jni.NativeHandle;
+import dev.gradwire.internal.jni.NativeLoader;
 import java.util.List;
 
 /**
@@ -54,10 +59,8 @@ public final class GradientAverager implements AutoCloseable {
    * @throws GradwireException if nothing with a weight above 0 has been added
    */
   public synchronized NDList getMean(NDManager manager) {
-    long[] handles = Native.average(averager.handle(), Native.utf8(names));
-    NDList means = new NDList(handles.length);
-    for (int i = 0; i < handles.length; i++) {
-      means.add(Handles.wrap(manager, handles[i]));
+    NDList means = Handles.wrap(manager, Native.average(averager.handle(), Native.utf8(names)));
+    for (int i = 0; i < means.size(); i++) {
       means.get(i).setName(names.get(i));
     }
     return means;

@@ -12,6 +12,21 @@ import ai.djl.training.listener.TrainingListener;
 import ai.djl.training.listener.TrainingListenerAdapter;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.translate.TranslateException;
+import dev.gradwire.internal.data.DataPositions;
+import dev.gradwire.internal.data.Splits;
+import dev.gradwire.internal.djl.ListenerState;
+import dev.gradwire.internal.djl.TrainerFields;
+import dev.gradwire.internal.djl.UnreachableField;
+import dev.gradwire.internal.jni.Collectives;
+import dev.gradwire.internal.jni.Native;
+import dev.gradwire.internal.jni.NativeLoader;
+import dev.gradwire.internal.jni.Options;
+import dev.gradwire.internal.model.Placement;
+import dev.gradwire.internal.run.BlockRun;
+import dev.gradwire.internal.run.Fit;
+import dev.gradwire.internal.run.ShardedDataset;
+import dev.gradwire.internal.run.TrainerStore;
+import dev.gradwire.proto.RunSpec;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -37,12 +52,17 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
 
   private final boolean optional;
   private final Options options;
-  private final Set<BlockOptimizer> open = ConcurrentHashMap.newKeySet();
-  private volatile BlockOptimizer latest;
+  private final boolean resumeLaterTrainers;
+  private final Set<BlockRun> open = ConcurrentHashMap.newKeySet();
+
+  /** Once it is set, it is never null again. */
+  private volatile BlockRun latest;
+
   private boolean closed;
 
-  private Gradwire(boolean optional, Options options) {
-    this.options = options;
+  private Gradwire(boolean optional, Builder from) {
+    options = new Options(from.toSpec(), from.cluster, from.allowDataChange, from.ownDataPosition);
+    resumeLaterTrainers = from.resumeLaterTrainers;
     this.optional = optional;
   }
 
@@ -54,7 +74,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    * @return a new listener
    */
   public static Gradwire listener() {
-    return new Gradwire(true, new Options());
+    return new Gradwire(true, builder());
   }
 
   /**
@@ -73,9 +93,9 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    */
   @Override
   public void onTrainingBegin(Trainer trainer) {
-    BlockOptimizer installed = installedIn(trainer);
+    BlockRun installed = TrainerStore.installedIn(trainer);
     if (installed != null) {
-      if (!optional && installed.options() != options) {
+      if (!optional && installed.options != options) {
         throw new IllegalStateException(
             "this trainer has two Gradwire listeners. Keep the one with the options.");
       }
@@ -89,7 +109,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     }
     try {
       install(trainer);
-    } catch (PrivateField.Unreachable e) {
+    } catch (UnreachableField e) {
       fallBack(e);
     }
   }
@@ -101,27 +121,17 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     logger.warn("{} Training goes on with DJL's own parameter server.", reason.getMessage());
   }
 
-  /** Returns null for a trainer that has DJL's own store. */
-  private BlockOptimizer installedIn(Trainer trainer) {
-    try {
-      return TrainerStore.installedIn(trainer);
-    } catch (PrivateField.Unreachable e) {
-      return null; // No other can have been put there, and onTrainingBegin says why.
-    }
-  }
-
   private void install(Trainer trainer) {
-    DjlCheck.requireFields();
-    BlockOptimizer opened =
-        open(
-            trainer.getModel().getBlock(),
-            TrainerStore.optimizerOf(trainer),
-            Placement.of(trainer, options.cluster));
-    TrainerStore.install(trainer, opened);
+    TrainerFields fields = new TrainerFields(trainer);
+    Optimizer optimizer = fields.optimizer();
+    Placement placement = Placement.of(trainer, options.cluster, options.cluster::ownAmong);
+    // This reads the optimizer's fields, so the trainer must not change until it has returned.
+    BlockRun opened = open(trainer.getModel().getBlock(), optimizer, placement);
+    TrainerStore.install(trainer, fields, opened);
     if (options.measuresGradients()) {
       opened.markBuffers(); // A TorchScript module may run before anything else tells us.
     }
-    if (options.skipNonFinite
+    if (options.spec.getSkipNonFinite()
         && !ListenerState.listeners(trainer, DivergenceCheckTrainingListener.class).isEmpty()) {
       logger.warn(
           "DivergenceCheckTrainingListener throws on a NaN loss before Gradwire can skip the step."
@@ -137,9 +147,9 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    */
   @Override
   public void onEpoch(Trainer trainer) {
-    BlockOptimizer installed = installedIn(trainer);
+    BlockRun installed = TrainerStore.installedIn(trainer);
     if (installed != null) {
-      installed.parameters().writeBack();
+      installed.parameters.writeBack();
     }
   }
 
@@ -153,13 +163,13 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    */
   @Override
   public void onTrainingEnd(Trainer trainer) {
-    BlockOptimizer installed = installedIn(trainer);
+    BlockRun installed = TrainerStore.installedIn(trainer);
     if (installed == null) {
       return;
     }
     try {
       installed.end();
-      installed.parameters().writeBack();
+      installed.parameters.writeBack();
     } catch (RuntimeException e) {
       // The exception cuts the trainer's own close short, which would leave the folder locked.
       try (installed) {
@@ -184,8 +194,8 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
   public void fit(Trainer trainer, int epochs, Dataset trainingSet, Dataset validationSet)
       throws IOException, TranslateException {
     Dataset training = ShardedDataset.unwrap(trainingSet);
-    BlockOptimizer installed = installedIn(Objects.requireNonNull(trainer, "trainer"));
-    if (!optional && (installed == null || installed.options() != options)) {
+    BlockRun installed = TrainerStore.installedIn(Objects.requireNonNull(trainer, "trainer"));
+    if (!optional && (installed == null || installed.options != options)) {
       throw new IllegalArgumentException(
           "this trainer does not have this listener: add it with addTrainingListeners");
     }
@@ -222,7 +232,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
   public RandomAccessDataset[] randomSplit(RandomAccessDataset dataset, int... ratio)
       throws IOException, TranslateException {
     dataset.prepare();
-    return SeededSplit.of(dataset, ratio, options.seed);
+    return Splits.seeded(dataset, ratio, options.spec.getSeed());
   }
 
   /**
@@ -239,9 +249,9 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    * Model.save} needs no such call. Training may go on after it.
    */
   public void finish() {
-    BlockOptimizer optimizer = requireLatest();
+    BlockRun optimizer = requireLatest();
     optimizer.finish();
-    optimizer.parameters().writeBack();
+    optimizer.parameters.writeBack();
   }
 
   /**
@@ -250,8 +260,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    * @return the counts, which are 0 with neither compression nor a cluster
    */
   public ByteCounts getBytes() {
-    BlockOptimizer optimizer = latest;
-    return optimizer == null ? ByteCounts.NONE : optimizer.getBytes();
+    return latest == null ? ByteCounts.NONE : new ByteCounts(latest.progress.bytes);
   }
 
   /**
@@ -270,8 +279,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    * @return false except with dedicated servers
    */
   public boolean hasJoinedLate() {
-    BlockOptimizer optimizer = latest;
-    return optimizer != null && optimizer.progress().joinedLate;
+    return latest != null && latest.progress.joinedLate;
   }
 
   /**
@@ -325,17 +333,17 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    */
   public BlockOptimizer newOptimizer(Block block, Optimizer optimizer) {
     NativeLoader.load();
-    BlockOptimizer opened = open(block, optimizer, Placement.IN_PLACE);
+    BlockRun opened = open(block, optimizer, Placement.IN_PLACE);
     try {
-      if (opened.parameters().isInitialized()) {
-        opened.resume();
+      if (opened.parameters.isInitialized()) {
+        opened.begin(false);
       }
     } catch (RuntimeException e) {
       try (opened) {
         throw e;
       }
     }
-    return opened;
+    return new BlockOptimizer(opened);
   }
 
   /**
@@ -345,8 +353,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    * @return the number of steps, or 0 if none has begun
    */
   public long getStep() {
-    BlockOptimizer optimizer = latest;
-    return optimizer == null ? 0 : optimizer.getStep();
+    return latest == null ? 0 : latest.progress.steps;
   }
 
   /**
@@ -355,8 +362,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    * @return the number of steps, or 0 if none has begun
    */
   public long getSkippedSteps() {
-    BlockOptimizer optimizer = latest;
-    return optimizer == null ? 0 : optimizer.getSkippedSteps();
+    return latest == null ? 0 : latest.progress.skippedSteps;
   }
 
   /**
@@ -371,7 +377,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
       closed = true;
     }
     RuntimeException failure = null;
-    for (BlockOptimizer each : open) {
+    for (BlockRun each : open) {
       try {
         each.close();
       } catch (RuntimeException e) {
@@ -387,31 +393,29 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     }
   }
 
-  private BlockOptimizer runReadingThrough(NDManager manager) {
+  private BlockRun runReadingThrough(NDManager manager) {
     return open.stream()
-        .filter(each -> each.readsThrough(manager))
+        .filter(each -> each.placement.manager == manager)
         .findAny()
         .orElseGet(() -> optional ? latest : requireLatest());
   }
 
   private Collectives collectives() {
-    BlockOptimizer optimizer = latest;
-    if (optimizer != null) {
-      return optimizer.collectives();
+    if (latest != null) {
+      return latest.collectives();
     }
     NativeLoader.load();
     return new Collectives((purpose, payload) -> options.gather(0, purpose, payload));
   }
 
-  private BlockOptimizer requireLatest() {
-    BlockOptimizer optimizer = latest;
-    if (optimizer == null) {
+  private BlockRun requireLatest() {
+    if (latest == null) {
       throw new IllegalStateException("no trainer or optimizer is using this Gradwire yet");
     }
-    return optimizer;
+    return latest;
   }
 
-  private synchronized BlockOptimizer open(Block block, Optimizer optimizer, Placement placement) {
+  private synchronized BlockRun open(Block block, Optimizer optimizer, Placement placement) {
     Objects.requireNonNull(block, "block");
     Objects.requireNonNull(optimizer, "optimizer");
     if (closed) {
@@ -421,7 +425,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
       throw new IllegalStateException(
           "a cluster serves one trainer at a time: close the one before");
     }
-    if (latest != null && options.saves() && !options.resumeLaterTrainers) {
+    if (latest != null && options.saves() && !resumeLaterTrainers) {
       throw new GradwireException(
           "a second trainer would resume from the first one's checkpoints in "
               + options.checkpointFolder
@@ -429,9 +433,8 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     }
     // A trainer that goes on from the one before goes on in the data too.
     DataPositions data =
-        latest != null && options.saves() ? latest.progress().data : new DataPositions(options);
-    BlockOptimizer opened =
-        new BlockOptimizer(block, optimizer, options, placement, data, open::remove);
+        latest != null && options.saves() ? latest.progress.data : new DataPositions(options);
+    BlockRun opened = new BlockRun(block, optimizer, options, placement, data, open::remove);
     open.add(opened);
     latest = opened;
     return opened;
@@ -442,7 +445,15 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    * once. Not safe for concurrent use.
    */
   public static final class Builder {
-    private final Options options = new Options();
+    private final RunSpec.Builder spec =
+        RunSpec.newBuilder().setCheckFinite(true).setKeepCheckpoints(3);
+    private Cluster cluster = Options.ALONE;
+    private boolean allowDataChange;
+    private boolean ownDataPosition;
+    private boolean resumeLaterTrainers;
+
+    /** Null for the defaults. */
+    private Duration timeout;
 
     private Builder() {}
 
@@ -455,7 +466,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      */
     public Builder optClipGlobalNorm(float maxNorm) {
       require(maxNorm > 0, "the norm to clip to must be above 0", maxNorm);
-      options.clipGlobalNorm = maxNorm;
+      spec.setClipGlobalNorm(maxNorm);
       return this;
     }
 
@@ -467,7 +478,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      * @return this builder
      */
     public Builder optCheckFinite(boolean check) {
-      options.checkFinite = check;
+      spec.setCheckFinite(check);
       return this;
     }
 
@@ -478,7 +489,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      * @return this builder
      */
     public Builder optSkipNonFinite(boolean skip) {
-      options.skipNonFinite = skip;
+      spec.setSkipNonFinite(skip);
       return this;
     }
 
@@ -492,7 +503,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      * @return this builder
      */
     public Builder optReleaseGradients(boolean release) {
-      options.releaseGradients = release;
+      spec.setReleaseGradients(release);
       return this;
     }
 
@@ -506,8 +517,9 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      */
     public Builder optCheckpoint(Path folder, int everySteps) {
       require(everySteps >= 0, "the steps between checkpoints must be at least 0", everySteps);
-      options.checkpointFolder = Objects.requireNonNull(folder, "folder").toAbsolutePath();
-      options.checkpointEverySteps = everySteps;
+      spec.setCheckpointFolder(
+          Objects.requireNonNull(folder, "folder").toAbsolutePath().toString());
+      spec.setCheckpointEverySteps(everySteps);
       return this;
     }
 
@@ -519,7 +531,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      */
     public Builder optKeepCheckpoints(int count) {
       require(count >= 1, "at least 1 checkpoint must be kept", count);
-      options.keepCheckpoints = count;
+      spec.setKeepCheckpoints(count);
       return this;
     }
 
@@ -531,7 +543,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      * @return this builder
      */
     public Builder optAllowOptimizerChange(boolean allow) {
-      options.allowOptimizerChange = allow;
+      spec.setAllowOptimizerChange(allow);
       return this;
     }
 
@@ -544,7 +556,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      * @return this builder
      */
     public Builder optAllowDataChange(boolean allow) {
-      options.allowDataChange = allow;
+      allowDataChange = allow;
       return this;
     }
 
@@ -557,7 +569,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      * @return this builder
      */
     public Builder optOwnDataPosition(boolean own) {
-      options.ownDataPosition = own;
+      ownDataPosition = own;
       return this;
     }
 
@@ -568,7 +580,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      * @return this builder
      */
     public Builder optResumeLaterTrainers(boolean resume) {
-      options.resumeLaterTrainers = resume;
+      resumeLaterTrainers = resume;
       return this;
     }
 
@@ -580,7 +592,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      * @return this builder
      */
     public Builder optCompression(Compression compression) {
-      options.compression = Objects.requireNonNull(compression, "compression");
+      spec.setCompression(Objects.requireNonNull(compression, "compression").toString());
       return this;
     }
 
@@ -591,7 +603,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      * @return this builder
      */
     public Builder optCluster(Cluster cluster) {
-      options.cluster = Objects.requireNonNull(cluster, "cluster");
+      this.cluster = Objects.requireNonNull(cluster, "cluster");
       return this;
     }
 
@@ -603,7 +615,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      * @return this builder
      */
     public Builder optSeed(long seed) {
-      options.seed = seed;
+      spec.setSeed(seed);
       return this;
     }
 
@@ -616,7 +628,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      */
     public Builder optTimeout(Duration timeout) {
       require(timeout.toMillis() > 0, "the timeout must be at least 1 ms", timeout);
-      options.timeout = timeout;
+      this.timeout = timeout;
       return this;
     }
 
@@ -629,8 +641,17 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      */
     public Gradwire build() {
       NativeLoader.load();
-      Native.checkRunSpec(options.toSpec().toByteArray());
-      return new Gradwire(false, options.copy());
+      Native.checkRunSpec(toSpec().toByteArray());
+      return new Gradwire(false, this);
+    }
+
+    private RunSpec toSpec() {
+      spec.setCluster(cluster.spec).setTimeoutMillis(Duration.ofMinutes(10).toMillis());
+      if (timeout != null) {
+        spec.setTimeoutMillis(timeout.toMillis());
+        spec.getClusterBuilder().setTimeoutMillis(timeout.toMillis());
+      }
+      return spec.build();
     }
 
     private static void require(boolean condition, String rule, Object value) {

@@ -3,6 +3,16 @@ package dev.gradwire;
 import ai.djl.ndarray.NDArray;
 import ai.djl.training.ParameterServer;
 import ai.djl.training.optimizer.Optimizer;
+import dev.gradwire.internal.djl.OptimizerSettings;
+import dev.gradwire.internal.jni.Buffers;
+import dev.gradwire.internal.jni.Handles;
+import dev.gradwire.internal.jni.ModelWords;
+import dev.gradwire.internal.jni.Native;
+import dev.gradwire.internal.jni.NativeLoader;
+import dev.gradwire.internal.jni.NativeRun;
+import dev.gradwire.internal.jni.NativeWorker;
+import dev.gradwire.internal.jni.Update;
+import dev.gradwire.internal.run.Updater;
 import dev.gradwire.proto.RunSpec;
 import dev.gradwire.proto.RunState;
 import java.util.Arrays;
@@ -70,9 +80,9 @@ public final class NativeParameterServer implements ParameterServer {
       OptimizerSettings.require(optimizer, "Compression needs");
       Native.checkRunSpec(compressedSpec(0).toByteArray());
     }
-    updater = Updater.of(optimizer, Updater.newWorker(optimizer));
+    updater = new Updater(optimizer, new NativeWorker(OptimizerSettings.of(optimizer)));
     RunSpec checked = RunSpec.newBuilder().setSkipNonFinite(true).build();
-    run = new NativeRun(updater.worker(), checked, Buffers.NONE, null);
+    run = new NativeRun(updater.worker, checked, Buffers::new, null);
   }
 
   /**
@@ -150,7 +160,7 @@ public final class NativeParameterServer implements ParameterServer {
       closed = true;
       run.close();
       compressed.values().forEach(each -> each.own.close());
-      updater.worker().close();
+      updater.worker.close();
     }
   }
 
@@ -219,8 +229,7 @@ public final class NativeParameterServer implements ParameterServer {
   /** One parameter's way through the codecs. */
   private final class Compressed {
     final NativeRun own =
-        new NativeRun(
-            updater.worker(), compressedSpec(compressed.size()), Buffers.NONE, this::model);
+        new NativeRun(updater.worker, compressedSpec(compressed.size()), Buffers::new, this::model);
     ByteCounts bytes = ByteCounts.NONE;
 
     /** The last update since it finished. */
@@ -246,7 +255,7 @@ public final class NativeParameterServer implements ParameterServer {
 
     private ModelWords model() {
       ModelWords model = new ModelWords();
-      model.addParameter(last.name, last, false, updater.worker());
+      model.addParameter(last.name, last, false, updater.worker);
       return model;
     }
   }

@@ -1,5 +1,6 @@
 package dev.gradwire;
 
+import dev.gradwire.internal.jni.Native;
 import dev.gradwire.proto.RoundReport;
 import java.util.Map;
 import java.util.TreeMap;

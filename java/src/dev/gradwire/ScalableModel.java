@@ -1,16 +1,15 @@
 package dev.gradwire;
 
-import ai.djl.Model;
-import ai.djl.ndarray.NDArray;
-import ai.djl.ndarray.NDList;
-import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.types.DataType;
 import ai.djl.ndarray.types.Shape;
 import ai.djl.nn.Block;
+import dev.gradwire.internal.jni.Native;
+import dev.gradwire.internal.jni.NativeLoader;
+import dev.gradwire.internal.model.Network;
+import dev.gradwire.internal.model.SpecCheck;
+import dev.gradwire.internal.model.SpecDeriver;
 import dev.gradwire.proto.ModelSpec;
-import java.util.LinkedHashMap;
 import java.util.List;
-import java.util.Map;
 import java.util.Objects;
 import java.util.function.Function;
 import java.util.stream.Stream;
@@ -36,18 +35,13 @@ import org.slf4j.LoggerFactory;
 public final class ScalableModel {
   private static final Logger logger = LoggerFactory.getLogger(ScalableModel.class);
 
-  private final Function<Widths, Block> factory;
-  private final Shape[] inputShapes;
-  private final DataType inputType;
+  final Network network;
   private final ModelSpec given;
   private ModelSpec checked;
   private List<String> notes = List.of();
 
-  private ScalableModel(
-      Function<Widths, Block> factory, Shape[] inputShapes, DataType inputType, ModelSpec given) {
-    this.factory = factory;
-    this.inputShapes = inputShapes;
-    this.inputType = inputType;
+  private ScalableModel(Network network, ModelSpec given) {
+    this.network = network;
     this.given = given;
   }
 
@@ -64,8 +58,9 @@ public final class ScalableModel {
         Stream.of(inputShapes)
             .map(each -> each.head() < 0 ? Shape.update(each, 0, 1) : each)
             .toArray(Shape[]::new);
-    return new ScalableModel(
-        Objects.requireNonNull(factory, "factory"), known, DataType.FLOAT32, null);
+    Objects.requireNonNull(factory, "factory");
+    Network.Factory maker = (rate, whole, asked) -> factory.apply(new Widths(rate, whole, asked));
+    return new ScalableModel(new Network(maker, known, DataType.FLOAT32), null);
   }
 
   /**
@@ -75,7 +70,7 @@ public final class ScalableModel {
    * @return another model
    */
   public ScalableModel withInputType(DataType type) {
-    return new ScalableModel(factory, inputShapes, Objects.requireNonNull(type, "type"), given);
+    return new ScalableModel(network.withInputType(Objects.requireNonNull(type, "type")), given);
   }
 
   /**
@@ -87,10 +82,7 @@ public final class ScalableModel {
    */
   public ScalableModel withSpec(String text) {
     return new ScalableModel(
-        factory,
-        inputShapes,
-        inputType,
-        Native.parse(ModelSpec.parser(), Native.parseModelSpec(Native.utf8(text))));
+        network, Native.parse(ModelSpec.parser(), Native.parseModelSpec(Native.utf8(text))));
   }
 
   /**
@@ -117,49 +109,14 @@ public final class ScalableModel {
     if (checked == null) {
       ModelSpec spec = given;
       if (spec == null) {
-        SpecDeriver deriver = new SpecDeriver(this);
+        SpecDeriver deriver = new SpecDeriver(network);
         spec = deriver.derive();
         notes = List.copyOf(deriver.notes);
         notes.forEach(note -> logger.warn("{}", note));
       }
-      SpecCheck.run(this, spec);
+      SpecCheck.run(network, spec);
       checked = spec;
     }
     return checked;
-  }
-
-  /** Returns an initialized model, for the caller to close. */
-  Model build(Widths widths) {
-    Model model = Model.newInstance("federated");
-    try {
-      model.setBlock(factory.apply(widths));
-      model.getBlock().initialize(model.getNDManager(), DataType.FLOAT32, inputShapes);
-      return model;
-    } catch (RuntimeException | Error e) {
-      model.close();
-      throw e;
-    }
-  }
-
-  Model build(ModelSpec spec, double rate) {
-    return build(new Widths(rate, spec.getFullWidthCallsList()));
-  }
-
-  /** Returns random inputs. Integers are 0 or 1, which any vocabulary has. */
-  NDList sample(NDManager manager) {
-    NDList inputs = new NDList();
-    for (Shape each : inputShapes) {
-      inputs.add(manager.randomUniform(0, 2, each).toType(inputType, false));
-    }
-    return inputs;
-  }
-
-  static NamedHandles handlesOf(Model model) {
-    Map<String, NDArray> arrays = new LinkedHashMap<>();
-    model
-        .getBlock()
-        .getParameters()
-        .forEach(each -> arrays.put(each.getKey(), each.getValue().getArray()));
-    return new NamedHandles(arrays);
   }
 }

@@ -6,7 +6,6 @@ import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.types.Shape;
 import ai.djl.nn.AbstractBlock;
-import ai.djl.nn.Block;
 import ai.djl.nn.Parameter;
 import ai.djl.nn.norm.BatchNorm;
 import ai.djl.training.ParameterStore;
@@ -14,11 +13,11 @@ import ai.djl.training.dataset.Batch;
 import ai.djl.training.dataset.Dataset;
 import ai.djl.translate.TranslateException;
 import ai.djl.util.PairList;
+import dev.gradwire.internal.model.Network;
 import java.io.IOException;
 import java.util.List;
 import java.util.function.Function;
 import java.util.stream.Collectors;
-import java.util.stream.Stream;
 
 /**
  * HeteroFL's batch norm, over axis 1. Training uses each batch's own statistics and records none,
@@ -47,7 +46,8 @@ public final class StaticBatchNorm extends AbstractBlock {
    * @throws TranslateException if the data cannot be processed
    */
   public static void calibrate(Model model, Dataset data) throws IOException, TranslateException {
-    List<StaticBatchNorm> norms = within(model.getBlock()).collect(Collectors.toList());
+    List<StaticBatchNorm> norms =
+        Network.staticNorms(model.getBlock()).collect(Collectors.toList());
     if (norms.isEmpty()) {
       return;
     }
@@ -98,16 +98,6 @@ public final class StaticBatchNorm extends AbstractBlock {
         kept,
         EPSILON,
         training || calibrating);
-  }
-
-  static Stream<StaticBatchNorm> within(Block block) {
-    return block instanceof StaticBatchNorm
-        ? Stream.of((StaticBatchNorm) block)
-        : block.getChildren().values().stream().flatMap(StaticBatchNorm::within);
-  }
-
-  Stream<Parameter> statistics() {
-    return Stream.of(mean, variance);
   }
 
   private Parameter add(String name, Parameter.Type type, boolean trains) {

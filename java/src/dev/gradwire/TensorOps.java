@@ -3,6 +3,10 @@ package dev.gradwire;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.types.DataType;
+import dev.gradwire.internal.jni.Handles;
+import dev.gradwire.internal.jni.NamedHandles;
+import dev.gradwire.internal.jni.Native;
+import dev.gradwire.internal.jni.NativeLoader;
 import java.util.List;
 
 /**
@@ -26,7 +30,8 @@ public final class TensorOps {
    * @return the parts
    */
   public static NDList split(NDArray array, int parts, int dimension) {
-    return wrap(Native.split(handleOf(array), parts, dimension), array);
+    long[] handles = Native.split(handleOf(array), parts, dimension);
+    return Handles.wrap(array.getManager(), handles);
   }
 
   /**
@@ -37,7 +42,8 @@ public final class TensorOps {
    * @return the pieces
    */
   public static NDList shard(NDArray array, long rows) {
-    return wrap(Native.shard(handleOf(array), rows), array);
+    long[] handles = Native.shard(handleOf(array), rows);
+    return Handles.wrap(array.getManager(), handles);
   }
 
   /**
@@ -117,13 +123,5 @@ public final class TensorOps {
   private static long handleOf(NDArray array) {
     NativeLoader.load();
     return Handles.of("array", array);
-  }
-
-  private static NDList wrap(long[] handles, NDArray source) {
-    NDList arrays = new NDList(handles.length);
-    for (long handle : handles) {
-      arrays.add(Handles.wrap(source.getManager(), handle));
-    }
-    return arrays;
   }
 }

@@ -6,7 +6,7 @@ import ai.djl.nn.AbstractBlock;
 import ai.djl.nn.Block;
 import ai.djl.training.ParameterStore;
 import ai.djl.util.PairList;
-import java.util.ArrayList;
+import dev.gradwire.internal.jni.Native;
 import java.util.Collection;
 import java.util.List;
 
@@ -20,11 +20,12 @@ public final class Widths {
   private final Collection<Integer> fullWidthCalls;
 
   /** The full width that each call has asked about. */
-  final List<Integer> asked = new ArrayList<>();
+  private final List<Integer> asked;
 
-  Widths(double rate, Collection<Integer> fullWidthCalls) {
+  Widths(double rate, Collection<Integer> fullWidthCalls, List<Integer> asked) {
     this.rate = rate;
     this.fullWidthCalls = fullWidthCalls;
+    this.asked = asked;
   }
 
   /**

@@ -4,6 +4,11 @@ import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.types.DataType;
+import dev.gradwire.internal.jni.Handles;
+import dev.gradwire.internal.jni.Native;
+import dev.gradwire.internal.jni.NativeLoader;
+import dev.gradwire.internal.jni.StringMessages;
+import dev.gradwire.internal.jni.TensorFiles;
 import dev.gradwire.proto.ElementType;
 import java.lang.ref.Reference;
 import java.nio.file.Path;
@@ -79,7 +84,7 @@ public final class Wire {
     TensorFiles.prepare(manager);
     long handle = Native.deserialize(message, limits.toWords());
     return handle == Handles.NO_TENSOR
-        ? StringMessages.deserialize(manager, message, limits)
+        ? StringMessages.deserialize(manager, message, limits::allowsMessageOf)
         : TensorFiles.adopt(manager, handle);
   }
 
@@ -113,7 +118,7 @@ public final class Wire {
    * @return the named arrays, in the order of their names
    */
   public static NDList readTensorFile(NDManager manager, Path file, ReadLimits limits) {
-    return TensorFiles.TENSOR_FILE.read(manager, file, limits);
+    return TensorFiles.TENSOR_FILE.read(manager, file, limits.toWords());
   }
 
   /**
@@ -146,7 +151,7 @@ public final class Wire {
    * @return the named arrays, in the order of their names
    */
   public static NDList readSafetensors(NDManager manager, Path file, ReadLimits limits) {
-    return TensorFiles.SAFETENSORS.read(manager, file, limits);
+    return TensorFiles.SAFETENSORS.read(manager, file, limits.toWords());
   }
 
   private static byte[] serializeTensor(NDArray array, ElementType storedAs) {

@@ -7,6 +7,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import ai.djl.Model;
 import ai.djl.ndarray.NDArray;
 import dev.gradwire.examples.Networks;
+import dev.gradwire.proto.ModelSpec;
 import dev.gradwire.testing.Digits;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -61,7 +62,7 @@ class FederatedOptionsTest {
 
   @Test
   void aServerStartsFromAModel() {
-    try (Model first = MODEL.build(new Widths(1, Set.of()))) {
+    try (Model first = MODEL.network.build(ModelSpec.getDefaultInstance(), 1)) {
       hiddenBias(first).stopGradient().addi(7);
       try (FederatedServer server =
               FederatedServer.builder(MODEL, FederatedOptions.builder(1).build())

@@ -20,6 +20,7 @@ import ai.djl.training.ParameterStore;
 import ai.djl.training.Trainer;
 import ai.djl.training.dataset.ArrayDataset;
 import dev.gradwire.examples.Networks;
+import dev.gradwire.proto.ModelSpec;
 import dev.gradwire.testing.Digits;
 import java.io.IOException;
 import java.nio.file.Path;
@@ -173,7 +174,8 @@ class FederatedTest {
         ScalableModel.of(
                 widths -> new SequentialBlock().add(widths.scaler()).add(new StaticBatchNorm()),
                 new Shape(1, 1))
-            .build(new Widths(0.25, Set.of()))) {
+            .network
+            .build(ModelSpec.getDefaultInstance(), 0.25)) {
       NDManager manager = model.getNDManager();
       ParameterStore store = new ParameterStore(manager, false);
       NDList x = new NDList(manager.create(new float[] {1, 3, 5, 7}, new Shape(4, 1)));

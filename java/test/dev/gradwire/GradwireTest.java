@@ -211,14 +211,6 @@ class GradwireTest {
     assertArrayEquals(before, digits.parameter(0).getArray().toFloatArray());
   }
 
-  @Test
-  void namesFieldThatDjlLacks() {
-    assertRefused(
-        GradwireException.class,
-        "ai.djl.training.Trainer.gone",
-        () -> new PrivateField(Trainer.class, "gone"));
-  }
-
   /** Classifies an image by the sum of its pixels' embeddings. */
   private static final class Lookup extends AbstractBlock {
     private final SparseFormat format;

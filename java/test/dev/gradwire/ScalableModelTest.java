@@ -26,6 +26,8 @@ import ai.djl.nn.transformer.IdEmbedding;
 import ai.djl.nn.transformer.ScaledDotProductAttentionBlock;
 import ai.djl.nn.transformer.TransformerEncoderBlock;
 import ai.djl.training.ParameterStore;
+import dev.gradwire.internal.jni.NativeLoader;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Set;
 import java.util.function.Function;
@@ -211,7 +213,7 @@ class ScalableModelTest {
   @Test
   void aLayerAtFullWidthIsNotScaled() {
     NativeLoader.load();
-    Widths widths = new Widths(0.5, Set.of(0));
+    Widths widths = new Widths(0.5, Set.of(0), new ArrayList<>());
     try (NDManager manager = NDManager.newBaseManager()) {
       for (float expected : new float[] {1, 2}) {
         assertEquals(8 / expected, widths.of(8));
@@ -247,7 +249,7 @@ class ScalableModelTest {
   @Test
   void widthsRoundUpToWholeHeads() {
     NativeLoader.load();
-    Widths widths = new Widths(0.3, Set.of());
+    Widths widths = new Widths(0.3, Set.of(), new ArrayList<>());
     assertEquals(List.of(39, 40, 3), List.of(widths.of(128), widths.of(128, 8), widths.of(10)));
     assertRefused(IllegalArgumentException.class, "multiple of its heads", () -> widths.of(10, 4));
   }

@@ -10,7 +10,9 @@ import ai.djl.Device;
 import ai.djl.Model;
 import ai.djl.engine.Engine;
 import ai.djl.ndarray.NDManager;
+import ai.djl.nn.Blocks;
 import ai.djl.training.Trainer;
+import ai.djl.training.TrainingConfig;
 import ai.djl.translate.TranslateException;
 import ai.djl.util.passthrough.PassthroughNDManager;
 import dev.gradwire.Gradwire;
@@ -161,6 +163,7 @@ class LoadingTest {
     command.environment().compute("CLASSPATH", (key, path) -> classes + ":" + path);
     List<String> lines = Child.run(command).lines().collect(Collectors.toList());
     assertTrue(lines.contains("listener: stock, and it trains"), lines::toString);
+    assertTrue(lines.contains("keeps its executor: true"), lines::toString);
     for (String start : List.of("[main] WARN dev.gradwire.Gradwire", "built listener: ")) {
       assertTrue(
           lines.stream().anyMatch(line -> line.startsWith(start) && line.contains(field + ",")),
@@ -276,6 +279,7 @@ class LoadingTest {
       if (mode.equals("fit")) {
         System.out.println("listener: " + fit(Gradwire.listener()));
         report("built listener", () -> fit(Gradwire.builder().build()));
+        System.out.println("keeps its executor: " + keepsItsExecutor());
         return;
       }
       if (!mode.equals("noTrainer")) {
@@ -310,6 +314,20 @@ class LoadingTest {
             + (Arrays.equals(before, digits.weights()) ? "" : ", and it trains");
       } catch (IOException | TranslateException e) {
         throw new AssertionError(e);
+      }
+    }
+
+    /** Gradwire takes it from a trainer with several devices, but only if it goes on to run. */
+    private static boolean keepsItsExecutor() {
+      TrainingConfig config =
+          Side.STOCK
+              .config(Optimizers.adam())
+              .optDevices(new Device[] {Device.cpu(), Device.of("mps", 0)})
+              .optExecutorService()
+              .addTrainingListeners(Gradwire.listener());
+      try (Model model = Model.newInstance("empty")) {
+        model.setBlock(Blocks.identityBlock());
+        return model.newTrainer(config).getExecutorService().isPresent();
       }
     }
 

@@ -1,0 +1,247 @@
+package dev.gradwire.internal.jni;
+
+import com.google.protobuf.InvalidProtocolBufferException;
+import com.google.protobuf.Parser;
+import dev.gradwire.GradwireException;
+import java.nio.charset.StandardCharsets;
+import java.util.Collection;
+import java.util.function.LongConsumer;
+
+/**
+ * Every native method, bound by cc/jni when {@link NativeLoader} loads the library.
+ *
+ * <p>Callers pass no nulls, keep the arrays behind tensor handles open, and make one call at a time
+ * on a worker. A failure is a {@link GradwireException}.
+ */
+public final class Native {
+  private Native() {}
+
+  public static byte[] utf8(String text) {
+    return text.getBytes(StandardCharsets.UTF_8);
+  }
+
+  public static byte[][] utf8(Collection<String> texts) {
+    return texts.stream().map(Native::utf8).toArray(byte[][]::new);
+  }
+
+  public static String text(byte[] utf8) {
+    return new String(utf8, StandardCharsets.UTF_8);
+  }
+
+  public static <T> T parse(Parser<T> parser, byte[] message) {
+    try {
+      return parser.parseFrom(message);
+    } catch (InvalidProtocolBufferException e) {
+      throw new GradwireException("Gradwire's jar does not match its native library", e);
+    }
+  }
+
+  /** Returns what the loaded LibTorch says of its own build. */
+  static native byte[] describeLibTorch();
+
+  /** Takes a serialized {@code dev.gradwire.proto.OptimizerSpec}. */
+  static native long createWorker(byte[] optimizer);
+
+  static native void destroyWorker(long worker);
+
+  /** Returns the id that steps use for the parameter. */
+  static native int declare(long worker, byte[] name);
+
+  /** Returns whether the optimizer holds anything for the parameter. */
+  static native boolean hasState(long worker, int id);
+
+  /** Takes a serialized {@code RunSpec}. The run keeps the worker's state alive. */
+  static native long createRun(long worker, byte[] spec);
+
+  static native void destroyRun(long run);
+
+  /** Throws if the settings of a serialized {@code RunSpec} do not go together. */
+  public static native void checkRunSpec(byte[] spec);
+
+  /**
+   * Applies update number {@code count}; {@link NativeRun} writes the words and reads the result.
+   * If the gradients are measured, {@code measured} gets their norm and the clip factor.
+   */
+  static native int step(
+      long run,
+      long count,
+      byte[][] names,
+      long[] words,
+      int length,
+      boolean measureOnly,
+      double[] measured);
+
+  static native void mark(long run, long[] words, int length);
+
+  /** Takes {@link ModelWords}. */
+  static native void resume(long run, byte[][] names, long[] words, int length, boolean tooLate);
+
+  /** Returns a serialized {@code RunReport}. */
+  static native byte[] takeReport(long run);
+
+  public static native void rewindRandom(long run);
+
+  /** Takes {@link ModelWords} and a serialized {@code RunState}. */
+  static native void startSaving(long run, byte[][] names, long[] words, int length, byte[] state);
+
+  /** Returns whether no write is in progress, and throws if the last one failed. */
+  public static native boolean finishSaving(long run, boolean wait);
+
+  static native void finish(
+      long run, byte[][] names, long[] words, int length, byte[] state, boolean unsaved);
+
+  static native void leave(long run, byte[][] names, long[] words, int length, boolean keepMoments);
+
+  /** Restores one parameter that the block does not list, if the checkpoint has it. */
+  static native void claim(long run, byte[][] names, long[] words, int length);
+
+  /** Has every later checkpoint hold these bytes. */
+  public static native void attach(long run, byte[] name, byte[] bytes);
+
+  /** Takes the serialized {@code RunState} that a checkpoint between calls would hold. */
+  public static native void rest(long run, byte[] state, boolean unsaved);
+
+  /**
+   * Gives the model the weights that training would end with now, until {@link #takeBack}. Returns
+   * false if what the program has written is among them.
+   */
+  static native boolean lendResult(long run, byte[][] names, long[] words, int length);
+
+  static native void takeBack(long run, byte[][] names, long[] words, int length);
+
+  /** Throws if a rule of the compression matches none of the names. */
+  public static native void checkRuleNames(byte[] compression, byte[][] names);
+
+  public static native void abandon(long run, byte[] reason);
+
+  /** Returns whether all that still train are closing in mid-batch too. */
+  public static native boolean allCloseAlike(long run);
+
+  /** Has the job save, and leaves it. May be called during any other call. */
+  static native void stop(long run);
+
+  /** Returns whether the worker had lost its job, and has joined it again. */
+  static native boolean recover(long run, byte[][] names, long[] words, int length);
+
+  /** Takes a serialized {@code RunState}. */
+  public static native void setData(long run, int fingerprint, long epoch, byte[] position);
+
+  /**
+   * Returns a serialized {@code Gathered}. With the run 0, the workers meet in a job of its own.
+   */
+  static native byte[] gather(long run, byte[] spec, byte[] purpose, byte[] payload);
+
+  /** Returns a serialized {@code ClusterSpec}. */
+  public static native byte[] clusterFromEnvironment();
+
+  /** Each checks a spec, and returns it in its standard form. */
+  public static native byte[] codecSpec(byte[] spec);
+
+  public static native byte[] compressionSpec(byte[] spec);
+
+  /** The residual may be 0. */
+  public static native byte[] compress(byte[] codec, long tensor, long seed, long residual);
+
+  public static native long decompress(byte[] message, long[] limits);
+
+  public static native long[] split(long tensor, int parts, int dimension);
+
+  public static native long[] shard(long tensor, long rows);
+
+  public static native long merge(long[] parts, int dimension);
+
+  public static native double norm(byte[][] names, long[] tensors);
+
+  public static native double clip(
+      byte[][] names, long[] tensors, double maxNorm, boolean eachAlone);
+
+  public static native long reducePrecision(long tensor, int bits, boolean bfloat);
+
+  public static native long createAverager();
+
+  public static native void destroyAverager(long averager);
+
+  public static native void addToAverage(
+      long averager, byte[] worker, byte[][] names, long[] tensors, double weight);
+
+  public static native long[] average(long averager, byte[][] names);
+
+  public static native boolean anyHasGradient(long[] weights, boolean otherThanZeros);
+
+  /** Returns a new tensor: the scaled sum of the gradients or, given none, of the weights' own. */
+  public static native long reduce(byte[] name, long[] weights, long[] gradients, double scale);
+
+  /** Copies the first weight to the others, and zeroes their gradients. */
+  public static native void broadcastAndClear(byte[] name, long[] weights);
+
+  /** Takes the number of a {@code dev.gradwire.proto.ElementType}, or 0 for the tensor's own. */
+  public static native byte[] serialize(long tensor, int storedAs);
+
+  /** Returns a new tensor, or {@link Handles#NO_TENSOR} if the message holds strings. */
+  public static native long deserialize(byte[] message, long[] limits);
+
+  /** Atomically writes a tensor file or a safetensors file. */
+  public static native void writeTensors(
+      byte[] path, boolean safetensors, byte[][] names, long[] tensors);
+
+  /** Returns a file's named tensors, for the three methods below. */
+  static native long readTensors(byte[] path, boolean safetensors, long[] limits);
+
+  /** Returns null once all are taken. */
+  static native byte[] firstTensorName(long tensors);
+
+  static native long takeFirstTensor(long tensors);
+
+  static native void destroyTensors(long tensors);
+
+  /** Each converts between a serialized {@code ModelSpec} and its text. */
+  public static native byte[] parseModelSpec(byte[] text);
+
+  public static native byte[] modelSpecText(byte[] spec);
+
+  public static native long keptWidth(long size, long multiple, double rate);
+
+  /** Overwrites the tensors {@code to} with a random sub-model of those {@code from}. */
+  public static native void cutAtRandom(
+      byte[] spec, byte[][] names, long[] from, double rate, long[] to);
+
+  public static native byte[] clientToken(byte[] token, long client);
+
+  /** Takes a serialized {@code ModelSpec}, {@code Federation} and {@code ClusterSpec}. */
+  public static native long createFederatedServer(
+      byte[] spec, byte[][] names, long[] weights, byte[] settings, byte[] network);
+
+  public static native void destroyFederatedServer(long server);
+
+  public static native int federatedPort(long server);
+
+  public static native long roundNumber(long server);
+
+  /** Returns a serialized {@code RoundReport}. Unless {@code play} is null, it is simulated. */
+  public static native byte[] runRound(long server, LongConsumer play);
+
+  public static native byte[] roundText(byte[] report);
+
+  public static native void finishRounds(long server);
+
+  /** May be called during a round. */
+  public static native void stopRounds(long server);
+
+  /** Overwrites the tensors. */
+  public static native void globalWeights(long server, byte[][] names, long[] tensors);
+
+  /** With the server 0, it dials the address of a serialized {@code ClusterSpec}. */
+  public static native long createFederatedClient(
+      long server, byte[] network, long id, double maxRate, long patienceMillis);
+
+  public static native void destroyFederatedClient(long client);
+
+  /** Returns a serialized {@code Assignment}, which is empty if there is none. */
+  public static native byte[] nextTask(long client, boolean wait);
+
+  public static native void takeTaskWeights(long client, byte[][] names, long[] tensors);
+
+  /** Returns why the server did not accept the reply, if it did not. */
+  public static native byte[] reply(
+      long client, byte[][] names, long[] tensors, long samples, long[] labels);
+}

@@ -1,0 +1,184 @@
+package dev.gradwire.internal.model;
+
+import ai.djl.ndarray.types.Shape;
+import ai.djl.nn.Block;
+import ai.djl.nn.Parameter;
+import ai.djl.util.Pair;
+import dev.gradwire.proto.ModelSpec;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.IdentityHashMap;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.stream.Collectors;
+
+/** The groups of a model that is being walked, and which of them each parameter has. */
+final class WidthGraph {
+  private final Map<Parameter, String> names = new IdentityHashMap<>();
+  private final Map<String, List<Axis>> layouts = new LinkedHashMap<>();
+  private final List<Group> groups = new ArrayList<>();
+  private final Block block;
+  private final Map<String, Shape> narrowest;
+
+  /** {@code narrowest} has the parameters' shapes at the smallest rate. */
+  WidthGraph(Block block, Map<String, Shape> narrowest) {
+    this.block = block;
+    this.narrowest = narrowest;
+    block.getParameters().forEach(each -> names.putIfAbsent(each.getValue(), each.getKey()));
+  }
+
+  /** Returns an axis of a parameter as a group of its own, once for each of its {@code heads}. */
+  Axis newAxis(Parameter parameter, int axis, long heads) {
+    Group group = new Group(parameter.getArray().getShape().get(axis) / heads);
+    group.parameter = names.get(parameter);
+    group.axis = axis;
+    group.heads = heads;
+    group.scaled = group.sizeIn(narrowest) != group.size;
+    groups.add(group);
+    return new Axis(List.of(List.of(group))).within(heads, 1);
+  }
+
+  /** Gives a parameter its first axes. The rest are fixed. */
+  void assign(Parameter parameter, List<Axis> first) {
+    List<Axis> axes = Axis.fixed(parameter.getArray().getShape());
+    for (int i = 0; i < first.size(); i++) {
+      axes.set(i, first.get(i));
+    }
+    List<Axis> before = layouts.putIfAbsent(names.get(parameter), axes);
+    for (int i = 0; before != null && i < axes.size(); i++) {
+      before.get(i).join(axes.get(i), names.get(parameter));
+    }
+  }
+
+  /** Whether these shapes are what narrowing some of the groups that may narrow would give. */
+  boolean allows(Map<String, Shape> shapes) {
+    for (Group each : groups) {
+      long size = each.sizeIn(shapes);
+      if (size < 1
+          || each.size % size != 0
+          || size != each.root().sizeIn(shapes)
+          || !each.root().scaled && size != each.size) {
+        return false;
+      }
+    }
+    return names.keySet().stream()
+        .allMatch(
+            each ->
+                Arrays.equals(
+                    axesOf(each).stream().mapToLong(axis -> axis.sizeIn(shapes)).toArray(),
+                    shapes.get(names.get(each)).getShape()));
+  }
+
+  /** Says why each group that the factory narrows cannot be narrowed. */
+  List<String> notes() {
+    return groups.stream()
+        .filter(each -> each.parent == null && each.why != null)
+        .map(each -> each.parameter + " keeps its full width, because of " + each.why + ".")
+        .collect(Collectors.toList());
+  }
+
+  /** {@code shapes} are those at the smallest rate, where a group has just its multiple. */
+  ModelSpec.Builder toSpec(Map<String, Shape> shapes) {
+    ModelSpec.Builder spec = ModelSpec.newBuilder();
+    for (Group each : groups) {
+      boolean narrows = each.sizeIn(shapes) != each.size;
+      if (each.parent == null && (narrows || each.labels)) {
+        each.name = (narrows ? "g" : "labels") + spec.getGroupsCount();
+        spec.addGroupsBuilder()
+            .setName(each.name)
+            .setSize(each.size)
+            .setKind(narrows ? ModelSpec.Group.Kind.SCALED : ModelSpec.Group.Kind.LABELS)
+            .setMultiple(narrows && each.sizeIn(shapes) > 1 ? each.sizeIn(shapes) : 0);
+      }
+    }
+    Set<Parameter> local =
+        Network.staticNorms(block)
+            .flatMap(each -> each.getDirectParameters().values().stream())
+            .filter(each -> roleOf(each) == ModelSpec.Tensor.Role.STATISTIC)
+            .collect(Collectors.toSet());
+    for (Pair<String, Parameter> each : block.getParameters()) {
+      ModelSpec.Tensor.Builder tensor = spec.addTensorsBuilder().setName(each.getKey());
+      Parameter parameter = each.getValue();
+      if (!names.get(parameter).equals(each.getKey()) && !local.contains(parameter)) {
+        tensor.setRole(ModelSpec.Tensor.Role.ALIAS).setAliasOf(names.get(parameter));
+      } else {
+        tensor.setRole(local.contains(parameter) ? ModelSpec.Tensor.Role.LOCAL : roleOf(parameter));
+        axesOf(parameter).forEach(axis -> tensor.addDimensions(axis.toDimension()));
+      }
+    }
+    return spec;
+  }
+
+  private List<Axis> axesOf(Parameter parameter) {
+    return layouts.getOrDefault(names.get(parameter), Axis.fixed(parameter.getArray().getShape()));
+  }
+
+  private static ModelSpec.Tensor.Role roleOf(Parameter parameter) {
+    if (parameter.getType() == Parameter.Type.RUNNING_MEAN
+        || parameter.getType() == Parameter.Type.RUNNING_VAR) {
+      return ModelSpec.Tensor.Role.STATISTIC;
+    }
+    return parameter.requiresGradient()
+        ? ModelSpec.Tensor.Role.PARAMETER
+        : ModelSpec.Tensor.Role.FROZEN;
+  }
+
+  /** A node of a union-find forest. One with no parameter is a plain number. */
+  static final class Group {
+    final long size;
+    private Group parent;
+    private String parameter;
+    private int axis;
+    private long heads;
+    private boolean scaled;
+    private boolean labels;
+    private String why;
+    private String name;
+
+    Group(long size) {
+      this.size = size;
+    }
+
+    Group root() {
+      return parent == null ? this : parent.root();
+    }
+
+    boolean isScaled() {
+      return root().scaled;
+    }
+
+    boolean isOfAParameter() {
+      return parameter != null;
+    }
+
+    long sizeIn(Map<String, Shape> shapes) {
+      return parameter == null ? size : shapes.get(parameter).get(axis) / heads;
+    }
+
+    String factor() {
+      return root().name == null ? Long.toString(size) : root().name;
+    }
+
+    void markAsLabels() {
+      root().labels = true;
+    }
+
+    void freeze(String cause) {
+      if (isScaled()) {
+        root().scaled = false;
+        root().why = cause;
+      }
+    }
+
+    void join(Group other, String where) {
+      if (!isScaled() || !other.isScaled()) {
+        freeze("a full width that it meets in " + where);
+        other.freeze("a full width that it meets in " + where);
+      } else if (root() != other.root()) {
+        other.root().parent = root();
+      }
+    }
+  }
+}

@@ -1,0 +1,119 @@
+package dev.gradwire.internal.run;
+
+import ai.djl.ndarray.NDArray;
+import ai.djl.training.optimizer.Optimizer;
+import ai.djl.training.tracker.ParameterTracker;
+import dev.gradwire.GradwireException;
+import dev.gradwire.internal.djl.OptimizerSettings;
+import dev.gradwire.internal.djl.UpdateCounts;
+import dev.gradwire.internal.jni.Handles;
+import dev.gradwire.internal.jni.Native;
+import dev.gradwire.internal.jni.NativeRun;
+import dev.gradwire.internal.jni.NativeWorker;
+import dev.gradwire.internal.jni.Update;
+import java.lang.ref.Reference;
+import java.util.Collection;
+import java.util.List;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Applies an optimizer to parameters. The core runs one that it knows. The user's own class runs in
+ * Java, between the core's reduction and its broadcast. Callers make one call at a time.
+ */
+public final class Updater {
+  private static final Logger logger = LoggerFactory.getLogger(Updater.class);
+
+  public final NativeWorker worker;
+  private final Optimizer optimizer;
+
+  /** Both are null for the user's own class, which counts and has its moments itself. */
+  private final ParameterTracker tracker;
+
+  private final UpdateCounts counts;
+  private float[] rates = {};
+
+  /** {@code worker} must have been made for {@code optimizer}. */
+  public Updater(Optimizer optimizer, NativeWorker worker) {
+    this.optimizer = optimizer;
+    this.worker = worker;
+    boolean isNative = OptimizerSettings.isNative(optimizer);
+    tracker = isNative ? OptimizerSettings.tracker(optimizer) : null;
+    counts = isNative ? new UpdateCounts(optimizer) : null;
+    if (!isNative) {
+      logger.warn(
+          "{} is not one of DJL's own optimizers, so it is not accelerated: Gradwire sums the"
+              + " gradients and then calls its update method.",
+          optimizer.getClass().getName());
+    }
+  }
+
+  /**
+   * Sums each parameter's gradients, updates once, writes every replica and clears the gradients.
+   *
+   * @return false if the step was skipped because a gradient was not finite
+   */
+  public boolean apply(NativeRun run, List<Update> updates) {
+    if (counts == null) {
+      return applyInJava(run, updates);
+    }
+    int count = counts.next(updates);
+    if (rates.length < updates.size()) {
+      rates = new float[updates.size()];
+    }
+    // A tracker is the user's code and could close anything, so all of them run before the first
+    // handle is read.
+    for (int i = 0; i < updates.size(); i++) {
+      rates[i] = tracker.getNewValue(updates.get(i).id, count);
+    }
+    boolean applied = run.step(updates, rates, count, false);
+    if (applied) {
+      counts.advance(updates, count);
+    }
+    return applied;
+  }
+
+  /**
+   * Returns one of these that the optimizer has updated before, if the moments of them all are
+   * elsewhere or gone. Otherwise it returns null.
+   */
+  public Update findLostMoments(Collection<Update> updates) {
+    if (counts == null || !worker.keepsState || updates.stream().anyMatch(worker::hasStateOf)) {
+      return null;
+    }
+    return updates.stream().filter(each -> counts.hasUpdated(each.id)).findFirst().orElse(null);
+  }
+
+  /** To start them from zero while the count goes on would make Adam's next steps too large. */
+  public static GradwireException momentsAreLost(Update update) {
+    return new GradwireException(
+        Handles.about(
+            update.name,
+            "this Optimizer has updated it before, and its moments are not here. They are with"
+                + " DJL's own server, another server, a trainer that is still in a job, or a job"
+                + " that failed. Use a new Optimizer, or go on with the one that has them."));
+  }
+
+  private boolean applyInJava(NativeRun run, List<Update> updates) {
+    // The core checks and measures the whole step before any weight changes.
+    if (!run.step(updates, new float[updates.size()], 1, true)) {
+      return false;
+    }
+    for (Update update : updates) {
+      byte[] name = Native.utf8(update.name);
+      NDArray weight = update.weights[0];
+      long sum =
+          Native.reduce(
+              name,
+              Handles.of(update.name, update.weights),
+              Handles.of(update.name, update.gradients),
+              run.clipFactor());
+      try (NDArray gradient = Handles.wrap(weight.getManager(), sum)) {
+        optimizer.update(update.id, weight, gradient);
+      }
+      Native.broadcastAndClear(name, Handles.of(update.name, update.weights));
+      Reference.reachabilityFence(update);
+    }
+    return true;
+  }
+}
