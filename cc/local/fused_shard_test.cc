@@ -1,14 +1,15 @@
 #include "cc/local/fused_shard.h"
 
+#include <ATen/core/Tensor.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <limits>
 #include <memory>
-#include <vector>
 
+#include "absl/status/status.h"
 #include "cc/local/push.h"
-#include "cc/optim/sgd.h"
+#include "cc/optim/optimizer.h"
 #include "cc/testing/status_matchers.h"
 #include "cc/testing/tensors.h"
 

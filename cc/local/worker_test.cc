@@ -7,16 +7,16 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cstdint>
 #include <memory>
-#include <utility>
+#include <string>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "cc/local/fused_shard.h"
 #include "cc/local/fused_updater.h"
 #include "cc/local/push.h"
-#include "cc/optim/adam.h"
 #include "cc/optim/optimizer.h"
-#include "cc/optim/sgd.h"
 #include "cc/testing/fake_devices.h"
 #include "cc/testing/reference_optimizer.h"
 #include "cc/testing/status_matchers.h"

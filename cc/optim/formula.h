@@ -3,7 +3,8 @@
 
 // What an optimizer's formula is written with.
 //
-// An algorithm is a struct of its settings with a name and three functions:
+// An algorithm is a header in cc/optim/formulas, which the build finds by itself. It defines a
+// struct of its settings, named as the file is but in CamelCase, with a name and three functions:
 //
 //   static constexpr absl::string_view kName;
 //   template <class Visit> void Settings(Visit visit);
@@ -26,6 +27,7 @@
 #include "absl/base/optimization.h"
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "cc/optim/tensor_batch.h"
 
 // Marks every function that takes a formula's values. It is thereby compiled
 // inside the SIMD loop, for that loop's instruction set.

@@ -8,13 +8,8 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
-#include "cc/optim/adadelta.h"
-#include "cc/optim/adagrad.h"
-#include "cc/optim/adam.h"
+#include "cc/optim/catalog.h"  // IWYU pragma: export
 #include "cc/optim/formula.h"
-#include "cc/optim/nag.h"
-#include "cc/optim/rms_prop.h"
-#include "cc/optim/sgd.h"
 
 namespace gradwire {
 
@@ -38,7 +33,8 @@ struct Optimizer {
     std::visit([&](const auto& chosen) { chosen.Formula(count, use); }, algorithm);
   }
 
-  std::variant<Sgd, Nag, Adam, AdamW, Adagrad, RmsProp, Adadelta> algorithm;
+  // A std::variant of the structs in cc/optim/formulas.
+  AnyFormula algorithm = Sgd{};
   double weight_decay = 0;
   // Multiplies the gradient.
   double rescale = 1;

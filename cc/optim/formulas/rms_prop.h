@@ -1,5 +1,5 @@
-#ifndef GRADWIRE_CC_OPTIM_RMS_PROP_H_
-#define GRADWIRE_CC_OPTIM_RMS_PROP_H_
+#ifndef GRADWIRE_CC_OPTIM_FORMULAS_RMS_PROP_H_
+#define GRADWIRE_CC_OPTIM_FORMULAS_RMS_PROP_H_
 
 #include <cstdint>
 
@@ -67,4 +67,4 @@ struct RmsProp {
 
 }  // namespace gradwire
 
-#endif  // GRADWIRE_CC_OPTIM_RMS_PROP_H_
+#endif  // GRADWIRE_CC_OPTIM_FORMULAS_RMS_PROP_H_

@@ -1,5 +1,5 @@
-#ifndef GRADWIRE_CC_OPTIM_ADAM_H_
-#define GRADWIRE_CC_OPTIM_ADAM_H_
+#ifndef GRADWIRE_CC_OPTIM_FORMULAS_ADAM_H_
+#define GRADWIRE_CC_OPTIM_FORMULAS_ADAM_H_
 
 #include <cmath>
 #include <cstdint>
@@ -54,8 +54,7 @@ struct BasicAdam {
 };
 
 using Adam = BasicAdam<false>;
-using AdamW = BasicAdam<true>;
 
 }  // namespace gradwire
 
-#endif  // GRADWIRE_CC_OPTIM_ADAM_H_
+#endif  // GRADWIRE_CC_OPTIM_FORMULAS_ADAM_H_

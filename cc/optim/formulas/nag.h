@@ -1,5 +1,5 @@
-#ifndef GRADWIRE_CC_OPTIM_NAG_H_
-#define GRADWIRE_CC_OPTIM_NAG_H_
+#ifndef GRADWIRE_CC_OPTIM_FORMULAS_NAG_H_
+#define GRADWIRE_CC_OPTIM_FORMULAS_NAG_H_
 
 #include <cstdint>
 
@@ -36,4 +36,4 @@ struct Nag {
 
 }  // namespace gradwire
 
-#endif  // GRADWIRE_CC_OPTIM_NAG_H_
+#endif  // GRADWIRE_CC_OPTIM_FORMULAS_NAG_H_

@@ -1,5 +1,5 @@
-#ifndef GRADWIRE_CC_OPTIM_ADAGRAD_H_
-#define GRADWIRE_CC_OPTIM_ADAGRAD_H_
+#ifndef GRADWIRE_CC_OPTIM_FORMULAS_ADAGRAD_H_
+#define GRADWIRE_CC_OPTIM_FORMULAS_ADAGRAD_H_
 
 #include <cstdint>
 
@@ -35,4 +35,4 @@ struct Adagrad {
 
 }  // namespace gradwire
 
-#endif  // GRADWIRE_CC_OPTIM_ADAGRAD_H_
+#endif  // GRADWIRE_CC_OPTIM_FORMULAS_ADAGRAD_H_

@@ -1,5 +1,5 @@
-#ifndef GRADWIRE_CC_OPTIM_ADADELTA_H_
-#define GRADWIRE_CC_OPTIM_ADADELTA_H_
+#ifndef GRADWIRE_CC_OPTIM_FORMULAS_ADADELTA_H_
+#define GRADWIRE_CC_OPTIM_FORMULAS_ADADELTA_H_
 
 #include <cstdint>
 
@@ -47,4 +47,4 @@ struct Adadelta {
 
 }  // namespace gradwire
 
-#endif  // GRADWIRE_CC_OPTIM_ADADELTA_H_
+#endif  // GRADWIRE_CC_OPTIM_FORMULAS_ADADELTA_H_

@@ -1,5 +1,5 @@
-#ifndef GRADWIRE_CC_OPTIM_SGD_H_
-#define GRADWIRE_CC_OPTIM_SGD_H_
+#ifndef GRADWIRE_CC_OPTIM_FORMULAS_SGD_H_
+#define GRADWIRE_CC_OPTIM_FORMULAS_SGD_H_
 
 #include <cstdint>
 
@@ -41,4 +41,4 @@ struct Sgd {
 
 }  // namespace gradwire
 
-#endif  // GRADWIRE_CC_OPTIM_SGD_H_
+#endif  // GRADWIRE_CC_OPTIM_FORMULAS_SGD_H_
