@@ -24,6 +24,8 @@ inline constexpr const char* kRandomPrefix = "random/";
 // A worker's own weights, and its copy of those on the shards.
 inline constexpr const char* kReplicaState = "replica";
 inline constexpr const char* kSharedState = "shared";
+// What both ends know of the weights, under a model downlink.
+inline constexpr const char* kKnownState = "known";
 // A worker's own value of a buffer. Its shared one is left out if they are the same.
 inline constexpr const char* kOwnState = "own";
 

@@ -8,7 +8,6 @@
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/plan/plan.h"
 
 namespace gradwire {
 namespace {
@@ -62,21 +61,26 @@ void Client::Persist(Tries tries, std::function<void(Done<T>)> attempt, Done<T> 
 }
 
 absl::StatusOr<std::unique_ptr<Client>> Client::Join(const Cluster& cluster,
-                                                     const proto::JobSpec& spec, bool recovering,
+                                                     std::shared_ptr<const Plan> plan,
+                                                     bool recovering,
                                                      std::function<void()> on_summons) {
   if (!cluster.connect)
     return Invalid(
         "the cluster has no way to connect. Make it with ClusterFromEnvironment, or call UseGrpc "
         "on it");
   GRADWIRE_ASSIGN_OR_RETURN(std::unique_ptr<Network> network, cluster.connect(cluster));
-  auto client = absl::WrapUnique(new Client(cluster, std::move(network), std::move(on_summons)));
-  GRADWIRE_RETURN_IF_ERROR(client->Enter(spec, recovering));
+  auto client = absl::WrapUnique(
+      new Client(cluster, std::move(plan), std::move(network), std::move(on_summons)));
+  GRADWIRE_RETURN_IF_ERROR(client->Enter(recovering));
   return client;
 }
 
-Client::Client(Cluster cluster, std::unique_ptr<Network> network, std::function<void()> on_summons)
+Client::Client(Cluster cluster, std::shared_ptr<const Plan> plan, std::unique_ptr<Network> network,
+               std::function<void()> on_summons)
     : cluster_(std::move(cluster)),
       env_(EnvOf(cluster_)),
+      plan_(std::move(plan)),
+      view_(View::Deal(*plan_)),
       patience_(cluster_.timeout * 0.65),
       on_summons_(std::move(on_summons)),
       coordinator_address_(cluster_.servers.empty() ? cluster_.address : cluster_.servers[0]),
@@ -89,12 +93,12 @@ Client::~Client() {
   if (job_over_) CloseShards();
 }
 
-absl::Status Client::Enter(const proto::JobSpec& spec, bool recovering) {
+absl::Status Client::Enter(bool recovering) {
   proto::CoordinatorRequest request = NewRequest();
   proto::Join& join = *request.mutable_join();
   join.set_protocol(kProtocolVersion);
   join.set_token(env_.Nonce());
-  *join.mutable_spec() = spec;
+  *join.mutable_spec() = plan_->spec;
   join.set_address(network_->HostedAddress());
   join.set_timeout_millis(absl::ToInt64Milliseconds(cluster_.timeout));
   join.set_start_timeout_millis(absl::ToInt64Milliseconds(cluster_.start_timeout));
@@ -105,6 +109,7 @@ absl::Status Client::Enter(const proto::JobSpec& spec, bool recovering) {
       const Reply reply,
       Ask(std::move(request), recovering ? cluster_.timeout : cluster_.start_timeout));
   welcome_ = reply.welcome();
+  view_.epoch = welcome_.epoch();
   decisions_.assign(reply.decisions().begin(), reply.decisions().end());
 
   std::vector<std::string> addresses = cluster_.servers;
@@ -245,8 +250,10 @@ absl::StatusOr<Reply> Client::Meet(proto::CoordinatorRequest request) {
 
 absl::StatusOr<proto::Verdict> Client::Vote(proto::Vote vote) {
   proto::CoordinatorRequest request = NewRequest();
+  vote.set_epoch(view_.epoch);
   *request.mutable_vote() = std::move(vote);
   GRADWIRE_ASSIGN_OR_RETURN(const Reply reply, Meet(std::move(request)));
+  view_.epoch = reply.verdict().epoch();
   return reply.verdict();
 }
 

@@ -21,6 +21,8 @@
 #include "cc/client/cluster.h"
 #include "cc/client/link.h"
 #include "cc/client/pause_watch.h"
+#include "cc/plan/plan.h"
+#include "cc/plan/view.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {
@@ -41,7 +43,7 @@ class Client {
   // Waits until the job has started, or has room between two steps. `on_summons` is called, as a
   // Done is, whenever the workers are called together.
   static absl::StatusOr<std::unique_ptr<Client>> Join(
-      const Cluster& cluster, const proto::JobSpec& spec, bool recovering,
+      const Cluster& cluster, std::shared_ptr<const Plan> plan, bool recovering,
       std::function<void()> on_summons = [] {});
 
   // Unless Leave has succeeded, the others take this for a failure. If the job is over, it frees
@@ -50,10 +52,13 @@ class Client {
 
   Env& env() const { return env_; }
   uint32_t rank() const { return cluster_.rank; }
+  const Plan& plan() const { return *plan_; }
+  // Its epoch is that of the last verdict. Only the holders are for any thread.
+  const View& view() const { return view_; }
   const proto::Welcome& welcome() const { return welcome_; }
   const std::string& coordinator_address() const { return coordinator_address_; }
 
-  // Each waits for the other workers.
+  // Each waits for the other workers. A vote decides nothing if it brings another epoch.
   absl::StatusOr<proto::Verdict> Vote(proto::Vote vote);
   absl::StatusOr<std::vector<proto::Contribution>> Gather(proto::Gather gather);
   absl::StatusOr<std::vector<proto::Contribution>> Gather(std::string purpose,
@@ -107,10 +112,11 @@ class Client {
   };
   using Request = std::shared_ptr<const proto::CoordinatorRequest>;
 
-  Client(Cluster cluster, std::unique_ptr<Network> network, std::function<void()> on_summons);
+  Client(Cluster cluster, std::shared_ptr<const Plan> plan, std::unique_ptr<Network> network,
+         std::function<void()> on_summons);
 
   // These wait.
-  absl::Status Enter(const proto::JobSpec& spec, bool recovering);
+  absl::Status Enter(bool recovering);
   absl::StatusOr<proto::CoordinatorReply> Meet(proto::CoordinatorRequest request);
   absl::StatusOr<proto::CoordinatorReply> Ask(proto::CoordinatorRequest request,
                                               absl::Duration patience);
@@ -140,6 +146,8 @@ class Client {
 
   const Cluster cluster_;
   Env& env_;
+  const std::shared_ptr<const Plan> plan_;
+  View view_;
   // How long a peer may stay out of reach. The rest of the timeout is for noticing.
   const absl::Duration patience_;
   const std::function<void()> on_summons_;

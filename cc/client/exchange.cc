@@ -3,20 +3,20 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <map>
 
 #include "absl/algorithm/container.h"
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
+#include "cc/algorithm/choice.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/client/shard_calls.h"
-#include "cc/codec/compression.h"
 #include "cc/codec/parallel.h"
 #include "cc/local/overflow.h"
 #include "cc/optim/formula.h"
 #include "cc/tensor/assign.h"
-#include "cc/tensor/element_type.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/norm.h"
 #include "cc/tensor/square_sums.h"
@@ -36,52 +36,36 @@ absl::Status ModelChanged(absl::string_view name, absl::string_view how) {
 
 }  // namespace
 
-Exchange::Exchange(const Plan& plan, const ModelTies& ties, Client& client, int rank,
-                   FusedShard& local, ExchangeSignals& signals)
-    : plan_(plan),
-      ties_(ties),
-      client_(client),
-      rank_(rank),
-      local_(local),
-      signals_(signals),
-      roster_(client.welcome().roster()) {
-  for (uint32_t number = 0; number < plan.tensors.size(); ++number) {
-    numbers_[plan.tensors[number].name] = number;
-    if (plan.tensors[number].is_parameter()) {
-      parameters_.try_emplace(number, plan, number);
-    } else {
-      buffers_.try_emplace(number, plan, number);
-    }
+Exchange::Exchange(Client& client, const ModelTies& ties, Local& local, ExchangeSignals& signals)
+    : plan_(client.plan()), ties_(ties), client_(client), local_(local), signals_(signals) {
+  for (uint32_t number = 0; number < plan_.tensors.size(); ++number) {
+    numbers_[plan_.tensors[number].name] = number;
+    ends_.push_back(NewWorkerEnd(plan_, number));
   }
 }
 
 absl::StatusOr<Exchange::Binding> Exchange::Bind(ModelSpan model) {
   Binding binding(this, [](Exchange* self) { self->Unbind(); });
   GRADWIRE_RETURN_IF_ERROR(BindModel(model));
-  for (const auto& [number, parameter] : parameters_) {
-    const proto::JobSpec::Tensor& spec = plan_.spec.tensors(static_cast<int>(number));
-    const at::Tensor& weight = bound_[number].replicas[0];
-    const absl::StatusOr<ElementType> type = ElementTypeOf(weight.scalar_type());
-    if (!absl::c_equal(spec.shape(), weight.sizes()) || !type.ok() || type->wire != spec.type())
-      return ModelChanged(spec.name(), "has changed its shape or type");
-    BindParameter(number);
-  }
-  for (auto& [number, buffer] : buffers_) {
-    const ModelTensor& each = bound_[number];
-    buffer.Bind(each.replicas);
-    if (!buffer.Fits(each.replicas[0]) && plan_.spec.workers() > 1 &&
-        own_buffers_.insert(each.name).second) {
-      client_.env().Warn(absl::StrCat("The buffer \"", each.name,
-                                      "\" has changed its shape or type, so each worker keeps its "
-                                      "own, which checkpoints hold."));
+  for (uint32_t number = 0; number < ends_.size(); ++number) {
+    const Plan::Tensor& tensor = plan_.tensors[number];
+    if (!ends_[number]->Fits(bound_[number].replicas[0])) {
+      if (tensor.is_parameter()) return ModelChanged(tensor.name, "has changed its shape or type");
+      if (plan_.spec.workers() > 1 && own_buffers_.insert(tensor.name).second) {
+        client_.env().Warn(
+            absl::StrCat("The buffer \"", tensor.name,
+                         "\" has changed its shape or type, so each worker keeps its "
+                         "own, which checkpoints hold."));
+      }
     }
+    BindEnd(number);
   }
   return binding;
 }
 
 absl::Status Exchange::Start(const proto::Position& position, const proto::Traffic& traffic,
                              bool pull, bool unsettled) {
-  if (pull) GRADWIRE_RETURN_IF_ERROR(Receive(What::WEIGHTS));
+  if (pull) GRADWIRE_RETURN_IF_ERROR(Receive(What::WEIGHTS).status());
   position_ = position;
   traffic_ = traffic;
   unsettled_ = unsettled;
@@ -89,40 +73,32 @@ absl::Status Exchange::Start(const proto::Position& position, const proto::Traff
   return absl::OkStatus();
 }
 
-absl::StatusOr<PushReport> Exchange::Prepare(const Push& push) {
-  GRADWIRE_RETURN_IF_ERROR(client_.status());
-  GRADWIRE_RETURN_IF_ERROR(TakeInputs(push));
-  const absl::Cleanup counts_once = [this, before = traffic_.up()] {
-    if (client_.yielded()) traffic_.set_up(before);
-  };
-  GRADWIRE_ASSIGN_OR_RETURN(PushReport report,
-                            plan_.sends_change ? PrepareChanges(push) : PrepareGradients(push));
-  if (report.not_finite) EndAttempt(/*applied=*/false);
-  return report;
+absl::StatusOr<StepResult> Exchange::Step(absl::Span<const ParameterStep> parameters,
+                                          const StepOptions& options) {
+  if (options.count < 1)
+    return Invalid("the update count must be at least 1, but is ", options.count);
+  count_ = options.count;
+  const bool here = plan_.terms.workers_optimize;
+  return local_.Step(parameters, options, here, [&](Push push) -> absl::StatusOr<StepResult> {
+    GRADWIRE_RETURN_IF_ERROR(client_.status());
+    GRADWIRE_RETURN_IF_ERROR(TakeInputs(push));
+    const absl::Cleanup counts_once = [this, before = traffic_.up()] {
+      if (client_.yielded()) traffic_.set_up(before);
+    };
+    GRADWIRE_ASSIGN_OR_RETURN(StepResult result,
+                              here ? OptimizeHere(push, options) : OptimizeOnShards(options));
+    for (size_t i = 0; i < inputs_.size() && !result.not_finite; ++i) {
+      const Plan::Tensor& tensor = plan_.tensors[inputs_[i].tensor];
+      traffic_.set_dense(traffic_.dense() + tensor.size * c10::elementSize(tensor.type));
+    }
+    EndAttempt(/*applied=*/!result.not_finite);
+    return result;
+  });
 }
-
-absl::Status Exchange::Commit(double scale) {
-  if (plan_.sends_change) {
-    GRADWIRE_RETURN_IF_ERROR(local_.Commit(scale));
-    for (const Input& input : inputs_) BindParameter(input.tensor);
-    if (ExchangesNow()) GRADWIRE_RETURN_IF_ERROR(SendChanges(proto::Vote::CHECKED));
-  } else {
-    if (plan_.clips_on_shards) client_.decisions().back().set_clip_factor(scale);
-    GRADWIRE_RETURN_IF_ERROR(Receive(What::DOWNLINK));
-  }
-  for (const Input& input : inputs_) {
-    const Plan::Tensor& tensor = plan_.tensors[input.tensor];
-    traffic_.set_dense(traffic_.dense() + tensor.size * c10::elementSize(tensor.type));
-  }
-  EndAttempt(/*applied=*/true);
-  return absl::OkStatus();
-}
-
-void Exchange::Abort() { local_.Abort(); }
 
 absl::Status Exchange::Settle() {
   inputs_.clear();
-  GRADWIRE_RETURN_IF_ERROR(SendChanges(proto::Vote::SETTLE));
+  GRADWIRE_RETURN_IF_ERROR(ExchangeOrFail(proto::Vote::SETTLE));
   unsettled_ = false;
   fresh_ = true;
   return absl::OkStatus();
@@ -147,16 +123,15 @@ proto::Standing Exchange::standing() const {
   proto::Standing standing;
   standing.set_version(version_);
   standing.set_attempts(position_.attempts());
-  standing.set_unsettled(unsettled_ && plan_.needs_settling);
-  standing.set_between_rosters(between_rosters_);
+  standing.set_unsettled(unsettled_ && plan_.terms.needs_settling);
+  standing.set_between_views(between_views_);
   return standing;
 }
 
 absl::Status Exchange::Pull(absl::Span<const uint32_t> numbers) {
-  GRADWIRE_ASSIGN_OR_RETURN(std::vector<proto::Piece> pieces,
-                            ReadShards(client_, plan_, What::WEIGHTS));
+  GRADWIRE_ASSIGN_OR_RETURN(std::vector<proto::Piece> pieces, ReadShards(client_, What::WEIGHTS));
   const auto unwanted = [&](const proto::Piece& piece) {
-    return !absl::c_linear_search(numbers, plan_.segments[piece.index()].tensor);
+    return !absl::c_linear_search(numbers, plan_.parts[piece.index()].tensor);
   };
   pieces.erase(std::remove_if(pieces.begin(), pieces.end(), unwanted), pieces.end());
   Take(pieces);
@@ -164,8 +139,10 @@ absl::Status Exchange::Pull(absl::Span<const uint32_t> numbers) {
 }
 
 void Exchange::Unbind() {
-  for (auto& [number, parameter] : parameters_) parameter.Unbind();
-  for (auto& [number, buffer] : buffers_) buffer.Unbind();
+  for (const auto& end : ends_) {
+    end->Bind({}, {});
+    end->outgoing.clear();
+  }
   bound_.clear();
   by_id_.clear();
   inputs_.clear();
@@ -197,23 +174,22 @@ absl::Status Exchange::BindModel(ModelSpan model) {
   return absl::OkStatus();
 }
 
-void Exchange::BindParameter(uint32_t number) {
+void Exchange::BindEnd(uint32_t number) {
   const ModelTensor& model = bound_[number];
-  const bool may_have_master =
-      plan_.sends_change && model.replicas[0].scalar_type() != plan_.tensors[number].type;
-  parameters_.at(number).Bind(model.replicas, may_have_master && model.id
-                                                  ? local_.GetState(*model.id)["master"]
-                                                  : at::Tensor());
+  const Plan::Tensor& tensor = plan_.tensors[number];
+  const bool may_have_master = plan_.terms.workers_optimize && tensor.own_type != tensor.type;
+  ends_[number]->Bind(model.replicas, may_have_master && model.id
+                                          ? local_.shard().GetState(*model.id)["master"]
+                                          : at::Tensor());
 }
 
-absl::Status Exchange::TakeInputs(const Push& push) {
-  if (push.count < 1) return Invalid("the update count must be at least 1, but is ", push.count);
-  count_ = push.count;
+absl::Status Exchange::TakeInputs(Push push) {
   inputs_.clear();
-  for (const auto& [id, update] : push.parameters) {
+  for (const auto& [id, update] : push) {
     const auto found = by_id_.find(id);
     if (found == by_id_.end())
-      return ModelChanged(local_.NameOf(id), "is not listed by the model, or has been added");
+      return ModelChanged(local_.shard().NameOf(id),
+                          "is not listed by the model, or has been added");
     const Plan::Tensor& tensor = plan_.tensors[found->second];
     if (!tensor.is_parameter())
       return ModelChanged(tensor.name, "has changed from a buffer to a parameter");
@@ -221,83 +197,94 @@ absl::Status Exchange::TakeInputs(const Push& push) {
         AboutParameter(tensor.name, CheckFinite("the learning rate", update.rate)));
     inputs_.push_back(
         {found->second, update.rate,
-         plan_.sends_change ? at::Tensor() : OnHost(update.gradients[0], tensor.type)});
+         plan_.terms.workers_optimize ? at::Tensor() : OnHost(update.gradients[0], tensor.type)});
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<PushReport> Exchange::PrepareGradients(const Push& push) {
-  PushReport report;
+absl::StatusOr<StepResult> Exchange::OptimizeOnShards(const StepOptions& options) {
+  StepResult result;
+  const auto measured = [&](double square_sum) {
+    result.gradient_norm = std::sqrt(square_sum);
+    if (options.clip_global_norm)
+      result.clip_factor = ClipFactor(*result.gradient_norm, *options.clip_global_norm);
+  };
   std::optional<uint32_t> not_finite;
-  if (!plan_.measures_on_shards) {
+  if (!plan_.terms.shards_measure) {
     SquareSums squares;
     for (const Input& input : inputs_) squares.Add({&input.gradient, 1});
     const absl::Span<const double> sums = squares.Run();
     for (size_t i = 0; i < sums.size() && !not_finite; ++i) {
       if (IsUnusable(sums[i], inputs_[i].gradient.scalar_type(), plan_.shard_optimizer,
-                     push.clips_norm))
+                     options.clip_global_norm.has_value()))
         not_finite = inputs_[i].tensor;
     }
     const double rescale = plan_.shard_optimizer.rescale;
-    report.square_sum = rescale * rescale * absl::c_accumulate(sums, 0.0);
-    if (const double factor =
-            ClipFactor(std::sqrt(report.square_sum), plan_.spec.clip_global_norm());
-        push.clips_norm && !not_finite && factor < 1) {
-      for (Input& input : inputs_) input.gradient = input.gradient.mul(factor);
+    measured(rescale * rescale * absl::c_accumulate(sums, 0.0));
+    if (!not_finite && result.clip_factor < 1) {
+      for (Input& input : inputs_) input.gradient = input.gradient.mul(result.clip_factor);
     }
   }
-  if (push.spoiled != nullptr && !not_finite) {
+  if (options.spoiled != nullptr && !not_finite) {
     // As in a step alone, a gradient is named before the buffer that the same batch has spoiled.
     const auto input =
         absl::c_find_if(inputs_, [](const Input& each) { return !IsFinite(each.gradient); });
-    not_finite = input != inputs_.end() ? input->tensor : NumberOf(*push.spoiled);
+    not_finite = input != inputs_.end() ? input->tensor : NumberOf(*options.spoiled);
   }
-  GRADWIRE_ASSIGN_OR_RETURN(report.not_finite, Offer(proto::Vote::STEP, not_finite));
-  if (plan_.clips_on_shards && !report.not_finite) {
-    GRADWIRE_ASSIGN_OR_RETURN(report.square_sum, MeasureOnShards(client_, plan_));
+  GRADWIRE_ASSIGN_OR_RETURN(result.not_finite, Offer(proto::Vote::STEP, not_finite));
+  if (result.not_finite) return result;
+  if (plan_.shards_clip()) {
+    GRADWIRE_ASSIGN_OR_RETURN(const double square_sum, MeasureOnShards(client_));
+    measured(square_sum);
+    client_.decisions().back().set_clip_factor(result.clip_factor);
   }
-  return report;
+  GRADWIRE_ASSIGN_OR_RETURN(const double square_sum, Receive(What::DOWNLINK));
+  if (plan_.terms.shards_measure && !plan_.shards_clip()) measured(square_sum);
+  return result;
 }
 
-absl::StatusOr<PushReport> Exchange::PrepareChanges(const Push& push) {
-  for (const Input& input : inputs_) parameters_.at(input.tensor).KeepShared();
+absl::StatusOr<StepResult> Exchange::OptimizeHere(Push push, const StepOptions& options) {
+  for (const Input& input : inputs_) ends_[input.tensor]->BeforeChange();
   // The optimizer does so for those that train.
-  for (auto& [number, parameter] : parameters_) {
-    if (!bound_[number].trains()) parameter.FollowMaster();
+  for (uint32_t number = 0; number < ends_.size(); ++number) {
+    if (!bound_[number].trains()) ends_[number]->FollowMaster();
   }
-  GRADWIRE_ASSIGN_OR_RETURN(PushReport report, local_.Prepare(push));
-  if (!ExchangesNow()) return report;
-  std::optional<uint32_t> not_finite;
-  if (report.not_finite) not_finite = NumberOf(*report.not_finite);
-  GRADWIRE_ASSIGN_OR_RETURN(report.not_finite, Offer(proto::Vote::CHECK, not_finite));
-  return report;
+  GRADWIRE_ASSIGN_OR_RETURN(StepResult result, local_.shard().Prepare(push, options));
+  const bool exchanges = (position_.attempts() + 1) % plan_.terms.period == 0;
+  if (exchanges) {
+    std::optional<uint32_t> not_finite;
+    if (result.not_finite) not_finite = NumberOf(*result.not_finite);
+    GRADWIRE_ASSIGN_OR_RETURN(result.not_finite, Offer(proto::Vote::CHECK, not_finite));
+  }
+  if (result.not_finite) return result;
+  GRADWIRE_RETURN_IF_ERROR(local_.shard().Commit());
+  for (const Input& input : inputs_) BindEnd(input.tensor);
+  if (exchanges) GRADWIRE_RETURN_IF_ERROR(ExchangeOrFail(proto::Vote::CHECKED));
+  return result;
 }
 
 // A buffer that the plan does not have must still refuse the step, if under another's name.
 uint32_t Exchange::NumberOf(const NotFinite& found) const {
   for (const auto& [id, number] : by_id_) {
-    if (local_.NameOf(id) == found.parameter) return number;
+    if (local_.shard().NameOf(id) == found.parameter) return number;
   }
   const auto named = numbers_.find(found.parameter);
   return named != numbers_.end() ? named->second : 0;
 }
 
-bool Exchange::ExchangesNow() const {
-  return (position_.attempts() + 1) % std::max<int64_t>(plan_.spec.local_steps(), 1) == 0;
-}
-
 absl::StatusOr<std::optional<NotFinite>> Exchange::Offer(proto::Vote::Kind kind,
                                                          std::optional<uint32_t> not_finite) {
-  for (bool encode = true;; encode = plan_.compression.memory) {
+  for (bool encode = true;; encode = plan_.terms.restarts_with_view) {
     if (encode && !not_finite) not_finite = Encode(kind);
     if (encode && !not_finite && kind != proto::Vote::CHECK) {
       GRADWIRE_ASSIGN_OR_RETURN(not_finite, SendPush());
     }
+    const uint32_t epoch = client_.view().epoch;
     GRADWIRE_ASSIGN_OR_RETURN(const proto::Verdict verdict,
                               client_.Vote(NewVote(kind, not_finite)));
     save_at_ = verdict.save_at();
     verdict_ = verdict;
-    if (verdict.roster() == roster_) {
+    if (verdict.epoch() == epoch) {
       if (!verdict.has_not_finite()) return std::nullopt;
       const Plan::Tensor& tensor = plan_.tensors.at(verdict.not_finite());
       return NotFinite{
@@ -305,11 +292,9 @@ absl::StatusOr<std::optional<NotFinite>> Exchange::Offer(proto::Vote::Kind kind,
           plan_.spec.workers() > 1 ? std::optional<int>(verdict.not_finite_rank()) : std::nullopt,
           !tensor.is_parameter()};
     }
-    roster_ = verdict.roster();
-    if (plan_.compression.memory ||
-        plan_.compression.downlink != Compression::Downlink::kGradient) {
-      between_rosters_ = true;
-      for (auto& [number, parameter] : parameters_) parameter.ForgetMemory();
+    if (plan_.terms.restarts_with_view) {
+      between_views_ = true;
+      for (const auto& end : ends_) end->Restart();
       client_.env().Warn(absl::StrCat("The workers have changed at step ", position_.steps(),
                                       ", so the memories start again."));
     }
@@ -321,7 +306,6 @@ proto::Vote Exchange::NewVote(proto::Vote::Kind kind, std::optional<uint32_t> no
   vote.set_kind(kind);
   vote.set_push(pushes_);
   if (not_finite) vote.set_not_finite(*not_finite);
-  vote.set_roster(roster_);
   *vote.mutable_position() = position_;
   if (kind != proto::Vote::SETTLE && plan_.spec.has_checkpoint_every_steps()) {
     voted_requests_ = signals_.checkpoint_requests;
@@ -339,27 +323,15 @@ proto::Vote Exchange::NewVote(proto::Vote::Kind kind, std::optional<uint32_t> no
 }
 
 std::optional<uint32_t> Exchange::Encode(proto::Vote::Kind kind) {
-  const auto key = [&](Plan::Stream stream, uint32_t tensor) {
-    return plan_.Key(stream, position_.attempts(), rank_, tensor);
-  };
-  for (auto& [number, parameter] : parameters_) parameter.DropOutgoing();
-  for (auto& [number, buffer] : buffers_) buffer.DropOutgoing();
+  for (const auto& end : ends_) end->outgoing.clear();
   if (kind == proto::Vote::CHECK) return std::nullopt;
-  if (kind == proto::Vote::STEP &&
-      static_cast<double>(key(Plan::Stream::kParticipation, 0) >> 11) * 0x1p-53 <
-          plan_.compression.participation) {
-    for (const auto& [number, rate, gradient] : inputs_) {
-      if (!parameters_.at(number).EncodeGradient(gradient, key(Plan::Stream::kUplink, number),
-                                                 position_.steps()))
-        return number;
-    }
-  }
-  for (auto& [number, parameter] : parameters_) {
-    if (plan_.sends_change && parameter.has_shared() &&
-        !parameter.EncodeChange(key(Plan::Stream::kUplink, number), kind == proto::Vote::SETTLE))
+  std::vector<at::Tensor> gradients(ends_.size());
+  for (const Input& input : inputs_) gradients[input.tensor] = input.gradient;
+  for (uint32_t number = 0; number < ends_.size(); ++number) {
+    if (!ends_[number]->Encode(
+            {position_, client_.rank(), gradients[number], kind == proto::Vote::SETTLE}))
       return number;
   }
-  for (auto& [number, buffer] : buffers_) buffer.Encode();
   return std::nullopt;
 }
 
@@ -367,25 +339,23 @@ absl::StatusOr<std::optional<uint32_t>> Exchange::SendPush() {
   proto::ShardRequest envelope;
   ++pushes_;
   *envelope.mutable_push()->mutable_id() = LastPush();
-  PieceBatch batch(plan_, envelope);
+  PieceBatch batch(client_, envelope);
   std::vector<proto::ShardRequest::Push::Seal> seals(plan_.shards);
   std::vector<std::optional<double>> rates(plan_.tensors.size());
   for (const Input& input : inputs_) rates[input.tensor] = input.rate;
-  for (uint64_t index = 0; index < plan_.segments.size(); ++index) {
-    const Plan::Segment& segment = plan_.segments[index];
-    const bool is_parameter = plan_.tensors[segment.tensor].is_parameter();
-    const std::vector<proto::Segment>& outgoing = is_parameter
-                                                      ? parameters_.at(segment.tensor).outgoing()
-                                                      : buffers_.at(segment.tensor).outgoing();
-    proto::ShardRequest::Push::Seal& seal = seals[segment.shard];
+  for (uint64_t index = 0; index < plan_.parts.size(); ++index) {
+    const Part& part = plan_.parts[index];
+    const bool is_parameter = plan_.tensors[part.tensor].is_parameter();
+    const std::vector<proto::Segment>& outgoing = ends_[part.tensor]->outgoing;
+    proto::ShardRequest::Push::Seal& seal = seals[client_.view().holders[index]];
     if (!outgoing.empty()) {
-      batch.Add(index, outgoing[segment.index]);
+      batch.Add(index, outgoing[part.index]);
       seal.set_pieces(seal.pieces() + 1);
     }
-    const std::optional<double>& rate = rates[segment.tensor];
+    const std::optional<double>& rate = rates[part.tensor];
     if (is_parameter && (rate || !outgoing.empty()) &&
-        (seal.tensors().empty() || *seal.tensors().rbegin() != segment.tensor)) {
-      seal.add_tensors(segment.tensor);
+        (seal.tensors().empty() || *seal.tensors().rbegin() != part.tensor)) {
+      seal.add_tensors(part.tensor);
       seal.add_rates(rate.value_or(0));
     }
   }
@@ -403,22 +373,22 @@ absl::StatusOr<std::optional<uint32_t>> Exchange::SendPush() {
     if (of_shard.size() != 1)
       return client_.Fail(absl::InternalError("a shard did not answer a push"));
     if (of_shard[0].has_not_finite() && !not_finite)
-      not_finite = plan_.segments.at(of_shard[0].not_finite()).tensor;
+      not_finite = plan_.parts.at(of_shard[0].not_finite()).tensor;
   }
   return not_finite;
 }
 
 proto::PushId Exchange::LastPush() const {
   proto::PushId id;
-  id.set_rank(rank_);
+  id.set_rank(client_.rank());
   id.set_member(client_.welcome().member());
   id.set_serial(pushes_);
   return id;
 }
 
-absl::Status Exchange::SendChanges(proto::Vote::Kind kind) {
+absl::Status Exchange::ExchangeOrFail(proto::Vote::Kind kind) {
   GRADWIRE_ASSIGN_OR_RETURN(const std::optional<NotFinite> refusal, Offer(kind, std::nullopt));
-  if (!refusal) return Receive(What::DOWNLINK);
+  if (!refusal) return Receive(What::DOWNLINK).status();
   return client_.Fail(
       AboutParameter(refusal->parameter,
                      absl::FailedPreconditionError(absl::StrCat(
@@ -426,39 +396,30 @@ absl::Status Exchange::SendChanges(proto::Vote::Kind kind) {
                          ", so training has diverged. Lower the learning rate"))));
 }
 
-absl::Status Exchange::Receive(What::What what) {
+absl::StatusOr<double> Exchange::Receive(What::What what) {
   const uint64_t version =
       client_.decisions().empty() ? version_ : client_.decisions().back().version();
-  GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(client_, plan_, Reading(what)));
-  square_sum_ = reading.square_sum;
+  GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(client_, Reading(what)));
   version_ = version;
-  between_rosters_ = false;
-  for (auto& [number, parameter] : parameters_) parameter.Advance();
+  between_views_ = false;
+  for (const auto& end : ends_) end->Advance();
   Take(reading.pieces);
-  return absl::OkStatus();
+  return reading.square_sum;
 }
 
 void Exchange::Take(absl::Span<const proto::Piece> pieces) {
   // By tensor: whether all its pieces are whole.
   std::map<uint32_t, bool> arriving;
   for (const proto::Piece& piece : pieces) {
-    arriving.try_emplace(plan_.segments[piece.index()].tensor, true).first->second &= piece.whole();
+    arriving.try_emplace(plan_.parts[piece.index()].tensor, true).first->second &= piece.whole();
     traffic_.set_down(traffic_.down() + WireSize(piece));
   }
-  for (const auto& [number, all_whole] : arriving) {
-    plan_.tensors[number].is_parameter() ? parameters_.at(number).BeginReceiving(all_whole)
-                                         : buffers_.at(number).BeginReceiving();
-  }
+  for (const auto& [number, all_whole] : arriving) ends_[number]->BeginReceiving(all_whole);
   ForEachInParallel(pieces.size(), [&](size_t i) {
-    const uint32_t number = plan_.segments[pieces[i].index()].tensor;
-    plan_.tensors[number].is_parameter() ? parameters_.at(number).Receive(pieces[i])
-                                         : buffers_.at(number).Receive(pieces[i]);
+    ends_[plan_.parts[pieces[i].index()].tensor]->Receive(pieces[i]);
   });
   std::vector<Assignment> assignments;
-  for (const auto& [number, all_whole] : arriving) {
-    plan_.tensors[number].is_parameter() ? parameters_.at(number).Finish()
-                                         : buffers_.at(number).Finish(assignments);
-  }
+  for (const auto& [number, all_whole] : arriving) ends_[number]->Merge(assignments);
   AssignAll(assignments);
 }
 
@@ -475,7 +436,7 @@ void Exchange::EndAttempt(bool applied) {
   const int64_t every = plan_.spec.checkpoint_every_steps();
   // Where a worker can skip a step that the others take, only attempts are the same for all.
   const bool skips_alone =
-      plan_.spec.workers() > 1 && (!plan_.synchronous || plan_.spec.local_steps() > 1);
+      plan_.spec.workers() > 1 && (!plan_.synchronous || plan_.terms.period > 1);
   const bool at_interval = every > 0 && (skips_alone ? position_.attempts() % every == 0
                                                      : applied && position_.steps() % every == 0);
   if (at_interval || position_.attempts() == save_at_) save_due_ = true;

@@ -5,7 +5,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,14 +16,12 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "cc/algorithm/exchanged_buffer.h"
-#include "cc/algorithm/exchanged_tensor.h"
+#include "cc/algorithm/worker_end.h"
 #include "cc/client/client.h"
-#include "cc/local/fused_shard.h"
+#include "cc/local/local.h"
 #include "cc/local/model_tensor.h"
 #include "cc/local/model_ties.h"
 #include "cc/local/push.h"
-#include "cc/local/updater.h"
 #include "cc/plan/plan.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/cluster.pb.h"
@@ -41,18 +38,16 @@ struct ExchangeSignals {
   std::string data_position;
 };
 
-// A worker's steps in one session: it encodes and pushes, votes, and applies the
-// downlink. If changes are sent, it first has `local` run the optimizer.
-// Not safe for concurrent use.
-class Exchange : public Updater {
+// A worker's steps in one stay in a job. It has each tensor's WorkerEnd encode, pushes, votes, and
+// hands out the downlink. Not safe for concurrent use.
+class Exchange {
  public:
   // Gives an Exchange the model's tensors for as long as this lives. Every function
   // that touches weights needs one.
   using Binding = std::unique_ptr<Exchange, void (*)(Exchange*)>;
 
   // The references must outlive this.
-  Exchange(const Plan& plan, const ModelTies& ties, Client& client, int rank, FusedShard& local,
-           ExchangeSignals& signals);
+  Exchange(Client& client, const ModelTies& ties, Local& local, ExchangeSignals& signals);
 
   // Returns FailedPrecondition if the model no longer has the tensors of the plan.
   absl::StatusOr<Binding> Bind(ModelSpan model);
@@ -61,19 +56,15 @@ class Exchange : public Updater {
   absl::Status Start(const proto::Position& position, const proto::Traffic& traffic, bool pull,
                      bool unsettled);
 
-  bool Fuses() const override { return plan_.sends_change; }
-  absl::StatusOr<PushReport> Prepare(const Push& push) override;
-  absl::Status Commit(double scale) override;
-  void Abort() override;
+  // Does Local::Step with the other workers.
+  absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters,
+                                  const StepOptions& options);
 
   // The exact exchange that leaves every worker with the same weights.
   absl::Status Settle();
 
   // Gives the shards what Settle would push, and changes nothing here.
   absl::StatusOr<proto::PushId> PushUnsent();
-
-  // The square of the last step's norm, where it comes with the downlink and not from Prepare.
-  double square_sum() const { return square_sum_; }
 
   // Whether a checkpoint has come due. It stays so until MarkSaved.
   bool save_due() const { return save_due_; }
@@ -89,10 +80,8 @@ class Exchange : public Updater {
 
   // In the order of the plan. A tensor has the replicas of its ties as well.
   ModelSpan bound() const { return bound_; }
-  // By their numbers in the plan.
-  std::map<uint32_t, ExchangedTensor>& parameters() { return parameters_; }
-  std::map<uint32_t, ExchangedBuffer>& buffers() { return buffers_; }
-
+  // By the tensor's number in the plan.
+  WorkerEnd& end(uint32_t number) { return *ends_[number]; }
   // Gives these parameters the shards' weights, whatever they hold.
   absl::Status Pull(absl::Span<const uint32_t> numbers);
 
@@ -106,11 +95,10 @@ class Exchange : public Updater {
 
   void Unbind();
   absl::Status BindModel(ModelSpan model);
-  void BindParameter(uint32_t number);
-  absl::Status TakeInputs(const Push& push);
-  absl::StatusOr<PushReport> PrepareGradients(const Push& push);
-  absl::StatusOr<PushReport> PrepareChanges(const Push& push);
-  bool ExchangesNow() const;
+  void BindEnd(uint32_t number);
+  absl::Status TakeInputs(Push push);
+  absl::StatusOr<StepResult> OptimizeOnShards(const StepOptions& options);
+  absl::StatusOr<StepResult> OptimizeHere(Push push, const StepOptions& options);
 
   // Offers this worker's part until a verdict comes, and returns any refusal.
   absl::StatusOr<std::optional<NotFinite>> Offer(proto::Vote::Kind kind,
@@ -120,21 +108,20 @@ class Exchange : public Updater {
   std::optional<uint32_t> Encode(proto::Vote::Kind kind);
   absl::StatusOr<std::optional<uint32_t>> SendPush();
   proto::PushId LastPush() const;
-  absl::Status SendChanges(proto::Vote::Kind kind);
-  absl::Status Receive(proto::ShardRequest::Read::What what);
+  absl::Status ExchangeOrFail(proto::Vote::Kind kind);
+  // Returns the square of the last step's norm, if the shards send that.
+  absl::StatusOr<double> Receive(proto::ShardRequest::Read::What what);
   void Take(absl::Span<const proto::Piece> pieces);
   void EndAttempt(bool applied);
 
   const Plan& plan_;
   const ModelTies& ties_;
   Client& client_;
-  const int rank_;
-  FusedShard& local_;
+  Local& local_;
   ExchangeSignals& signals_;
 
   absl::flat_hash_map<std::string, uint32_t> numbers_;
-  std::map<uint32_t, ExchangedTensor> parameters_;
-  std::map<uint32_t, ExchangedBuffer> buffers_;
+  std::vector<std::unique_ptr<WorkerEnd>> ends_;
   std::vector<ModelTensor> bound_;
   // The buffers of which the log has said that they are not averaged.
   absl::flat_hash_set<std::string> own_buffers_;
@@ -146,13 +133,11 @@ class Exchange : public Updater {
   proto::Traffic traffic_;
   uint64_t pushes_ = 0;
   uint64_t version_ = 0;
-  uint32_t roster_;
   std::optional<proto::Verdict> verdict_;
-  bool between_rosters_ = false;
+  bool between_views_ = false;
   bool unsettled_ = false;
   bool fresh_ = true;
   uint64_t voted_requests_ = 0;
-  double square_sum_ = 0;
   int64_t save_at_ = 0;
   bool save_due_ = false;
 };

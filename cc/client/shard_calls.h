@@ -21,13 +21,16 @@
 
 namespace gradwire {
 
-// Deals pieces out to the shards that own them, in messages of a pipelined size. The plan must
+// Deals pieces out to the shards that own them, in messages of a pipelined size. The client must
 // outlive it. Not safe for concurrent use.
 class PieceBatch {
  public:
   // Each message is a copy of `envelope` with some pieces.
-  PieceBatch(const Plan& plan, proto::ShardRequest envelope)
-      : plan_(plan), envelope_(std::move(envelope)), requests_(plan.shards), filled_(plan.shards) {}
+  PieceBatch(Client& client, proto::ShardRequest envelope)
+      : client_(client),
+        envelope_(std::move(envelope)),
+        requests_(client.plan().shards),
+        filled_(requests_.size()) {}
 
   void Add(uint64_t index, proto::Segment segment, const std::string& state = "");
 
@@ -36,8 +39,13 @@ class PieceBatch {
 
   Client::Requests Take();
 
+  // Adds copies of `values`, which are a whole tensor or its parts from `first_part` on, and sends
+  // the batch whenever it has grown large. Flush must follow the last call.
+  absl::Status Upload(uint64_t first_part, const at::Tensor& values, const std::string& state = "");
+  absl::Status Flush() { return client_.Call(Take()).status(); }
+
  private:
-  const Plan& plan_;
+  Client& client_;
   const proto::ShardRequest envelope_;
   Client::Requests requests_;
   std::vector<size_t> filled_;
@@ -47,31 +55,14 @@ class PieceBatch {
 // What a piece adds to its message.
 uint64_t WireSize(const proto::Piece& piece);
 
-// Gives the shards values. It sends copies, a batch at a time. The references must outlive it.
-// Not safe for concurrent use.
-class StateUpload {
- public:
-  // For their state before training.
-  StateUpload(Client& client, const Plan& plan);
-  // For any other request that takes pieces.
-  StateUpload(Client& client, const Plan& plan, proto::ShardRequest envelope);
-
-  // `values` are a whole tensor, or the segments of one from `first_segment` on.
-  absl::Status Add(uint64_t first_segment, const at::Tensor& values, const std::string& state);
-  // Must follow the last Add.
-  absl::Status Flush();
-
- private:
-  Client& client_;
-  const Plan& plan_;
-  PieceBatch batch_;
-};
+// The envelope of pieces that give the shards their state before training.
+proto::ShardRequest LoadRequest();
 
 // Tells every shard the job's spec and its own number. One worker does so for all.
-absl::Status OpenShards(Client& client, const Plan& plan);
+absl::Status OpenShards(Client& client);
 
-// Returns the square of the norm that the last of the session's decisions would apply.
-absl::StatusOr<double> MeasureOnShards(Client& client, const Plan& plan);
+// Returns the square of the norm that the last of the client's decisions would apply.
+absl::StatusOr<double> MeasureOnShards(Client& client);
 
 // Returns a Read that asks for this, and says no more.
 proto::ShardRequest::Read Reading(proto::ShardRequest::Read::What what);
@@ -87,16 +78,14 @@ struct ShardReading {
   double square_sum = 0;
 };
 
-// Has every shard apply the session's decisions, and then answer.
-absl::StatusOr<ShardReading> ReadShards(Client& client, const Plan& plan,
-                                        const proto::ShardRequest::Read& read);
-absl::StatusOr<std::vector<proto::Piece>> ReadShards(Client& client, const Plan& plan,
+// Has every shard apply the client's decisions, and then answer.
+absl::StatusOr<ShardReading> ReadShards(Client& client, const proto::ShardRequest::Read& read);
+absl::StatusOr<std::vector<proto::Piece>> ReadShards(Client& client,
                                                      proto::ShardRequest::Read::What what);
 
 // Returns the optimizer's state for each of the model's parameters that has any, by name. It holds
 // little more than that at any time.
-absl::StatusOr<std::map<std::string, TensorMap>> ReadOptimizerState(Client& client,
-                                                                    const Plan& plan);
+absl::StatusOr<std::map<std::string, TensorMap>> ReadOptimizerState(Client& client);
 
 // Returns copies of pieces of state that have been checked, as PARAMETER/STATE@SEGMENT.
 TensorMap StateTensors(const Plan& plan, absl::Span<const proto::Piece> pieces);

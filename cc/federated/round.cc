@@ -1,11 +1,9 @@
 #include "cc/federated/round.h"
 
-#include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
@@ -15,8 +13,11 @@
 #include "cc/base/status_macros.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/segment.h"
+#include "cc/federated/window.h"
 #include "cc/tensor/element_type.h"
+#include "cc/tensor/reals.h"
 #include "cc/tensor/tensor_layout.h"
+#include "proto/compressed.pb.h"
 
 namespace gradwire {
 namespace {
@@ -71,7 +72,7 @@ absl::StatusOr<proto::ClientReply> Round::Handle(const proto::ClientRequest& req
     return absl::AlreadyExistsError(
         absl::StrCat("client ", client, " has had its say in this round: ", outcome));
   }
-  if (request.has_download()) return Download(client, request.download().first_segment(), now);
+  if (request.has_download()) return Download(client, request.download().first_part(), now);
   if (request.has_upload()) return Upload(client, request.upload(), now, use_threads);
   if (!request.has_decline()) return Invalid("the request is of no kind that this server knows");
   Close(client, "declined");
@@ -199,8 +200,7 @@ absl::StatusOr<proto::ClientReply> Round::Upload(int64_t client,
   proto::ClientReply reply;
   reply.set_next_segment(turn->reply.segments.size());
   // It asks for its turn, repeats itself, or has lost a turn and must begin again.
-  if (upload.first_segment() != reply.next_segment() ||
-      (upload.segments().empty() && !upload.last()))
+  if (upload.first_part() != reply.next_segment() || (upload.segments().empty() && !upload.last()))
     return reply;
 
   turn->last_progress = now;

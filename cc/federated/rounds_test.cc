@@ -24,6 +24,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/synchronization/notification.h"
@@ -36,9 +37,12 @@
 #include "cc/federated/schedule.h"
 #include "cc/federated/spec_text.h"
 #include "cc/federated/transfer.h"
+#include "cc/tensor/tensor_map.h"
 #include "cc/testing/job.h"
 #include "cc/testing/status_matchers.h"
 #include "cc/testing/tensors.h"
+#include "proto/federated.pb.h"
+#include "proto/rounds.pb.h"
 
 namespace gradwire {
 namespace {
@@ -492,7 +496,7 @@ TEST(RoundsTest, OnlyTwoUploadAtOnceAndOneThatStallsLosesItsTurn) {
     testing::InThreads(3, [&](int id) {
       FederatedClient client(
           [&](const proto::ClientRequest& request) {
-            if (id < 2 && request.upload().first_segment() > 0 && !third_done.HasBeenNotified()) {
+            if (id < 2 && request.upload().first_part() > 0 && !third_done.HasBeenNotified()) {
               ++stalled;
               third_done.WaitForNotification();
             }
@@ -523,7 +527,7 @@ TEST(RoundsTest, ClientsThatDieInAllTheDownloadsLeaveTimeForAnother) {
       // Eight die in their downloads. The next gets a turn from one of them, and then finishes.
       FederatedClient client(
           [&](const proto::ClientRequest& request) -> absl::StatusOr<proto::ClientReply> {
-            if (i < 8 && request.download().first_segment() > 0) return absl::CancelledError("");
+            if (i < 8 && request.download().first_part() > 0) return absl::CancelledError("");
             return simulation.server->Handle(request);
           },
           {drawn[i]});

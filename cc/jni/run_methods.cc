@@ -1,29 +1,24 @@
 #include "cc/jni/run_methods.h"
 
 #include <array>
-#include <cmath>
 #include <memory>
-#include <optional>
-#include <string>
 #include <utility>
 
 #include "absl/base/casts.h"
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/compression.h"
 #include "cc/codec/rule_names.h"
 #include "cc/jni/jni_support.h"
 #include "cc/jni/run_spec.h"
 #include "cc/jni/word_reader.h"
-#include "cc/local/local_pair.h"
+#include "cc/local/local.h"
+#include "cc/local/model_tensor.h"
 #include "cc/local/push.h"
-#include "cc/local/worker.h"
 #include "cc/rpc/environment.h"
 #include "cc/worker/job_spec.h"
-#include "cc/worker/model_state.h"
 #include "cc/worker/run.h"
 #include "cc/worker/run_options.h"
 #include "proto/checkpoint.pb.h"
@@ -80,8 +75,7 @@ jlong CreateRun(JNIEnv* env, jclass /*type*/, jlong worker, jbyteArray spec) {
     GRADWIRE_ASSIGN_OR_RETURN(RunOptions options, ToRunOptions(env, spec));
     auto result = std::make_unique<JavaRun>();
     GRADWIRE_ASSIGN_OR_RETURN(
-        result->run,
-        Run::Create(FromHandle<std::shared_ptr<LocalPair>>(worker), std::move(options)));
+        result->run, Run::Create(FromHandle<std::shared_ptr<Local>>(worker), std::move(options)));
     return ToHandle(result.release());
   });
 }

@@ -7,12 +7,13 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/jni/jni_support.h"
 #include "cc/jni/tensor_handles.h"
-#include "cc/local/local_pair.h"
+#include "cc/local/local.h"
 #include "cc/local/replicas.h"
 #include "cc/optim/optimizer.h"
 #include "cc/optim/optimizer_proto.h"
@@ -21,29 +22,29 @@
 namespace gradwire::jni {
 namespace {
 
-using SharedPair = std::shared_ptr<LocalPair>;
+using SharedLocal = std::shared_ptr<Local>;
 
 jlong CreateWorker(JNIEnv* env, jclass /*type*/, jbyteArray optimizer) {
   return ValueOrThrow<jlong>(env, [&]() -> absl::StatusOr<jlong> {
     GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::OptimizerSpec>(env, optimizer));
     GRADWIRE_ASSIGN_OR_RETURN(const Optimizer options, OptimizerFromProto(message));
-    GRADWIRE_ASSIGN_OR_RETURN(LocalPair pair, LocalPair::Create(options));
-    return ToHandle(new SharedPair(std::make_shared<LocalPair>(std::move(pair))));
+    GRADWIRE_ASSIGN_OR_RETURN(SharedLocal local, Local::Create(options));
+    return ToHandle(new SharedLocal(std::move(local)));
   });
 }
 
 void DestroyWorker(JNIEnv* /*env*/, jclass /*type*/, jlong worker) {
-  delete &FromHandle<SharedPair>(worker);
+  delete &FromHandle<SharedLocal>(worker);
 }
 
 jint Declare(JNIEnv* env, jclass /*type*/, jlong worker, jbyteArray name) {
   return ValueOrThrow<jint>(
-      env, [&] { return FromHandle<SharedPair>(worker)->worker->Declare(ToString(env, name)); });
+      env, [&] { return FromHandle<SharedLocal>(worker)->shard().Declare(ToString(env, name)); });
 }
 
 jboolean HasState(JNIEnv* env, jclass /*type*/, jlong worker, jint id) {
   return ValueOrThrow<jboolean>(env, [&]() -> jboolean {
-    return FromHandle<SharedPair>(worker)->shard->GetState(id).empty() ? JNI_FALSE : JNI_TRUE;
+    return FromHandle<SharedLocal>(worker)->shard().GetState(id).empty() ? JNI_FALSE : JNI_TRUE;
   });
 }
 

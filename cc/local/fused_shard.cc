@@ -5,21 +5,20 @@
 #include <c10/core/InferenceMode.h>
 
 #include <cmath>
+#include <cstddef>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/local/overflow.h"
 #include "cc/optim/formula.h"
-#include "cc/optim/update.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/host_memory.h"
 #include "cc/tensor/kinds.h"
+#include "cc/tensor/norm.h"
 
 namespace gradwire {
 namespace {
@@ -27,14 +26,6 @@ namespace {
 constexpr const char* kMaster = "master";
 
 }  // namespace
-
-absl::StatusOr<std::unique_ptr<FusedShard>> FusedShard::Create(const Optimizer& optimizer) {
-  GRADWIRE_RETURN_IF_ERROR(optimizer.Validate());
-  return absl::WrapUnique(new FusedShard(optimizer));
-}
-
-FusedShard::FusedShard(const Optimizer& optimizer)
-    : optimizer_(optimizer), state_names_(optimizer.State()) {}
 
 absl::StatusOr<ParameterId> FusedShard::Declare(std::string name) {
   if (!names_.insert(name).second) {
@@ -44,25 +35,31 @@ absl::StatusOr<ParameterId> FusedShard::Declare(std::string name) {
   return static_cast<ParameterId>(slots_.size() - 1);
 }
 
-absl::StatusOr<PushReport> FusedShard::Prepare(const Push& push) {
+absl::Status FusedShard::CheckId(ParameterId id) const {
+  if (id >= 0 && static_cast<size_t>(id) < slots_.size()) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat("no parameter has the id ", id));
+}
+
+absl::StatusOr<StepResult> FusedShard::Prepare(Push push, const StepOptions& options) {
   Abort();
   ++pushes_;
-  if (push.count < 1) return Invalid("the update count must be at least 1, but is ", push.count);
+  if (options.count < 1)
+    return Invalid("the update count must be at least 1, but is ", options.count);
   size_t tensors = 0;
-  for (const auto& [id, update] : push.parameters) {
+  for (const auto& [id, update] : push) {
     tensors += update.gradients.size() + update.weights.size() + update.cleared.size();
-    if (id < 0 || static_cast<size_t>(id) >= slots_.size()) {
-      return absl::NotFoundError(absl::StrCat("no parameter has the id ", id));
-    }
+    GRADWIRE_RETURN_IF_ERROR(CheckId(id));
     Slot& slot = slots_[id];
     GRADWIRE_RETURN_IF_ERROR(AboutParameter(slot.name, Check(update, slot)));
     slot.last_push = pushes_;
   }
-  return CatchAsStatus([&]() -> absl::StatusOr<PushReport> {
-    PushReport report = push.measure ? Measure(push) : PushReport();
-    if (push.spoiled != nullptr && !report.not_finite) report.not_finite = *push.spoiled;
+  return CatchAsStatus([&]() -> absl::StatusOr<StepResult> {
+    StepResult result = options.check_finite || options.clip_global_norm
+                            ? Measure(push, options.clip_global_norm)
+                            : StepResult();
+    if (options.spoiled != nullptr && !result.not_finite) result.not_finite = *options.spoiled;
     simd_.Reset(tensors);
-    for (const auto& [id, update] : push.parameters) {
+    for (const auto& [id, update] : push) {
       Slot& slot = slots_[id];
       PlaceState(update.weights[0], slot);
       if (SimdPass::Takes(update)) {
@@ -72,18 +69,19 @@ absl::StatusOr<PushReport> FusedShard::Prepare(const Push& push) {
       }
     }
     aten_.CheckRoom();
-    staged_count_ = push.count;
-    return report;
+    staged_count_ = options.count;
+    staged_factor_ = result.clip_factor;
+    return result;
   });
 }
 
-absl::Status FusedShard::Commit(double scale) {
+absl::Status FusedShard::Commit() {
   if (!staged_count_) return absl::FailedPreconditionError("no step has been prepared");
   const absl::Cleanup unstage = [&] { Abort(); };
   return CatchAsStatus([&, count = *staged_count_] {
     const c10::NoGradGuard no_grad;
     Optimizer scaled = optimizer_;
-    scaled.rescale *= scale;
+    scaled.rescale *= staged_factor_;
     aten_.Run(scaled, count);
     simd_.Run(scaled, count);
     return absl::OkStatus();
@@ -126,20 +124,24 @@ void FusedShard::SetState(ParameterId id, const at::Tensor& weight, const Tensor
   slot.type = weight.scalar_type();
 }
 
-PushReport FusedShard::Measure(const Push& push) {
+StepResult FusedShard::Measure(Push push, std::optional<double> max_norm) {
   const c10::NoGradGuard no_grad;
-  for (const ParameterPush& each : push.parameters) squares_.Add(each.update.gradients);
+  for (const ParameterPush& each : push) squares_.Add(each.update.gradients);
   const absl::Span<const double> sums = squares_.Run();
-  PushReport report;
+  StepResult result;
+  double square_sum = 0;
   for (size_t i = 0; i < sums.size(); ++i) {
-    report.square_sum += optimizer_.rescale * optimizer_.rescale * sums[i];
-    const auto& [id, update] = push.parameters[i];
-    if (!report.not_finite &&
-        (!std::isfinite(report.square_sum) ||
-         IsUnusable(sums[i], update.weights[0].scalar_type(), optimizer_, push.clips_norm)))
-      report.not_finite = {slots_[id].name};
+    square_sum += optimizer_.rescale * optimizer_.rescale * sums[i];
+    const auto& [id, update] = push[i];
+    if (!result.not_finite &&
+        (!std::isfinite(square_sum) ||
+         IsUnusable(sums[i], update.weights[0].scalar_type(), optimizer_, max_norm.has_value())))
+      result.not_finite = {slots_[id].name};
   }
-  return report;
+  result.gradient_norm = std::sqrt(square_sum);
+  if (max_norm && !result.not_finite)
+    result.clip_factor = ClipFactor(*result.gradient_norm, *max_norm);
+  return result;
 }
 
 absl::Status FusedShard::Check(const Update& update, const Slot& slot) const {

@@ -4,9 +4,7 @@
 #include <ATen/core/DimVector.h>
 #include <ATen/core/Tensor.h>
 
-#include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -32,25 +30,30 @@ namespace gradwire {
 // Not safe for concurrent use.
 class FusedShard {
  public:
-  // Returns InvalidArgument if a setting of `optimizer` is out of range.
-  static absl::StatusOr<std::unique_ptr<FusedShard>> Create(const Optimizer& optimizer);
+  // `optimizer` must be valid.
+  explicit FusedShard(const Optimizer& optimizer)
+      : optimizer_(optimizer), state_names_(optimizer.State()) {}
+
+  const Optimizer& optimizer() const { return optimizer_; }
 
   // Adds a parameter. Its first step fixes its shape and type, and makes its
   // state. Returns AlreadyExists if the name is taken.
   absl::StatusOr<ParameterId> Declare(std::string name);
 
   const std::string& NameOf(ParameterId id) const { return slots_.at(id).name; }
+  // Returns NotFound unless a parameter has this id.
+  absl::Status CheckId(ParameterId id) const;
 
   // Checks `push` and stages it, in place of any staged before. Changes no
   // weight or state. Each update must be one that SimdPass or AtenPass takes,
   // and its tensors must stay as they are until Commit returns.
-  absl::StatusOr<PushReport> Prepare(const Push& push);
+  absl::StatusOr<StepResult> Prepare(Push push, const StepOptions& options);
 
-  // Applies what is staged, with the gradients multiplied by `scale`. Returns
+  // Applies what is staged, clipped as Prepare has said. Returns
   // FailedPrecondition if nothing is staged. Otherwise it fails only if a device
   // does, or if the memory that Prepare found free is gone. The step may then be
   // applied in part.
-  absl::Status Commit(double scale = 1);
+  absl::Status Commit();
 
   // Forgets what is staged.
   void Abort();
@@ -83,11 +86,9 @@ class FusedShard {
     int64_t last_push = 0;
   };
 
-  explicit FusedShard(const Optimizer& optimizer);
-
   absl::Status Check(const Update& update, const Slot& slot) const;
   void PlaceState(const at::Tensor& weight, Slot& slot) const;
-  PushReport Measure(const Push& push);
+  StepResult Measure(Push push, std::optional<double> max_norm);
 
   const Optimizer optimizer_;
   const std::vector<absl::string_view> state_names_;
@@ -95,6 +96,7 @@ class FusedShard {
   absl::flat_hash_set<std::string> names_;
   int64_t pushes_ = 0;
   std::optional<int64_t> staged_count_;
+  double staged_factor_ = 1;
   SquareSums squares_;
   SimdPass simd_;
   AtenPass aten_;

@@ -5,7 +5,6 @@
 #include <gtest/gtest.h>
 
 #include <limits>
-#include <memory>
 
 #include "absl/status/status.h"
 #include "cc/local/push.h"
@@ -27,53 +26,52 @@ class FusedShardTest : public ::testing::Test {
     return {id_, {rate, {&gradient_, 1}, {&weight_, 1}, {}}};
   }
 
-  std::unique_ptr<FusedShard> shard_ = FusedShard::Create({Sgd{0.5}}).value();
-  ParameterId id_ = shard_->Declare("w").value();
+  FusedShard shard_{{Sgd{0.5}}};
+  ParameterId id_ = shard_.Declare("w").value();
   at::Tensor weight_ = Floats({1, 2});
   at::Tensor gradient_ = Floats({1, 1});
 };
 
 TEST_F(FusedShardTest, ChangesNothingUntilCommit) {
-  ASSERT_OK(shard_->Prepare({1, {PushOf(1)}}));
+  ASSERT_OK(shard_.Prepare({PushOf(1)}, {1}));
   EXPECT_TRUE(Equal(weight_, Floats({1, 2})));
-  ASSERT_OK(shard_->Commit());
+  ASSERT_OK(shard_.Commit());
   EXPECT_TRUE(Equal(weight_, Floats({0, 1})));
 }
 
 TEST_F(FusedShardTest, CommitsAStepOnce) {
-  ASSERT_OK(shard_->Prepare({1, {PushOf(1)}}));
-  ASSERT_OK(shard_->Commit());
-  EXPECT_THAT(shard_->Commit(), FailsWith(absl::StatusCode::kFailedPrecondition, "prepared"));
+  ASSERT_OK(shard_.Prepare({PushOf(1)}, {1}));
+  ASSERT_OK(shard_.Commit());
+  EXPECT_THAT(shard_.Commit(), FailsWith(absl::StatusCode::kFailedPrecondition, "prepared"));
 }
 
 TEST_F(FusedShardTest, ARefusedPushDiscardsTheStagedOne) {
-  ASSERT_OK(shard_->Prepare({1, {PushOf(1)}}));
-  EXPECT_THAT(shard_->Prepare({1, {PushOf(std::numeric_limits<double>::infinity())}}),
+  ASSERT_OK(shard_.Prepare({PushOf(1)}, {1}));
+  EXPECT_THAT(shard_.Prepare({PushOf(std::numeric_limits<double>::infinity())}, {1}),
               IsInvalid("parameter \"w\": the learning rate must be finite"));
-  EXPECT_FALSE(shard_->Commit().ok());
+  EXPECT_FALSE(shard_.Commit().ok());
   EXPECT_TRUE(Equal(weight_, Floats({1, 2})));
 }
 
 TEST_F(FusedShardTest, RefusesBadPushes) {
-  EXPECT_THAT(shard_->Prepare({0, {PushOf(1)}}), IsInvalid("count"));
-  EXPECT_THAT(shard_->Prepare({1, {PushOf(1), PushOf(1)}}), IsInvalid("twice"));
-  EXPECT_THAT(shard_->Prepare({1, {ParameterPush{id_}}}), IsInvalid("one weight and one gradient"));
-  EXPECT_THAT(shard_->Prepare({1, {ParameterPush{7}}}),
-              FailsWith(absl::StatusCode::kNotFound, "7"));
+  EXPECT_THAT(shard_.Prepare({PushOf(1)}, {0}), IsInvalid("count"));
+  EXPECT_THAT(shard_.Prepare({PushOf(1), PushOf(1)}, {1}), IsInvalid("twice"));
+  EXPECT_THAT(shard_.Prepare({ParameterPush{id_}}, {1}), IsInvalid("one weight and one gradient"));
+  EXPECT_THAT(shard_.Prepare({ParameterPush{7}}, {1}), FailsWith(absl::StatusCode::kNotFound, "7"));
   gradient_ = Floats({1});
-  EXPECT_THAT(shard_->Prepare({1, {PushOf(1)}}), IsInvalid("float32 [2] with float32 [1]"));
+  EXPECT_THAT(shard_.Prepare({PushOf(1)}, {1}), IsInvalid("float32 [2] with float32 [1]"));
 }
 
 TEST_F(FusedShardTest, RefusesAParameterThatChangesShape) {
-  ASSERT_OK(shard_->Prepare({1, {PushOf(1)}}));
-  ASSERT_OK(shard_->Commit());
+  ASSERT_OK(shard_.Prepare({PushOf(1)}, {1}));
+  ASSERT_OK(shard_.Commit());
   weight_ = Floats({1, 2, 3});
   gradient_ = Floats({1, 2, 3});
-  EXPECT_THAT(shard_->Prepare({2, {PushOf(1)}}), IsInvalid("state was made for float32 [2]"));
+  EXPECT_THAT(shard_.Prepare({PushOf(1)}, {2}), IsInvalid("state was made for float32 [2]"));
 }
 
 TEST_F(FusedShardTest, RefusesANameTwice) {
-  EXPECT_THAT(shard_->Declare("w"), FailsWith(absl::StatusCode::kAlreadyExists, "\"w\""));
+  EXPECT_THAT(shard_.Declare("w"), FailsWith(absl::StatusCode::kAlreadyExists, "\"w\""));
 }
 
 }  // namespace

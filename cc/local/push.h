@@ -28,26 +28,39 @@ struct NotFinite {
   bool in_buffer = false;
 };
 
-// What a worker gives a shard for one step. Parameters that it leaves out are
-// frozen for that step.
-struct Push {
+// What a step does besides the update.
+struct StepOptions {
   // The number of this update, from 1, for formulas that correct a bias.
   int64_t count = 0;
-  absl::Span<const ParameterPush> parameters;
-  // Whether to take the gradients' norm, which costs one more read of them.
-  bool measure = false;
+  // Scales the gradients so that their norm, all together, is at most this.
+  std::optional<double> clip_global_norm;
+  // Looks for NaNs and infinities, which costs one more read of the gradients. Clipping does so
+  // anyway.
+  bool check_finite = false;
+  // Stops once the gradients have been measured, for a caller that updates the weights by itself.
+  bool measure_only = false;
+  // As in RunOptions.
+  bool release_gradients = false;
   // A buffer for which the step must be refused, even if its gradients are finite.
   const NotFinite* spoiled = nullptr;
-  // Whether Commit will scale the gradients to a bounded norm.
-  bool clips_norm = false;
 };
 
-// What a shard found in a push that it was asked to measure.
-struct PushReport {
-  // Of the summed gradients, after the optimizer's rescaling.
-  double square_sum = 0;
-  // The first parameter whose gradient is unusable, as overflow.h says.
+// The parameters of one step. Those that it leaves out are frozen for that step.
+using Push = absl::Span<const ParameterPush>;
+
+// What a step found.
+struct StepResult {
+  // After the optimizer's rescaling and before clipping, if it was measured.
+  std::optional<double> gradient_norm;
+  // What clipping multiplies the gradients by.
+  double clip_factor = 1;
+  // The first parameter whose gradient is unusable, as overflow.h says. If there is one, the step
+  // only zeroes the gradients.
   std::optional<NotFinite> not_finite;
+  // Every worker must now save a checkpoint.
+  bool save_now = false;
+  // The step was not applied: the worker had to join its job again.
+  bool interrupted = false;
 };
 
 }  // namespace gradwire

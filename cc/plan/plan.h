@@ -3,8 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <limits>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -30,65 +28,78 @@ inline constexpr const char* kSavedPurpose = "finishing a checkpoint";
 // Pieces are sent in messages of about this many bytes.
 inline constexpr size_t kChunkBytes = 1 << 20;
 
-// All that follows from a JobSpec, worked out alike by every worker and shard.
+// How one tensor travels: a codec for each direction, and whether what it drops is fed back.
+struct Rule {
+  const Codec* up;
+  const Codec* down;
+  bool up_feedback = false;
+  bool down_feedback = false;
+};
+
+// The unit of state, which one shard holds whole. It is a segment of a tensor.
+struct Part {
+  uint32_t tensor;
+  // Within its tensor.
+  size_t index;
+  size_t length;
+};
+
+// What an algorithm asks of the protocol. The client and the shards know no more of it.
+struct Terms {
+  // Whether each worker runs the job's optimizer, and so has its state. If not, the shards do.
+  bool workers_optimize = false;
+  // The attempts from one exchange to the next.
+  int64_t period = 1;
+  // Whether the norm is that of the mean gradient, or else each worker's own.
+  bool shards_measure = false;
+  // Whether the workers' weights can differ from those that training ends with.
+  bool needs_settling = false;
+  // Whether both ends have state that must start again when the members change.
+  bool restarts_with_view = false;
+};
+
+// All that follows from a JobSpec, as plain data. Every worker and shard works it out alike, with
+// MakePlan, and it then never changes. The rules point into `compression`.
 struct Plan {
   struct Tensor {
-    std::string name;
-    proto::JobSpec::Tensor::Role role;
-    size_t size;
-    // What shards hold it as: float32 or float64.
-    at::ScalarType type;
-    size_t first_segment;
-    const Codec* up;
-    const Codec* down;
-    bool up_feedback;
-    bool down_feedback;
-
     // If not, it is a buffer.
     bool is_parameter() const {
       return role == proto::JobSpec::Tensor::TRAINED || role == proto::JobSpec::Tensor::FROZEN;
     }
-  };
 
-  struct Segment {
-    uint32_t tensor;
-    uint32_t shard;
-    // Within its tensor.
-    size_t index;
-    size_t length;
+    std::string name;
+    proto::JobSpec::Tensor::Role role;
+    std::vector<int64_t> shape;
+    size_t size;
+    // What the model has it as, and what shards hold it as: float32 or float64.
+    at::ScalarType own_type;
+    at::ScalarType type;
+    Rule rule;
+    size_t first_part = 0;
   };
-
   enum class Stream : uint8_t { kUplink, kDownlink, kParticipation };
 
-  // Refuses options that a job cannot combine; Compression::Validate has the codecs' rules. Returns
-  // ResourceExhausted if a shard's even share would be above `max_shard_bytes`, or the model above
-  // a TiB.
-  static absl::StatusOr<std::shared_ptr<const Plan>> Create(
-      proto::JobSpec spec, double max_shard_bytes = std::numeric_limits<double>::infinity());
+  // Returns the plan before an algorithm has set its terms. Returns InvalidArgument for a setting
+  // out of range, and ResourceExhausted if a shard's even share would be above `max_shard_bytes`,
+  // or the model above a TiB.
+  static absl::StatusOr<Plan> Draft(proto::JobSpec spec, double max_shard_bytes);
 
-  // The key of one worker's random choices for one tensor or segment.
+  // The key of one worker's random choices for one tensor or part.
   uint64_t Key(Stream stream, int64_t attempt, uint32_t rank, uint64_t item) const;
-
   // What the sum of pushes is multiplied by, with so many workers.
   double Weight(uint32_t members) const { return spec.sum_over_workers() ? 1 : 1.0 / members; }
+  bool shards_clip() const { return terms.shards_measure && spec.has_clip_global_norm(); }
+  const Tensor& TensorOf(uint64_t part) const { return tensors[parts[part].tensor]; }
 
   proto::JobSpec spec;
   Compression compression;
   uint32_t shards = 1;
   bool synchronous = true;
-  // Whether workers run the optimizer, and push its change.
-  bool sends_change = false;
-  // Whether the norm is that of the mean gradient, or else each worker's own.
-  bool measures_on_shards = false;
-  bool clips_on_shards = false;
-  // Whether the workers' weights can differ from those that training ends with.
-  bool needs_settling = false;
-  // The job's own optimizer or, if changes are sent, the outer one.
+  Terms terms;
+  // The job's own, unless the algorithm gives the shards another.
   Optimizer shard_optimizer;
-  double outer_rate = 1;
-
   std::vector<Tensor> tensors;
-  std::vector<Segment> segments;
+  std::vector<Part> parts;
 };
 
 }  // namespace gradwire

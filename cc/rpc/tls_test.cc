@@ -5,19 +5,22 @@
 
 #include <cstddef>
 #include <fstream>
-#include <memory>
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
+#include "cc/algorithm/choice.h"
 #include "cc/base/status_macros.h"
 #include "cc/base/text.h"
 #include "cc/client/client.h"
+#include "cc/client/cluster.h"
 #include "cc/rpc/grpc_network.h"
 #include "cc/rpc/grpc_server.h"
+#include "cc/rpc/security.h"
 #include "cc/testing/status_matchers.h"
+#include "proto/cluster.pb.h"
 
 namespace gradwire {
 namespace {
@@ -58,7 +61,10 @@ absl::Status Join(const Security& of_server, const Security& of_worker) {
   UseGrpc(cluster, {of_worker});
   proto::JobSpec spec;
   spec.set_workers(1);
-  return Client::Join(cluster, spec, /*recovering=*/false).status();
+  spec.set_min_workers(1);
+  spec.set_compression("exact");
+  spec.mutable_optimizer()->mutable_sgd();
+  return Client::Join(cluster, MakePlan(spec).value(), /*recovering=*/false).status();
 }
 
 // Each side must refuse these files as its own, whatever the other has.

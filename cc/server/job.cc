@@ -79,7 +79,7 @@ Job::Job(uint64_t id, absl::Span<const proto::CoordinatorRequest* const> founder
       hearing_(now) {
   for (uint32_t rank = 0; rank < members_.size(); ++rank) members_[rank].rank = rank;
   for (const proto::CoordinatorRequest* each : founders)
-    roster_members_.push_back(Seat(*each, now).id);
+    epoch_members_.push_back(Seat(*each, now).id);
   for (Member* each : With(Member::State::kOffered)) Welcome(*each, nullptr, now);
 }
 
@@ -303,7 +303,7 @@ void Job::Welcome(Member& member, const proto::Vote* under_way, absl::Time now) 
   proto::Welcome& welcome = *reply.mutable_welcome();
   welcome.set_job(id_);
   welcome.set_member(member.id);
-  welcome.set_roster(roster_);
+  welcome.set_epoch(epoch_);
   if (spec().servers() == 0) {
     for (const Member& each : members_) welcome.add_addresses(each.address);
   }
@@ -408,7 +408,7 @@ void Job::Decide(const Members& voters, uint32_t members) {
   proto::Decision& decision = unapplied_.emplace_back();
   decision.set_version(++version_);
   decision.set_members(members);
-  decision.set_roster(roster_);
+  decision.set_epoch(epoch_);
   decision.set_settles(voters[0]->vote.kind() == proto::Vote::SETTLE);
   *decision.mutable_position() = voters[0]->vote.position();
   for (const Member* each : voters) {
@@ -423,7 +423,7 @@ void Job::Decide(const Members& voters, uint32_t members) {
 proto::CoordinatorReply Job::Verdict(const Members& voters) const {
   proto::CoordinatorReply reply;
   proto::Verdict& verdict = *reply.mutable_verdict();
-  verdict.set_roster(roster_);
+  verdict.set_epoch(epoch_);
   verdict.set_save_at(save_at_);
   for (const Member& each : members_) {
     if (each.state != Member::State::kActive) verdict.add_absent(each.rank);
@@ -546,17 +546,17 @@ void Job::CountVotes(const Members& voters, absl::Time now) {
       if (each.state == Member::State::kActive || absl::c_linear_search(offered, &each))
         ids.push_back(each.id);
     }
-    if (std::exchange(roster_members_, ids) != ids) ++roster_;
+    if (std::exchange(epoch_members_, ids) != ids) ++epoch_;
     for (Member* each : offered) Welcome(*each, &first, now);
   }
   const proto::CoordinatorReply reply = Verdict(voters);
   const bool current =
-      absl::c_all_of(voters, [&](const Member* each) { return each->vote.roster() == roster_; });
+      absl::c_all_of(voters, [&](const Member* each) { return each->vote.epoch() == epoch_; });
   if (current && !reply.verdict().has_not_finite() && first.kind() != proto::Vote::CHECK)
     Decide(voters, voters.size());
   for (Member* each : voters) {
-    // Nothing is decided until all have voted under the same roster.
-    if (current || each->vote.roster() != roster_) Tell(*each, reply, now);
+    // Nothing is decided until all have voted under the same epoch.
+    if (current || each->vote.epoch() != epoch_) Tell(*each, reply, now);
   }
 }
 

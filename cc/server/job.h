@@ -157,8 +157,8 @@ class Job {
   uint32_t next_member_ = 1;
 
   // The members of the last step.
-  std::vector<uint32_t> roster_members_;
-  uint32_t roster_ = 0;
+  std::vector<uint32_t> epoch_members_;
+  uint32_t epoch_ = 0;
   uint64_t version_ = 0;
   std::deque<proto::Decision> unapplied_;
   int64_t save_at_ = 0;

@@ -9,16 +9,17 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "cc/algorithm/choice.h"
+#include "cc/algorithm/shard_end.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/parallel.h"
-#include "cc/local/overflow.h"
 #include "cc/plan/decision.h"
 #include "cc/plan/plan.h"
+#include "cc/plan/view.h"
 #include "cc/server/slot.h"
 #include "cc/server/snapshot.h"
-#include "cc/tensor/reals.h"
 
 namespace gradwire {
 namespace {
@@ -39,9 +40,12 @@ absl::Status NoSnapshot() { return absl::AbortedError("it no longer has the chec
 class Shard::Holding {
  public:
   Holding(std::shared_ptr<const Plan> plan, uint32_t shard) : plan_(std::move(plan)) {
-    for (uint64_t index = 0; index < plan_->segments.size(); ++index) {
-      if (plan_->segments[index].shard == shard)
-        by_index_[index] = &slots_.emplace_back(*plan_, index);
+    const View view = View::Deal(*plan_);
+    for (uint64_t index = 0; index < view.holders.size(); ++index) {
+      if (view.holders[index] != shard) continue;
+      const uint32_t number = plan_->parts[index].tensor;
+      if (!ends_.contains(number)) ends_[number] = NewShardEnd(*plan_, number);
+      by_index_[index] = &slots_.emplace_back(*plan_, *ends_[number], index);
     }
   }
 
@@ -49,10 +53,7 @@ class Shard::Holding {
 
   size_t bytes() {
     size_t total = 0;
-    for (Guarded& each : slots_) {
-      const absl::MutexLock lock(&each.mutex);
-      total += each.slot.bytes();
-    }
+    for (const Slot& each : slots_) total += each.bytes();
     return total;
   }
 
@@ -60,9 +61,8 @@ class Shard::Holding {
     const absl::MutexLock lock(&mutex_);
     if (current_) return absl::OkStatus();  // It is a late repeat.
     for (const proto::Piece& piece : request.pieces()) {
-      GRADWIRE_ASSIGN_OR_RETURN(Guarded* const each, Find(piece));
-      const absl::MutexLock slot_lock(&each->mutex);
-      GRADWIRE_RETURN_IF_ERROR(each->slot.Load(piece));
+      GRADWIRE_ASSIGN_OR_RETURN(Slot* const each, Find(piece));
+      GRADWIRE_RETURN_IF_ERROR(each->Load(piece));
     }
     return absl::OkStatus();
   }
@@ -72,11 +72,10 @@ class Shard::Holding {
     if (id.rank() >= plan_->spec.workers()) return Invalid("the job has no worker ", id.rank());
     std::optional<uint64_t> not_finite;
     for (const proto::Piece& piece : request.pieces()) {
-      GRADWIRE_RETURN_IF_ERROR(Find(piece).status());
-      const auto decoded =
-          DecodedSegment::Of(piece.segment(), plan_->segments[piece.index()].length);
+      GRADWIRE_ASSIGN_OR_RETURN(const Slot* const slot, Find(piece));
+      const auto decoded = DecodedSegment::Of(piece.segment(), plan_->parts[piece.index()].length);
       if (!decoded.ok()) return Annotate(absl::StrCat("segment ", piece.index()), decoded.status());
-      if (!not_finite && !IsUsable(*decoded, piece.index())) not_finite = piece.index();
+      if (!not_finite && !slot->end().IsUsable(*decoded)) not_finite = piece.index();
     }
 
     const absl::MutexLock lock(&stages_mutex_);
@@ -107,15 +106,12 @@ class Shard::Holding {
     last.decision.set_members(std::max<size_t>(last.pushes.size(), 1));
     const auto visit = [&](size_t turn, proto::ShardReply* reply) {
       // Each reader starts at another place, and so does another part of the work.
-      Guarded& each =
+      Slot& each =
           slots_[(turn + request.rank() * slots_.size() / plan_->spec.workers()) % slots_.size()];
-      const absl::MutexLock lock(&each.mutex);
-      if (commitment) each.slot.Apply(*commitment);
-      if (reply == nullptr || read.what() == What::SNAPSHOT ||
-          (read.what() == What::STATE && each.index - read.first_segment() >= read.segments()))
-        return;
-      read.what() == What::SETTLED ? each.slot.ReadSettled(last, *reply)
-                                   : each.slot.Read(read.what(), request.rank(), *reply);
+      if (commitment) each.Apply(*commitment);
+      if (reply != nullptr &&
+          (read.what() != What::STATE || each.index() - read.first_part() < read.parts()))
+        each.Read(read.what(), request.rank(), last, *reply);
     };
     if (use_threads) ForEachInParallel(slots_.size(), [&](size_t turn) { visit(turn, nullptr); });
     proto::ShardReply reply;
@@ -142,32 +138,20 @@ class Shard::Holding {
       return absl::FailedPreconditionError("other workers have trained on since");
     writes_ = request.write().serial();
     for (const proto::Piece& piece : request.pieces()) {
-      GRADWIRE_ASSIGN_OR_RETURN(Guarded* const each, Find(piece));
-      GRADWIRE_RETURN_IF_ERROR(CheckSegment(piece.segment(), plan_->segments[each->index].length));
-      const absl::MutexLock slot_lock(&each->mutex);
-      if (current_) each->slot.Apply(*current_);
-      each->slot.Write(piece.segment());
+      GRADWIRE_ASSIGN_OR_RETURN(Slot* const each, Find(piece));
+      GRADWIRE_RETURN_IF_ERROR(CheckSegment(piece.segment(), plan_->parts[each->index()].length));
+      if (current_) each->Apply(*current_);
+      each->Write(piece.segment());
     }
     return absl::OkStatus();
   }
 
   // Requires that the reader's decisions have been applied.
   void CopyInto(Snapshot& snapshot) {
-    for (Guarded& each : slots_) {
-      const absl::MutexLock lock(&each.mutex);
-      snapshot.Add(each.index, each.slot.SavedState());
-    }
+    for (const Slot& each : slots_) each.CopyInto(snapshot);
   }
 
  private:
-  struct Guarded {
-    Guarded(const Plan& plan, uint64_t number) : index(number), slot(plan, number) {}
-
-    const uint64_t index;
-    mutable absl::Mutex mutex;
-    Slot slot ABSL_GUARDED_BY(mutex);
-  };
-
   // A worker's latest push. Keeping only that one bounds the memory.
   struct Stage {
     std::shared_ptr<StagedPush> push;
@@ -175,20 +159,11 @@ class Shard::Holding {
     std::optional<uint64_t> not_finite;
   };
 
-  absl::StatusOr<Guarded*> Find(const proto::Piece& piece) const {
+  absl::StatusOr<Slot*> Find(const proto::Piece& piece) const {
     const auto found = by_index_.find(piece.index());
     if (found == by_index_.end())
       return Invalid("segment ", piece.index(), " is not on this shard");
     return found->second;
-  }
-
-  bool IsUsable(const DecodedSegment& pushed, uint64_t index) const {
-    const Plan::Tensor& tensor = plan_->tensors[plan_->segments[index].tensor];
-    // What a buffer may hold is for its worker to judge, and so is the size of what it measures.
-    if (!tensor.is_parameter()) return true;
-    if (!plan_->measures_on_shards) return pushed.IsFinite();
-    return !IsUnusable(SquareSum(pushed.values()), tensor.type, plan_->shard_optimizer,
-                       plan_->clips_on_shards);
   }
 
   static absl::Status Seal(const proto::ShardRequest::Push::Seal& seal, Stage& stage) {
@@ -263,10 +238,9 @@ class Shard::Holding {
       next->update_count =
           std::max(next->update_count - 1, std::min(current_->update_count, int64_t{1} << 62)) + 1;
     }
-    next->resets_memories = decision.roster() != (current_ ? current_->decision.roster() : 0);
-    for (Guarded& each : slots_) {
-      const absl::MutexLock lock(&each.mutex);
-      if (current_) each.slot.Apply(*current_);
+    next->begins_view = decision.epoch() != (current_ ? current_->decision.epoch() : 0);
+    for (Slot& each : slots_) {
+      if (current_) each.Apply(*current_);
     }
     return next;
   }
@@ -274,10 +248,7 @@ class Shard::Holding {
   // Makes the first `count` decisions current in turn, and returns the current one.
   absl::StatusOr<std::shared_ptr<const Commitment>> Advance(const What& read, int count) {
     const absl::MutexLock lock(&mutex_);
-    loaded_ = loaded_ || absl::c_all_of(slots_, [](const Guarded& each) {
-                const absl::MutexLock slot_lock(&each.mutex);
-                return each.slot.loaded();
-              });
+    loaded_ = loaded_ || absl::c_all_of(slots_, [](const Slot& each) { return each.loaded(); });
     if (!loaded_) return absl::FailedPreconditionError("this shard has not been given its weights");
     for (int i = 0; i < count; ++i) {
       if (read.decisions(i).version() <= version()) continue;
@@ -299,10 +270,9 @@ class Shard::Holding {
         GRADWIRE_ASSIGN_OR_RETURN(const std::shared_ptr<const Commitment> commitment,
                                   Resolve(decision));
         measured_.Clear();
-        for (Guarded& each : slots_) {
-          const absl::MutexLock slot_lock(&each.mutex);
-          if (const std::optional<double> sum = each.slot.Measure(*commitment))
-            (*measured_.mutable_square_sums())[each.index] = *sum;
+        for (Slot& each : slots_) {
+          if (const std::optional<double> sum = each.Measure(*commitment))
+            (*measured_.mutable_square_sums())[each.index()] = *sum;
         }
         measured_version_ = decision.version();
       }
@@ -312,8 +282,10 @@ class Shard::Holding {
   }
 
   const std::shared_ptr<const Plan> plan_;
-  std::deque<Guarded> slots_;
-  absl::flat_hash_map<uint64_t, Guarded*> by_index_;
+  // By the tensor's number.
+  absl::flat_hash_map<uint32_t, std::unique_ptr<ShardEnd>> ends_;
+  std::deque<Slot> slots_;
+  absl::flat_hash_map<uint64_t, Slot*> by_index_;
 
   // Taken before a slot's.
   absl::Mutex mutex_;
@@ -421,7 +393,7 @@ absl::Status Shard::Open(uint64_t job, const proto::ShardRequest::Open& open) {
                      open.protocol(), ". Run the same release of Gradwire everywhere"));
   }
   GRADWIRE_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan,
-                            Plan::Create(open.spec(), max_bytes_));
+                            MakePlan(open.spec(), max_bytes_));
   if (open.shard() >= plan->shards) return Invalid("the job has no shard ", open.shard());
   const absl::MutexLock lock(&mutex_);
   if (job == job_ && open.shard() != shard_) return Invalid("this server is listed twice");

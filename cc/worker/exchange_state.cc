@@ -1,5 +1,8 @@
 #include "cc/worker/exchange_state.h"
 
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
 #include <map>
 #include <string>
 #include <utility>
@@ -19,13 +22,9 @@ TensorMap CaptureExchange(Exchange& exchange, ModelSpan model, const Checkpoint&
   const auto add = [&](const std::string& name, const TensorMap& of_tensor) {
     for (const auto& [kind, tensor] : of_tensor) states[absl::StrCat(name, "/", kind)] = tensor;
   };
-  for (const auto& [number, parameter] : exchange.parameters()) {
+  for (uint32_t number = 0; number < exchange.bound().size(); ++number) {
     const std::string& name = exchange.bound()[number].name;
-    add(name, parameter.Save(own.at(name)));
-  }
-  for (const auto& [number, buffer] : exchange.buffers()) {
-    const std::string& name = exchange.bound()[number].name;
-    add(name, buffer.Save(own.at(name)));
+    add(name, exchange.end(number).Save(own.at(name)));
   }
   for (const ModelTensor& each : model) {
     if (!each.is_parameter() && !absl::c_linear_search(checkpoint.run.views(), each.name))
@@ -48,10 +47,10 @@ absl::Status RestoreExchange(Exchange& exchange, ModelSpan model, const TensorMa
     }
   }
   AssignAll(assignments);
-  for (auto& [number, buffer] : exchange.buffers())
-    buffer.Restore(by_name[exchange.bound()[number].name]);
-  for (auto& [number, parameter] : exchange.parameters())
-    GRADWIRE_RETURN_IF_ERROR(parameter.Restore(std::move(by_name[exchange.bound()[number].name])));
+  for (uint32_t number = 0; number < exchange.bound().size(); ++number) {
+    GRADWIRE_RETURN_IF_ERROR(
+        exchange.end(number).Restore(std::move(by_name[exchange.bound()[number].name])));
+  }
   return absl::OkStatus();
 }
 

@@ -3,6 +3,7 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/Tensor.h>
 
+#include <cstdint>
 #include <set>
 #include <utility>
 
@@ -12,24 +13,23 @@
 #include "cc/base/status_macros.h"
 #include "cc/client/shard_calls.h"
 #include "cc/plan/decision.h"
+#include "cc/plan/plan.h"
 #include "cc/tensor/kinds.h"
-#include "proto/cluster.pb.h"
 
 namespace gradwire {
 namespace {
 
 using What = proto::ShardRequest::Read;
 
-absl::StatusOr<Foresight> Read(const Plan& plan, Client& client, What read,
-                               const std::set<uint32_t>& written) {
+absl::StatusOr<Foresight> Read(Client& client, What read, const std::set<uint32_t>& written) {
+  const Plan& plan = client.plan();
   read.set_what(What::SETTLED);
-  GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(client, plan, read));
+  GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(client, read));
   Foresight result{{}, !written.empty()};
   for (const proto::Piece& piece : reading.pieces) {
-    const Plan::Segment& segment = plan.segments[piece.index()];
-    const Plan::Tensor& tensor = plan.tensors[segment.tensor];
-    if (tensor.role == proto::JobSpec::Tensor::COPIED || written.count(segment.tensor) > 0)
-      continue;
+    const Part& part = plan.parts[piece.index()];
+    const Plan::Tensor& tensor = plan.tensors[part.tensor];
+    if (tensor.role == proto::JobSpec::Tensor::COPIED || written.count(part.tensor) > 0) continue;
     PlacePiece(plan, piece, result.values[tensor.name]);
   }
   return result;
@@ -53,8 +53,8 @@ std::set<uint32_t> WritesThatStand(const Standings& all, uint32_t rank) {
 
 }  // namespace
 
-absl::StatusOr<Foresight> ForeseeTogether(const Plan& plan, Client& client, Exchange& exchange,
-                                          const Standings& all, uint32_t rank) {
+absl::StatusOr<Foresight> ForeseeTogether(Client& client, Exchange& exchange,
+                                          const Standings& all) {
   proto::Standing own;
   if (const absl::StatusOr<proto::PushId> id = exchange.PushUnsent(); id.ok())
     *own.mutable_unsent() = *id;
@@ -63,7 +63,7 @@ absl::StatusOr<Foresight> ForeseeTogether(const Plan& plan, Client& client, Exch
   GRADWIRE_ASSIGN_OR_RETURN(const Standings pushed, ShareStanding(client, gather, own));
 
   const auto read_all = [&]() -> absl::StatusOr<Foresight> {
-    if (!all.at(rank).foresees()) return Foresight();
+    if (!all.at(client.rank()).foresees()) return Foresight();
     What read;
     for (const auto& [number, each] : pushed) {
       if (!each.has_unsent()) {
@@ -72,7 +72,7 @@ absl::StatusOr<Foresight> ForeseeTogether(const Plan& plan, Client& client, Exch
       }
       AddPush(each.unsent(), *read.mutable_unsent());
     }
-    return Read(plan, client, read, WritesThatStand(all, rank));
+    return Read(client, read, WritesThatStand(all, client.rank()));
   };
   absl::StatusOr<Foresight> result = read_all();
   // Until then, no later push may take the place of these.
@@ -80,12 +80,11 @@ absl::StatusOr<Foresight> ForeseeTogether(const Plan& plan, Client& client, Exch
   return result;
 }
 
-absl::StatusOr<Foresight> ForeseeAlone(const Plan& plan, Client& client,
-                                       const proto::Writes& writes) {
+absl::StatusOr<Foresight> ForeseeAlone(Client& client, const proto::Writes& writes) {
   std::set<uint32_t> written;
   for (const auto& [number, checksum] : writes.checksums()) written.insert(number);
-  if (!plan.needs_settling) return Foresight{{}, !written.empty()};
-  return Read(plan, client, {}, written);
+  if (!client.plan().terms.needs_settling) return Foresight{{}, !written.empty()};
+  return Read(client, {}, written);
 }
 
 void SwapValues(TensorMap& values, ModelSpan model) {

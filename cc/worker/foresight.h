@@ -1,15 +1,13 @@
 #ifndef GRADWIRE_CC_WORKER_FORESIGHT_H_
 #define GRADWIRE_CC_WORKER_FORESIGHT_H_
 
-#include <cstdint>
-
 #include "absl/status/statusor.h"
 #include "cc/client/client.h"
 #include "cc/client/exchange.h"
 #include "cc/local/model_tensor.h"
-#include "cc/plan/plan.h"
 #include "cc/tensor/tensor_map.h"
 #include "cc/worker/standings.h"
+#include "proto/cluster.pb.h"
 
 // Finds the weights that training would end with now, and leaves training as it is.
 namespace gradwire {
@@ -23,12 +21,10 @@ struct Foresight {
 
 // Where workers hold unsent changes, all that have answered a summons call this, with their
 // Exchange bound. Only one that `foresees` gets anything.
-absl::StatusOr<Foresight> ForeseeTogether(const Plan& plan, Client& client, Exchange& exchange,
-                                          const Standings& all, uint32_t rank);
+absl::StatusOr<Foresight> ForeseeTogether(Client& client, Exchange& exchange, const Standings& all);
 
 // Elsewhere the shards know it all.
-absl::StatusOr<Foresight> ForeseeAlone(const Plan& plan, Client& client,
-                                       const proto::Writes& writes);
+absl::StatusOr<Foresight> ForeseeAlone(Client& client, const proto::Writes& writes);
 
 // Swaps `values` with those of the model's tensors, unseen by autograd. A second call undoes it.
 void SwapValues(TensorMap& values, ModelSpan model);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <map>
 
 #include "absl/algorithm/container.h"
@@ -103,13 +102,13 @@ absl::Status RestoreShards(const JobCheckpoints::Worker& worker, ModelSpan model
                            const TensorMap& states) {
   std::map<std::string, const Plan::Tensor*> by_name;
   for (const Plan::Tensor& tensor : worker.plan->tensors) by_name[tensor.name] = &tensor;
-  StateUpload upload(*worker.client, *worker.plan);
+  PieceBatch upload(*worker.client, LoadRequest());
   for (const auto& [name, values] : states) {
     const StateKey key = StateKey::Parse(name, /*of_segment=*/true);
     const Plan::Tensor* tensor = by_name[key.parameter];
     if (tensor != nullptr && key.segment < SegmentCount(tensor->size) &&
         static_cast<size_t>(values.numel()) == SegmentLength(tensor->size, key.segment)) {
-      GRADWIRE_RETURN_IF_ERROR(upload.Add(tensor->first_segment + key.segment, values, key.state));
+      GRADWIRE_RETURN_IF_ERROR(upload.Upload(tensor->first_part + key.segment, values, key.state));
     } else if (absl::c_none_of(model, [&](const ModelTensor& each) {
                  // A worker that is alone may have planned its job after a buffer had grown.
                  return each.name == key.parameter && !each.is_parameter();
@@ -148,7 +147,7 @@ absl::StatusOr<std::optional<JobCheckpoints::Restored>> JobCheckpoints::Restore(
     for (const ModelTensor& each : model) {
       if (worker.boundary.WasReshaped(each)) checkpoint->run.add_reshaped_buffers(each.name);
     }
-    GRADWIRE_RETURN_IF_ERROR(ResumeModel(*checkpoint, model, worker.pair, options_, too_late));
+    GRADWIRE_RETURN_IF_ERROR(ResumeModel(*checkpoint, model, worker.shard, options_, too_late));
     GRADWIRE_RETURN_IF_ERROR(Annotate(
         path, RestoreExchange(worker.exchange, model,
                               WithPrefix(checkpoint->parts[kWorkerPart], kExchangePrefix))));
@@ -200,7 +199,7 @@ absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::
     const proto::Standing& standing = standings.at(each.rank());
     snapshot_ = std::max(snapshot_, standing.snapshot() + 1);
     write.members.add_background_members(each.member());
-    if (standing.between_rosters() ||
+    if (standing.between_views() ||
         (newest && standing.version() != *newest && worker.plan->synchronous))
       write.in_step = false;
     // The leader's model must agree with the shards.
@@ -213,7 +212,7 @@ absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::
   }
 
   Checkpoint checkpoint{std::move(state), {}, not_finite_already_};
-  CaptureModel(model, worker.pair, worker.boundary, checkpoint);
+  CaptureModel(model, worker.shard, worker.boundary, checkpoint);
   TensorMap& own = checkpoint.parts[absl::StrCat(kWorkerPart, worker.rank)];
   for (const auto& [part, prefix] :
        {std::pair(kOptimizerPart, kOptimizerPrefix), std::pair(kRandomPart, kRandomPrefix)}) {
@@ -228,13 +227,12 @@ absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::
     checkpoint.parts[kAttachedPart] = worker.attached;
   }
   if (!client.decisions().empty()) {
-    GRADWIRE_RETURN_IF_ERROR(
-        ReadShards(client, *worker.plan, proto::ShardRequest::Read::NOTHING).status());
+    GRADWIRE_RETURN_IF_ERROR(ReadShards(client, proto::ShardRequest::Read::NOTHING).status());
   }
   for (uint32_t shard = 0; shard < worker.plan->shards; ++shard) {
     if (!IsMine(shard, worker.rank, present)) continue;
     GRADWIRE_ASSIGN_OR_RETURN(ShardSnapshot snapshot,
-                              ShardSnapshot::Take(worker.client, worker.plan, shard, snapshot_));
+                              ShardSnapshot::Take(worker.client, shard, snapshot_));
     write.shards.push_back(std::move(snapshot));
   }
   // Otherwise a worker could push before every shard has been read.
@@ -245,7 +243,7 @@ absl::Status JobCheckpoints::Save(const Worker& worker, ModelSpan model, proto::
   exchange.set_workers(worker.plan->spec.workers());
   exchange.set_settings(Settings(*worker.plan));
   exchange.set_attempts(worker.exchange.position().attempts());
-  exchange.set_sends_change(worker.plan->sends_change);
+  exchange.set_sends_change(worker.plan->terms.workers_optimize);
   *exchange.mutable_traffic() = worker.exchange.traffic();
   earlier.Update(writer_->Start(checkpoint, std::move(write)));
   return earlier;

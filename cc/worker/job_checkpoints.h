@@ -18,7 +18,7 @@
 #include "cc/checkpoint/checkpoint_folder.h"
 #include "cc/client/client.h"
 #include "cc/client/exchange.h"
-#include "cc/local/local_pair.h"
+#include "cc/local/fused_shard.h"
 #include "cc/local/model_tensor.h"
 #include "cc/local/step_boundary.h"
 #include "cc/plan/plan.h"
@@ -40,7 +40,7 @@ class JobCheckpoints {
     const std::shared_ptr<const Plan>& plan;
     const std::shared_ptr<Client>& client;
     Exchange& exchange;
-    const LocalPair& pair;
+    FusedShard& shard;
     StepBoundary& boundary;
     // As in Run::Attach.
     TensorMap& attached;
@@ -50,7 +50,7 @@ class JobCheckpoints {
     proto::RunState run;
     TensorMap random;
     // If so, this worker has given the shards its share of their state. If not, it
-    // has the model and its LocalPair the optimizer's state, as if it trained alone.
+    // has the model and its Local the optimizer's state, as if it trained alone.
     bool exactly = false;
   };
 

@@ -1,7 +1,5 @@
 #include "cc/worker/job_spec.h"
 
-#include <ATen/core/Tensor.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -12,12 +10,13 @@
 #include <utility>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
+#include "cc/algorithm/choice.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/client/cluster.h"
+#include "cc/codec/codec.h"
 #include "cc/codec/codec_spec.h"
 #include "cc/codec/compression.h"
 #include "cc/codec/encoding.h"
@@ -125,7 +124,7 @@ absl::Status CheckJobOptions(const Optimizer& optimizer, const RunOptions& optio
     GRADWIRE_RETURN_IF_ERROR(CheckBuiltIn(*options.compression));
   }
   GRADWIRE_ASSIGN_OR_RETURN(proto::JobSpec spec, MakeJobSpec(optimizer, checked, {}));
-  return Plan::Create(std::move(spec)).status();
+  return MakePlan(std::move(spec)).status();
 }
 
 absl::Status CheckRules(const Plan& plan) {

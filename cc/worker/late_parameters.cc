@@ -33,12 +33,12 @@ void LateParameters::TakeFrom(Checkpoint& checkpoint, ModelSpan model) {
   });
 }
 
-absl::Status LateParameters::Claim(const ModelTensor& tensor, const LocalPair& pair,
+absl::Status LateParameters::Claim(const ModelTensor& tensor, FusedShard& shard,
                                    const CheckpointOptions& options) {
   Checkpoint own;
   Move(waiting_, own, [&](const std::string& name) { return name == tensor.name; });
   if (own.parts.empty()) return absl::OkStatus();
-  return ResumeModel(own, {&tensor, 1}, pair, options, /*too_late=*/false);
+  return ResumeModel(own, {&tensor, 1}, shard, options, /*too_late=*/false);
 }
 
 void LateParameters::AddTo(Checkpoint& checkpoint) const {

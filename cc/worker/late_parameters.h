@@ -3,7 +3,7 @@
 
 #include "absl/status/status.h"
 #include "cc/checkpoint/checkpoint.h"
-#include "cc/local/local_pair.h"
+#include "cc/local/fused_shard.h"
 #include "cc/local/model_tensor.h"
 #include "cc/worker/run_options.h"
 
@@ -13,14 +13,14 @@ namespace gradwire {
 // themselves only in a forward pass, after the resume. Not safe for concurrent use.
 class LateParameters {
  public:
-  // How their names begin; see dev.gradwire.ParameterTable.
+  // How their names begin; see dev.gradwire.internal.model.ParameterTable.
   static constexpr const char* kPrefix = "unlisted:";
 
   // Takes those out of `checkpoint` that the model does not have yet.
   void TakeFrom(Checkpoint& checkpoint, ModelSpan model);
 
   // Restores this one, if it is among them. It fails as ResumeModel does.
-  absl::Status Claim(const ModelTensor& tensor, const LocalPair& pair,
+  absl::Status Claim(const ModelTensor& tensor, FusedShard& shard,
                      const CheckpointOptions& options);
 
   // Passes on those that have not been claimed.

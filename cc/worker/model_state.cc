@@ -1,5 +1,6 @@
 #include "cc/worker/model_state.h"
 
+#include <ATen/core/Tensor.h>
 #include <google/protobuf/util/message_differencer.h>
 
 #include <cstddef>
@@ -95,28 +96,27 @@ std::vector<Assignment> Assignments(const TensorMap& saved, const proto::RunStat
   return assignments;
 }
 
-absl::Status RestoreModel(const Checkpoint& checkpoint, ModelSpan model, const LocalPair& pair,
+absl::Status RestoreModel(const Checkpoint& checkpoint, ModelSpan model, FusedShard& shard,
                           bool allow_optimizer_change) {
   const TensorMap saved = PartOf(checkpoint, kModelPart);
   GRADWIRE_RETURN_IF_ERROR(CheckSameModel(saved, checkpoint.run, model));
   if (!allow_optimizer_change) {
     GRADWIRE_RETURN_IF_ERROR(
-        CheckSameOptimizer(checkpoint.run.optimizer(), OptimizerToProto(pair.optimizer)));
+        CheckSameOptimizer(checkpoint.run.optimizer(), OptimizerToProto(shard.optimizer())));
   }
   GRADWIRE_ASSIGN_OR_RETURN(const Optimizer old, OptimizerFromProto(checkpoint.run.optimizer()));
   std::map<std::string, TensorMap> state;
-  if (old.algorithm.index() == pair.optimizer.algorithm.index() &&
-      old.State() == pair.optimizer.State()) {
+  if (old.algorithm.index() == shard.optimizer().algorithm.index() &&
+      old.State() == shard.optimizer().State()) {
     state = ByParameter(PartOf(checkpoint, kOptimizerPart));
   }
   for (const auto& [name, replicas, id, is_buffer] : model) {
-    GRADWIRE_RETURN_IF_ERROR(
-        AboutParameter(name, pair.shard->CheckState(replicas[0], state[name])));
+    GRADWIRE_RETURN_IF_ERROR(AboutParameter(name, shard.CheckState(replicas[0], state[name])));
   }
   AssignAll(Assignments(saved, checkpoint.run, model));
   for (const ModelTensor& each : model) {
     // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it is checked on this line.
-    if (each.id) pair.shard->SetState(*each.id, each.replicas[0], state[each.name]);
+    if (each.id) shard.SetState(*each.id, each.replicas[0], state[each.name]);
   }
   return absl::OkStatus();
 }
@@ -139,9 +139,9 @@ std::set<std::string> NotFiniteAlready(ModelSpan model) {
   return names;
 }
 
-void CaptureModel(ModelSpan model, const LocalPair& pair, const StepBoundary& boundary,
+void CaptureModel(ModelSpan model, FusedShard& shard, const StepBoundary& boundary,
                   Checkpoint& checkpoint) {
-  *checkpoint.run.mutable_optimizer() = OptimizerToProto(pair.optimizer);
+  *checkpoint.run.mutable_optimizer() = OptimizerToProto(shard.optimizer());
   checkpoint.parts[kRandomPart] = boundary.random();
   TensorMap& tensors = checkpoint.parts[kModelPart];
   TensorMap& state = checkpoint.parts[kOptimizerPart];
@@ -152,12 +152,12 @@ void CaptureModel(ModelSpan model, const LocalPair& pair, const StepBoundary& bo
     if (boundary.WasReshaped(each)) checkpoint.run.add_reshaped_buffers(each.name);
     if (!each.is_parameter() && ties.count(each.name) > 0) checkpoint.run.add_views(each.name);
     if (!each.id) continue;
-    for (const auto& [kind, tensor] : pair.shard->GetState(*each.id))
+    for (const auto& [kind, tensor] : shard.GetState(*each.id))
       state[absl::StrCat(each.name, "/", kind)] = tensor;
   }
 }
 
-absl::Status ResumeModel(const Checkpoint& checkpoint, ModelSpan model, const LocalPair& pair,
+absl::Status ResumeModel(const Checkpoint& checkpoint, ModelSpan model, FusedShard& shard,
                          const CheckpointOptions& options, bool too_late) {
   const std::string context =
       absl::StrCat("cannot resume from step ", checkpoint.run.step(), " in ", options.folder);
@@ -167,7 +167,7 @@ absl::Status ResumeModel(const Checkpoint& checkpoint, ModelSpan model, const Lo
                      " once training has begun. First call Trainer.initialize or "
                      "BlockOptimizer.resume in Java, or Resume in C++"));
   }
-  return Annotate(context, RestoreModel(checkpoint, model, pair, options.allow_optimizer_change));
+  return Annotate(context, RestoreModel(checkpoint, model, shard, options.allow_optimizer_change));
 }
 
 std::string FlattenedWarning(const proto::RunState& run) {

@@ -8,7 +8,7 @@
 
 #include "absl/status/status.h"
 #include "cc/checkpoint/checkpoint.h"
-#include "cc/local/local_pair.h"
+#include "cc/local/fused_shard.h"
 #include "cc/local/model_tensor.h"
 #include "cc/local/step_boundary.h"
 #include "cc/worker/run_options.h"
@@ -25,14 +25,14 @@ std::set<std::string> NotFiniteAlready(ModelSpan model);
 
 // Fills in the optimizer and the parts of `checkpoint`, with the live tensors, and
 // adds the buffers that are meant not to be finite.
-void CaptureModel(ModelSpan model, const LocalPair& pair, const StepBoundary& boundary,
+void CaptureModel(ModelSpan model, FusedShard& shard, const StepBoundary& boundary,
                   Checkpoint& checkpoint);
 
 // Gives the model and the shard their values from `checkpoint`. Returns
 // FailedPrecondition, naming the differences, and changes nothing, if it was made
 // for another model or, unless that is allowed, another optimizer; or if it is
 // `too_late`, because a forward pass has run.
-absl::Status ResumeModel(const Checkpoint& checkpoint, ModelSpan model, const LocalPair& pair,
+absl::Status ResumeModel(const Checkpoint& checkpoint, ModelSpan model, FusedShard& shard,
                          const CheckpointOptions& options, bool too_late);
 
 // What a run is told that resumes from this state through a Flattener.

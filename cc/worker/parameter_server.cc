@@ -1,6 +1,7 @@
 #include "cc/worker/parameter_server.h"
 
 #include <atomic>
+#include <exception>
 #include <iostream>
 #include <utility>
 
@@ -10,12 +11,11 @@
 #include "absl/memory/memory.h"
 #include "absl/synchronization/mutex.h"
 #include "cc/base/errors.h"
-#include "cc/local/local_pair.h"
+#include "cc/local/local.h"
+#include "cc/local/model_tensor.h"
 #include "cc/local/push.h"
 #include "cc/local/replicas.h"
-#include "cc/local/worker.h"
 #include "cc/worker/freezing.h"
-#include "cc/worker/model_state.h"
 #include "cc/worker/run.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/run.pb.h"
@@ -102,7 +102,7 @@ struct ParameterServer::State {
   }
 
   absl::Mutex mutex;
-  std::shared_ptr<LocalPair> pair;
+  std::shared_ptr<Local> local;
   std::unique_ptr<Run> run;
   std::optional<CheckpointOptions> checkpoint;
 
@@ -125,9 +125,8 @@ struct ParameterServer::State {
 absl::StatusOr<std::unique_ptr<ParameterServer>> ParameterServer::Create(
     const Optimizer& optimizer, const RunOptions& options) {
   auto state = std::make_unique<State>();
-  GRADWIRE_ASSIGN_OR_RETURN(LocalPair pair, LocalPair::Create(optimizer));
-  state->pair = std::make_shared<LocalPair>(std::move(pair));
-  GRADWIRE_ASSIGN_OR_RETURN(state->run, Run::Create(state->pair, options));
+  GRADWIRE_ASSIGN_OR_RETURN(state->local, Local::Create(optimizer));
+  GRADWIRE_ASSIGN_OR_RETURN(state->run, Run::Create(state->local, options));
   state->checkpoint = options.checkpoint;
   state->in_cluster = !options.cluster.IsAlone();
   state->count = optimizer.begin_count;
@@ -155,7 +154,7 @@ absl::Status ParameterServer::Register(std::string name, std::vector<at::Tensor>
       AboutParameter(name, CatchAsStatus([&] { return Replicas().Assign(replicas, {}); })));
   const absl::MutexLock lock(&state_->mutex);
   GRADWIRE_RETURN_IF_ERROR(state_->Claim(name));
-  GRADWIRE_ASSIGN_OR_RETURN(const ParameterId id, state_->pair->worker->Declare(name));
+  GRADWIRE_ASSIGN_OR_RETURN(const ParameterId id, state_->local->shard().Declare(name));
   state_->model.push_back({std::move(name), std::move(replicas), id});
   return absl::OkStatus();
 }

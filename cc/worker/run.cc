@@ -10,20 +10,20 @@
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "cc/algorithm/choice.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint.h"
 #include "cc/checkpoint/flattener.h"
 #include "cc/checkpoint/state_names.h"
 #include "cc/client/client.h"
-#include "cc/local/model_tensor.h"
 #include "cc/local/model_ties.h"
-#include "cc/local/push.h"
 #include "cc/tensor/host_memory.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/norm.h"
 #include "cc/worker/foresight.h"
 #include "cc/worker/job_spec.h"
+#include "cc/worker/model_state.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {
@@ -59,11 +59,10 @@ std::map<int, std::string> ByRank(absl::Span<const proto::Contribution> all) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Run>> Run::Create(std::shared_ptr<LocalPair> pair,
-                                                 RunOptions options) {
+absl::StatusOr<std::unique_ptr<Run>> Run::Create(std::shared_ptr<Local> local, RunOptions options) {
   if (options.clip_global_norm) GRADWIRE_RETURN_IF_ERROR(CheckMaxNorm(*options.clip_global_norm));
-  GRADWIRE_RETURN_IF_ERROR(CheckJobOptions(pair->optimizer, options));
-  auto run = absl::WrapUnique(new Run(std::move(pair), std::move(options)));
+  GRADWIRE_RETURN_IF_ERROR(CheckJobOptions(local->shard().optimizer(), options));
+  auto run = absl::WrapUnique(new Run(std::move(local), std::move(options)));
   if (const std::optional<CheckpointOptions>& checkpoint = run->options_.checkpoint) {
     if (checkpoint->every_steps < 0)
       return Invalid("the steps between checkpoints must be at least 0");
@@ -77,7 +76,7 @@ absl::StatusOr<std::unique_ptr<Run>> Run::Create(std::shared_ptr<LocalPair> pair
       if (attendant) attendant->Wake();
     };
     run->member_ = std::make_unique<Member>(
-        Member::Context{*run->pair_, run->boundary_, run->attached_, run->report_, wake},
+        Member::Context{*run->local_, run->boundary_, run->attached_, run->report_, wake},
         run->options_, run->folder_);
     run->checks_finite_ = true;
   }
@@ -101,8 +100,8 @@ bool Run::Answer() {
   return !member_ || (!lent_ && member_->Answer());
 }
 
-Run::Run(std::shared_ptr<LocalPair> pair, RunOptions options)
-    : pair_(std::move(pair)),
+Run::Run(std::shared_ptr<Local> local, RunOptions options)
+    : local_(std::move(local)),
       options_(std::move(options)),
       checks_finite_(options_.check_finite || options_.skip_non_finite ||
                      options_.clip_global_norm) {}
@@ -149,7 +148,7 @@ absl::Status Run::ResumeAlone(ModelSpan model, bool too_late) {
     Checkpoint checkpoint = std::move(flattener).Finish();
     late_.TakeFrom(checkpoint, model);
     GRADWIRE_RETURN_IF_ERROR(
-        ResumeModel(checkpoint, model, *pair_, *options_.checkpoint, too_late));
+        ResumeModel(checkpoint, model, local_->shard(), *options_.checkpoint, too_late));
     if (checkpoint.run.has_exchange()) report_.add_warnings(FlattenedWarning(checkpoint.run));
     resumed_random_ = checkpoint.parts[kRandomPart];
     attached_ = checkpoint.parts[kAttachedPart];
@@ -204,10 +203,9 @@ absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters,
     const NotFinite* spoiled = found ? &*found : nullptr;
     if (member_) return member_->Step(parameters, count, model, spoiled);
     absl::StatusOr<StepResult> alone =
-        pair_->worker->Step(parameters, count,
-                            {options_.clip_global_norm, checks_finite_, measure_only, nullptr,
-                             options_.release_gradients, spoiled});
-    if (!alone.ok() && pair_->worker->has_committed()) return NoteTorn(alone.status());
+        local_->Step(parameters, {count, options_.clip_global_norm, checks_finite_, measure_only,
+                                  options_.release_gradients, spoiled});
+    if (!alone.ok() && local_->has_committed()) return NoteTorn(alone.status());
     return alone;
   });
   if (!result.ok()) return result;
@@ -229,7 +227,7 @@ absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters,
 std::optional<NotFinite> Run::FindSpoiled(ModelSpan buffers) {
   const ModelTensor* buffer = checks_finite_ ? boundary_.FindSpoiled(buffers) : nullptr;
   if (buffer == nullptr) return std::nullopt;
-  return NotFinite{buffer->id ? pair_->shard->NameOf(*buffer->id) : buffer->name, std::nullopt,
+  return NotFinite{buffer->id ? local_->shard().NameOf(*buffer->id) : buffer->name, std::nullopt,
                    /*in_buffer=*/true};
 }
 
@@ -245,7 +243,7 @@ absl::Status Run::Claim(const ModelTensor& late) {
   if (!options_.checkpoint) return absl::OkStatus();
   return CatchAsStatus([&] {
     GRADWIRE_RETURN_IF_ERROR(CheckStorable({&late, 1}));
-    GRADWIRE_RETURN_IF_ERROR(late_.Claim(late, *pair_, *options_.checkpoint));
+    GRADWIRE_RETURN_IF_ERROR(late_.Claim(late, local_->shard(), *options_.checkpoint));
     boundary_.Amend({&late, 1});
     return absl::OkStatus();
   });
@@ -268,7 +266,7 @@ absl::Status Run::Save(ModelSpan model, proto::RunState state) {
   return CatchAsStatus([&] {
     if (member_) return member_->Save(model, state);
     Checkpoint checkpoint{std::move(state), {}, not_finite_already_};
-    CaptureModel(model, *pair_, boundary_, checkpoint);
+    CaptureModel(model, local_->shard(), boundary_, checkpoint);
     late_.AddTo(checkpoint);
     if (!attached_.empty()) checkpoint.parts[kAttachedPart] = attached_;
     return writer_->Start(
@@ -394,8 +392,9 @@ absl::StatusOr<std::map<int, std::string>> GatherOnce(const Cluster& cluster, st
   if (cluster.IsAlone()) return std::map<int, std::string>{{0, std::move(payload)}};
   RunOptions options;
   options.cluster = cluster;
-  GRADWIRE_ASSIGN_OR_RETURN(const proto::JobSpec spec, MakeJobSpec({}, options, {}));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto client, Client::Join(cluster, spec, /*recovering=*/false));
+  GRADWIRE_ASSIGN_OR_RETURN(proto::JobSpec spec, MakeJobSpec({}, options, {}));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto plan, MakePlan(std::move(spec)));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto client, Client::Join(cluster, plan, /*recovering=*/false));
   GRADWIRE_ASSIGN_OR_RETURN(const auto all, client->Gather(std::move(purpose), std::move(payload)));
   GRADWIRE_RETURN_IF_ERROR(client->Leave());
   return ByRank(all);

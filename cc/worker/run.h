@@ -16,21 +16,21 @@
 #include "cc/checkpoint/background_writer.h"
 #include "cc/checkpoint/checkpoint_folder.h"
 #include "cc/client/cluster.h"
-#include "cc/local/local_pair.h"
+#include "cc/local/local.h"
+#include "cc/local/model_tensor.h"
+#include "cc/local/push.h"
 #include "cc/local/step_boundary.h"
-#include "cc/local/worker.h"
 #include "cc/tensor/tensor_map.h"
 #include "cc/worker/attendant.h"
 #include "cc/worker/late_parameters.h"
 #include "cc/worker/member.h"
-#include "cc/worker/model_state.h"
 #include "cc/worker/run_options.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/run.pb.h"
 
 namespace gradwire {
 
-// One training run on a LocalPair, under RunOptions: it clips, refuses or skips
+// One training run on a Local, under RunOptions: it clips, refuses or skips
 // steps, exchanges them with other workers, and saves and resumes. The C++ and Java
 // faces both use it. In a cluster it keeps references to the parameters until it has left, and a
 // thread of its own answers a summons between calls. Callers make one call at a time, except where
@@ -39,7 +39,7 @@ class Run {
  public:
   // Locks the checkpoint folder, if there is one. Returns InvalidArgument for an
   // option out of range, and Unavailable if another job has the folder.
-  static absl::StatusOr<std::unique_ptr<Run>> Create(std::shared_ptr<LocalPair> pair,
+  static absl::StatusOr<std::unique_ptr<Run>> Create(std::shared_ptr<Local> local,
                                                      RunOptions options);
 
   ~Run();
@@ -109,7 +109,7 @@ class Run {
   bool AllCloseAlike();
 
   // Waits until every worker is leaving, since they may need this one's shard.
-  // With `keep_moments`, the first worker's LocalPair gets the optimizer's state, for a later run.
+  // With `keep_moments`, the first worker's Local gets the optimizer's state, for a later run.
   absl::Status Leave(ModelSpan model, bool keep_moments);
 
   // Leaves as soon as the job has saved its last step. The other workers are told that this one
@@ -134,7 +134,7 @@ class Run {
   void RequestCheckpoint();
 
  private:
-  Run(std::shared_ptr<LocalPair> pair, RunOptions options);
+  Run(std::shared_ptr<Local> local, RunOptions options);
 
   absl::Status ResumeAlone(ModelSpan model, bool too_late);
   std::optional<NotFinite> FindSpoiled(ModelSpan buffers);
@@ -144,7 +144,7 @@ class Run {
 
   // Keeps the attendant out of a call. Calls make each other.
   mutable std::recursive_mutex mutex_;
-  const std::shared_ptr<LocalPair> pair_;
+  const std::shared_ptr<Local> local_;
   const RunOptions options_;
   bool checks_finite_;
   bool begun_ = false;

@@ -21,10 +21,9 @@ constexpr size_t kPiecesAtATime = 32;
 
 }  // namespace
 
-absl::StatusOr<ShardSnapshot> ShardSnapshot::Take(std::shared_ptr<Client> client,
-                                                  std::shared_ptr<const Plan> plan, uint32_t shard,
+absl::StatusOr<ShardSnapshot> ShardSnapshot::Take(std::shared_ptr<Client> client, uint32_t shard,
                                                   uint64_t id) {
-  ShardSnapshot snapshot(std::move(client), std::move(plan), shard, id);
+  ShardSnapshot snapshot(std::move(client), shard, id);
   proto::ShardRequest request;
   request.mutable_read()->set_what(proto::ShardRequest::Read::SNAPSHOT);
   request.mutable_read()->set_snapshot(id);
@@ -44,12 +43,12 @@ absl::Status ShardSnapshot::Write(const Checkpoint& checkpoint, ByteSink& sink) 
     GRADWIRE_ASSIGN_OR_RETURN(const std::vector<proto::Piece> pieces, Call(std::move(request)));
     const auto is_right = [&](const proto::Piece& piece, const proto::Piece& listed) {
       return piece.index() == listed.index() && piece.state() == listed.state() &&
-             piece.index() < plan_->segments.size() &&
-             CheckSegment(piece.segment(), plan_->segments[piece.index()].length).ok();
+             piece.index() < client_->plan().parts.size() &&
+             CheckSegment(piece.segment(), client_->plan().parts[piece.index()].length).ok();
     };
     if (!absl::c_equal(pieces, wanted, is_right))
       return Invalid("shard ", shard_, " sent other pieces than it was asked for");
-    for (const auto& [name, values] : StateTensors(*plan_, pieces)) {
+    for (const auto& [name, values] : StateTensors(client_->plan(), pieces)) {
       GRADWIRE_RETURN_IF_ERROR(CheckNotDiverged(checkpoint, part(), name, values));
       GRADWIRE_RETURN_IF_ERROR(writer.Add(name, values));
     }
@@ -61,12 +60,12 @@ void ShardSnapshot::Release() const {
   proto::ShardRequest request;
   request.mutable_fetch()->set_snapshot(id_);
   request.mutable_fetch()->set_release(true);
-  // If this fails the session has ended, and the next snapshot or job frees it.
+  // If this fails the client has ended, and the next snapshot or job frees it.
   Call(std::move(request)).IgnoreError();
 }
 
 absl::StatusOr<std::vector<proto::Piece>> ShardSnapshot::Call(proto::ShardRequest request) const {
-  Client::Requests requests(plan_->shards);
+  Client::Requests requests(client_->plan().shards);
   requests[shard_].push_back(std::move(request));
   GRADWIRE_ASSIGN_OR_RETURN(Client::Replies replies, client_->Call(std::move(requests)));
   std::vector<proto::Piece> pieces;

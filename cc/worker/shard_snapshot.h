@@ -12,7 +12,6 @@
 #include "cc/base/byte_stream.h"
 #include "cc/checkpoint/checkpoint.h"
 #include "cc/client/client.h"
-#include "cc/plan/plan.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {
@@ -21,9 +20,8 @@ namespace gradwire {
 // worker holds only a few MiB of it at a time. Any thread may use it, while another trains.
 class ShardSnapshot {
  public:
-  // The shard must have applied the session's decisions.
-  static absl::StatusOr<ShardSnapshot> Take(std::shared_ptr<Client> client,
-                                            std::shared_ptr<const Plan> plan, uint32_t shard,
+  // The shard must have applied the client's decisions.
+  static absl::StatusOr<ShardSnapshot> Take(std::shared_ptr<Client> client, uint32_t shard,
                                             uint64_t id);
 
   // The name of its part of the checkpoint.
@@ -36,14 +34,12 @@ class ShardSnapshot {
   void Release() const;
 
  private:
-  ShardSnapshot(std::shared_ptr<Client> client, std::shared_ptr<const Plan> plan, uint32_t shard,
-                uint64_t id)
-      : client_(std::move(client)), plan_(std::move(plan)), shard_(shard), id_(id) {}
+  ShardSnapshot(std::shared_ptr<Client> client, uint32_t shard, uint64_t id)
+      : client_(std::move(client)), shard_(shard), id_(id) {}
 
   absl::StatusOr<std::vector<proto::Piece>> Call(proto::ShardRequest request) const;
 
   std::shared_ptr<Client> client_;
-  std::shared_ptr<const Plan> plan_;
   uint32_t shard_;
   uint64_t id_;
   // With no segments.

@@ -1,5 +1,7 @@
 #include "cc/worker/weight_writes.h"
 
+#include <ATen/core/Tensor.h>
+
 #include <algorithm>
 #include <set>
 #include <utility>
@@ -39,11 +41,11 @@ Standings AtVersion(const Standings& all, uint64_t version) {
 
 }  // namespace
 
-WeightWrites::WeightWrites(const Plan& plan, Client& client, Exchange& exchange, int rank)
-    : plan_(plan),
+WeightWrites::WeightWrites(Client& client, Exchange& exchange)
+    : plan_(client.plan()),
       client_(client),
       exchange_(exchange),
-      rank_(rank),
+      rank_(client.rank()),
       newcomer_(client.welcome().has_position()) {
   watch_.Note(exchange_.bound(), Depth::kThorough,
               [&](uint32_t number) { return plan_.tensors[number].is_parameter(); });
@@ -70,7 +72,7 @@ absl::Status WeightWrites::Share(Depth depth) {
     if (!plan_.synchronous)
       return Refusal(numbers[0], "and with staleness the workers' weights are never the same");
     for (const uint32_t number : numbers) {
-      if (plan_.sends_change && exchange_.parameters().at(number).has_shared())
+      if (exchange_.end(number).CarriesWrites())
         return Refusal(number, "and a sum of the workers' changes would count that many times");
     }
   }
@@ -86,8 +88,7 @@ proto::Writes WeightWrites::FindAtEnd() { return Find(Depth::kThorough, /*pushed
 absl::Status WeightWrites::ShareAtEnd(const Standings& all) { return Agree(all, /*at_end=*/true); }
 
 bool WeightWrites::IsPushed(uint32_t number) const {
-  return plan_.sends_change && !exchange_.is_fresh() &&
-         exchange_.parameters().at(number).has_shared() &&
+  return !exchange_.is_fresh() && exchange_.end(number).CarriesWrites() &&
          (plan_.spec.workers() == 1 || !plan_.spec.sum_over_workers());
 }
 
@@ -95,7 +96,8 @@ proto::Writes WeightWrites::Find(Depth depth, bool pushed_too) {
   proto::Writes writes;
   writes.set_serial(serial_);
   if (depth == Depth::kThorough) {
-    for (auto& [number, parameter] : exchange_.parameters()) parameter.FollowMaster();
+    for (uint32_t number = 0; number < plan_.tensors.size(); ++number)
+      exchange_.end(number).FollowMaster();
   }
   const auto watched = [&](uint32_t number) {
     return plan_.tensors[number].is_parameter() && (pushed_too || !IsPushed(number));
@@ -127,7 +129,7 @@ absl::Status WeightWrites::Agree(const Standings& all, bool at_end) {
   absl::Status refusal;
   const auto& [first_rank, first] = *writers.begin();
   for (const uint32_t number : written) {
-    if (exchange_.parameters().count(number) == 0)
+    if (number >= plan_.tensors.size() || !plan_.tensors[number].is_parameter())
       return client_.Fail(Invalid("a worker has written to a parameter that the job lacks"));
     const auto differs = [&first = first, number](const auto& each) {
       return !WroteAlike(first.writes(), each.second.writes(), number);
@@ -164,15 +166,14 @@ absl::Status WeightWrites::Upload(absl::Span<const uint32_t> numbers, const Stan
   envelope.mutable_write()->set_version(version);
   envelope.mutable_write()->set_serial(++serial_);
   if (!client_.decisions().empty()) {
-    GRADWIRE_RETURN_IF_ERROR(
-        ReadShards(client_, plan_, proto::ShardRequest::Read::NOTHING).status());
+    GRADWIRE_RETURN_IF_ERROR(ReadShards(client_, proto::ShardRequest::Read::NOTHING).status());
   }
   for (const auto& [leader, standing] : writers) {
-    StateUpload upload(client_, plan_, envelope);
+    PieceBatch upload(client_, envelope);
     for (const uint32_t number : numbers) {
       const Plan::Tensor& tensor = plan_.tensors[number];
-      const at::Tensor values = exchange_.parameters().at(number).Adopt();
-      if (leader == rank_) GRADWIRE_RETURN_IF_ERROR(upload.Add(tensor.first_segment, values, ""));
+      const at::Tensor values = exchange_.end(number).Adopt();
+      if (leader == rank_) GRADWIRE_RETURN_IF_ERROR(upload.Upload(tensor.first_part, values));
     }
     GRADWIRE_RETURN_IF_ERROR(Annotate(
         absl::StrCat("the write to \"", plan_.tensors[numbers[0]].name, "\""), upload.Flush()));

@@ -24,7 +24,7 @@ class WeightWrites {
   using Depth = WeightWatch::Depth;
 
   // The references must outlive this. Make it once the model has the job's weights.
-  WeightWrites(const Plan& plan, Client& client, Exchange& exchange, int rank);
+  WeightWrites(Client& client, Exchange& exchange);
 
   // Call it whenever the exchange has changed the weights.
   void Note(Depth depth);

@@ -1,4 +1,4 @@
-#include "cc/local/worker.h"
+#include "cc/local/local.h"
 
 #include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
@@ -8,13 +8,11 @@
 #include <gtest/gtest.h>
 
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "cc/local/fused_shard.h"
-#include "cc/local/fused_updater.h"
+#include "absl/status/statusor.h"
 #include "cc/local/push.h"
 #include "cc/optim/optimizer.h"
 #include "cc/testing/fake_devices.h"
@@ -33,26 +31,19 @@ using testing::Random;
 using testing::Trainable;
 using Tensors = std::vector<at::Tensor>;
 
-// Makes the worker reduce, broadcast and clear by itself, as for a remote shard.
-class UnfusedUpdater : public FusedUpdater {
- public:
-  using FusedUpdater::FusedUpdater;
-  bool Fuses() const override { return false; }
-};
-
-std::unique_ptr<Worker> LocalWorker(const Optimizer& optimizer) {
-  return std::make_unique<Worker>(
-      std::make_unique<FusedUpdater>(FusedShard::Create(optimizer).value()));
-}
-
 // Trains three replicas of `size` elements, and returns the last.
-at::Tensor TrainReplicas(Worker& worker, int64_t size) {
-  const ParameterId id = worker.Declare("w").value();
+at::Tensor TrainReplicas(const Optimizer& optimizer, int64_t size, bool fuses = true) {
+  Local local(optimizer);
+  const ParameterId id = local.shard().Declare("w").value();
   const at::Tensor start = Random({size}, 0);
   const Tensors replicas = {Trainable(start), Trainable(start), Trainable(start)};
   for (int step = 1; step <= 4; ++step) {
     for (int i = 0; i < 3; ++i) replicas[i].mutable_grad() = Random({size}, 3 * step + i);
-    EXPECT_OK(worker.Step({{id, 0.01, replicas}}, step));
+    EXPECT_OK(local.Step({{id, 0.01, replicas}}, {step}, fuses, [&](Push push) {
+      absl::StatusOr<StepResult> result = local.shard().Prepare(push, {step});
+      EXPECT_OK(local.shard().Commit());
+      return result;
+    }));
     for (const at::Tensor& replica : replicas) {
       EXPECT_TRUE(Equal(replica, replicas[0]));
       EXPECT_TRUE(AllZero(replica.grad()));
@@ -61,31 +52,31 @@ at::Tensor TrainReplicas(Worker& worker, int64_t size) {
   return replicas[2];
 }
 
-TEST(WorkerPathsTest, TheFusedPassGivesTheBitsOfTheUnfusedOne) {
+TEST(LocalPathsTest, TheFusedPassGivesTheBitsOfTheUnfusedOne) {
   for (const auto& [name, optimizer] : testing::EveryOptimizer()) {
-    Worker unfused(std::make_unique<UnfusedUpdater>(FusedShard::Create(optimizer).value()));
-    EXPECT_TRUE(Equal(TrainReplicas(*LocalWorker(optimizer), 1003), TrainReplicas(unfused, 1003)))
+    EXPECT_TRUE(
+        Equal(TrainReplicas(optimizer, 1003), TrainReplicas(optimizer, 1003, /*fuses=*/false)))
         << name;
   }
 }
 
-TEST(WorkerPathsTest, TheNumberOfThreadsChangesNoBit) {
+TEST(LocalPathsTest, TheNumberOfThreadsChangesNoBit) {
   // Even shares at the first size, and chunks at the second.
   for (const int64_t size : {70'001, 500'009}) {
     Tensors results;
     for (const int threads : {1, 2, 3}) {
       at::set_num_threads(threads);
-      results.push_back(TrainReplicas(*LocalWorker({Adam{}}), size));
+      results.push_back(TrainReplicas({Adam{}}, size));
       EXPECT_TRUE(Equal(results.back(), results[0])) << threads;
     }
   }
 }
 
-class WorkerTest : public ::testing::Test {
+class LocalTest : public ::testing::Test {
  protected:
   // Steps `a` with these tensors, after `b`, which is in order.
   absl::Status StepWith(const Tensors& weights, const Tensors& gradients = {}) {
-    return worker_->Step({{b_, 1, {&good_, 1}}, {a_, 1, weights, gradients}}, 1).status();
+    return local_.Step({{b_, 1, {&good_, 1}}, {a_, 1, weights, gradients}}, {1}).status();
   }
 
   void ExpectRefused(const Tensors& weights, const Tensors& gradients, const std::string& text) {
@@ -94,13 +85,13 @@ class WorkerTest : public ::testing::Test {
     EXPECT_TRUE(Equal(good_.grad(), Floats({1, 1})));
   }
 
-  std::unique_ptr<Worker> worker_ = LocalWorker({Sgd{0.5}});
-  ParameterId a_ = worker_->Declare("a").value();
-  ParameterId b_ = worker_->Declare("b").value();
+  Local local_{{Sgd{0.5}}};
+  ParameterId a_ = local_.shard().Declare("a").value();
+  ParameterId b_ = local_.shard().Declare("b").value();
   at::Tensor good_ = Trainable(Floats({1, 2}), Floats({1, 1}));
 };
 
-TEST_F(WorkerTest, SumsGivenGradientsAndClearsOnlyTheWeightsOwn) {
+TEST_F(LocalTest, SumsGivenGradientsAndClearsOnlyTheWeightsOwn) {
   const at::Tensor weight = Trainable(Floats({10, 10}), Floats({100, 100}));
   const Tensors gradients = {Floats({1, 2}), Floats({3, 4})};
   ASSERT_OK(StepWith({weight}, gradients));
@@ -109,7 +100,7 @@ TEST_F(WorkerTest, SumsGivenGradientsAndClearsOnlyTheWeightsOwn) {
   EXPECT_TRUE(Equal(gradients[0], Floats({1, 2})));
 }
 
-TEST_F(WorkerTest, LeavesGivenGradientsAloneWhenItSumsWithAten) {
+TEST_F(LocalTest, LeavesGivenGradientsAloneWhenItSumsWithAten) {
   const at::Tensor weight = testing::Strided(Floats({10, 10}));
   const Tensors gradients = {Floats({1, 2}), Floats({3, 4}).to(at::kDouble)};
   ASSERT_OK(StepWith({weight}, gradients));
@@ -117,18 +108,18 @@ TEST_F(WorkerTest, LeavesGivenGradientsAloneWhenItSumsWithAten) {
   EXPECT_TRUE(Equal(gradients[0], Floats({1, 2})));
 }
 
-TEST_F(WorkerTest, CountsTheGradientOfAnAliasedReplicaOnce) {
+TEST_F(LocalTest, CountsTheGradientOfAnAliasedReplicaOnce) {
   const at::Tensor weight = Trainable(Floats({10}), Floats({1}));
   ASSERT_OK(StepWith({weight, weight}));
   EXPECT_TRUE(Equal(weight, Floats({9})));
 }
 
-TEST_F(WorkerTest, UpdatesTiedParametersOnce) {
+TEST_F(LocalTest, UpdatesTiedParametersOnce) {
   ASSERT_OK(StepWith({good_}));
   EXPECT_TRUE(Equal(good_, Floats({0, 1})));
 }
 
-TEST_F(WorkerTest, SumsTheGradientsOfTwoTensorsOnTheSameMemory) {
+TEST_F(LocalTest, SumsTheGradientsOfTwoTensorsOnTheSameMemory) {
   const at::Tensor alias = good_.detach().requires_grad_();
   alias.mutable_grad() = Floats({2, 2});
   ASSERT_OK(StepWith({alias}));
@@ -136,16 +127,16 @@ TEST_F(WorkerTest, SumsTheGradientsOfTwoTensorsOnTheSameMemory) {
   EXPECT_TRUE(AllZero(alias.grad()));
 }
 
-TEST_F(WorkerTest, TrainsViewsThatInterleaveWithoutTouching) {
+TEST_F(LocalTest, TrainsViewsThatInterleaveWithoutTouching) {
   const at::Tensor matrix = at::zeros({2, 2});
   const Tensors columns = matrix.unbind(1);
   const Tensors gradient = {Floats({1, 2})};
-  ASSERT_OK(worker_->Step(
-      {{a_, 1, {columns.data(), 1}, gradient}, {b_, 2, {&columns[1], 1}, gradient}}, 1));
+  ASSERT_OK(local_.Step(
+      {{a_, 1, {columns.data(), 1}, gradient}, {b_, 2, {&columns[1], 1}, gradient}}, {1}));
   EXPECT_TRUE(Equal(matrix.flatten(), Floats({-1, -2, -2, -4})));
 }
 
-TEST_F(WorkerTest, ARefusedStepChangesNothing) {
+TEST_F(LocalTest, ARefusedStepChangesNothing) {
   const at::Tensor two = Floats({1, 2});
   ExpectRefused({}, {}, "parameter \"a\": it has no replicas");
   ExpectRefused({at::Tensor()}, {}, "undefined");
@@ -170,7 +161,7 @@ TEST_F(WorkerTest, ARefusedStepChangesNothing) {
   EXPECT_TRUE(Equal(good_, Floats({0, 1})));
 }
 
-TEST_F(WorkerTest, StateFollowsAParameterToAnotherDevice) {
+TEST_F(LocalTest, StateFollowsAParameterToAnotherDevice) {
   at::Tensor weight = Floats({10});
   for (const at::Device device :
        {at::Device(at::kCPU), testing::FakeDevice(1), at::Device(at::kCPU)}) {
@@ -180,7 +171,7 @@ TEST_F(WorkerTest, StateFollowsAParameterToAnotherDevice) {
   EXPECT_TRUE(Equal(weight, Floats({10 - 4 - 6 - 7})));
 }
 
-TEST_F(WorkerTest, HoldsNoTensorBetweenSteps) {
+TEST_F(LocalTest, HoldsNoTensorBetweenSteps) {
   const at::Tensor strided = testing::Strided(Floats({1, 2}));
   ASSERT_OK(StepWith({strided}));
   EXPECT_EQ(strided.use_count(), 1);

@@ -1,21 +1,15 @@
-#include "cc/local/worker.h"
+#include "cc/local/local.h"
 
 #include <ATen/core/Tensor.h>
 #include <c10/core/GradMode.h>
 
-#include <cmath>
-#include <cstddef>
-#include <utility>
-
 #include "absl/base/optimization.h"
 #include "absl/base/prefetch.h"
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/optim/simd_pass.h"
 #include "cc/optim/update.h"
-#include "cc/tensor/norm.h"
 
 namespace gradwire {
 namespace {
@@ -50,22 +44,29 @@ void PrefetchHeaders(absl::Span<const ParameterStep> parameters) {
 
 }  // namespace
 
-Worker::Worker(std::unique_ptr<FusedUpdater> local) : local_(std::move(local)) {}
-
-absl::StatusOr<ParameterId> Worker::Declare(std::string name) {
-  GRADWIRE_ASSIGN_OR_RETURN(const ParameterId id, local_->Declare(name));
-  names_.resize(id + 1);
-  names_[id] = std::move(name);
-  return id;
+absl::StatusOr<std::shared_ptr<Local>> Local::Create(const Optimizer& optimizer) {
+  GRADWIRE_RETURN_IF_ERROR(optimizer.Validate());
+  return std::make_shared<Local>(optimizer);
 }
 
-absl::StatusOr<StepResult> Worker::Step(absl::Span<const ParameterStep> parameters, int64_t count,
-                                        const StepOptions& options) {
+absl::StatusOr<StepResult> Local::Step(absl::Span<const ParameterStep> parameters,
+                                       const StepOptions& options) {
   committed_ = false;
+  return Step(parameters, options, /*fuses=*/true, [&](Push push) -> absl::StatusOr<StepResult> {
+    GRADWIRE_ASSIGN_OR_RETURN(StepResult result, shard_.Prepare(push, options));
+    committed_ = !result.not_finite && !options.measure_only;
+    if (committed_) GRADWIRE_RETURN_IF_ERROR(shard_.Commit());
+    return result;
+  });
+}
+
+absl::StatusOr<StepResult> Local::Step(absl::Span<const ParameterStep> parameters,
+                                       const StepOptions& options, bool fuses, Updater updater) {
   return CatchAsStatus([&]() -> absl::StatusOr<StepResult> {
     const c10::NoGradGuard no_grad;
     if (replicas_.size() < parameters.size()) replicas_.resize(parameters.size());
     const absl::Cleanup release = [&] {
+      shard_.Abort();
       for (size_t i = 0; i < parameters.size(); ++i) replicas_[i].Release();
     };
     PrefetchHeaders(parameters);
@@ -73,27 +74,33 @@ absl::StatusOr<StepResult> Worker::Step(absl::Span<const ParameterStep> paramete
     if (SeparateGradients(parameters.size()))
       GRADWIRE_RETURN_IF_ERROR(Gather(parameters, options.release_gradients));
     GRADWIRE_RETURN_IF_ERROR(MergeTies(parameters));
-    Updater& updater = options.updater != nullptr ? *options.updater : *local_;
-    Reduce(parameters, updater.Fuses());
-    return Apply(updater, count, options);
+    Reduce(parameters, fuses);
+    GRADWIRE_ASSIGN_OR_RETURN(StepResult result, updater(pushes_));
+    if (result.not_finite) {
+      for (Replicas& each : replicas_) ClearGradients({&each});
+      ReleaseGradients(replicas_);
+    } else if (!options.measure_only) {
+      BroadcastWeights(unfused_);
+      ClearGradients(unfused_);
+      if (options.release_gradients) ReleaseGradients(replicas_);
+    }
+    return result;
   });
 }
 
-absl::Status Worker::Gather(absl::Span<const ParameterStep> parameters, bool release) {
+absl::Status Local::Gather(absl::Span<const ParameterStep> parameters, bool release) {
   for (size_t i = 0; i < parameters.size(); ++i) {
     const ParameterStep& each = parameters[i];
-    if (each.id < 0 || static_cast<size_t>(each.id) >= names_.size()) {
-      return absl::NotFoundError(absl::StrCat("no parameter has the id ", each.id));
-    }
+    GRADWIRE_RETURN_IF_ERROR(shard_.CheckId(each.id));
     GRADWIRE_RETURN_IF_ERROR(AboutParameter(
-        names_[each.id], replicas_[i].Assign(each.weights, each.gradients, release)));
+        shard_.NameOf(each.id), replicas_[i].Assign(each.weights, each.gradients, release)));
   }
   return absl::OkStatus();
 }
 
 // Autograd can give two weights one gradient's memory, as in a.reshape(...) + b.reshape(...).
 // Clearing the first would then clear the second. Returns whether any `.grad` was replaced.
-bool Worker::SeparateGradients(size_t parameters) {
+bool Local::SeparateGradients(size_t parameters) {
   std::vector<const at::Tensor*> owners;
   TieFinder shared;
   for (size_t i = 0; i < parameters; ++i) {
@@ -113,13 +120,13 @@ bool Worker::SeparateGradients(size_t parameters) {
 }
 
 // Leaves the later parameter of each tie with no replicas.
-absl::Status Worker::MergeTies(absl::Span<const ParameterStep> parameters) {
+absl::Status Local::MergeTies(absl::Span<const ParameterStep> parameters) {
   ties_.Reset();
   for (const ParameterStep& each : parameters) ties_.Add(each.weights[0]);
   for (const auto& [first, second, exact] : ties_.Find()) {
     if (!exact) {
-      return Invalid("parameters \"", names_[parameters[first].id], "\" and \"",
-                     names_[parameters[second].id],
+      return Invalid("parameters \"", shard_.NameOf(parameters[first].id), "\" and \"",
+                     shard_.NameOf(parameters[second].id),
                      "\" overlap in memory without being the same view. Make them one "
                      "parameter, or give each its own memory");
     }
@@ -130,7 +137,7 @@ absl::Status Worker::MergeTies(absl::Span<const ParameterStep> parameters) {
 }
 
 // Fills `pushes_`, summing the gradients of what the shard cannot fuse.
-void Worker::Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse) {
+void Local::Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse) {
   pushes_.clear();
   unfused_.clear();
   for (size_t i = 0; i < parameters.size(); ++i) {
@@ -144,35 +151,6 @@ void Worker::Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse) {
     pushes_.push_back({parameters[i].id, update});
   }
   SumGradients(unfused_);
-}
-
-absl::StatusOr<StepResult> Worker::Apply(Updater& updater, int64_t count,
-                                         const StepOptions& options) {
-  const bool measure = options.check_finite || options.clip_global_norm;
-  GRADWIRE_ASSIGN_OR_RETURN(const PushReport report,
-                            updater.Prepare({count, pushes_, measure, options.spoiled,
-                                             options.clip_global_norm.has_value()}));
-  StepResult result;
-  if (measure) result.gradient_norm = std::sqrt(report.square_sum);
-  if (report.not_finite) {
-    updater.Abort();
-    for (Replicas& each : replicas_) ClearGradients({&each});
-    ReleaseGradients(replicas_);
-    result.not_finite = report.not_finite;
-    return result;
-  }
-  if (options.clip_global_norm)
-    result.clip_factor = ClipFactor(std::sqrt(report.square_sum), *options.clip_global_norm);
-  if (options.measure_only) {
-    updater.Abort();
-    return result;
-  }
-  committed_ = true;
-  GRADWIRE_RETURN_IF_ERROR(updater.Commit(result.clip_factor));
-  BroadcastWeights(unfused_);
-  ClearGradients(unfused_);
-  if (options.release_gradients) ReleaseGradients(replicas_);
-  return result;
 }
 
 }  // namespace gradwire

@@ -1,15 +1,25 @@
 // A summons calls all the workers together as of their last steps, whatever their programs are
 // doing: to save before one of them or a server goes, or to show one of them the trained model.
 
+#include <cstdint>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "absl/algorithm/container.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/client/exchange.h"
+#include "cc/local/model_tensor.h"
+#include "cc/worker/foresight.h"
 #include "cc/worker/member.h"
+#include "cc/worker/standings.h"
+#include "cc/worker/weight_writes.h"
+#include "proto/checkpoint.pb.h"
+#include "proto/cluster.pb.h"
 
 namespace gradwire {
 namespace {
@@ -55,13 +65,13 @@ bool Member::Answer() {
 absl::StatusOr<Foresight> Member::Foresee(ModelSpan model) {
   if (!exchange_ || finished_) return Foresight{{}, /*written=*/true};
   resting_.Remember(model, boundary_);
-  if (plan_->sends_change) {
+  if (plan_->terms.workers_optimize) {
     proto::Standing own;
     own.set_foresees(true);
     return Attend(std::move(own));
   }
   GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_->Bind(model));
-  return ForeseeAlone(*plan_, *client_, writes_->FindAtEnd());
+  return ForeseeAlone(*client_, writes_->FindAtEnd());
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): once more, for a request that has come meanwhile.
@@ -105,8 +115,7 @@ absl::StatusOr<Foresight> Member::AttendWith(ModelSpan model, proto::Standing ow
     gather.set_purpose("answering a call to save");
     gather.set_attends(true);
     GRADWIRE_ASSIGN_OR_RETURN(all, ShareStanding(*client_, gather, own));
-    if (Any(all, &proto::Standing::foresees))
-      result = ForeseeTogether(*plan_, *client_, *exchange_, all, options_.cluster.rank);
+    if (Any(all, &proto::Standing::foresees)) result = ForeseeTogether(*client_, *exchange_, all);
   }
   if (checkpoints_ && CallsForCheckpoint(all)) {
     absl::Status saved = SaveAtSummons(model, all);

@@ -1,0 +1,42 @@
+#include "cc/algorithm/algorithm.h"
+
+#include "cc/algorithm/parameter_shard_end.h"
+#include "cc/algorithm/parameter_worker_end.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/codec/compression.h"
+
+namespace gradwire {
+
+absl::Status Algorithm::Adapt(Plan& plan) const {
+  Compression& compression = plan.compression;
+  if (!compression.down.IsExact()) {
+    GRADWIRE_RETURN_IF_ERROR(
+        RequireSynchrony(plan, "a compressed downlink. Give the codec as up=CODEC"));
+  }
+  if (compression.participation < 1)
+    GRADWIRE_RETURN_IF_ERROR(RequireSynchrony(plan, "partial participation"));
+  if (compression.average_from) GRADWIRE_RETURN_IF_ERROR(RequireSynchrony(plan, "averaging"));
+  plan.terms.shards_measure = plan.synchronous && compression.up.IsExact() &&
+                              compression.participation == 1 && AskedBy(plan) == nullptr;
+  plan.terms.needs_settling |=
+      !plan.synchronous || !compression.down.IsExact() || compression.average_from;
+  plan.terms.restarts_with_view |= compression.downlink != Compression::Downlink::kGradient;
+  compression.send = compression.send.value_or(Compression::Send::kGradient);
+  return compression.Validate();
+}
+
+std::unique_ptr<WorkerEnd> Algorithm::NewWorkerEnd(const Plan& plan, uint32_t number) const {
+  return std::make_unique<ParameterWorkerEnd>(plan, number);
+}
+
+std::unique_ptr<ShardEnd> Algorithm::NewShardEnd(const Plan& plan, uint32_t number) const {
+  return std::make_unique<ParameterShardEnd>(plan, number);
+}
+
+absl::Status RequireSynchrony(const Plan& plan, absl::string_view setting) {
+  if (plan.synchronous) return absl::OkStatus();
+  return Invalid("staleness above 0 cannot be combined with ", setting);
+}
+
+}  // namespace gradwire

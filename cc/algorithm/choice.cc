@@ -1,0 +1,50 @@
+#include "cc/algorithm/choice.h"
+
+#include <utility>
+
+#include "absl/base/no_destructor.h"
+#include "cc/algorithm/algorithm.h"
+#include "cc/algorithm/catalog.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+
+namespace gradwire {
+namespace {
+
+const Algorithm& AlgorithmOf(const Plan& plan) {
+  for (const auto each : kAlgorithms) {
+    if (each().AskedBy(plan) != nullptr) return each();
+  }
+  for (const auto each : kAlgorithms) {
+    if (each().Suits(plan)) return each();
+  }
+  static const absl::NoDestructor<Algorithm> gradients;
+  return *gradients;
+}
+
+const Algorithm& AlgorithmOf(const Plan& plan, uint32_t number) {
+  return plan.tensors[number].is_parameter() ? AlgorithmOf(plan) : BufferAlgorithm();
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const Plan>> MakePlan(proto::JobSpec spec, double max_shard_bytes) {
+  GRADWIRE_ASSIGN_OR_RETURN(Plan plan, Plan::Draft(std::move(spec), max_shard_bytes));
+  const Algorithm& chosen = AlgorithmOf(plan);
+  GRADWIRE_RETURN_IF_ERROR(chosen.Adapt(plan));
+  for (const auto each : kAlgorithms) {
+    if (const char* setting = each().AskedBy(plan); setting != nullptr && &each() != &chosen)
+      return Invalid(setting, " cannot be combined with ", chosen.AskedBy(plan));
+  }
+  return std::make_shared<const Plan>(std::move(plan));
+}
+
+std::unique_ptr<WorkerEnd> NewWorkerEnd(const Plan& plan, uint32_t number) {
+  return AlgorithmOf(plan, number).NewWorkerEnd(plan, number);
+}
+
+std::unique_ptr<ShardEnd> NewShardEnd(const Plan& plan, uint32_t number) {
+  return AlgorithmOf(plan, number).NewShardEnd(plan, number);
+}
+
+}  // namespace gradwire

@@ -1,0 +1,106 @@
+// DIANA (Mishchenko et al., 2019). A worker sends its gradient's difference from a memory, which
+// follows what it has sent. The shards keep the mean of those memories, and add it back.
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/base/no_destructor.h"
+#include "absl/status/status.h"
+#include "cc/algorithm/algorithm.h"
+#include "cc/algorithm/parameter_shard_end.h"
+#include "cc/algorithm/parameter_worker_end.h"
+#include "cc/algorithm/shard_end.h"
+#include "cc/algorithm/worker_end.h"
+#include "cc/base/status_macros.h"
+#include "cc/codec/codec.h"
+#include "cc/codec/decoding.h"
+#include "cc/codec/encoding.h"
+#include "cc/codec/segment.h"
+#include "cc/plan/plan.h"
+#include "cc/tensor/reals.h"
+
+namespace gradwire {
+namespace {
+
+constexpr const char* kOwnMemory = "memory";
+constexpr const char* kMeanMemory = "exchange-memory";
+
+class MemoryWorkerEnd : public ParameterWorkerEnd {
+ public:
+  using ParameterWorkerEnd::ParameterWorkerEnd;
+
+  void Advance() override {
+    ParameterWorkerEnd::Advance();
+    ForEachSent(kOwnMemory, [&](const DecodedSegment& sent, Reals memory) {
+      sent.AddTo(memory, MemoryRate(*tensor_.rule.up, tensor_.size));
+    });
+  }
+
+  void Restart() override { state_.erase(kOwnMemory); }
+
+ private:
+  bool EncodeGradient(const Input& input) override {
+    EncodeOptions options = OptionsFor(input);
+    if (!tensor_.rule.up_feedback) {
+      options.addend = State(kOwnMemory);
+      options.factor = -1;
+      options.remainder = Array(next_residual_);
+      return Send(*tensor_.rule.up, Reals(input.gradient), options);
+    }
+    AddInParallel(Reals(input.gradient), -1, State(kOwnMemory), options.remainder);
+    return Send(*tensor_.rule.up, options.remainder, options);
+  }
+};
+
+class MemoryShardEnd : public ParameterShardEnd {
+ public:
+  using ParameterShardEnd::ParameterShardEnd;
+
+  void Apply(const Commitment& commitment, PartState& state) const override {
+    if (commitment.begins_view) state.arrays.erase(kMeanMemory);
+    ParameterShardEnd::Apply(commitment, state);
+  }
+
+ private:
+  bool ReducesBySum() const override { return false; }
+
+  // The memory is the mean of the workers', so it moves even if the parameter is frozen.
+  double Reduce(const Commitment& commitment, Reals sum, PartState& state) const override {
+    thread_local RealScratch room;
+    const Reals memory = state.Array(kMeanMemory);
+    const Reals gradient = room.Like(sum);
+    const double weight = plan_.Weight(commitment.decision.members());
+    AddReals(memory, Factor(commitment), sum, gradient);
+    AddReals(memory, MemoryRate(*tensor_.rule.up, tensor_.size) * weight, sum, memory);
+    CopyReals(gradient, sum);
+    return 1;
+  }
+};
+
+class Memory : public Algorithm {
+  const char* AskedBy(const Plan& plan) const override {
+    return plan.compression.memory ? "a memory" : nullptr;
+  }
+
+  absl::Status Adapt(Plan& plan) const override {
+    GRADWIRE_RETURN_IF_ERROR(RequireSynchrony(plan, AskedBy(plan)));
+    plan.terms.restarts_with_view = true;
+    return Algorithm::Adapt(plan);
+  }
+
+  std::unique_ptr<WorkerEnd> NewWorkerEnd(const Plan& plan, uint32_t number) const override {
+    return std::make_unique<MemoryWorkerEnd>(plan, number);
+  }
+  std::unique_ptr<ShardEnd> NewShardEnd(const Plan& plan, uint32_t number) const override {
+    return std::make_unique<MemoryShardEnd>(plan, number);
+  }
+};
+
+}  // namespace
+
+const Algorithm& MemoryAlgorithm() {
+  static const absl::NoDestructor<Memory> algorithm;
+  return *algorithm;
+}
+
+}  // namespace gradwire

@@ -1,0 +1,47 @@
+#ifndef GRADWIRE_CC_ALGORITHM_PARAMETER_SHARD_END_H_
+#define GRADWIRE_CC_ALGORITHM_PARAMETER_SHARD_END_H_
+
+#include <optional>
+
+#include "absl/types/span.h"
+#include "cc/algorithm/shard_end.h"
+#include "cc/codec/decoding.h"
+#include "cc/tensor/reals.h"
+
+namespace gradwire {
+
+// A shard's end of one parameter's traffic. It takes the mean of the pushes for a gradient, runs
+// the shards' optimizer, and keeps any average of the weights. Other algorithms override the
+// reduction.
+class ParameterShardEnd : public ShardEnd {
+ public:
+  using ShardEnd::ShardEnd;
+
+  bool IsUsable(const DecodedSegment& pushed) const override;
+  std::optional<double> Measure(const Commitment& commitment,
+                                const PartState& state) const override;
+  void Apply(const Commitment& commitment, PartState& state) const override;
+  void AfterWrite(PartState& state) const override;
+  const char* Result(const PartState& state) const override;
+
+ protected:
+  // The learning rate, if the parameter trains in this step.
+  virtual std::optional<double> Rate(const Commitment& commitment) const;
+  // What the sum of the pushes is multiplied by.
+  virtual double Factor(const Commitment& commitment) const;
+  // Makes a gradient of `sum`, in place, and returns what that is to be multiplied by.
+  virtual double Reduce(const Commitment& commitment, Reals /*sum*/, PartState& /*state*/) const {
+    return Factor(commitment);
+  }
+  // Whether Reduce leaves the sum as it is, so that one pass over the pushes can make a step.
+  virtual bool ReducesBySum() const { return true; }
+
+ private:
+  void Step(const Commitment& commitment, double rate, double factor,
+            absl::Span<const Reals> gradients, PartState& state) const;
+  void Settle(const Commitment& commitment, Reals sum, PartState& state) const;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_ALGORITHM_PARAMETER_SHARD_END_H_

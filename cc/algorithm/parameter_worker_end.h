@@ -1,0 +1,86 @@
+#ifndef GRADWIRE_CC_ALGORITHM_PARAMETER_WORKER_END_H_
+#define GRADWIRE_CC_ALGORITHM_PARAMETER_WORKER_END_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "cc/algorithm/worker_end.h"
+#include "cc/checkpoint/state_names.h"
+#include "cc/codec/codec.h"
+#include "cc/codec/decoding.h"
+#include "cc/codec/encoding.h"
+#include "cc/tensor/assign.h"
+#include "cc/tensor/kinds.h"
+#include "cc/tensor/reals.h"
+#include "cc/tensor/tensor_map.h"
+#include "proto/cluster.pb.h"
+
+namespace gradwire {
+
+// A worker's end of one parameter's traffic. It sends the gradient through the rule's codec, and
+// takes every kind of downlink. Other algorithms override what they send.
+class ParameterWorkerEnd : public WorkerEnd {
+ public:
+  using WorkerEnd::WorkerEnd;
+
+  void Bind(TensorSpan replicas, const at::Tensor& master) override;
+  bool Encode(const Input& input) override;
+  void Advance() override;
+  void BeginReceiving(bool all_whole) override;
+  void Receive(const proto::Piece& piece) override;
+  void Merge(std::vector<Assignment>& later) override;
+  at::Tensor Shared() const override {
+    return has_shared() ? state_.at(kSharedState) : replicas_[0];
+  }
+  void FollowMaster() override;
+  at::Tensor Adopt() override;
+  TensorMap Save(const at::Tensor& own) const override;
+  absl::Status Restore(TensorMap state) override;
+
+ protected:
+  // Does Encode for a worker that has a gradient, and takes part in this step.
+  virtual bool EncodeGradient(const Input& input);
+  // Returns what the worker trains on with, now that it has the shards' weights.
+  virtual at::Tensor OwnWeights(const at::Tensor& shared) { return shared; }
+
+  static void AddInParallel(Reals a, double factor, Reals b, Reals out);
+  const at::Tensor& Value() const { return master_.defined() ? master_ : replicas_[0]; }
+  bool has_shared() const { return state_.count(kSharedState) > 0; }
+  // Records the present value as the shards', unless there is such a record.
+  void KeepShared();
+  // Each returns an array like the tensor, which starts as zeros.
+  Reals State(const std::string& name) { return Array(state_[name]); }
+  Reals Array(at::Tensor& array) const;
+
+  uint64_t KeyFor(const Input& input) const;
+  // With that key and, under error feedback, the residual.
+  EncodeOptions OptionsFor(const Input& input);
+  // Fills `outgoing`, and returns as Encode does.
+  bool Send(const Codec& codec, Reals values, const EncodeOptions& options);
+  // Calls `visit` in parallel, for each outgoing segment and its part of a state.
+  void ForEachSent(const std::string& name,
+                   absl::FunctionRef<void(const DecodedSegment& sent, Reals part)> visit);
+
+  // What checkpoints hold, by name.
+  TensorMap state_;
+  // It takes the place of the residual, if the step is applied.
+  at::Tensor next_residual_;
+
+ private:
+  TensorSpan replicas_;
+  at::Tensor master_;
+  // While receiving: the worker's copy of the shards' weights, and what both know of them.
+  Reals weights_;
+  Reals known_;
+  bool in_place_ = false;
+  bool borrowed_shared_ = false;
+};
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_ALGORITHM_PARAMETER_WORKER_END_H_

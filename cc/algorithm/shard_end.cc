@@ -1,0 +1,31 @@
+#include "cc/algorithm/shard_end.h"
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/from_blob.h>
+#include <c10/core/InferenceMode.h>
+
+#include "cc/base/pages.h"
+
+namespace gradwire {
+
+absl::InlinedVector<const proto::Segment*, 8> Commitment::SegmentsOf(uint64_t part) const {
+  absl::InlinedVector<const proto::Segment*, 8> segments;
+  for (const auto& push : pushes) {
+    if (const auto found = push->segments.find(part); found != push->segments.end())
+      segments.push_back(&found->second);
+  }
+  return segments;
+}
+
+Reals PartState::Array(const std::string& name, Reals first) {
+  if (const auto found = arrays.find(name); found != arrays.end()) return Reals(found->second);
+  const c10::InferenceMode ordinary_tensors(false);
+  const size_t bytes = length * c10::elementSize(type);
+  const at::Tensor tensor = at::from_blob(
+      NewPages(bytes), {static_cast<int64_t>(length)},
+      [bytes](void* memory) { DeletePages(memory, bytes); }, type);
+  first.empty() ? ZeroReals(Reals(tensor)) : CopyReals(first, Reals(tensor));
+  return Reals(arrays[name] = tensor);
+}
+
+}  // namespace gradwire
