@@ -36,8 +36,14 @@ absl::Status ModelChanged(absl::string_view name, absl::string_view how) {
 
 }  // namespace
 
-Exchange::Exchange(Client& client, const ModelTies& ties, Local& local, ExchangeSignals& signals)
-    : plan_(client.plan()), ties_(ties), client_(client), local_(local), signals_(signals) {
+Exchange::Exchange(Client& client, const ModelTies& ties, Local& local, proto::Vote& ballot)
+    : plan_(client.plan()),
+      ties_(ties),
+      client_(client),
+      local_(local),
+      ballot_(ballot),
+      position_(*ballot.mutable_position()),
+      traffic_(*ballot.mutable_traffic()) {
   for (uint32_t number = 0; number < plan_.tensors.size(); ++number) {
     numbers_[plan_.tensors[number].name] = number;
     ends_.push_back(NewWorkerEnd(plan_, number));
@@ -63,11 +69,9 @@ absl::StatusOr<Exchange::Binding> Exchange::Bind(ModelSpan model) {
   return binding;
 }
 
-absl::Status Exchange::Start(const proto::Position& position, const proto::Traffic& traffic,
-                             bool pull, bool unsettled) {
+absl::Status Exchange::Start(bool pull, bool unsettled) {
+  const absl::Cleanup not_a_step = [this, before = traffic_] { traffic_ = before; };
   if (pull) GRADWIRE_RETURN_IF_ERROR(Receive(What::WEIGHTS).status());
-  position_ = position;
-  traffic_ = traffic;
   unsettled_ = unsettled;
   fresh_ = !unsettled;
   return absl::OkStatus();
@@ -91,7 +95,8 @@ absl::StatusOr<StepResult> Exchange::Step(absl::Span<const ParameterStep> parame
       const Plan::Tensor& tensor = plan_.tensors[inputs_[i].tensor];
       traffic_.set_dense(traffic_.dense() + tensor.size * c10::elementSize(tensor.type));
     }
-    EndAttempt(/*applied=*/!result.not_finite);
+    fresh_ = false;
+    unsettled_ |= !result.not_finite;
     return result;
   });
 }
@@ -112,11 +117,6 @@ absl::StatusOr<proto::PushId> Exchange::PushUnsent() {
   }
   if (!not_finite) return LastPush();
   return AboutParameter(plan_.tensors[*not_finite].name, Invalid("it is not finite"));
-}
-
-void Exchange::MarkSaved() {
-  save_due_ = false;
-  signals_.answered_requests = std::max(signals_.answered_requests, voted_requests_);
 }
 
 proto::Standing Exchange::standing() const {
@@ -302,23 +302,20 @@ absl::StatusOr<std::optional<NotFinite>> Exchange::Offer(proto::Vote::Kind kind,
 }
 
 proto::Vote Exchange::NewVote(proto::Vote::Kind kind, std::optional<uint32_t> not_finite) {
-  proto::Vote vote;
+  proto::Vote vote = ballot_;
   vote.set_kind(kind);
   vote.set_push(pushes_);
   if (not_finite) vote.set_not_finite(*not_finite);
-  *vote.mutable_position() = position_;
-  if (kind != proto::Vote::SETTLE && plan_.spec.has_checkpoint_every_steps()) {
-    voted_requests_ = signals_.checkpoint_requests;
-    vote.set_wants_checkpoint(voted_requests_ > signals_.answered_requests);
-  }
   if (kind == proto::Vote::STEP && plan_.synchronous && plan_.spec.workers() > 1) {
     vote.mutable_rates()->Resize(static_cast<int>(plan_.tensors.size()), std::nan(""));
     for (const Input& input : inputs_) vote.set_rates(static_cast<int>(input.tensor), input.rate);
   }
-  if (kind != proto::Vote::SETTLE) vote.set_data_fingerprint(signals_.data_fingerprint);
-  vote.set_data_epoch(signals_.data_epoch);
-  if (plan_.spec.servers() > 0) vote.set_data_position(signals_.data_position);
-  *vote.mutable_traffic() = traffic_;
+  if (kind == proto::Vote::SETTLE) {
+    vote.clear_wants_checkpoint();
+    vote.clear_data_fingerprint();
+  }
+  // Only dedicated servers let a worker join late.
+  if (plan_.spec.servers() == 0) vote.clear_data_position();
   return vote;
 }
 
@@ -421,25 +418,6 @@ void Exchange::Take(absl::Span<const proto::Piece> pieces) {
   std::vector<Assignment> assignments;
   for (const auto& [number, all_whole] : arriving) ends_[number]->Merge(assignments);
   AssignAll(assignments);
-}
-
-void Exchange::EndAttempt(bool applied) {
-  position_.set_attempts(position_.attempts() + 1);
-  fresh_ = false;
-  if (applied) {
-    position_.set_steps(position_.steps() + 1);
-    position_.set_update_count(count_);
-    unsettled_ = true;
-  } else if (plan_.spec.skip_non_finite()) {
-    position_.set_skipped_steps(position_.skipped_steps() + 1);
-  }
-  const int64_t every = plan_.spec.checkpoint_every_steps();
-  // Where a worker can skip a step that the others take, only attempts are the same for all.
-  const bool skips_alone =
-      plan_.spec.workers() > 1 && (!plan_.synchronous || plan_.terms.period > 1);
-  const bool at_interval = every > 0 && (skips_alone ? position_.attempts() % every == 0
-                                                     : applied && position_.steps() % every == 0);
-  if (at_interval || position_.attempts() == save_at_) save_due_ = true;
 }
 
 }  // namespace gradwire

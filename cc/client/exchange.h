@@ -3,7 +3,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -28,16 +27,6 @@
 
 namespace gradwire {
 
-// What a worker's votes carry besides their steps.
-struct ExchangeSignals {
-  // Any thread may add to this one. A save answers only those that a vote has carried.
-  std::atomic<uint64_t> checkpoint_requests = 0;
-  uint64_t answered_requests = 0;
-  uint32_t data_fingerprint = 0;
-  uint64_t data_epoch = 0;
-  std::string data_position;
-};
-
 // A worker's steps in one stay in a job. It has each tensor's WorkerEnd encode, pushes, votes, and
 // hands out the downlink. Not safe for concurrent use.
 class Exchange {
@@ -46,15 +35,17 @@ class Exchange {
   // that touches weights needs one.
   using Binding = std::unique_ptr<Exchange, void (*)(Exchange*)>;
 
-  // The references must outlive this.
-  Exchange(Client& client, const ModelTies& ties, Local& local, ExchangeSignals& signals);
+  // Each vote starts as a copy of `ballot`. The caller keeps its position up to date, and this its
+  // traffic. The references must outlive this.
+  Exchange(Client& client, const ModelTies& ties, Local& local, proto::Vote& ballot);
+
+  Client& client() const { return client_; }
 
   // Returns FailedPrecondition if the model no longer has the tensors of the plan.
   absl::StatusOr<Binding> Bind(ModelSpan model);
 
   // Call it once the shards have their state. With `pull`, it takes their weights.
-  absl::Status Start(const proto::Position& position, const proto::Traffic& traffic, bool pull,
-                     bool unsettled);
+  absl::Status Start(bool pull, bool unsettled);
 
   // Does Local::Step with the other workers.
   absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters,
@@ -66,13 +57,9 @@ class Exchange {
   // Gives the shards what Settle would push, and changes nothing here.
   absl::StatusOr<proto::PushId> PushUnsent();
 
-  // Whether a checkpoint has come due. It stays so until MarkSaved.
-  bool save_due() const { return save_due_; }
-  void MarkSaved();
-
+  // The attempt after which, by the last vote, every worker saves.
+  int64_t save_at() const { return save_at_; }
   proto::Standing standing() const;
-  const proto::Position& position() const { return position_; }
-  const proto::Traffic& traffic() const { return traffic_; }
   // Returns the verdict of the last vote, unless it has returned that already.
   std::optional<proto::Verdict> TakeVerdict() { return std::exchange(verdict_, std::nullopt); }
   // Whether it has made no attempt since every worker had the same weights.
@@ -112,13 +99,14 @@ class Exchange {
   // Returns the square of the last step's norm, if the shards send that.
   absl::StatusOr<double> Receive(proto::ShardRequest::Read::What what);
   void Take(absl::Span<const proto::Piece> pieces);
-  void EndAttempt(bool applied);
 
   const Plan& plan_;
   const ModelTies& ties_;
   Client& client_;
   Local& local_;
-  ExchangeSignals& signals_;
+  const proto::Vote& ballot_;
+  const proto::Position& position_;
+  proto::Traffic& traffic_;
 
   absl::flat_hash_map<std::string, uint32_t> numbers_;
   std::vector<std::unique_ptr<WorkerEnd>> ends_;
@@ -129,17 +117,13 @@ class Exchange {
   std::vector<Input> inputs_;
   int64_t count_ = 1;
 
-  proto::Position position_;
-  proto::Traffic traffic_;
   uint64_t pushes_ = 0;
   uint64_t version_ = 0;
   std::optional<proto::Verdict> verdict_;
   bool between_views_ = false;
   bool unsettled_ = false;
   bool fresh_ = true;
-  uint64_t voted_requests_ = 0;
   int64_t save_at_ = 0;
-  bool save_due_ = false;
 };
 
 }  // namespace gradwire

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "cc/base/errors.h"
+#include "cc/jni/log.h"
 
 namespace gradwire::jni {
 
@@ -21,6 +22,7 @@ void Throw(JNIEnv* env, const absl::Status& status) noexcept;
 template <class Function>
 void CallOrThrow(JNIEnv* env, const Function& function) noexcept {
   const absl::Status status = CatchAsStatus(function);
+  FlushLog(env);
   if (!status.ok()) Throw(env, status);
 }
 
@@ -29,6 +31,7 @@ template <class Result, class Function>
 Result ValueOrThrow(JNIEnv* env, const Function& function) noexcept {
   const absl::StatusOr<Result> result =
       CatchAsStatus([&]() -> absl::StatusOr<Result> { return function(); });
+  FlushLog(env);
   if (result.ok()) return *result;
   Throw(env, result.status());
   return {};

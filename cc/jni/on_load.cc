@@ -8,6 +8,7 @@
 #include "cc/jni/codec_methods.h"
 #include "cc/jni/federated_methods.h"
 #include "cc/jni/jni_support.h"
+#include "cc/jni/log.h"
 #include "cc/jni/operation_methods.h"
 #include "cc/jni/run_methods.h"
 #include "cc/jni/wire_methods.h"
@@ -43,5 +44,6 @@ extern "C" JNIEXPORT jint JNI_OnLoad(JavaVM* vm, void* /*reserved*/) {
   } catch (...) {
     return JNI_ERR;
   }
+  gradwire::jni::LogToJava(vm);
   return JNI_VERSION_10;
 }

@@ -48,11 +48,10 @@ jboolean HasState(JNIEnv* env, jclass /*type*/, jlong worker, jint id) {
   });
 }
 
-jboolean AnyHasGradient(JNIEnv* env, jclass /*type*/, jlongArray weights,
-                        jboolean other_than_zeros) {
+jboolean AnyHasGradient(JNIEnv* env, jclass /*type*/, jlongArray weights) {
   return ValueOrThrow<jboolean>(env, [&]() -> jboolean {
-    const auto has_one = [&](const at::Tensor& weight) {
-      return HasGradient(weight, other_than_zeros == JNI_TRUE);
+    const auto has_one = [](const at::Tensor& weight) {
+      return HasGradient(weight, /*other_than_zeros=*/false);
     };
     return absl::c_any_of(ToTensors(env, weights), has_one) ? JNI_TRUE : JNI_FALSE;
   });
@@ -90,7 +89,7 @@ std::vector<JNINativeMethod> WorkerMethods() {
       Method("destroyWorker", "(J)V", DestroyWorker),
       Method("hasState", "(JI)Z", HasState),
       Method("declare", "(J[B)I", Declare),
-      Method("anyHasGradient", "([JZ)Z", AnyHasGradient),
+      Method("anyHasGradient", "([J)Z", AnyHasGradient),
       Method("reduce", "([B[J[JD)J", Reduce),
       Method("broadcastAndClear", "([B[J)V", Broadcast),
   };

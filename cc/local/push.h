@@ -57,8 +57,7 @@ struct StepResult {
   // The first parameter whose gradient is unusable, as overflow.h says. If there is one, the step
   // only zeroes the gradients.
   std::optional<NotFinite> not_finite;
-  // Every worker must now save a checkpoint.
-  bool save_now = false;
+
   // The step was not applied: the worker had to join its job again.
   bool interrupted = false;
 };

@@ -3,13 +3,9 @@
 #include <utf8_validity.h>
 
 #include <string>
-#include <utility>
-#include <vector>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "cc/base/errors.h"
-#include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint_files.h"
 
 namespace gradwire {
@@ -23,21 +19,6 @@ proto::CheckpointReport ReportOf(const absl::Status& status) {
                          : absl::CHexEscape(status.message()));
   report.set_damaged(IsDamage(status));
   return report;
-}
-
-absl::StatusOr<CheckpointReports> ShareReport(Client& client, proto::Gather gather,
-                                              const char* purpose,
-                                              const proto::CheckpointReport& report) {
-  gather.set_purpose(purpose);
-  gather.set_payload(report.SerializeAsString());
-  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<proto::Contribution> all,
-                            client.Gather(std::move(gather)));
-  CheckpointReports reports;
-  for (const proto::Contribution& each : all) {
-    if (!reports[each.rank()].ParseFromString(each.payload()))
-      return Invalid("worker ", each.rank(), " sent a bad report");
-  }
-  return reports;
 }
 
 absl::Status FirstError(const CheckpointReports& reports) {

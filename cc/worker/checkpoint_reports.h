@@ -5,8 +5,6 @@
 #include <map>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
-#include "cc/client/client.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {
@@ -16,12 +14,6 @@ using CheckpointReports = std::map<uint32_t, proto::CheckpointReport>;
 
 // Returns a report with the error of `status`, if it has one.
 proto::CheckpointReport ReportOf(const absl::Status& status);
-
-// Waits for the workers that `gather` names, or else for all, and returns every one's report.
-// Returns the session's failure, or InvalidArgument for a report that cannot be read.
-absl::StatusOr<CheckpointReports> ShareReport(Client& client, proto::Gather gather,
-                                              const char* purpose,
-                                              const proto::CheckpointReport& report);
 
 // Returns FailedPrecondition for the first error that is not of damage, or else DataLoss for the
 // first that is.

@@ -3,18 +3,22 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/Tensor.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <set>
 #include <utility>
+#include <vector>
 
 #include "absl/algorithm/container.h"
-#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/status_macros.h"
 #include "cc/client/shard_calls.h"
+#include "cc/codec/decoding.h"
+#include "cc/codec/segment.h"
 #include "cc/plan/decision.h"
 #include "cc/plan/plan.h"
 #include "cc/tensor/kinds.h"
+#include "cc/tensor/reals.h"
 
 namespace gradwire {
 namespace {
@@ -53,15 +57,13 @@ std::set<uint32_t> WritesThatStand(const Standings& all, uint32_t rank) {
 
 }  // namespace
 
-absl::StatusOr<Foresight> ForeseeTogether(Client& client, Exchange& exchange,
-                                          const Standings& all) {
+absl::StatusOr<Foresight> ForeseeTogether(Exchange& exchange, const Standings& all) {
+  Client& client = exchange.client();
   proto::Standing own;
   if (const absl::StatusOr<proto::PushId> id = exchange.PushUnsent(); id.ok())
     *own.mutable_unsent() = *id;
-  proto::Gather gather;
-  gather.set_purpose("showing the shards what it has not sent");
-  GRADWIRE_ASSIGN_OR_RETURN(const Standings pushed, ShareStanding(client, gather, own));
-
+  GRADWIRE_ASSIGN_OR_RETURN(const Standings pushed,
+                            ShareWithAll(client, "showing the shards what it has not sent", own));
   const auto read_all = [&]() -> absl::StatusOr<Foresight> {
     if (!all.at(client.rank()).foresees()) return Foresight();
     What read;
@@ -85,6 +87,25 @@ absl::StatusOr<Foresight> ForeseeAlone(Client& client, const proto::Writes& writ
   for (const auto& [number, checksum] : writes.checksums()) written.insert(number);
   if (!client.plan().terms.needs_settling) return Foresight{{}, !written.empty()};
   return Read(client, {}, written);
+}
+
+absl::Status ReadResult(Client& client, const ModelTies& ties, TensorMap& result) {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<proto::Piece> pieces,
+                            ReadShards(client, What::RESULT));
+  for (const proto::Piece& piece : pieces) {
+    const Part& part = client.plan().parts[piece.index()];
+    const Plan::Tensor& tensor = client.plan().tensors[part.tensor];
+    at::Tensor& whole = result.at(tensor.name);
+    if (tensor.role == proto::JobSpec::Tensor::COPIED ||
+        static_cast<size_t>(whole.numel()) != tensor.size)
+      continue;
+    whole = whole.to(tensor.type);
+    CopySegment(piece.segment(), SegmentOf(Reals(whole), part.index));
+  }
+  for (const auto& [name, owner] : ties) {
+    if (owner && result.count(name) > 0) result[name] = result.at(*owner);
+  }
+  return absl::OkStatus();
 }
 
 void SwapValues(TensorMap& values, ModelSpan model) {

@@ -25,6 +25,7 @@
 #include "cc/optim/optimizer_proto.h"
 #include "cc/tensor/tensor_layout.h"
 #include "cc/worker/model_state.h"
+#include "proto/cluster.pb.h"
 
 namespace gradwire {
 namespace {
@@ -68,8 +69,8 @@ Role::Role RoleOf(const ModelTensor& tensor) {
 
 }  // namespace
 
-absl::StatusOr<proto::JobSpec> MakeJobSpec(const Optimizer& optimizer, const RunOptions& options,
-                                           ModelSpan model) {
+absl::StatusOr<std::shared_ptr<const Plan>> PlanJob(const Optimizer& optimizer,
+                                                    const RunOptions& options, ModelSpan model) {
   GRADWIRE_RETURN_IF_ERROR(CheckStorable(model));
   proto::JobSpec spec;
   const ModelTies ties = FindTies(model);
@@ -103,7 +104,7 @@ absl::StatusOr<proto::JobSpec> MakeJobSpec(const Optimizer& optimizer, const Run
     spec.set_outer_rate(cluster.local_steps->outer_rate);
     spec.set_outer_momentum(cluster.local_steps->outer_momentum);
   }
-  return spec;
+  return MakePlan(std::move(spec));
 }
 
 absl::Status CheckJobOptions(const Optimizer& optimizer, const RunOptions& options) {
@@ -123,8 +124,7 @@ absl::Status CheckJobOptions(const Optimizer& optimizer, const RunOptions& optio
     GRADWIRE_RETURN_IF_ERROR(options.compression->Validate());
     GRADWIRE_RETURN_IF_ERROR(CheckBuiltIn(*options.compression));
   }
-  GRADWIRE_ASSIGN_OR_RETURN(proto::JobSpec spec, MakeJobSpec(optimizer, checked, {}));
-  return MakePlan(std::move(spec)).status();
+  return PlanJob(optimizer, checked, {}).status();
 }
 
 absl::Status CheckRules(const Plan& plan) {

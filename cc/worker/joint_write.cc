@@ -12,6 +12,7 @@
 #include "cc/checkpoint/checkpoint_files.h"
 #include "cc/plan/plan.h"
 #include "cc/worker/checkpoint_reports.h"
+#include "cc/worker/standings.h"
 #include "proto/checkpoint.pb.h"
 
 namespace gradwire {
@@ -51,7 +52,7 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
   }
   if (!status.ok()) report = ReportOf(status);
   GRADWIRE_ASSIGN_OR_RETURN(CheckpointReports reports,
-                            ShareReport(*client, members, "starting a checkpoint", report));
+                            ShareWithAll(*client, "starting a checkpoint", report, members));
   status.Update(Check(reports, members));
   const std::string name =
       status.ok() && !reports[leader].names().empty() ? reports[leader].names(0) : "";
@@ -77,14 +78,15 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
   *report.mutable_run() = snapshot.run;
   report.mutable_run()->clear_optimizer();
   report.mutable_run()->clear_parameter_counts();
-  GRADWIRE_ASSIGN_OR_RETURN(reports, ShareReport(*client, members, "writing a checkpoint", report));
+  GRADWIRE_ASSIGN_OR_RETURN(reports,
+                            ShareWithAll(*client, "writing a checkpoint", report, members));
   status.Update(Check(reports, members));
   if (leads && status.ok())
     status = WriteManifest(*options.files, path, JointManifest(snapshot.run, reports, in_step));
   if (leads) status.ok() ? void(status = folder->Publish(name)) : folder->Discard();
 
   GRADWIRE_ASSIGN_OR_RETURN(reports,
-                            ShareReport(*client, members, kSavedPurpose, ReportOf(status)));
+                            ShareWithAll(*client, kSavedPurpose, ReportOf(status), members));
   status.Update(FirstError(reports));
   return status;
 }

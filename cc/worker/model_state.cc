@@ -16,6 +16,7 @@
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/state_names.h"
 #include "cc/local/model_ties.h"
+#include "cc/local/replicas.h"
 #include "cc/optim/optimizer.h"
 #include "cc/optim/optimizer_proto.h"
 #include "cc/tensor/assign.h"
@@ -137,6 +138,12 @@ std::set<std::string> NotFiniteAlready(ModelSpan model) {
     if (!each.is_buffer && !each.trains() && !IsFinite(each.replicas[0])) names.insert(each.name);
   }
   return names;
+}
+
+bool AnyHasGradient(ModelSpan model) {
+  return absl::c_any_of(model, [](const ModelTensor& each) {
+    return HasGradient(each.replicas[0], /*other_than_zeros=*/true);
+  });
 }
 
 void CaptureModel(ModelSpan model, FusedShard& shard, const StepBoundary& boundary,

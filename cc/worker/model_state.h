@@ -23,6 +23,9 @@ absl::Status CheckStorable(ModelSpan model);
 // an attention mask, that is meant.
 std::set<std::string> NotFiniteAlready(ModelSpan model);
 
+// Whether a backward pass has left anything but zeros.
+bool AnyHasGradient(ModelSpan model);
+
 // Fills in the optimizer and the parts of `checkpoint`, with the live tensors, and
 // adds the buffers that are meant not to be finite.
 void CaptureModel(ModelSpan model, FusedShard& shard, const StepBoundary& boundary,

@@ -55,7 +55,7 @@ class ParameterServer {
   static absl::StatusOr<std::unique_ptr<ParameterServer>> Create(const Optimizer& optimizer,
                                                                  const RunOptions& options = {});
 
-  // Does Finish, and reports a failure on standard error. In a cluster it then waits
+  // Does Finish, unless it has, and reports a failure on standard error. In a cluster it then waits
   // for the other workers, which may need this one's shard. But if an exception is
   // unwinding, or a gradient is not zero while another worker trains on, the job saves
   // its last step, this one leaves, and the others are told so.

@@ -15,9 +15,8 @@ namespace gradwire {
 // place. Not safe for concurrent use.
 class RestingState {
  public:
-  // Keeps a reference to each tensor that has no marked copy, until Forget.
+  // Keeps a reference to each tensor that has no marked copy.
   void Remember(ModelSpan model, const StepBoundary& boundary);
-  void Forget() { model_.reset(); }
 
   // Returns nothing if it has no model, or Java has freed a parameter's memory.
   std::optional<std::vector<ModelTensor>> Model(const StepBoundary& boundary) const;

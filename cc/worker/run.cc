@@ -1,43 +1,36 @@
 #include "cc/worker/run.h"
 
 #include <ATen/core/Tensor.h>
+#include <c10/core/GradMode.h>
 
-#include <cstddef>
-#include <utility>
 #include <vector>
 
 #include "absl/algorithm/container.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
-#include "cc/algorithm/choice.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint.h"
+#include "cc/checkpoint/checkpoint_folder.h"
 #include "cc/checkpoint/flattener.h"
 #include "cc/checkpoint/state_names.h"
-#include "cc/client/client.h"
+#include "cc/client/cluster.h"
 #include "cc/local/model_ties.h"
+#include "cc/local/replicas.h"
+#include "cc/local/step_boundary.h"
+#include "cc/plan/plan.h"
 #include "cc/tensor/host_memory.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/norm.h"
 #include "cc/worker/foresight.h"
 #include "cc/worker/job_spec.h"
 #include "cc/worker/model_state.h"
-#include "proto/cluster.pb.h"
 
 namespace gradwire {
 namespace {
 
-// A gathering is for small values, and every worker gets them all in one message.
-constexpr size_t kMostGatheredBytes = 8 << 20;
-
-absl::Status CheckPayload(const Cluster& cluster, absl::string_view payload) {
-  const size_t most = kMostGatheredBytes / cluster.workers;
-  if (payload.size() <= most) return absl::OkStatus();
-  return Invalid("each of ", cluster.workers, " workers may share ", most,
-                 " bytes, but this one has ", payload.size());
-}
+constexpr int kMostRejoins = 3;
 
 absl::Status Refusal(const NotFinite& found) {
   return AboutParameter(
@@ -50,185 +43,243 @@ absl::Status Refusal(const NotFinite& found) {
               "Check the data and the learning rate, or have such steps skipped"));
 }
 
-std::map<int, std::string> ByRank(absl::Span<const proto::Contribution> all) {
-  std::map<int, std::string> payloads;
-  for (const proto::Contribution& each : all)
-    payloads[static_cast<int>(each.rank())] = each.payload();
-  return payloads;
-}
-
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Run>> Run::Create(std::shared_ptr<Local> local, RunOptions options) {
+absl::StatusOr<std::unique_ptr<Run>> Run::Create(std::shared_ptr<Local> local, RunOptions options,
+                                                 std::function<void()> on_summons) {
   if (options.clip_global_norm) GRADWIRE_RETURN_IF_ERROR(CheckMaxNorm(*options.clip_global_norm));
   GRADWIRE_RETURN_IF_ERROR(CheckJobOptions(local->shard().optimizer(), options));
   auto run = absl::WrapUnique(new Run(std::move(local), std::move(options)));
-  if (const std::optional<CheckpointOptions>& checkpoint = run->options_.checkpoint) {
-    if (checkpoint->every_steps < 0)
-      return Invalid("the steps between checkpoints must be at least 0");
-    if (checkpoint->timeout <= absl::ZeroDuration()) return Invalid("the timeout must be above 0");
-    GRADWIRE_ASSIGN_OR_RETURN(run->folder_,
-                              CheckpointFolder::Open(*checkpoint->files, checkpoint->folder,
-                                                     checkpoint->keep, run->options_.cluster.rank));
-  }
-  if (run->options_.compression || !run->options_.cluster.IsAlone()) {
-    const auto wake = [&attendant = run->attendant_] {
-      if (attendant) attendant->Wake();
-    };
-    run->member_ = std::make_unique<Member>(
-        Member::Context{*run->local_, run->boundary_, run->attached_, run->report_, wake},
-        run->options_, run->folder_);
-    run->checks_finite_ = true;
-  }
-  if (!run->options_.cluster.IsAlone()) {
-    GRADWIRE_RETURN_IF_ERROR(CatchAsStatus([self = run.get()] {
-      self->attendant_.emplace(EnvOf(self->options_.cluster), [self] { return self->Answer(); });
-      return absl::OkStatus();
-    }));
-  }
+  Training& training = run->training_;
+  training.on_summons = std::move(on_summons);
+  training.ballot.mutable_position()->set_update_count(
+      training.local->shard().optimizer().begin_count);
+  if (!training.options.checkpoint) return run;
+
+  const CheckpointOptions& checkpoint = training.checkpoint;
+  if (checkpoint.every_steps < 0)
+    return Invalid("the steps between checkpoints must be at least 0");
+  if (checkpoint.timeout <= absl::ZeroDuration()) return Invalid("the timeout must be above 0");
+  GRADWIRE_ASSIGN_OR_RETURN(
+      training.folder, CheckpointFolder::Open(*checkpoint.files, checkpoint.folder, checkpoint.keep,
+                                              training.options.cluster.rank));
   return run;
 }
 
-// The member's heartbeat wakes the attendant, which calls the member.
-Run::~Run() {
-  const std::scoped_lock lock(mutex_);
-  member_.reset();
+proto::RunReport Run::TakeReport() {
+  if (exchanges()) *training_.report.mutable_traffic() = training_.ballot.traffic();
+  return std::exchange(training_.report, {});
 }
 
-bool Run::Answer() {
-  const std::scoped_lock lock(mutex_);
-  return !member_ || (!lent_ && member_->Answer());
-}
-
-Run::Run(std::shared_ptr<Local> local, RunOptions options)
-    : local_(std::move(local)),
-      options_(std::move(options)),
-      checks_finite_(options_.check_finite || options_.skip_non_finite ||
-                     options_.clip_global_norm) {}
-
-absl::Status Run::Resume(ModelSpan model, bool too_late) {
-  const std::scoped_lock lock(mutex_);
-  if (!options_.checkpoint && !member_) return absl::OkStatus();
+absl::Status Run::Begin(ModelSpan model, bool too_late) {
+  if (!training_.folder && !exchanges()) return absl::OkStatus();
   if (begun_) return absl::FailedPreconditionError("this run has already begun");
-  return CatchAsStatus([&]() -> absl::Status {
-    GRADWIRE_RETURN_IF_ERROR(CheckStorable(model));
-    // What the buffers start as says which may be infinite, and which have changed their shapes.
-    if (!too_late) boundary_.Amend(model);
-    if (options_.checkpoint) {
-      boundary_.WatchGenerator(at::kCPU);
-      for (const ModelTensor& each : model) {
-        for (const at::Tensor& replica : each.replicas) boundary_.WatchGenerator(replica.device());
-      }
-    }
-    if (member_) {
-      GRADWIRE_RETURN_IF_ERROR(member_->Begin(model, too_late));
-    } else {
-      GRADWIRE_RETURN_IF_ERROR(ResumeAlone(model, too_late));
-    }
-    GRADWIRE_RETURN_IF_ERROR(RewindRandom());
-    for (const auto& [name, bytes] : attached_) {
-      const at::Tensor flat = bytes.contiguous();
-      (*report_.mutable_attached())[name].assign(static_cast<const char*>(flat.const_data_ptr()),
-                                                 flat.nbytes());
-    }
-    begun_ = true;
-    return absl::OkStatus();
-  });
-}
-
-absl::Status Run::ResumeAlone(ModelSpan model, bool too_late) {
-  if (!options_.checkpoint) return absl::OkStatus();
-  GRADWIRE_ASSIGN_OR_RETURN(
-      std::optional<Checkpoint> found,
-      folder_->ReadNewest([&](absl::string_view message) { report_.add_warnings(message); }));
-  if (found) {
-    Flattener flattener(found->run, /*rank=*/0);
-    for (auto& [part, tensors] : found->parts)
-      GRADWIRE_RETURN_IF_ERROR(flattener.Add(part, std::move(tensors)));
-    Checkpoint checkpoint = std::move(flattener).Finish();
-    late_.TakeFrom(checkpoint, model);
-    GRADWIRE_RETURN_IF_ERROR(
-        ResumeModel(checkpoint, model, local_->shard(), *options_.checkpoint, too_late));
-    if (checkpoint.run.has_exchange()) report_.add_warnings(FlattenedWarning(checkpoint.run));
-    resumed_random_ = checkpoint.parts[kRandomPart];
-    attached_ = checkpoint.parts[kAttachedPart];
-    *report_.mutable_run() = checkpoint.run;
+  GRADWIRE_RETURN_IF_ERROR(CheckStorable(model));
+  if (too_late && in_cluster()) {
+    return absl::FailedPreconditionError(
+        "a worker must get the job's weights before its first forward pass. First call "
+        "Trainer.initialize or BlockOptimizer.resume in Java, or Resume in C++");
   }
-  not_finite_already_ = NotFiniteAlready(model);
-  writer_ =
-      std::make_unique<BackgroundWriter>(EnvOf(options_.cluster), options_.checkpoint->timeout);
+  training_.report.Clear();
+  // What the buffers start as says which may be infinite, and which have changed their shapes.
+  if (!too_late) training_.boundary.Amend(model);
+  if (training_.folder) {
+    training_.boundary.WatchGenerator(at::kCPU);
+    for (const ModelTensor& each : model) {
+      for (const at::Tensor& replica : each.replicas)
+        training_.boundary.WatchGenerator(replica.device());
+    }
+  }
+
+  if (!exchanges()) {
+    GRADWIRE_RETURN_IF_ERROR(ResumeAlone(model, too_late));
+  } else if (in_cluster() || training_.folder) {
+    GRADWIRE_RETURN_IF_ERROR(Join(model, too_late));
+    // The first worker gives the shards its own. Others need theirs only to run the optimizer.
+    training_.report.set_brings_moments(training_.options.cluster.rank == 0 ||
+                                        training_.plan->terms.workers_optimize);
+    // With nothing to resume, the program may still load weights before its first step.
+    if (!in_cluster() && !training_.report.has_run())
+      GRADWIRE_RETURN_IF_ERROR(Leave(model, /*keep_moments=*/true));
+  }
+  if (training_.folder) training_.not_finite_already = NotFiniteAlready(model);
+  RewindRandom();
+  for (const auto& [name, bytes] : training_.attached) {
+    const at::Tensor flat = bytes.contiguous();
+    (*training_.report.mutable_attached())[name].assign(
+        static_cast<const char*>(flat.const_data_ptr()), flat.nbytes());
+  }
+  begun_ = checks_rules_ = true;
   return absl::OkStatus();
 }
 
-proto::RunReport Run::TakeReport() {
-  const std::scoped_lock lock(mutex_);
-  if (member_) member_->Report();
-  proto::RunReport report = std::exchange(report_, {});
-  if (report.has_traffic()) *report_.mutable_traffic() = report.traffic();
-  return report;
+absl::Status Run::ResumeAlone(ModelSpan model, bool too_late) {
+  GRADWIRE_ASSIGN_OR_RETURN(std::optional<Checkpoint> found,
+                            training_.folder->ReadNewest(
+                                [&](absl::string_view message) { training_.env.Warn(message); }));
+  if (!found) return absl::OkStatus();
+  Flattener flattener(found->run, /*rank=*/0);
+  for (auto& [part, tensors] : found->parts)
+    GRADWIRE_RETURN_IF_ERROR(flattener.Add(part, std::move(tensors)));
+  Checkpoint checkpoint = std::move(flattener).Finish();
+  late_.TakeFrom(checkpoint, model);
+  GRADWIRE_RETURN_IF_ERROR(
+      ResumeModel(checkpoint, model, training_.local->shard(), training_.checkpoint, too_late));
+  if (checkpoint.run.has_exchange()) training_.env.Warn(FlattenedWarning(checkpoint.run));
+  training_.restored_random = checkpoint.parts[kRandomPart];
+  training_.attached = checkpoint.parts[kAttachedPart];
+  training_.MoveTo(checkpoint.run, /*joined_late=*/false);
+  return absl::OkStatus();
 }
 
-absl::Status Run::RewindRandom() {
-  const std::scoped_lock lock(mutex_);
-  return CatchAsStatus([&] {
-    boundary_.SetGenerators(member_ ? member_->restored_random() : resumed_random_);
-    return absl::OkStatus();
-  });
+absl::Status Run::Claim(const ModelTensor& late) {
+  if (!training_.folder) return absl::OkStatus();
+  GRADWIRE_RETURN_IF_ERROR(CheckStorable({&late, 1}));
+  GRADWIRE_RETURN_IF_ERROR(late_.Claim(late, training_.local->shard(), training_.checkpoint));
+  Amend({&late, 1});
+  return absl::OkStatus();
+}
+
+void Run::Attach(const std::string& name, absl::string_view bytes) {
+  const at::Tensor tensor = HostZeros({static_cast<int64_t>(bytes.size())}, at::kByte);
+  absl::c_copy(bytes, static_cast<char*>(tensor.mutable_data_ptr()));
+  training_.attached[name] = tensor;
+}
+
+absl::Status Run::Join(ModelSpan model, bool too_late, const absl::Status& loss) {
+  const bool may_resume = training_.folder && (in_cluster() || !begun_);
+  GRADWIRE_ASSIGN_OR_RETURN(seat_, Seat::Take(training_, model, may_resume, too_late, loss));
+  return absl::OkStatus();
+}
+
+absl::Status Run::Recover(ModelSpan model) {
+  if (!seat_ || !seat_->client().MayRejoin()) return absl::OkStatus();
+  GRADWIRE_RETURN_IF_ERROR(Rejoin(model));
+  return Mark(model);
+}
+
+absl::Status Run::Rejoin(ModelSpan model) {
+  loss_ = seat_->client().status();
+  Wait().IgnoreError();
+  seat_.reset();
+  training_.boundary.PutBack(model);
+  training_.env.Warn(absl::StrCat("This worker joins its job again: ", loss_.message(), "."));
+  for (int tries = 0; tries < kMostRejoins && (absl::IsAborted(loss_) || absl::IsNotFound(loss_));
+       ++tries)
+    loss_ = Join(model, /*too_late=*/false, loss_);
+  if (loss_.ok()) RewindRandom();
+  return loss_;
+}
+
+// Makes sure of a seat. A worker that is alone can simply start another job, if it has none or its
+// model has changed.
+absl::Status Run::FollowModel(ModelSpan model) {
+  if (in_cluster()) return CheckSeated();
+  if (seat_) {
+    const bool binds = seat_->Binds(model);
+    if (binds && seat_->HasSameBuffers(model)) return absl::OkStatus();
+    GRADWIRE_RETURN_IF_ERROR(binds ? seat_->Finish(model, {}, /*may_save=*/false) : Wait());
+    GRADWIRE_RETURN_IF_ERROR(Leave(model, /*keep_moments=*/true));
+  }
+  return Join(model, /*too_late=*/false);
+}
+
+absl::Status Run::CheckSeated() const {
+  if (seat_ || !loss_.ok()) return loss_;
+  return absl::FailedPreconditionError("this worker has not joined its job, or has left it");
+}
+
+bool Run::checks_finite() const {
+  const RunOptions& options = training_.options;
+  return options.check_finite || options.skip_non_finite || options.clip_global_norm || exchanges();
 }
 
 absl::Status Run::Mark(ModelSpan buffers) {
-  const std::scoped_lock lock(mutex_);
-  if (!checks_finite_ && !options_.checkpoint) return absl::OkStatus();
   return CatchAsStatus([&] {
-    boundary_.Mark(buffers);
+    if (checks_finite() || training_.folder) training_.boundary.Mark(buffers);
     return absl::OkStatus();
   });
 }
 
-absl::Status Run::Amend(ModelSpan buffers) {
-  const std::scoped_lock lock(mutex_);
-  if (!checks_finite_ && !options_.checkpoint) return absl::OkStatus();
-  return CatchAsStatus([&] {
-    boundary_.Amend(buffers);
-    return absl::OkStatus();
-  });
+void Run::Amend(ModelSpan buffers) {
+  if (checks_finite() || training_.folder) training_.boundary.Amend(buffers);
+}
+
+void Run::SetData(uint32_t fingerprint, uint64_t epoch, std::string position) {
+  training_.ballot.set_data_fingerprint(fingerprint);
+  training_.ballot.set_data_epoch(epoch);
+  training_.ballot.set_data_position(std::move(position));
 }
 
 absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters, int64_t count,
                                      ModelSpan buffers, ModelSpan model, bool measure_only) {
-  const std::scoped_lock lock(mutex_);
   GRADWIRE_RETURN_IF_ERROR(torn_);
-  absl::StatusOr<StepResult> result = CatchAsStatus([&]() -> absl::StatusOr<StepResult> {
-    const std::optional<NotFinite> found = FindSpoiled(buffers);
-    const NotFinite* spoiled = found ? &*found : nullptr;
-    if (member_) return member_->Step(parameters, count, model, spoiled);
-    absl::StatusOr<StepResult> alone =
-        local_->Step(parameters, {count, options_.clip_global_norm, checks_finite_, measure_only,
-                                  options_.release_gradients, spoiled});
-    if (!alone.ok() && local_->has_committed()) return NoteTorn(alone.status());
-    return alone;
-  });
-  if (!result.ok()) return result;
+  finished_ = false;
+  Local& local = *training_.local;
+  StepBoundary& boundary = training_.boundary;
+  std::optional<NotFinite> spoiled;
+  if (const ModelTensor* buffer = checks_finite() ? boundary.FindSpoiled(buffers) : nullptr)
+    spoiled = {buffer->id ? local.shard().NameOf(*buffer->id) : buffer->name, std::nullopt,
+               /*in_buffer=*/true};
+  const StepOptions options{
+      count,        training_.options.clip_global_norm,  checks_finite(),
+      measure_only, training_.options.release_gradients, spoiled ? &*spoiled : nullptr};
+  absl::StatusOr<StepResult> result =
+      exchanges() ? StepInJob(parameters, options, model) : local.Step(parameters, options);
+  if (!result.ok())
+    return !exchanges() && local.has_committed() ? NoteTorn(result.status()) : result.status();
+
+  if (!result->interrupted) Count(/*applied=*/!result->not_finite, count);
   if (const std::optional<NotFinite>& not_finite = result->not_finite) {
-    GRADWIRE_RETURN_IF_ERROR(CatchAsStatus([&] {
-      std::vector<ModelTensor> all(buffers.begin(), buffers.end());
-      for (const ParameterStep& each : parameters)
-        all.push_back({"", {each.weights.begin(), each.weights.end()}, each.id});
-      boundary_.PutBack(BuffersToPutBack(all));
-      return absl::OkStatus();
-    }));
-    if (!options_.skip_non_finite) return Refusal(*not_finite);
+    std::vector<ModelTensor> all(buffers.begin(), buffers.end());
+    for (const ParameterStep& each : parameters)
+      all.push_back({"", {each.weights.begin(), each.weights.end()}, each.id});
+    boundary.PutBack(BuffersToPutBack(all));
+    if (!training_.options.skip_non_finite) return Refusal(*not_finite);
   }
   if (const absl::Status marked = Mark(buffers); !marked.ok()) return NoteTorn(marked);
-  if (!result->not_finite && !result->interrupted) boundary_.NoteStep();
+  if (!result->not_finite && !result->interrupted) boundary.NoteStep();
   return result;
 }
 
-std::optional<NotFinite> Run::FindSpoiled(ModelSpan buffers) {
-  const ModelTensor* buffer = checks_finite_ ? boundary_.FindSpoiled(buffers) : nullptr;
-  if (buffer == nullptr) return std::nullopt;
-  return NotFinite{buffer->id ? local_->shard().NameOf(*buffer->id) : buffer->name, std::nullopt,
-                   /*in_buffer=*/true};
+absl::StatusOr<StepResult> Run::StepInJob(absl::Span<const ParameterStep> parameters,
+                                          const StepOptions& options, ModelSpan model) {
+  GRADWIRE_RETURN_IF_ERROR(FollowModel(model));
+  if (checks_rules_) GRADWIRE_RETURN_IF_ERROR(CheckRules(*training_.plan));
+  checks_rules_ = false;
+  training_.ballot.set_wants_checkpoint(CheckpointRequested());
+  absl::StatusOr<StepResult> result = seat_->Step(parameters, options, model);
+  if (result.ok()) return result;
+  if (!seat_->client().MayRejoin())
+    return Annotate(absl::StrCat("step ", position().steps() + 1), seat_->Guard(result.status()));
+
+  GRADWIRE_RETURN_IF_ERROR(Rejoin(model));
+  const c10::NoGradGuard no_grad;
+  for (const ParameterStep& each : parameters) {
+    Replicas replicas;
+    if (replicas.Assign(each.weights, {}).ok()) ClearGradients({&replicas});
+  }
+  return StepResult{std::nullopt, 1, std::nullopt, /*interrupted=*/true};
+}
+
+void Run::Count(bool applied, int64_t count) {
+  proto::Position& now = *training_.ballot.mutable_position();
+  const bool skipped = !applied && training_.options.skip_non_finite;
+  now.set_attempts(now.attempts() + 1);
+  now.set_steps(now.steps() + (applied ? 1 : 0));
+  now.set_skipped_steps(now.skipped_steps() + (skipped ? 1 : 0));
+  if (applied) now.set_update_count(count);
+  if (!training_.folder) return;
+
+  if (applied || skipped) training_.unsaved = true;
+  const int64_t every = training_.checkpoint.every_steps;
+  // Where a worker can skip a step that the others take, only attempts are the same for all.
+  const Plan* plan = training_.plan.get();
+  const bool skips_alone =
+      seat_ && plan->spec.workers() > 1 && (!plan->synchronous || plan->terms.period > 1);
+  training_.due |= every > 0 && (skips_alone ? now.attempts() % every == 0
+                                             : applied && now.steps() % every == 0);
+  training_.due |= seat_ ? now.attempts() == seat_->save_at() : CheckpointRequested();
 }
 
 absl::Status Run::NoteTorn(const absl::Status& cause) {
@@ -238,166 +289,34 @@ absl::Status Run::NoteTorn(const absl::Status& cause) {
   return {cause.code(), torn_.message()};
 }
 
-absl::Status Run::Claim(const ModelTensor& late) {
-  const std::scoped_lock lock(mutex_);
-  if (!options_.checkpoint) return absl::OkStatus();
-  return CatchAsStatus([&] {
-    GRADWIRE_RETURN_IF_ERROR(CheckStorable({&late, 1}));
-    GRADWIRE_RETURN_IF_ERROR(late_.Claim(late, local_->shard(), *options_.checkpoint));
-    boundary_.Amend({&late, 1});
-    return absl::OkStatus();
-  });
-}
-
-void Run::Attach(const std::string& name, absl::string_view bytes) {
-  const std::scoped_lock lock(mutex_);
-  const at::Tensor tensor = HostZeros({static_cast<int64_t>(bytes.size())}, at::kByte);
-  absl::c_copy(bytes, static_cast<char*>(tensor.mutable_data_ptr()));
-  attached_[name] = tensor;
-}
-
-absl::Status Run::Save(ModelSpan model, proto::RunState state) {
-  const std::scoped_lock lock(mutex_);
-  if (!options_.checkpoint || !begun_) {
-    return absl::FailedPreconditionError(
-        "no checkpoint folder was given, or the run has not begun");
-  }
-  GRADWIRE_RETURN_IF_ERROR(torn_);
-  return CatchAsStatus([&] {
-    if (member_) return member_->Save(model, state);
-    Checkpoint checkpoint{std::move(state), {}, not_finite_already_};
-    CaptureModel(model, local_->shard(), boundary_, checkpoint);
-    late_.AddTo(checkpoint);
-    if (!attached_.empty()) checkpoint.parts[kAttachedPart] = attached_;
-    return writer_->Start(
-        checkpoint, [folder = folder_](const Checkpoint& snapshot, const absl::Status& refusal) {
-          return refusal.ok() ? folder->Write(snapshot) : refusal;
-        });
-  });
-}
-
-absl::Status Run::Wait() {
-  const std::scoped_lock lock(mutex_);
-  if (member_) return member_->Wait();
-  return writer_ ? writer_->Wait() : absl::OkStatus();
-}
-
-bool Run::Idle() const {
-  const std::scoped_lock lock(mutex_);
-  return member_ ? member_->Idle() : !writer_ || writer_->Idle();
-}
-
-void Run::Rest(proto::RunState state, bool unsaved) {
-  const std::scoped_lock lock(mutex_);
-  if (member_ && torn_.ok()) member_->Rest(std::move(state), unsaved);
-}
-
-absl::Status Run::Stop() {
-  return CatchAsStatus([&] { return member_ ? member_->Stop() : absl::OkStatus(); });
-}
-
-absl::StatusOr<bool> Run::LendResult(ModelSpan model) {
-  const std::scoped_lock lock(mutex_);
-  if (!member_) return false;
-  return CatchAsStatus([&]() -> absl::StatusOr<bool> {
-    GRADWIRE_ASSIGN_OR_RETURN(Foresight result, member_->Foresee(model));
-    SwapValues(result.values, model);
-    lent_ = std::move(result.values);
-    return !result.written;
-  });
-}
-
-absl::Status Run::TakeBack(ModelSpan model) {
-  const std::scoped_lock lock(mutex_);
-  return CatchAsStatus([&] {
-    if (std::optional<TensorMap> own = std::exchange(lent_, std::nullopt)) SwapValues(*own, model);
-    return absl::OkStatus();
-  });
-}
-
-absl::Status Run::Finish(ModelSpan model, const proto::RunState& state, bool unsaved) {
-  const std::scoped_lock lock(mutex_);
-  if (!member_) return absl::OkStatus();
-  GRADWIRE_RETURN_IF_ERROR(torn_);
-  return CatchAsStatus([&] {
-    // A batch that no step has followed must not spoil every worker's buffers.
-    if (boundary_.FindSpoiled(model) != nullptr) boundary_.PutBack(BuffersToPutBack(model));
-    return member_->Finish(model, state, unsaved);
-  });
-}
-
-bool Run::AllCloseAlike() {
-  const std::scoped_lock lock(mutex_);
-  return CatchAsStatus(
-             [&]() -> absl::StatusOr<bool> { return member_ && member_->AllCloseAlike(); })
-      .value_or(false);
-}
-
-absl::Status Run::Leave(ModelSpan model, bool keep_moments) {
-  const std::scoped_lock lock(mutex_);
-  return CatchAsStatus(
-      [&] { return member_ ? member_->Leave(model, keep_moments) : absl::OkStatus(); });
-}
-
-void Run::Abandon(absl::string_view reason) {
-  const std::scoped_lock lock(mutex_);
-  if (member_) member_->Abandon(reason);
-}
-
-absl::StatusOr<std::map<int, std::string>> Run::Gather(std::string purpose, std::string payload) {
-  const std::scoped_lock lock(mutex_);
-  if (options_.cluster.IsAlone() || !begun_)
-    return GatherOnce(options_.cluster, std::move(purpose), std::move(payload));
-  GRADWIRE_RETURN_IF_ERROR(CheckPayload(options_.cluster, payload));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto all, member_->Gather(purpose, payload));
+absl::StatusOr<Payloads> Run::Gather(std::string purpose, std::string payload) {
+  const Cluster& cluster = training_.options.cluster;
+  if (!in_cluster() || !begun_) return GatherOnce(cluster, std::move(purpose), std::move(payload));
+  GRADWIRE_RETURN_IF_ERROR(CheckPayload(cluster, payload));
+  GRADWIRE_RETURN_IF_ERROR(CheckSeated());
+  GRADWIRE_ASSIGN_OR_RETURN(const auto all, seat_->Gather(purpose, payload));
   return ByRank(all);
 }
 
 absl::StatusOr<TensorMap> Run::Result(ModelSpan model) {
-  const std::scoped_lock lock(mutex_);
-  return CatchAsStatus([&]() -> absl::StatusOr<TensorMap> {
-    TensorMap result;
-    for (const ModelTensor& each : model)
-      result[each.name] = OnHost(each.replicas[0], each.replicas[0].scalar_type(), /*copy=*/true);
-    if (member_) GRADWIRE_RETURN_IF_ERROR(member_->ReadResult(result));
-    return result;
-  });
+  TensorMap result;
+  for (const ModelTensor& each : model)
+    result[each.name] = OnHost(each.replicas[0], each.replicas[0].scalar_type(), /*copy=*/true);
+  if (seat_) GRADWIRE_RETURN_IF_ERROR(ReadResult(seat_->client(), training_.ties, result));
+  return result;
 }
 
-void Run::RequestCheckpoint() {
-  if (member_) ++member_->signals().checkpoint_requests;
+absl::Status Run::LendResult(ModelSpan model) {
+  if (!seat_) return absl::OkStatus();
+  GRADWIRE_ASSIGN_OR_RETURN(Foresight result, seat_->Foresee(model));
+  SwapValues(result.values, model);
+  lent_ = std::move(result.values);
+  training_.report.set_lent_only_trained(!result.written);
+  return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Run::Recover(ModelSpan model) {
-  const std::scoped_lock lock(mutex_);
-  return CatchAsStatus([&]() -> absl::StatusOr<bool> {
-    if (!member_) return false;
-    GRADWIRE_ASSIGN_OR_RETURN(const bool rejoined, member_->Recover(model));
-    if (rejoined) boundary_.Mark(model);
-    return rejoined;
-  });
-}
-
-void Run::SetData(uint32_t fingerprint, uint64_t epoch, std::string position) {
-  const std::scoped_lock lock(mutex_);
-  if (!member_) return;
-  member_->signals().data_fingerprint = fingerprint;
-  member_->signals().data_epoch = epoch;
-  member_->signals().data_position = std::move(position);
-}
-
-absl::StatusOr<std::map<int, std::string>> GatherOnce(const Cluster& cluster, std::string purpose,
-                                                      std::string payload) {
-  GRADWIRE_RETURN_IF_ERROR(CheckPayload(cluster, payload));
-  if (cluster.IsAlone()) return std::map<int, std::string>{{0, std::move(payload)}};
-  RunOptions options;
-  options.cluster = cluster;
-  GRADWIRE_ASSIGN_OR_RETURN(proto::JobSpec spec, MakeJobSpec({}, options, {}));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto plan, MakePlan(std::move(spec)));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto client, Client::Join(cluster, plan, /*recovering=*/false));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto all, client->Gather(std::move(purpose), std::move(payload)));
-  GRADWIRE_RETURN_IF_ERROR(client->Leave());
-  return ByRank(all);
+void Run::TakeBack(ModelSpan model) {
+  if (std::optional<TensorMap> own = std::exchange(lent_, std::nullopt)) SwapValues(*own, model);
 }
 
 }  // namespace gradwire

@@ -1,173 +1,167 @@
 #ifndef GRADWIRE_CC_WORKER_RUN_H_
 #define GRADWIRE_CC_WORKER_RUN_H_
 
+#include <atomic>
 #include <cstdint>
-#include <map>
+#include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
-#include <set>
 #include <string>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
-#include "cc/checkpoint/background_writer.h"
-#include "cc/checkpoint/checkpoint_folder.h"
-#include "cc/client/cluster.h"
 #include "cc/local/local.h"
 #include "cc/local/model_tensor.h"
 #include "cc/local/push.h"
-#include "cc/local/step_boundary.h"
 #include "cc/tensor/tensor_map.h"
-#include "cc/worker/attendant.h"
+#include "cc/worker/gathering.h"
 #include "cc/worker/late_parameters.h"
-#include "cc/worker/member.h"
 #include "cc/worker/run_options.h"
+#include "cc/worker/seat.h"
+#include "cc/worker/training.h"
 #include "proto/checkpoint.pb.h"
+#include "proto/cluster.pb.h"
 #include "proto/run.pb.h"
 
 namespace gradwire {
 
-// One training run on a Local, under RunOptions: it clips, refuses or skips
-// steps, exchanges them with other workers, and saves and resumes. The C++ and Java
-// faces both use it. In a cluster it keeps references to the parameters until it has left, and a
-// thread of its own answers a summons between calls. Callers make one call at a time, except where
-// it says so.
+// The life cycle of training, for C++ and Java, alone and in a job: Begin, steps, and End. It
+// counts the steps, and decides when to skip, save, join again, finish or give up. A face only
+// tells it what the program does.
+//
+// A `model` is all the program's tensors, and a `state` the rest of what a checkpoint holds, as of
+// the last step. In a cluster it keeps references to the parameters until it has left. The
+// functions throw what ATen throws. Not safe for concurrent use, except where it says so; see
+// SharedRun.
 class Run {
  public:
-  // Locks the checkpoint folder, if there is one. Returns InvalidArgument for an
-  // option out of range, and Unavailable if another job has the folder.
+  // Locks the checkpoint folder, if there is one. Returns InvalidArgument for an option out of
+  // range, and Unavailable if another job has the folder. `on_summons` is called, on any thread,
+  // when Answer should be.
   static absl::StatusOr<std::unique_ptr<Run>> Create(std::shared_ptr<Local> local,
-                                                     RunOptions options);
+                                                     RunOptions options,
+                                                     std::function<void()> on_summons);
 
-  ~Run();
-
-  // Whether steps go through codecs or a cluster.
-  bool exchanges() const { return member_ != nullptr; }
-
-  // Joins any cluster, and restores the newest good checkpoint, if any. If
-  // `too_late`, because a forward pass has run, either is an error instead. Once
-  // it has succeeded, Save may be called.
-  absl::Status Resume(ModelSpan model, bool too_late);
-
-  // Returns the warnings since the last call, and any state that the run has moved to.
+  // Whether steps go through codecs or a cluster. This and the next are constant.
+  bool exchanges() const { return training_.options.compression || training_.in_cluster; }
+  bool in_cluster() const { return training_.in_cluster; }
+  const proto::Position& position() const { return training_.position(); }
+  // Returns the traffic so far, and what else has happened since the last call.
   proto::RunReport TakeReport();
 
-  // Gives LibTorch's generators the states that Resume gave them, once more.
-  absl::Status RewindRandom();
-
-  // Records the model's buffers and the random state, as a step's end does. A
-  // refused step goes back to those buffers, and a checkpoint holds both.
-  absl::Status Mark(ModelSpan buffers);
-
-  // Records these buffers again, which the program has loaded since.
-  absl::Status Amend(ModelSpan buffers);
-
-  // Does Worker::Step. If a gradient is not finite, or a buffer spoiled, it also puts
-  // `buffers` back, and returns InvalidArgument unless such steps are skipped. Only a
-  // run that exchanges needs the `model`. It also says when to save; the others' faces
-  // decide. Once a step has failed half way, it and Save refuse to go on.
-  absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters, int64_t count,
-                                  ModelSpan buffers, ModelSpan model, bool measure_only = false);
-
-  // Restores a parameter that has shown itself only since Resume, if the checkpoint has it.
+  // Joins any cluster, and restores the newest good checkpoint, if any. If `too_late`, because a
+  // forward pass has run, either is an error instead. Record must follow.
+  absl::Status Begin(ModelSpan model, bool too_late);
+  // Restores a parameter that has shown itself only since Begin, if the checkpoint has it.
   absl::Status Claim(const ModelTensor& late);
-
-  // Has every later checkpoint hold these bytes. TakeReport has those that Resume found.
+  // Gives LibTorch's generators the states that were last restored, once more.
+  void RewindRandom() { training_.boundary.SetGenerators(training_.restored_random); }
+  // Has every later checkpoint hold these bytes. The report of Begin has those that it found.
   void Attach(const std::string& name, absl::string_view bytes);
 
-  // Starts to write a checkpoint. It, Wait and Idle are as in BackgroundWriter. In
-  // a cluster every worker must call it at the same step.
-  absl::Status Save(ModelSpan model, proto::RunState state);
-  absl::Status Wait();
-  bool Idle() const;
-
-  // The rest is for a run that exchanges, and does nothing in another.
-
-  // Records what Save would be given now, for a checkpoint that a summons calls for. In a cluster
-  // that saves, it must follow Resume, each step and Recover.
-  void Rest(proto::RunState state, bool unsaved);
-
-  // Has the job save its last step, whatever the workers are doing, and then leaves it. Any thread
-  // may call it, even during another call.
-  absl::Status Stop();
-
-  // Gives the model the weights that training would end with now, until TakeBack. Training goes on
-  // as if this had not been. Returns false if the program's own writes are among them.
-  absl::StatusOr<bool> LendResult(ModelSpan model);
-  absl::Status TakeBack(ModelSpan model);
-
-  // Waits until every worker is finishing, saves a checkpoint if any has anything
-  // `unsaved`, and makes the last exchange. Training may go on afterwards.
-  absl::Status Finish(ModelSpan model, const proto::RunState& state, bool unsaved);
-
-  // For a worker that closes in the middle of a batch or an epoch, and so may be failing. Returns
-  // true once all that still train do the same, and it may then Finish. If any goes on instead,
-  // this one must Abandon.
-  bool AllCloseAlike();
-
-  // Waits until every worker is leaving, since they may need this one's shard.
-  // With `keep_moments`, the first worker's Local gets the optimizer's state, for a later run.
-  absl::Status Leave(ModelSpan model, bool keep_moments);
-
-  // Leaves as soon as the job has saved its last step. The other workers are told that this one
-  // "failed: `reason`".
-  void Abandon(absl::string_view reason);
-
-  // Returns the payload of every worker that is training, by rank.
-  absl::StatusOr<std::map<int, std::string>> Gather(std::string purpose, std::string payload);
-
-  // Returns copies of the weights that training would end with now, less the
-  // changes that have not been sent.
-  absl::StatusOr<TensorMap> Result(ModelSpan model);
-
-  // If the job has gone on without this worker, or a server has restarted, joins again as a
-  // step would and returns true.
-  absl::StatusOr<bool> Recover(ModelSpan model);
-
+  // Records the model's buffers and the random state, as a step's end does. A refused step goes
+  // back to those buffers, and a checkpoint holds both.
+  absl::Status Mark(ModelSpan buffers);
+  // Records these buffers again, which the program has loaded since.
+  void Amend(ModelSpan buffers);
   // What the next step tells the job, as in proto::Vote.
   void SetData(uint32_t fingerprint, uint64_t epoch, std::string position);
 
-  // Has Step say, soon, that all must save. Any thread may call it.
-  void RequestCheckpoint();
+  // Does Local::Step. If a gradient is not finite, or a buffer spoiled, it also puts `buffers`
+  // back, and returns InvalidArgument unless such steps are skipped. Only a run that exchanges
+  // needs the `model`. Once a step has failed half way, the run can neither go on nor be saved.
+  absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters, int64_t count,
+                                  ModelSpan buffers, ModelSpan model, bool measure_only = false);
+  // If so after a step that has succeeded, Record must follow.
+  bool WantsRecord() const;
+  // Keeps the program's state for a summons, starts any checkpoint that is due, and returns the
+  // failure of one that has ended. It has `changed` if it has with no step, as at an epoch's end.
+  absl::Status Record(ModelSpan model, const proto::RunState& state, bool changed = false);
+  // If the job has gone on without this worker, or a server has restarted, joins again as a step
+  // would. The report then has the move, and Record must follow.
+  absl::Status Recover(ModelSpan model);
+  // Returns the payload of every worker that is training.
+  absl::StatusOr<Payloads> Gather(std::string purpose, std::string payload);
+
+  // Saves, and waits until that is durable. In a cluster every worker must, at the same step.
+  absl::Status Save(ModelSpan model, const proto::RunState& state);
+  // The same for a run that is alone, if anything is unsaved. Once its process is `exiting`, it
+  // leaves no write running in the background.
+  absl::Status Flush(ModelSpan model, const proto::RunState& state, bool exiting = false);
+
+  // Returns copies of the weights that training would end with now, less the unsent changes.
+  absl::StatusOr<TensorMap> Result(ModelSpan model);
+  // Gives the model the weights that training would end with now, until TakeBack. Training goes on
+  // as if this had not been.
+  absl::Status LendResult(ModelSpan model);
+  void TakeBack(ModelSpan model);
+
+  // Waits until every worker is finishing, saves a checkpoint if any has anything unsaved, and
+  // makes the last exchange. Training may go on afterwards.
+  absl::Status Finish(ModelSpan model, const proto::RunState& state);
+  // For a program that is closing: does Finish, unless it has. But in a cluster, one that is
+  // failing does Abandon. So does one that is in the middle of a batch or an epoch, unless all that
+  // still train close alike.
+  absl::Status End(ModelSpan model, const proto::RunState& state, const proto::Signs& signs);
+  // Waits until every worker is leaving, since they may need this one's shard. With `keep_moments`,
+  // the first worker's Local gets the optimizer's state, for a later run.
+  absl::Status Leave(ModelSpan model, bool keep_moments);
+  // Leaves a cluster as soon as the job has saved its last step. The other workers are told that
+  // this one "failed: `reason`".
+  void Abandon(absl::string_view reason);
+  // Whether Recover, Flush, Finish, End and Leave have nothing to do, and so need no model.
+  bool IsAtRest() const;
+
+  // Answers any summons that is waiting. Returns false if it cannot yet.
+  bool Answer() { return !seat_ || (!lent_ && seat_->Answer()); }
+
+  // These three are for any thread, even during another call, and the last two for a signal
+  // handler. Has a cluster save its last step, whatever the workers are doing, and then leaves it.
+  absl::Status Stop();
+  // Has the next Record, on every worker, save a checkpoint and wait for it.
+  void RequestCheckpoint() { requests_ += training_.options.checkpoint ? 1 : 0; }
+  bool CheckpointRequested() const { return requests_ > answered_requests_; }
 
  private:
-  Run(std::shared_ptr<Local> local, RunOptions options);
+  Run(std::shared_ptr<Local> local, RunOptions options)
+      : training_(std::move(local), std::move(options)) {}
 
+  bool checks_finite() const;
   absl::Status ResumeAlone(ModelSpan model, bool too_late);
-  std::optional<NotFinite> FindSpoiled(ModelSpan buffers);
+  absl::Status Join(ModelSpan model, bool too_late, const absl::Status& loss = {});
+  absl::Status Rejoin(ModelSpan model);
+  absl::Status FollowModel(ModelSpan model);
+  absl::Status CheckSeated() const;
+  absl::StatusOr<StepResult> StepInJob(absl::Span<const ParameterStep> parameters,
+                                       const StepOptions& options, ModelSpan model);
+  void Count(bool applied, int64_t count);
   absl::Status NoteTorn(const absl::Status& cause);
+  absl::Status StartSaving(ModelSpan model, const proto::RunState& state);
+  absl::Status Wait() { return seat_ ? seat_->Wait() : training_.Wait(); }
 
-  bool Answer();
-
-  // Keeps the attendant out of a call. Calls make each other.
-  mutable std::recursive_mutex mutex_;
-  const std::shared_ptr<Local> local_;
-  const RunOptions options_;
-  bool checks_finite_;
-  bool begun_ = false;
+  Training training_;
+  // Null unless it is in a job now.
+  std::unique_ptr<Seat> seat_;
+  // Why it has lost its last seat, if it did not leave.
+  absl::Status loss_;
   // Why the weights and the optimizer's state are those of no step.
   absl::Status torn_;
-  std::set<std::string> not_finite_already_;
-  StepBoundary boundary_;
-  TensorMap resumed_random_;
-  TensorMap attached_;
+  bool begun_ = false;
+  // Only a run that has begun has a whole model, which its first step checks the rules against.
+  bool checks_rules_ = false;
+  // Whether the workers have finished together, and this one has not tried to step since.
+  bool finished_ = false;
+  bool abandoned_ = false;
+  bool exiting_ = false;
   LateParameters late_;
   // The model's own values, while it has others.
   std::optional<TensorMap> lent_;
-  proto::RunReport report_;
-  std::shared_ptr<CheckpointFolder> folder_;
-  // A run has at most one of these.
-  std::unique_ptr<BackgroundWriter> writer_;
-  std::unique_ptr<Member> member_;
-  std::optional<Attendant> attendant_;
+  std::atomic<uint64_t> requests_ = 0;
+  std::atomic<uint64_t> answered_requests_ = 0;
 };
-
-// Does Run::Gather among workers that have no run, in a job of its own.
-absl::StatusOr<std::map<int, std::string>> GatherOnce(const Cluster& cluster, std::string purpose,
-                                                      std::string payload);
 
 }  // namespace gradwire
 

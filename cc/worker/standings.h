@@ -3,9 +3,13 @@
 
 #include <cstdint>
 #include <map>
+#include <utility>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
 #include "cc/client/client.h"
 #include "proto/cluster.pb.h"
 
@@ -20,12 +24,30 @@ inline bool WroteAlike(const proto::Writes& a, const proto::Writes& b, uint32_t 
          a.checksums().at(number) == b.checksums().at(number);
 }
 
-// Waits for the other workers, and returns every one's standing, this one's included.
-absl::StatusOr<Standings> ShareStanding(Client& client, proto::Gather gather,
-                                        const proto::Standing& own);
+// Returns the messages that the workers have brought to a gathering, by rank. One that cannot be
+// read ends the client.
+template <class Message>
+absl::StatusOr<std::map<uint32_t, Message>> ParseAll(Client& client,
+                                                     absl::Span<const proto::Contribution> all) {
+  std::map<uint32_t, Message> messages;
+  for (const proto::Contribution& each : all) {
+    if (!messages[each.rank()].ParseFromString(each.payload()))
+      return client.Fail(Invalid("worker ", each.rank(), " sent a bad report"));
+  }
+  return messages;
+}
 
-// The same for a gathering that has been held. A standing that cannot be read ends the session.
-absl::StatusOr<Standings> ParseStandings(Client& client, absl::Span<const proto::Contribution> all);
+// Waits for the workers that `gather` names, or else for all, and returns what each has brought,
+// this one included.
+template <class Message>
+absl::StatusOr<std::map<uint32_t, Message>> ShareWithAll(Client& client, absl::string_view purpose,
+                                                         const Message& own,
+                                                         proto::Gather gather = {}) {
+  gather.set_purpose(purpose);
+  gather.set_payload(own.SerializeAsString());
+  GRADWIRE_ASSIGN_OR_RETURN(const auto all, client.Gather(std::move(gather)));
+  return ParseAll<Message>(client, all);
+}
 
 }  // namespace gradwire
 

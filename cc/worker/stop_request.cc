@@ -18,7 +18,7 @@ absl::Status StopRequest::MakeAndWait(absl::Duration timeout) {
   client->Summon();
   client->Pause(timeout);
   const absl::MutexLock lock(&mutex_);
-  // The session ends a moment before the job has been told.
+  // The client ends a moment before the job has been told.
   env_.AwaitFor(
       mutex_, [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return idle_; }, deadline - env_.Now());
   if (outcome_) return *outcome_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -41,14 +42,13 @@ Standings AtVersion(const Standings& all, uint64_t version) {
 
 }  // namespace
 
-WeightWrites::WeightWrites(Client& client, Exchange& exchange)
-    : plan_(client.plan()),
-      client_(client),
+WeightWrites::WeightWrites(Exchange& exchange)
+    : plan_(exchange.client().plan()),
+      client_(exchange.client()),
       exchange_(exchange),
-      rank_(client.rank()),
-      newcomer_(client.welcome().has_position()) {
-  watch_.Note(exchange_.bound(), Depth::kThorough,
-              [&](uint32_t number) { return plan_.tensors[number].is_parameter(); });
+      rank_(client_.rank()) {
+  Note(Depth::kThorough);
+  newcomer_ = client_.welcome().has_position();
 }
 
 void WeightWrites::Note(Depth depth) {
@@ -76,10 +76,9 @@ absl::Status WeightWrites::Share(Depth depth) {
         return Refusal(number, "and a sum of the workers' changes would count that many times");
     }
   }
-  proto::Gather gather;
-  gather.set_purpose(
-      absl::StrCat("writing to \"", plan_.tensors[numbers[0]].name, "\" between steps"));
-  GRADWIRE_ASSIGN_OR_RETURN(const Standings all, ShareStanding(client_, gather, own));
+  const std::string purpose =
+      absl::StrCat("writing to \"", plan_.tensors[numbers[0]].name, "\" between steps");
+  GRADWIRE_ASSIGN_OR_RETURN(const Standings all, ShareWithAll(client_, purpose, own));
   return Agree(all, /*at_end=*/false);
 }
 
@@ -177,9 +176,9 @@ absl::Status WeightWrites::Upload(absl::Span<const uint32_t> numbers, const Stan
     }
     GRADWIRE_RETURN_IF_ERROR(Annotate(
         absl::StrCat("the write to \"", plan_.tensors[numbers[0]].name, "\""), upload.Flush()));
-    proto::Gather gather;
-    gather.set_purpose("giving the shards what was written");
-    GRADWIRE_ASSIGN_OR_RETURN(const Standings present, ShareStanding(client_, gather, {}));
+    GRADWIRE_ASSIGN_OR_RETURN(
+        const Standings present,
+        ShareWithAll(client_, "giving the shards what was written", proto::Standing()));
     if (present.count(leader) > 0) return absl::OkStatus();
   }
   return client_.Fail(Refusal(numbers[0], "and every worker that did so has been lost"));

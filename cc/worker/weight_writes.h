@@ -23,8 +23,8 @@ class WeightWrites {
  public:
   using Depth = WeightWatch::Depth;
 
-  // The references must outlive this. Make it once the model has the job's weights.
-  WeightWrites(Client& client, Exchange& exchange);
+  // `exchange` must outlive this. Make it once the model has the job's weights.
+  explicit WeightWrites(Exchange& exchange);
 
   // Call it whenever the exchange has changed the weights.
   void Note(Depth depth);
@@ -56,7 +56,7 @@ class WeightWrites {
   WeightWatch watch_;
   uint64_t serial_ = 0;
   // A worker that joins at a step gets weights to which the others have written already.
-  bool newcomer_;
+  bool newcomer_ = false;
 };
 
 }  // namespace gradwire

@@ -62,7 +62,7 @@ public final class BlockOptimizer implements AutoCloseable {
    * @return the counts, which are 0 with neither compression nor a cluster
    */
   public ByteCounts getBytes() {
-    return new ByteCounts(run.progress.bytes);
+    return new ByteCounts(run.traffic());
   }
 
   /**

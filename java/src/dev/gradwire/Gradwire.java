@@ -260,7 +260,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    * @return the counts, which are 0 with neither compression nor a cluster
    */
   public ByteCounts getBytes() {
-    return latest == null ? ByteCounts.NONE : new ByteCounts(latest.progress.bytes);
+    return latest == null ? ByteCounts.NONE : new ByteCounts(latest.traffic());
   }
 
   /**

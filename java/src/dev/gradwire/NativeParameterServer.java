@@ -13,8 +13,8 @@ import dev.gradwire.internal.jni.NativeRun;
 import dev.gradwire.internal.jni.NativeWorker;
 import dev.gradwire.internal.jni.Update;
 import dev.gradwire.internal.run.Updater;
+import dev.gradwire.proto.RunEvent.Kind;
 import dev.gradwire.proto.RunSpec;
-import dev.gradwire.proto.RunState;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.HashSet;
@@ -245,8 +245,7 @@ public final class NativeParameterServer implements ParameterServer {
     void finish() {
       try {
         if (last != null && Arrays.stream(last.weights).noneMatch(NDArray::isReleased)) {
-          own.finish(model(), RunState.getDefaultInstance(), false);
-          bytes = new ByteCounts(own.takeReport().getTraffic());
+          bytes = new ByteCounts(own.tell(NativeRun.event(Kind.FINISH), model()).getTraffic());
         }
       } finally {
         last = null;

@@ -32,11 +32,6 @@ public final class ModelWords {
     words.addCounted(name, arrays.weights);
   }
 
-  /** Whether a backward pass has left anything but zeros. */
-  public boolean hasGradient() {
-    return Native.anyHasGradient(Handles.ofWeights(arraysByName.values()), true);
-  }
-
   public void addModule(TorchScriptModule module) {
     names.add(module.prefix);
     words.add(MODULE);

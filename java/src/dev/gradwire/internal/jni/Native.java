@@ -6,6 +6,8 @@ import dev.gradwire.GradwireException;
 import java.nio.charset.StandardCharsets;
 import java.util.Collection;
 import java.util.function.LongConsumer;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * Every native method, bound by cc/jni when {@link NativeLoader} loads the library.
@@ -14,7 +16,18 @@ import java.util.function.LongConsumer;
  * on a worker. A failure is a {@link GradwireException}.
  */
 public final class Native {
+  private static final Logger logger = LoggerFactory.getLogger("dev.gradwire.native");
+
   private Native() {}
+
+  /** The core calls this for each line of its log. */
+  static void log(boolean isWarning, byte[] line) {
+    if (isWarning) {
+      logger.warn("{}", text(line));
+    } else {
+      logger.info("{}", text(line));
+    }
+  }
 
   public static byte[] utf8(String text) {
     return text.getBytes(StandardCharsets.UTF_8);
@@ -59,8 +72,7 @@ public final class Native {
   public static native void checkRunSpec(byte[] spec);
 
   /**
-   * Applies update number {@code count}; {@link NativeRun} writes the words and reads the result.
-   * If the gradients are measured, {@code measured} gets their norm and the clip factor.
+   * Applies update number {@code count}; {@link NativeRun} writes the words and reads both results.
    */
   static native int step(
       long run,
@@ -73,58 +85,19 @@ public final class Native {
 
   static native void mark(long run, long[] words, int length);
 
-  /** Takes {@link ModelWords}. */
-  static native void resume(long run, byte[][] names, long[] words, int length, boolean tooLate);
+  /** Takes a serialized {@code RunEvent}, and {@link ModelWords}. */
+  static native void tell(long run, byte[] event, byte[][] names, long[] words, int length);
 
   /** Returns a serialized {@code RunReport}. */
   static native byte[] takeReport(long run);
 
-  public static native void rewindRandom(long run);
-
-  /** Takes {@link ModelWords} and a serialized {@code RunState}. */
-  static native void startSaving(long run, byte[][] names, long[] words, int length, byte[] state);
-
-  /** Returns whether no write is in progress, and throws if the last one failed. */
-  public static native boolean finishSaving(long run, boolean wait);
-
-  static native void finish(
-      long run, byte[][] names, long[] words, int length, byte[] state, boolean unsaved);
-
-  static native void leave(long run, byte[][] names, long[] words, int length, boolean keepMoments);
-
-  /** Restores one parameter that the block does not list, if the checkpoint has it. */
-  static native void claim(long run, byte[][] names, long[] words, int length);
-
-  /** Has every later checkpoint hold these bytes. */
-  public static native void attach(long run, byte[] name, byte[] bytes);
-
-  /** Takes the serialized {@code RunState} that a checkpoint between calls would hold. */
-  public static native void rest(long run, byte[] state, boolean unsaved);
-
-  /**
-   * Gives the model the weights that training would end with now, until {@link #takeBack}. Returns
-   * false if what the program has written is among them.
-   */
-  static native boolean lendResult(long run, byte[][] names, long[] words, int length);
-
-  static native void takeBack(long run, byte[][] names, long[] words, int length);
+  static native boolean isAtRest(long run);
 
   /** Throws if a rule of the compression matches none of the names. */
   public static native void checkRuleNames(byte[] compression, byte[][] names);
 
-  public static native void abandon(long run, byte[] reason);
-
-  /** Returns whether all that still train are closing in mid-batch too. */
-  public static native boolean allCloseAlike(long run);
-
   /** Has the job save, and leaves it. May be called during any other call. */
   static native void stop(long run);
-
-  /** Returns whether the worker had lost its job, and has joined it again. */
-  static native boolean recover(long run, byte[][] names, long[] words, int length);
-
-  /** Takes a serialized {@code RunState}. */
-  public static native void setData(long run, int fingerprint, long epoch, byte[] position);
 
   /**
    * Returns a serialized {@code Gathered}. With the run 0, the workers meet in a job of its own.
@@ -166,7 +139,7 @@ public final class Native {
 
   public static native long[] average(long averager, byte[][] names);
 
-  public static native boolean anyHasGradient(long[] weights, boolean otherThanZeros);
+  public static native boolean anyHasGradient(long[] weights);
 
   /** Returns a new tensor: the scaled sum of the gradients or, given none, of the weights' own. */
   public static native long reduce(byte[] name, long[] weights, long[] gradients, double scale);

@@ -1,8 +1,10 @@
 package dev.gradwire.internal.jni;
 
+import dev.gradwire.proto.RunEvent;
+import dev.gradwire.proto.RunEvent.Kind;
 import dev.gradwire.proto.RunReport;
 import dev.gradwire.proto.RunSpec;
-import dev.gradwire.proto.RunState;
+import dev.gradwire.proto.Traffic;
 import java.lang.ref.Reference;
 import java.util.List;
 import java.util.OptionalDouble;
@@ -10,9 +12,11 @@ import java.util.function.Supplier;
 
 /** One trainer's run in the core: its options, its step boundary and its checkpoint folder. */
 public final class NativeRun extends NativeHandle {
-  private static final int SKIPPED = 1;
-  private static final int INTERRUPTED = 2;
-  private static final int SAVE_NOW = 4;
+  private static final int APPLIED = 1;
+  private static final int WANTS_RECORD = 2;
+
+  /** As of the last report. */
+  public volatile Traffic traffic = Traffic.getDefaultInstance();
 
   private final NativeWorker worker;
   private final Supplier<Buffers> buffers;
@@ -23,8 +27,8 @@ public final class NativeRun extends NativeHandle {
   private int outcome;
   private final Words words = new Words();
 
-  /** The last step's norm, which is negative if it was not measured, and its clip factor. */
-  private final double[] measured = {-1, 1};
+  /** The last step's norm, which is negative if unmeasured, its clip factor, and the counts. */
+  private final double[] measured = {-1, 1, 0, 0};
 
   public NativeRun(
       NativeWorker worker, RunSpec spec, Supplier<Buffers> buffers, Supplier<ModelWords> model) {
@@ -70,17 +74,21 @@ public final class NativeRun extends NativeHandle {
       // An array can be the only owner of the Java buffer that holds its elements.
       Reference.reachabilityFence(updates);
     }
-    return (outcome & (SKIPPED | INTERRUPTED)) == 0;
+    return (outcome & APPLIED) != 0;
   }
 
-  /** Whether the last step was dropped because the worker had to join its job again. */
-  public boolean wasInterrupted() {
-    return (outcome & INTERRUPTED) != 0;
+  /** Whether the event {@code RECORD} must follow the last step. */
+  public boolean wantsRecord() {
+    return (outcome & WANTS_RECORD) != 0;
   }
 
-  /** Whether all the workers save a checkpoint after the last step. */
-  public boolean mustSaveNow() {
-    return (outcome & SAVE_NOW) != 0;
+  /** Returns the steps that have been applied, as of the last one that did not throw. */
+  public long steps() {
+    return (long) measured[2];
+  }
+
+  public long skippedSteps() {
+    return (long) measured[3];
   }
 
   public OptionalDouble gradientNorm() {
@@ -110,60 +118,31 @@ public final class NativeRun extends NativeHandle {
     Native.mark(handle(), own.array, own.length);
   }
 
-  public void resume(ModelWords tensors, boolean tooLate) {
-    Native.resume(
-        handle(), Native.utf8(tensors.names), tensors.words.array, tensors.words.length, tooLate);
+  public static RunEvent.Builder event(Kind kind) {
+    return RunEvent.newBuilder().setKind(kind);
+  }
+
+  /** For an event that needs no model. */
+  public RunReport tell(RunEvent.Builder event) {
+    return tell(event, new ModelWords());
+  }
+
+  public RunReport tell(RunEvent.Builder event, ModelWords tensors) {
+    byte[][] names = Native.utf8(tensors.names);
+    Native.tell(
+        handle(), event.build().toByteArray(), names, tensors.words.array, tensors.words.length);
+    return takeReport();
   }
 
   public RunReport takeReport() {
-    return Native.parse(RunReport.parser(), Native.takeReport(handle()));
+    RunReport report = Native.parse(RunReport.parser(), Native.takeReport(handle()));
+    traffic = report.getTraffic();
+    return report;
   }
 
-  public void startSaving(ModelWords tensors, RunState state) {
-    Native.startSaving(
-        handle(),
-        Native.utf8(tensors.names),
-        tensors.words.array,
-        tensors.words.length,
-        state.toByteArray());
-  }
-
-  public void finish(ModelWords tensors, RunState state, boolean unsaved) {
-    Native.finish(
-        handle(),
-        Native.utf8(tensors.names),
-        tensors.words.array,
-        tensors.words.length,
-        state.toByteArray(),
-        unsaved);
-  }
-
-  public void leave(ModelWords tensors, boolean keepMoments) {
-    Native.leave(
-        handle(),
-        Native.utf8(tensors.names),
-        tensors.words.array,
-        tensors.words.length,
-        keepMoments);
-  }
-
-  public void claim(ModelWords one) {
-    Native.claim(handle(), Native.utf8(one.names), one.words.array, one.words.length);
-  }
-
-  public boolean lendResult(ModelWords tensors) {
-    return Native.lendResult(
-        handle(), Native.utf8(tensors.names), tensors.words.array, tensors.words.length);
-  }
-
-  public void takeBack(ModelWords tensors) {
-    Native.takeBack(
-        handle(), Native.utf8(tensors.names), tensors.words.array, tensors.words.length);
-  }
-
-  public boolean recover(ModelWords tensors) {
-    return Native.recover(
-        handle(), Native.utf8(tensors.names), tensors.words.array, tensors.words.length);
+  /** Whether the events that end a run have nothing to do, and so need no model. */
+  public boolean isAtRest() {
+    return Native.isAtRest(handle());
   }
 
   /** Any thread may call this, even during a step or after closing. */

@@ -22,6 +22,9 @@ import dev.gradwire.internal.model.Freezing;
 import dev.gradwire.internal.model.ParameterTable;
 import dev.gradwire.internal.model.Placement;
 import dev.gradwire.proto.Gathered;
+import dev.gradwire.proto.RunEvent.Kind;
+import dev.gradwire.proto.RunReport;
+import dev.gradwire.proto.Traffic;
 import java.util.List;
 import java.util.OptionalDouble;
 import java.util.concurrent.ExecutorService;
@@ -55,8 +58,7 @@ public final class BlockRun implements AutoCloseable {
   /** Each is null in a run whose options do not need it. */
   private final Resumer resumer;
 
-  private final Checkpoints checkpoints;
-  private final Membership membership;
+  private final RunEvents events;
   private final ExitHook exitHook;
 
   /** Null without a trainer. */
@@ -68,7 +70,6 @@ public final class BlockRun implements AutoCloseable {
   volatile boolean begun;
   private volatile boolean stepped;
   private boolean stepping;
-  private boolean exiting;
   private boolean closed;
 
   public BlockRun(
@@ -109,11 +110,7 @@ public final class BlockRun implements AutoCloseable {
     UpdateCounts counts = saves || options.exchanges() ? new UpdateCounts(optimizer) : null;
     resumer =
         counts == null ? null : new Resumer(options, run, model, counts, progress, freezing, state);
-    checkpoints = saves ? new Checkpoints(options, run, model, counts, progress, freezing) : null;
-    membership =
-        options.exchanges()
-            ? new Membership(options, run, model, progress, freezing, resumer, checkpoints)
-            : null;
+    events = counts == null ? null : new RunEvents(options, run, model, counts, progress, freezing);
     // In a cluster every wait has a deadline of its own, and the others may train on for long.
     long exitMillis = options.inCluster() ? Long.MAX_VALUE : options.spec.getTimeoutMillis();
     exitHook = saves || options.inCluster() ? new ExitHook(this::atExit, exitMillis) : null;
@@ -137,10 +134,10 @@ public final class BlockRun implements AutoCloseable {
       if (saver != null) {
         saver.beforeStep();
       }
-      if (membership == null) {
+      if (events == null) {
         apply(updates);
       } else {
-        membership.step(() -> apply(updates));
+        events.step(() -> apply(updates));
       }
     }
   }
@@ -156,15 +153,15 @@ public final class BlockRun implements AutoCloseable {
   public void finish() {
     synchronized (state) {
       checkOpen();
-      if (membership != null) {
-        // A resumed program passes through the calls that it has made before.
-        if (!progress.data.isOnItsWayBack()) {
-          membership.finish();
-        }
-      } else if (checkpoints != null) {
-        checkpoints.finish();
+      // A resumed program passes through the calls that it has made before.
+      if (events != null && !(options.exchanges() && progress.data.isOnItsWayBack())) {
+        events.tellUnlessAtRest(NativeRun.event(Kind.FINISH));
       }
     }
+  }
+
+  public Traffic traffic() {
+    return run.traffic;
   }
 
   public OptionalDouble gradientNorm() {
@@ -176,7 +173,7 @@ public final class BlockRun implements AutoCloseable {
   public void saveCheckpoint() {
     synchronized (state) {
       checkOpen();
-      if (checkpoints == null) {
+      if (!options.saves()) {
         throw new IllegalStateException(
             "there is no checkpoint folder: set one with optCheckpoint");
       }
@@ -184,7 +181,7 @@ public final class BlockRun implements AutoCloseable {
       if (!begun) {
         throw new IllegalStateException("there is nothing to save until the block is initialized");
       }
-      checkpoints.save();
+      events.save();
     }
   }
 
@@ -226,9 +223,7 @@ public final class BlockRun implements AutoCloseable {
               updater.findLostMoments(parameters.model(updater.worker).arraysByName.values());
         }
         resumer.start(afterForward || !initialized);
-        if (checkpoints != null) {
-          checkpoints.begin();
-        }
+        events.record(false);
         if (!options.exchanges()) {
           parameters.followUnlisted(updater.worker, resumer::claim);
         }
@@ -251,9 +246,9 @@ public final class BlockRun implements AutoCloseable {
   /** Makes the present state the one that checkpoints save, as the end of a step does. */
   void markBoundary() {
     synchronized (state) {
-      if (checkpoints != null) {
+      if (options.saves()) {
         markBuffers();
-        checkpoints.mark();
+        events.record(true);
       }
     }
   }
@@ -261,34 +256,38 @@ public final class BlockRun implements AutoCloseable {
   /** Does what the end of training calls for, which may have come by an exception. */
   public void end() {
     synchronized (state) {
-      if (closed) {
-        return;
-      }
-      if (membership != null) {
-        membership.end();
-      } else {
-        finish();
+      if (!closed && events != null) {
+        events.end(false);
       }
     }
   }
 
   /** Notes a forward pass for training, unless {@code isInitializing} says that it is not one. */
   void noteTraining(BooleanSupplier isInitializing) {
-    if (membership != null && !membership.midBatch && (stepped || !isInitializing.getAsBoolean())) {
-      membership.midBatch = true;
+    if (options.exchanges() && !events.midBatch && (stepped || !isInitializing.getAsBoolean())) {
+      events.midBatch = true;
     }
   }
 
   /** Has closing count as a failure, unless a step or {@link #finish} comes first. */
   void noteFailure() {
-    if (membership != null) {
-      membership.failed = true;
+    if (events != null) {
+      events.failed = true;
     }
   }
 
+  /** Returns whether this worker had lost its job between steps, and has joined it again. */
   boolean recover() {
     synchronized (state) {
-      return !closed && membership != null && membership.recover();
+      if (closed || !options.inCluster()) {
+        return false;
+      }
+      RunReport report = events.tellUnlessAtRest(NativeRun.event(Kind.RECOVER));
+      if (report.hasRun()) {
+        resumer.follow(report);
+        events.record(false);
+      }
+      return report.hasRun();
     }
   }
 
@@ -298,7 +297,7 @@ public final class BlockRun implements AutoCloseable {
           synchronized (state) {
             Gathered all = options.gather(closed ? 0 : run.handle(), purpose, payload);
             if (!closed && options.inCluster()) {
-              progress.data.afterMeeting(resumer.takeReport());
+              progress.data.afterMeeting(run.takeReport());
             }
             return all;
           }
@@ -325,35 +324,28 @@ public final class BlockRun implements AutoCloseable {
   /** Returns what writes the trainer's model for {@code Model.save}. */
   SaveHook.Writer saverOf(Model model) {
     Supplier<ModelWords> tensors =
-        membership == null ? null : () -> parameters.model(updater.worker);
-    saver = new ModelSaver(model, state, run, parameters, progress, tensors);
-    if (membership != null) {
-      membership.afterFinish = saver::afterFinish;
+        options.exchanges() ? () -> parameters.model(updater.worker) : null;
+    saver = new ModelSaver(model, state, run, parameters, tensors);
+    if (events != null) {
+      events.afterFinish = saver::afterFinish;
     }
     return saver;
   }
 
   private void apply(List<Update> updates) {
     progress.forgetMove();
-    boolean applied;
     stepping = true;
     try {
-      applied = updater.apply(run, updates);
+      updater.apply(run, updates);
     } finally {
       stepping = false;
       if (resumer != null) {
-        resumer.afterStep();
+        resumer.follow(options.exchanges() ? run.takeReport() : null);
       }
     }
     stepped = true;
-    if (applied) {
-      progress.steps++;
-    } else if (!run.wasInterrupted()) {
-      progress.skippedSteps++;
-    }
-    if (checkpoints != null) {
-      checkpoints.afterStep(applied && !exiting);
-    }
+    progress.steps = run.steps();
+    progress.skippedSteps = run.skippedSteps();
   }
 
   private void checkHasMoments(List<Update> updates) {
@@ -381,10 +373,8 @@ public final class BlockRun implements AutoCloseable {
   }
 
   private void leave() {
-    if (membership == null) {
-      end();
-    } else if (!closed) {
-      membership.leave(true);
+    if (!closed && events != null) {
+      events.leave(false, true);
     }
   }
 
@@ -394,14 +384,13 @@ public final class BlockRun implements AutoCloseable {
 
   private void atExit() {
     if (options.inCluster()) {
-      logFailure(() -> membership.atExit(state, () -> logFailure(run::stop)));
+      logFailure(() -> events.atExit(state, () -> logFailure(run::stop)));
       return;
     }
     synchronized (state) {
       if (!closed) {
-        logFailure(checkpoints::finish);
+        logFailure(() -> events.tellUnlessAtRest(NativeRun.event(Kind.EXIT)));
       }
-      exiting = true; // From now on, no write is left running in the background.
     }
   }
 
@@ -424,7 +413,7 @@ public final class BlockRun implements AutoCloseable {
   }
 
   private static void checkSomeGradientExists(List<Update> updates) {
-    if (!Native.anyHasGradient(Handles.ofWeights(updates), false)) {
+    if (!Native.anyHasGradient(Handles.ofWeights(updates))) {
       throw new IllegalStateException(
           updates.isEmpty()
               ? "there is nothing to train: every parameter is frozen or uninitialized"

@@ -8,6 +8,8 @@ import dev.gradwire.internal.jni.ModelWords;
 import dev.gradwire.internal.jni.NativeRun;
 import dev.gradwire.internal.model.ParameterTable;
 import dev.gradwire.internal.model.SavedModels;
+import dev.gradwire.proto.RunEvent.Kind;
+import dev.gradwire.proto.RunReport;
 import java.io.DataOutputStream;
 import java.io.IOException;
 import java.util.function.Supplier;
@@ -24,7 +26,6 @@ final class ModelSaver implements SaveHook.Writer {
   private final Object stepLock;
   private final NativeRun run;
   private final ParameterTable parameters;
-  private final RunProgress progress;
 
   /** Null unless the run exchanges. */
   private final Supplier<ModelWords> tensors;
@@ -36,12 +37,10 @@ final class ModelSaver implements SaveHook.Writer {
       Object stepLock,
       NativeRun run,
       ParameterTable parameters,
-      RunProgress progress,
       Supplier<ModelWords> tensors) {
     this.stepLock = stepLock;
     this.run = run;
     this.parameters = parameters;
-    this.progress = progress;
     this.tensors = tensors;
     files = new SavedModels(model);
   }
@@ -61,7 +60,7 @@ final class ModelSaver implements SaveHook.Writer {
         }
       } finally {
         if (lent != null) {
-          run.takeBack(lent);
+          run.tell(NativeRun.event(Kind.TAKE_BACK), lent);
         }
       }
     }
@@ -70,12 +69,11 @@ final class ModelSaver implements SaveHook.Writer {
   /** Call it with the step lock held. */
   void beforeStep() {
     files.forget();
-    progress.othersTrainedOn = false;
   }
 
   /** Call it with the step lock held, once the workers have finished together. */
-  void afterFinish() {
-    if (progress.othersTrainedOn) {
+  void afterFinish(RunReport report) {
+    if (report.getTrainedOn()) {
       parameters.writeBack();
       files.update();
     }
@@ -85,7 +83,7 @@ final class ModelSaver implements SaveHook.Writer {
   /** A program that saves what it has after a failure must be able to. */
   private boolean lend(ModelWords model) {
     try {
-      return run.lendResult(model);
+      return run.tell(NativeRun.event(Kind.LEND_RESULT), model).getLentOnlyTrained();
     } catch (GradwireException e) {
       logger.warn(
           "The job cannot give its weights, so this worker's own are saved: {}", e.getMessage());

@@ -1,14 +1,15 @@
 package dev.gradwire.internal.run;
 
+import com.google.protobuf.ByteString;
 import dev.gradwire.GradwireException;
 import dev.gradwire.internal.djl.UpdateCounts;
 import dev.gradwire.internal.jni.Handles;
 import dev.gradwire.internal.jni.ModelWords;
-import dev.gradwire.internal.jni.Native;
 import dev.gradwire.internal.jni.NativeRun;
 import dev.gradwire.internal.jni.Options;
 import dev.gradwire.internal.jni.Update;
 import dev.gradwire.internal.model.Freezing;
+import dev.gradwire.proto.RunEvent.Kind;
 import dev.gradwire.proto.RunReport;
 import java.util.Map;
 import java.util.function.Supplier;
@@ -66,16 +67,14 @@ final class Resumer {
     if (options.inCluster()) {
       logger.info("This is {}, and it is waiting for the others to join.", options.cluster);
     }
-    RunReport report;
-    try {
-      run.resume(tensors, tooLate);
-    } finally {
-      report = takeReport();
-    }
+    RunReport report = run.tell(NativeRun.event(Kind.BEGIN).setTooLate(tooLate), tensors);
     started = true;
     start = report;
     progress.data.start(
-        report, (name, bytes) -> Native.attach(run.handle(), Native.utf8(name), bytes));
+        report,
+        (name, bytes) ->
+            run.tell(
+                NativeRun.event(Kind.ATTACH).setName(name).setBytes(ByteString.copyFrom(bytes))));
     if (report.hasRun()) {
       counts.restore(tensors.arraysByName, report.getRun());
       progress.restore(report, rewinding(report));
@@ -95,7 +94,7 @@ final class Resumer {
 
   /** Restores a parameter that the block does not list, as it first shows itself. */
   void claim(ModelWords one) {
-    run.claim(one);
+    run.tell(NativeRun.event(Kind.CLAIM), one);
     if (start.getRun().getParameterCountsMap().keySet().containsAll(one.names)) {
       counts.restoreOwn(one.arraysByName, start.getRun());
     }
@@ -142,14 +141,15 @@ final class Resumer {
             });
   }
 
-  /** Call it whether or not the step succeeded. */
-  void afterStep() {
+  /**
+   * Takes the report of a recovery or of any step, even a failed one. It is null with no exchange.
+   */
+  void follow(RunReport report) {
     restored = null;
     stepped = true;
-    if (!options.exchanges()) {
+    if (report == null) {
       return;
     }
-    RunReport report = takeReport();
     if (report.hasRun()) {
       counts.restore(model.get().arraysByName, report.getRun());
       progress.move(report, rewinding(report));
@@ -164,17 +164,9 @@ final class Resumer {
     freezing.restore(report.getRun());
     return () -> {
       synchronized (stepLock) {
-        Native.rewindRandom(run.handle());
+        run.tell(NativeRun.event(Kind.REWIND_RANDOM));
         freezing.restore(report.getRun());
       }
     };
-  }
-
-  RunReport takeReport() {
-    RunReport report = run.takeReport();
-    report.getWarningsList().forEach(warning -> logger.warn("{}", warning));
-    progress.bytes = report.getTraffic();
-    progress.othersTrainedOn |= report.getTrainedOn();
-    return report;
   }
 }

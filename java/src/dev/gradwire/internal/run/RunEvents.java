@@ -1,86 +1,80 @@
 package dev.gradwire.internal.run;
 
+import dev.gradwire.internal.djl.UpdateCounts;
 import dev.gradwire.internal.jni.ModelWords;
-import dev.gradwire.internal.jni.Native;
 import dev.gradwire.internal.jni.NativeRun;
 import dev.gradwire.internal.jni.Options;
 import dev.gradwire.internal.model.Freezing;
+import dev.gradwire.proto.RunEvent;
+import dev.gradwire.proto.RunEvent.Kind;
+import dev.gradwire.proto.RunReport;
 import dev.gradwire.proto.RunState;
+import java.util.function.Consumer;
 import java.util.function.Supplier;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /**
- * Ends a run that compresses or is in a cluster. DJL closes a trainer in the same way after success
- * and after an exception, so a worker that closes in the middle of a batch or an epoch counts as
- * failed, unless all that still train do the same. Call every method with the step lock held,
- * unless it says otherwise.
+ * Tells the core what the program of a run that saves or exchanges is doing. The core decides what
+ * comes of that. Call every method with the step lock held, unless it says otherwise.
+ *
+ * <p>Whatever a forward pass changes is recorded at the end of each step, and only that record is
+ * ever saved. So a checkpoint is right even if it is taken while an exception unwinds a batch.
  */
-final class Membership {
-  private static final Logger logger = LoggerFactory.getLogger(Membership.class);
+final class RunEvents {
+  /** These two are as in the message {@code Signs}. Any thread may set them. */
+  volatile boolean midBatch;
+
+  volatile boolean failed;
+
+  /** Runs each time that the workers have finished together. */
+  Consumer<RunReport> afterFinish = report -> {};
 
   private final Options options;
   private final NativeRun run;
   private final Supplier<ModelWords> model;
+  private final UpdateCounts counts;
   private final RunProgress progress;
   private final Freezing freezing;
-  private final Resumer resumer;
-  private final Checkpoints checkpoints;
 
-  /** Whether a forward pass for training has run since the last step. */
-  volatile boolean midBatch;
-
-  /** Whether a step or a fit has thrown since the last step. */
-  volatile boolean failed;
-
-  /** Runs each time that the workers have finished together. */
-  Runnable afterFinish = () -> {};
+  /** Null until the first record, and in a run that does not save. */
+  private RunState boundary;
 
   /** Null unless the run is in a cluster. */
   private volatile TrainingThread trainingThread;
 
   private volatile boolean stepping;
 
-  private boolean finished;
-  private boolean left;
-
-  /** Whether it has left since its last step. One that is alone may still step again. */
-  private boolean resting;
-
-  /** {@code checkpoints} is null without a folder. */
-  Membership(
+  RunEvents(
       Options options,
       NativeRun run,
       Supplier<ModelWords> model,
+      UpdateCounts counts,
       RunProgress progress,
-      Freezing freezing,
-      Resumer resumer,
-      Checkpoints checkpoints) {
+      Freezing freezing) {
     this.options = options;
     this.run = run;
     this.model = model;
+    this.counts = counts;
     this.progress = progress;
     this.freezing = freezing;
-    this.resumer = resumer;
-    this.checkpoints = checkpoints;
     trainingThread = options.inCluster() ? TrainingThread.current() : null;
   }
 
   void step(Runnable step) {
-    finished = false;
-    resting = false;
     failed = true;
     stepping = true;
-    if (options.inCluster()) {
-      trainingThread = TrainingThread.current();
-      Native.setData(
-          run.handle(),
-          progress.data.fingerprint(),
-          progress.data.epochId(),
-          freezing.addTo(progress.data.beginStep()).toByteArray());
-    }
     try {
+      if (options.inCluster()) {
+        trainingThread = TrainingThread.current();
+        run.tell(
+            NativeRun.event(Kind.SET_DATA)
+                .setFingerprint(progress.data.fingerprint())
+                .setEpoch(progress.data.epochId())
+                .setState(freezing.addTo(progress.data.beginStep())));
+      }
       step.run();
+      if (noteBoundary() && run.wantsRecord()) {
+        tell(NativeRun.event(Kind.RECORD), model.get());
+      }
     } finally {
       stepping = false;
     }
@@ -88,82 +82,40 @@ final class Membership {
     failed = false;
   }
 
-  /** Returns whether this worker had lost its job between steps, and has joined it again. */
-  boolean recover() {
-    if (left || !run.recover(model.get())) {
-      return false;
+  /** Records a state that no step has led to. It has {@code changed} unless it was restored. */
+  void record(boolean changed) {
+    if (noteBoundary()) {
+      tell(NativeRun.event(Kind.RECORD).setChanged(changed), model.get());
     }
-    resumer.afterStep();
-    if (checkpoints != null) {
-      checkpoints.begin();
-    }
-    return true;
   }
 
-  /** Waits for the others, saves what is unsaved, and makes the last exchange. */
-  void finish() {
-    if (left || !resumer.hasStarted()) {
-      return;
-    }
-    if (options.inCluster()) {
-      logger.info(
-          "This is {}. It has finished at step {}, and is waiting for the others.",
-          options.cluster,
-          progress.steps);
-    }
+  void save() {
+    tell(NativeRun.event(Kind.SAVE), model.get());
+  }
+
+  /** For the events that a run at rest has no need of, when the model may have been closed. */
+  RunReport tellUnlessAtRest(RunEvent.Builder event) {
+    return run.isAtRest() ? run.tell(event) : tell(event, model.get());
+  }
+
+  void end(boolean crashed) {
+    RunEvent.Builder event = NativeRun.event(Kind.END);
+    event
+        .getSignsBuilder()
+        .setFailed(failed)
+        .setCrashed(crashed)
+        .setMidBatch(midBatch)
+        .setMidEpoch(progress.data.isMidEpoch());
+    tellUnlessAtRest(event);
+  }
+
+  /** Ends, and leaves any job. It takes the moments back if a later trainer {@code mayFollow}. */
+  void leave(boolean crashed, boolean mayFollow) {
     try {
-      if (checkpoints == null) {
-        run.finish(model.get(), RunState.getDefaultInstance(), false);
-      } else {
-        checkpoints.finishWith(run::finish);
-      }
+      end(crashed);
+      tellUnlessAtRest(NativeRun.event(Kind.LEAVE).setKeepMoments(mayFollow));
     } finally {
-      resumer.takeReport();
-    }
-    run.mark();
-    afterFinish.run();
-    finished = true;
-    midBatch = false;
-    failed = false;
-    progress.data.closeEpochs();
-  }
-
-  /** Finishes or, if the program is evidently failing, has the job save and leaves. */
-  void end() {
-    if (left || resting || finished && !midBatch && !failed || !resumer.hasStarted()) {
-      return;
-    }
-    if (options.inCluster() && (failed || isInDoubt() && !Native.allCloseAlike(run.handle()))) {
-      logger.warn(
-          "This is {}. It is closing in the middle of a batch or an epoch, which the other workers"
-              + " take for a failure. To stop early on purpose, first call Gradwire.finish.",
-          options.cluster);
-      abandon(
-          "it closed in the middle of a batch or an epoch, probably on an exception; see its log");
-      return;
-    }
-    finish();
-  }
-
-  private boolean isInDoubt() {
-    return midBatch || progress.data.isMidEpoch() || model.get().hasGradient();
-  }
-
-  /**
-   * Ends, and then serves this worker's shard until the others have ended too. It takes the moments
-   * back from the shards if a later trainer {@code mayFollow}.
-   */
-  void leave(boolean mayFollow) {
-    try {
-      end();
-      if (!left && !resting && resumer.hasStarted()) {
-        resting = true;
-        run.leave(model.get(), mayFollow);
-      }
-    } finally {
-      if (options.inCluster()) {
-        abandon("it could not finish; see its log");
-      }
+      run.tell(NativeRun.event(Kind.ABANDON));
     }
   }
 
@@ -175,10 +127,9 @@ final class Membership {
       Thread watcher = ExitHook.onSignal(stop);
       try {
         synchronized (stepLock) {
-          if (trainingThread.hasCrashed() && !finished && resumer.hasStarted()) {
-            abandon("its training thread ended with an exception; see its log");
+          if (run.isOpen()) {
+            leave(trainingThread.hasCrashed(), false);
           }
-          leave(false);
         }
       } finally {
         watcher.interrupt();
@@ -186,11 +137,24 @@ final class Membership {
     }
   }
 
-  private void abandon(String reason) {
-    if (!left) {
-      left = true;
-      Native.abandon(run.handle(), Native.utf8(reason));
-      resumer.takeReport();
+  private boolean noteBoundary() {
+    if (options.saves()) {
+      boundary = freezing.addTo(progress.save());
     }
+    return options.saves();
+  }
+
+  private RunReport tell(RunEvent.Builder event, ModelWords tensors) {
+    if (boundary != null) {
+      counts.save(tensors.arraysByName, event.setState(boundary).getStateBuilder());
+    }
+    RunReport report = run.tell(event, tensors);
+    if (report.getFinished()) {
+      afterFinish.accept(report);
+      midBatch = false;
+      failed = false;
+      progress.data.closeEpochs();
+    }
+    return report;
   }
 }

@@ -6,21 +6,19 @@ import dev.gradwire.internal.djl.ListenerState;
 import dev.gradwire.proto.DataPosition;
 import dev.gradwire.proto.RunReport;
 import dev.gradwire.proto.RunState;
-import dev.gradwire.proto.Traffic;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 
-/** The Java half of how far a run has come. It changes under the step lock. */
+/**
+ * How far a run has come: the core's counts, and the place in the data. It changes under the step
+ * lock.
+ */
 public final class RunProgress {
   public volatile long steps;
   public volatile long skippedSteps;
-  public volatile Traffic bytes = Traffic.getDefaultInstance();
 
   public volatile boolean joinedLate;
-
-  /** Whether other workers have made steps while this one waited to finish. */
-  boolean othersTrainedOn;
 
   public final DataPositions data;
 
@@ -42,8 +40,6 @@ public final class RunProgress {
 
   RunState save() {
     return RunState.newBuilder()
-        .setStep(steps)
-        .setSkippedSteps(skippedSteps)
         .addAllData(hasJustMoved() ? movedData : data.save())
         .setJavaRandom(JavaRandom.capture())
         .putAllListeners(listeners)

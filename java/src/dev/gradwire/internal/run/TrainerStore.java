@@ -92,8 +92,8 @@ public final class TrainerStore extends ParameterStore {
       metrics.addMetric("skipped_steps", optimizer.progress.skippedSteps);
     }
     if (metrics != null && optimizer.options.exchanges()) {
-      metrics.addMetric("bytes_up", optimizer.progress.bytes.getUp());
-      metrics.addMetric("bytes_down", optimizer.progress.bytes.getDown());
+      metrics.addMetric("bytes_up", optimizer.traffic().getUp());
+      metrics.addMetric("bytes_down", optimizer.traffic().getDown());
     }
   }
 

@@ -1,5 +1,5 @@
 /**
- * The life cycle of training: starting or resuming, stepping, saving, and leaving. It uses the
- * other internal packages, and none of them uses it.
+ * Follows a DJL program through its training, and tells the core, which has the life cycle. It uses
+ * the other internal packages, and none of them uses it.
  */
 package dev.gradwire.internal.run;

@@ -1,0 +1,120 @@
+#include "cc/worker/job_start.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/client/client.h"
+#include "cc/client/shard_calls.h"
+#include "cc/local/fused_shard.h"
+#include "cc/local/push.h"
+#include "cc/plan/plan.h"
+#include "cc/worker/folder_probe.h"
+#include "cc/worker/job_checkpoints.h"
+#include "proto/checkpoint.pb.h"
+
+namespace gradwire {
+namespace {
+
+absl::Status CatchUp(Training& training, Exchange& exchange, ModelSpan model) {
+  const proto::Welcome& welcome = exchange.client().welcome();
+  if (training.folder)
+    GRADWIRE_RETURN_IF_ERROR(FolderProbe(training.checkpoint, welcome.job()).Check());
+  const proto::Position& position = welcome.position();
+  proto::RunState run;
+  if (!run.ParseFromString(welcome.data_position()))
+    return Invalid("another worker has sent a bad position in the data");
+  run.set_step(position.steps());
+  run.set_skipped_steps(position.skipped_steps());
+  run.set_update_count(
+      std::max(position.update_count(), training.local->shard().optimizer().begin_count));
+  for (const ModelTensor& each : model) {
+    if (each.replicas[0].requires_grad())
+      (*run.mutable_parameter_counts())[each.name] = run.update_count();
+  }
+  training.MoveTo(run, /*joined_late=*/true);
+  training.ballot.mutable_position()->set_attempts(position.attempts());
+  training.env.Warn(
+      absl::StrCat("This worker has joined a running job, at step ", position.steps(), "."));
+  GRADWIRE_RETURN_IF_ERROR(exchange.Start(/*pull=*/true, /*unsettled=*/true));
+  // So that what its program writes before its first step is part of its change, as for the others.
+  for (uint32_t number = 0; number < exchange.bound().size(); ++number) {
+    if (exchange.bound()[number].trains()) exchange.end(number).BeforeChange();
+  }
+  return absl::OkStatus();
+}
+
+// Gives the shards this worker's weights, and any optimizer state that `moments` has.
+absl::Status Upload(Exchange& exchange, const FusedShard* moments) {
+  PieceBatch batch(exchange.client(), LoadRequest());
+  for (uint32_t number = 0; number < exchange.bound().size(); ++number) {
+    const Plan::Tensor& tensor = exchange.client().plan().tensors[number];
+    const std::optional<ParameterId>& id = exchange.bound()[number].id;
+    GRADWIRE_RETURN_IF_ERROR(batch.Upload(tensor.first_part, exchange.end(number).Shared()));
+    if (moments == nullptr || !id || !tensor.is_parameter()) continue;
+    for (const auto& [name, state] : moments->GetState(*id)) {
+      if (name != "master") GRADWIRE_RETURN_IF_ERROR(batch.Upload(tensor.first_part, state, name));
+    }
+  }
+  return batch.Flush();
+}
+
+}  // namespace
+
+absl::Status StartJob(Training& training, Exchange& exchange, ModelSpan model, bool may_resume,
+                      bool too_late, const absl::Status& loss) {
+  Client& client = exchange.client();
+  training.restored_random.clear();
+  if (client.welcome().has_position()) return CatchUp(training, exchange, model);
+
+  GRADWIRE_ASSIGN_OR_RETURN(const auto present,
+                            client.Gather("starting", std::string(loss.message())));
+  NotePresent(training, present);
+  const bool leads = present[0].rank() == client.rank();
+  if (leads) GRADWIRE_RETURN_IF_ERROR(OpenShards(client));
+  GRADWIRE_ASSIGN_OR_RETURN(
+      const Restored restored,
+      may_resume ? RestoreJob(training, exchange, present, model, too_late) : Restored::kNothing);
+  const bool fresh = restored == Restored::kNothing;
+  const bool exactly = restored == Restored::kExactly;
+  for (const proto::Contribution& each : present) {
+    if (!fresh || each.payload().empty()) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("the job's state is lost (", each.payload(),
+                     "), and there is no checkpoint to go back to"));
+  }
+
+  FusedShard& own = training.local->shard();
+  const bool shards_optimize = !client.plan().terms.workers_optimize;
+  if (leads)
+    GRADWIRE_RETURN_IF_ERROR(Upload(exchange, shards_optimize && !exactly ? &own : nullptr));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto loaded, client.Gather("loading the shards"));
+  // With no checkpoint, another worker's weights cannot stand in for the first one's.
+  if (fresh && present[0].rank() != 0) return LostAtStart(0);
+  for (size_t i = 0; i < (exactly ? present.size() : 1); ++i) {
+    if (i >= loaded.size() || loaded[i].rank() != present[i].rank())
+      return LostAtStart(present[i].rank());
+  }
+  for (const ModelTensor& each : model) {
+    if (each.id && shards_optimize) own.SetState(*each.id, each.replicas[0], {});
+  }
+  return exchange.Start(/*pull=*/fresh && !leads, /*unsettled=*/exactly);
+}
+
+void NotePresent(Training& training, absl::Span<const proto::Contribution> present) {
+  std::vector<bool> seen(training.options.cluster.workers);
+  for (const proto::Contribution& each : present) seen.at(each.rank()) = true;
+  training.report.clear_absent();
+  for (uint32_t rank = 0; rank < seen.size(); ++rank) {
+    if (!seen[rank]) training.report.add_absent(rank);
+  }
+  training.report.set_has_met(true);
+}
+
+}  // namespace gradwire

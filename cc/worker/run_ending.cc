@@ -1,0 +1,142 @@
+// When a Run saves, and how it ends.
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
+#include "cc/base/env.h"
+#include "cc/base/status_macros.h"
+#include "cc/checkpoint/checkpoint.h"
+#include "cc/client/cluster.h"
+#include "cc/local/model_tensor.h"
+#include "cc/local/model_ties.h"
+#include "cc/worker/model_state.h"
+#include "cc/worker/run.h"
+#include "cc/worker/seat.h"
+#include "proto/checkpoint.pb.h"
+#include "proto/run.pb.h"
+
+namespace gradwire {
+namespace {
+
+std::string Introduction(const Cluster& cluster) {
+  return absl::StrCat("This is worker ", cluster.rank, " of ", cluster.workers, ". ");
+}
+
+}  // namespace
+
+bool Run::WantsRecord() const {
+  return training_.folder &&
+         (in_cluster() || training_.due || (training_.writing && training_.writer.Idle()));
+}
+
+absl::Status Run::Record(ModelSpan model, const proto::RunState& state, bool changed) {
+  if (!training_.folder || !torn_.ok()) return absl::OkStatus();
+  if (changed) training_.unsaved = true;
+  if (seat_ && in_cluster()) seat_->Rest(state);
+  if (!training_.due || exiting_) return training_.writer.Idle() ? Wait() : absl::OkStatus();
+  const uint64_t requests = requests_;
+  if (requests == answered_requests_) return StartSaving(model, state);
+  const absl::Cleanup answer = [&] { answered_requests_ = requests; };
+  return Save(model, state);
+}
+
+absl::Status Run::StartSaving(ModelSpan model, const proto::RunState& state) {
+  if (!training_.folder || !begun_)
+    return absl::FailedPreconditionError(
+        "no checkpoint folder was given, or the run has not begun");
+  GRADWIRE_RETURN_IF_ERROR(torn_);
+  if (exchanges()) {
+    GRADWIRE_RETURN_IF_ERROR(FollowModel(model));
+    return seat_->StartSaving(model, state);
+  }
+  Checkpoint checkpoint = training_.Capture(model, state);
+  late_.AddTo(checkpoint);
+  return training_.StartWriting(
+      checkpoint,
+      [folder = training_.folder](const Checkpoint& snapshot, const absl::Status& refusal) {
+        return refusal.ok() ? folder->Write(snapshot) : refusal;
+      });
+}
+
+absl::Status Run::Save(ModelSpan model, const proto::RunState& state) {
+  absl::Status status = StartSaving(model, state);
+  if (!absl::IsDeadlineExceeded(status)) status.Update(Wait());
+  return status;
+}
+
+absl::Status Run::Flush(ModelSpan model, const proto::RunState& state, bool exiting) {
+  exiting_ |= exiting;
+  absl::Status status = Wait();
+  if (training_.unsaved) status.Update(Save(model, state));
+  return status;
+}
+
+absl::Status Run::Stop() {
+  if (!training_.folder) return absl::OkStatus();
+  const absl::Status outcome = training_.stop.MakeAndWait(training_.checkpoint.timeout);
+  return training_.unsaved ? outcome : absl::OkStatus();
+}
+
+absl::Status Run::Finish(ModelSpan model, const proto::RunState& state) {
+  if (IsAtRest()) return absl::OkStatus();
+  if (!exchanges()) return Flush(model, state);
+  GRADWIRE_RETURN_IF_ERROR(torn_);
+  // A batch that no step has followed must not spoil every worker's buffers.
+  if (training_.boundary.FindSpoiled(model) != nullptr)
+    training_.boundary.PutBack(BuffersToPutBack(model));
+  GRADWIRE_RETURN_IF_ERROR(training_.unsaved ? FollowModel(model) : CheckSeated());
+  if (in_cluster()) {
+    training_.env.Log(
+        Env::Level::kInfo,
+        absl::StrCat(Introduction(training_.options.cluster), "It has finished at step ",
+                     position().steps(), ", and is waiting for the others."));
+  }
+  training_.report.clear_trained_on();
+  absl::Status status = seat_->Finish(model, state, /*may_save=*/true);
+  status.Update(Mark(model));
+  finished_ = status.ok();
+  training_.report.set_finished(finished_);
+  return status;
+}
+
+absl::Status Run::End(ModelSpan model, const proto::RunState& state, const proto::Signs& signs) {
+  if (IsAtRest() || (finished_ && !signs.mid_batch() && !signs.failed())) return absl::OkStatus();
+  if (!in_cluster()) return Finish(model, state);
+  if (signs.crashed() && !finished_) {
+    Abandon("its training thread ended with an exception; see its log");
+    return absl::OkStatus();
+  }
+  const bool in_doubt = signs.mid_batch() || signs.mid_epoch() || AnyHasGradient(model);
+  if (!signs.failed() && (!in_doubt || (seat_ && seat_->AllCloseAlike())))
+    return Finish(model, state);
+  training_.env.Warn(absl::StrCat(
+      Introduction(training_.options.cluster),
+      "It is closing in the middle of a batch or an epoch, which the other workers take for a "
+      "failure. To stop early on purpose, first call Gradwire.finish in Java, or Finish in C++."));
+  Abandon("it closed in the middle of a batch or an epoch, probably on an exception; see its log");
+  return absl::OkStatus();
+}
+
+absl::Status Run::Leave(ModelSpan model, bool keep_moments) {
+  const std::unique_ptr<Seat> seat = std::move(seat_);
+  return seat ? seat->Leave(model, keep_moments) : absl::OkStatus();
+}
+
+void Run::Abandon(absl::string_view reason) {
+  if (!in_cluster()) return;
+  abandoned_ = true;
+  if (const std::unique_ptr<Seat> seat = std::move(seat_)) loss_ = seat->Abandon(reason);
+}
+
+bool Run::IsAtRest() const {
+  if (seat_) return false;
+  return in_cluster() ? loss_.ok() || abandoned_ : !training_.unsaved && !training_.writing;
+}
+
+}  // namespace gradwire

@@ -1,0 +1,247 @@
+#include "cc/worker/seat.h"
+
+#include <optional>
+
+#include "absl/memory/memory.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+#include "cc/client/in_process.h"
+#include "cc/client/shard_calls.h"
+#include "cc/local/fused_shard.h"
+#include "cc/local/model_ties.h"
+#include "cc/tensor/tensor_map.h"
+#include "cc/worker/folder_probe.h"
+#include "cc/worker/job_checkpoints.h"
+#include "cc/worker/job_spec.h"
+#include "cc/worker/job_start.h"
+#include "cc/worker/run_options.h"
+
+namespace gradwire {
+namespace {
+
+// A checkpoint that is nearly written is worth so long a wait.
+constexpr absl::Duration kMoment = absl::Seconds(2);
+
+std::vector<bool> BuffersOf(ModelSpan model) {
+  std::vector<bool> buffers;
+  for (const ModelTensor& each : model) buffers.push_back(!each.is_parameter());
+  return buffers;
+}
+
+// Gives the optimizer's state back to the worker's own shard, where a later trainer finds it.
+absl::Status TakeBackMoments(Client& client, ModelSpan model, FusedShard& own) {
+  if (client.plan().terms.workers_optimize) return absl::OkStatus();
+  GRADWIRE_ASSIGN_OR_RETURN(auto states, ReadOptimizerState(client));
+  for (const ModelTensor& each : model) {
+    const TensorMap& state = states[each.name];
+    if (each.id && own.CheckState(each.replicas[0], state).ok())
+      own.SetState(*each.id, each.replicas[0], state);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Seat>> Seat::Take(Training& training, ModelSpan model,
+                                                 bool may_resume, bool too_late,
+                                                 const absl::Status& loss) {
+  RunOptions options = training.options;
+  if (!training.in_cluster) options.cluster = InProcessCluster(1)[0];
+  if (loss.ok()) {
+    GRADWIRE_ASSIGN_OR_RETURN(training.plan,
+                              PlanJob(training.local->shard().optimizer(), options, model));
+    training.ties = FindTies(model);
+  }
+  GRADWIRE_ASSIGN_OR_RETURN(
+      const std::shared_ptr<Client> client,
+      Client::Join(options.cluster, training.plan, !loss.ok(), training.on_summons));
+  auto seat = absl::WrapUnique(new Seat(training, client, model));
+  const absl::Status status = CatchAsStatus([&]() -> absl::Status {
+    GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, seat->exchange_.Bind(model));
+    GRADWIRE_RETURN_IF_ERROR(
+        StartJob(training, seat->exchange_, model, may_resume, too_late, loss));
+    seat->writes_ = std::make_unique<WeightWrites>(seat->exchange_);
+    return absl::OkStatus();
+  });
+  if (!status.ok()) return client->Fail(status);
+  seat->resting_.Remember(model, training.boundary);
+  training.due = false;
+  training.stop.Follow(client);
+  return seat;
+}
+
+Seat::Seat(Training& training, std::shared_ptr<Client> client, ModelSpan model)
+    : training_(training),
+      client_(std::move(client)),
+      exchange_(*client_, training.ties, *training.local, training.ballot),
+      buffers_(BuffersOf(model)) {}
+
+bool Seat::HasSameBuffers(ModelSpan model) const { return BuffersOf(model) == buffers_; }
+
+template <class Call>
+auto Seat::Yielding(Call call) -> decltype(call()) {
+  for (;;) {
+    client_->AllowYield(true);
+    auto result = CatchAsStatus(call);
+    const bool yielded = client_->yielded();
+    client_->AllowYield(false);
+    if (!yielded) return result;
+    // If that ends the client, the call says so.
+    Attend().IgnoreError();
+  }
+}
+
+absl::StatusOr<StepResult> Seat::Step(absl::Span<const ParameterStep> parameters,
+                                      const StepOptions& options, ModelSpan model) {
+  resting_.Remember(model, training_.boundary);
+  absl::StatusOr<StepResult> result = Yielding([&]() -> absl::StatusOr<StepResult> {
+    GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_.Bind(model));
+    GRADWIRE_RETURN_IF_ERROR(writes_->Share(WeightWrites::Depth::kQuick));
+    GRADWIRE_ASSIGN_OR_RETURN(StepResult stepped, exchange_.Step(parameters, options));
+    if (!stepped.not_finite) writes_->Note(WeightWrites::Depth::kQuick);
+    return stepped;
+  });
+  finished_ = false;
+  if (result.ok() && (!result->not_finite || training_.options.skip_non_finite))
+    resting_.state.reset();
+  if (const std::optional<proto::Verdict> verdict = exchange_.TakeVerdict()) {
+    *training_.report.mutable_absent() = verdict->absent();
+    training_.report.set_has_met(true);
+  }
+  return result;
+}
+
+absl::Status Seat::StartSaving(ModelSpan model, const proto::RunState& state) {
+  resting_.Remember(model, training_.boundary);
+  return Yielding([&] {
+    return SavedAtParting() && parting_.in_step ? absl::OkStatus()
+                                                : TrySave(model, state, /*shares_writes=*/true);
+  });
+}
+
+absl::Status Seat::TrySave(ModelSpan model, const proto::RunState& state, bool shares_writes) {
+  GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_.Bind(model));
+  absl::Status status =
+      shares_writes ? writes_->Share(WeightWrites::Depth::kThorough) : absl::OkStatus();
+  if (status.ok()) status = SaveJob(training_, client_, exchange_, model, state);
+  training_.unsaved = !status.ok();
+  return Excuse(status);
+}
+
+absl::Status Seat::Wait() { return Excuse(training_.Wait()); }
+
+// The next step joins again, if need be.
+absl::Status Seat::Excuse(const absl::Status& failure_to_save) {
+  if (failure_to_save.ok() || !(absl::IsAborted(failure_to_save) || client_->MayRejoin()))
+    return failure_to_save;
+  training_.env.Warn(absl::StrCat("A checkpoint was not saved: ", failure_to_save.message()));
+  return absl::OkStatus();
+}
+
+absl::Status Seat::Finish(ModelSpan model, const proto::RunState& state, bool may_save) {
+  resting_.Remember(model, training_.boundary);
+  absl::Status outcome = Wait();
+  outcome.Update(Yielding([&] { return TryFinish(model, state, may_save); }));
+  exchange_.TakeVerdict();
+  return outcome;
+}
+
+absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool may_save) {
+  absl::Status outcome;
+  proto::Standing own = exchange_.standing();
+  own.set_unsaved(may_save && training_.unsaved && !SavedAtParting());
+  bool saves = false;
+  bool settles = false;
+  {
+    const absl::StatusOr<Exchange::Binding> binding = exchange_.Bind(model);
+    if (binding.ok() && !finished_) *own.mutable_writes() = writes_->FindAtEnd();
+    own.mutable_writes()->set_serial(writes_->serial());
+    proto::Gather gather;
+    gather.set_finishing(true);
+    GRADWIRE_ASSIGN_OR_RETURN(const Standings all,
+                              ShareWithAll(*client_, "finishing", own, gather));
+    bool written = false;
+    settles = !client_->decisions().empty();
+    for (const auto& [rank, each] : all) {
+      saves |= each.unsaved();
+      if (each.version() > own.version() || each.attempts() > own.attempts())
+        training_.report.set_trained_on(true);
+      written |= !each.writes().checksums().empty();
+      settles |= each.unsettled() || each.version() != own.version() ||
+                 each.writes().serial() != own.writes().serial();
+    }
+    if (written) {
+      if (!binding.ok()) return client_->Fail(binding.status());
+      outcome.Update(Guard(writes_->ShareAtEnd(all)));
+    }
+  }
+  if (saves) {
+    outcome.Update(TrySave(model, state, /*shares_writes=*/false));
+    outcome.Update(Wait());
+    // No later checkpoint will make up for it.
+    if (training_.unsaved)
+      outcome.Update(
+          absl::AbortedError("the last checkpoint was not saved, since a worker or a server was "
+                             "lost. Finish again, or restart from the one before"));
+  }
+  if (settles) {
+    const absl::StatusOr<Exchange::Binding> binding = exchange_.Bind(model);
+    if (const absl::Status status = binding.ok() ? exchange_.Settle() : binding.status();
+        !status.ok())
+      return client_->Fail(status);
+    writes_->Note(WeightWrites::Depth::kThorough);
+  }
+  finished_ = true;
+  return outcome;
+}
+
+absl::StatusOr<std::vector<proto::Contribution>> Seat::Gather(const std::string& purpose,
+                                                              const std::string& payload) {
+  auto all = Yielding([&] { return client_->Gather(purpose, payload); });
+  if (all.ok()) NotePresent(training_, *all);
+  return all;
+}
+
+bool Seat::AllCloseAlike() {
+  training_.writer.Idle(kMoment);
+  proto::Gather gather;
+  gather.set_purpose("closing in the middle of a batch or an epoch");
+  gather.set_doubtful(true);
+  const auto all = Yielding([&] { return client_->Gather(gather); });
+  return all.ok() && all->front().payload().empty();
+}
+
+absl::Status Seat::Guard(const absl::Status& status) {
+  return status.ok() || absl::IsInvalidArgument(status) || absl::IsFailedPrecondition(status)
+             ? status
+             : client_->Fail(status);
+}
+
+absl::Status Seat::Leave(ModelSpan model, bool keep_moments) {
+  absl::Status status = Wait();
+  if (keep_moments && client_->rank() == 0)
+    status.Update(TakeBackMoments(*client_, model, training_.local->shard()));
+  const absl::Status left = client_->Leave();
+  if (left.ok() && training_.folder && training_.in_cluster)
+    FolderProbe(training_.checkpoint, client_->welcome().job()).Remove();
+  status.Update(left);
+  return status;
+}
+
+absl::Status Seat::Abandon(absl::string_view reason) {
+  if (resting_.state && client_->status().ok()) {
+    proto::Standing own;
+    own.set_stops(true);
+    if (const absl::Status saved = Attend(std::move(own)).status();
+        !saved.ok() && training_.unsaved)
+      training_.env.Warn(absl::StrCat("The last steps were not saved: ", saved.message()));
+  }
+  training_.writer.Idle(kMoment);
+  absl::Status end = client_->Fail(absl::CancelledError(reason));
+  Wait().IgnoreError();
+  return end;
+}
+
+}  // namespace gradwire
