@@ -18,9 +18,21 @@ mkdir -p "$private" "$include/google" "$cmake" "$torch"
 # shellcheck source=tools/release/bundle.sh
 source "${0%/*}/bundle.sh"
 
+declare -A header_files
+
+# Installs one of Gradwire's headers, and those that it includes. All others are private.
+install_header() {
+  local included
+  [[ ! -e $include/$1 ]] || return 0
+  install -D -m 644 "${header_files[$1]}" "$include/$1"
+  while read -r included; do
+    install_header "$included"
+  done < <(sed -nE 's,^#include "((cc|proto)/[^"]+)".*,\1,p' "${header_files[$1]}")
+}
+
 for file in "$@"; do
   case $file in
-    *.h) install -D -m 644 "$file" "$include/${file#"$bindir"/}" ;;
+    *.h) header_files[${file#"$bindir"/}]=$file ;;
     *.cmake) install -m 644 "$file" "$cmake" ;;
     *.cmake.in) sed "s/@VERSION@/$version/" "$file" >"$cmake/$(basename "$file" .in)" ;;
     LICENSE) install -m 644 "$file" "$root" ;;
@@ -35,6 +47,7 @@ for file in "$@"; do
   esac
 done
 
+install_header cc/gradwire.h
 bundle "$prefix/lib/libomp.so" "$torch/libomp.so" "$torch"
 "$prefix/bin/patchelf" --force-rpath \
   --set-rpath "\$ORIGIN/../lib/gradwire:\$ORIGIN/../libexec/gradwire" "$root/bin/gradwire"
