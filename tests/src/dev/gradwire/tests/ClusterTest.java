@@ -64,7 +64,8 @@ class ClusterTest {
   void aWorkerThatRunsOutWaitsAndEndsWithTheSameWeights() throws Exception {
     String output = Child.run(Processes.launch(worker("loop", "compression=topk:0.1"), "-n", 2));
     assertContains(output, "worker 1 of 2. It has finished at step 6, and is waiting");
-    assertContains(output, "worker 0 of 2. It has finished at step 9");
+    assertContains(
+        output, "INFO dev.gradwire.native - This is worker 0 of 2. It has finished at step 9");
     agreed(output, "hash", 2);
   }
 
