@@ -73,10 +73,11 @@ public final class DataPositions {
   public synchronized void restore(RunReport report, Runnable rewindRandom, boolean goBack) {
     RunState state = report.getRun();
     // One that joins late deals its first step as the others have already.
-    seats.start(
+    seats.note(
         report.getJoinedLate() && state.getDataCount() > 0
             ? state.getData(0).getAbsentList()
-            : report.getAbsentList());
+            : report.getAbsentList(),
+        true);
     if (cursors.isEmpty() || goBack) {
       cursors.forEach(each -> each.take(DataPosition.getDefaultInstance()));
       for (int i = 0; i < state.getDataCount(); i++) {
@@ -110,7 +111,7 @@ public final class DataPositions {
   /** Deals again what the step has lacked, if a worker was missing from it. */
   public synchronized void afterStep(RunReport report) {
     if (report.getHasMet()) {
-      seats.afterStep(report.getAbsentList());
+      seats.note(report.getAbsentList(), seats.synchronous);
     }
     followSeats();
   }
@@ -119,7 +120,7 @@ public final class DataPositions {
   public synchronized void afterMeeting(RunReport report) {
     if (report.getHasMet()) {
       boolean betweenEpochs = latest == null || !latest.midEpoch;
-      seats.afterMeeting(report.getAbsentList(), betweenEpochs);
+      seats.note(report.getAbsentList(), betweenEpochs);
       if (betweenEpochs) {
         followSeats();
       }

@@ -20,7 +20,7 @@ final class Seats {
   private static final Logger logger = LoggerFactory.getLogger(Seats.class);
 
   private final int workers;
-  private final boolean synchronous;
+  final boolean synchronous;
 
   /** The ranks, in rising order. */
   List<Integer> seated;
@@ -31,28 +31,19 @@ final class Seats {
   Seats(ClusterSpec cluster) {
     workers = cluster.getWorkers();
     synchronous = cluster.getStaleness() == 0;
-    start(List.of());
+    note(List.of(), true);
   }
 
   List<Integer> unseated() {
     return allBut(seated);
   }
 
-  void start(List<Integer> absent) {
-    seated = allBut(absent);
-    present = seated;
-  }
-
-  void afterStep(List<Integer> absent) {
+  /**
+   * Takes the ranks that are missing, and gives the seats to the rest if told to {@code reseat}.
+   */
+  void note(List<Integer> absent, boolean reseat) {
     present = allBut(absent);
-    if (synchronous) {
-      seated = present;
-    }
-  }
-
-  void afterMeeting(List<Integer> absent, boolean betweenEpochs) {
-    present = allBut(absent);
-    if (betweenEpochs) {
+    if (reseat) {
       seated = present;
     }
   }
