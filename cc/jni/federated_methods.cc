@@ -1,5 +1,3 @@
-#include "cc/jni/federated_methods.h"
-
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -18,11 +16,11 @@
 #include "cc/federated/spec_text.h"
 #include "cc/jni/interrupts.h"
 #include "cc/jni/jni_support.h"
+#include "cc/jni/methods.h"
 #include "cc/jni/tensor_handles.h"
 #include "cc/rpc/client_token.h"
 #include "cc/rpc/cluster_spec.h"
 #include "cc/rpc/federated_dial.h"
-#include "cc/rpc/grpc_link.h"
 #include "cc/rpc/grpc_server.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/kinds.h"
@@ -55,72 +53,52 @@ absl::Status CopyInto(const TensorMap& targets, const TensorMap& values) {
   return absl::OkStatus();
 }
 
-template <class Function>
-jbyteArray BytesOrThrow(JNIEnv* env, Function function) {
-  return ValueOrThrow<jbyteArray>(env, [&]() -> absl::StatusOr<jbyteArray> {
-    GRADWIRE_ASSIGN_OR_RETURN(const std::string bytes, function());
-    return ToBytes(env, bytes);
-  });
-}
-
 template <class Message>
-absl::StatusOr<std::string> Serialized(const absl::StatusOr<Message>& message) {
+absl::StatusOr<jbyteArray> Serialized(JNIEnv* env, const absl::StatusOr<Message>& message) {
   if (!message.ok()) return message.status();
-  return message->SerializeAsString();
+  return ToBytes(env, message->SerializeAsString());
 }
 
-jbyteArray ParseSpec(JNIEnv* env, jclass /*type*/, jbyteArray text) {
-  return BytesOrThrow(env, [&] { return Serialized(ParseModelSpec(ToString(env, text))); });
+absl::StatusOr<jbyteArray> ParseSpec(JNIEnv* env, jbyteArray text) {
+  return Serialized(env, ParseModelSpec(ToString(env, text)));
 }
 
-jbyteArray SpecText(JNIEnv* env, jclass /*type*/, jbyteArray spec) {
-  return BytesOrThrow(env, [&]() -> absl::StatusOr<std::string> {
-    GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::ModelSpec>(env, spec));
-    return ModelSpecText(message);
-  });
+absl::StatusOr<jbyteArray> SpecText(JNIEnv* env, jbyteArray spec) {
+  GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::ModelSpec>(env, spec));
+  return ToBytes(env, ModelSpecText(message));
 }
 
 jlong Kept(JNIEnv* /*env*/, jclass /*type*/, jlong size, jlong multiple, jdouble rate) {
   return KeptWidth(size, multiple, rate);
 }
 
-void CutInto(JNIEnv* env, jclass /*type*/, jbyteArray spec, jobjectArray names, jlongArray from,
-             jdouble rate, jlongArray to) {
-  CallOrThrow(env, [&]() -> absl::Status {
-    GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::ModelSpec>(env, spec));
-    GRADWIRE_ASSIGN_OR_RETURN(const TensorMap cut,
-                              CutAtRandom(message, ToTensorMap(env, names, from), rate));
-    return CopyInto(ToTensorMap(env, names, to), cut);
-  });
+absl::Status CutInto(JNIEnv* env, jbyteArray spec, jobjectArray names, jlongArray from,
+                     jdouble rate, jlongArray to) {
+  GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::ModelSpec>(env, spec));
+  GRADWIRE_ASSIGN_OR_RETURN(const TensorMap cut,
+                            CutAtRandom(message, ToTensorMap(env, names, from), rate));
+  return CopyInto(ToTensorMap(env, names, to), cut);
 }
 
-jbyteArray TokenOf(JNIEnv* env, jclass /*type*/, jbyteArray token, jlong client) {
-  return BytesOrThrow(env, [&]() -> absl::StatusOr<std::string> {
-    return ClientToken(ToString(env, token), client);
-  });
+absl::StatusOr<jbyteArray> TokenOf(JNIEnv* env, jbyteArray token, jlong client) {
+  return ToBytes(env, ClientToken(ToString(env, token), client));
 }
 
-jlong CreateServer(JNIEnv* env, jclass /*type*/, jbyteArray spec, jobjectArray names,
-                   jlongArray tensors, jbyteArray settings, jbyteArray network) {
-  return ValueOrThrow<jlong>(env, [&]() -> absl::StatusOr<jlong> {
-    GRADWIRE_ASSIGN_OR_RETURN(const auto model, ToMessage<proto::ModelSpec>(env, spec));
-    GRADWIRE_ASSIGN_OR_RETURN(const auto federation, ToMessage<proto::Federation>(env, settings));
-    GRADWIRE_ASSIGN_OR_RETURN(const auto cluster, ToMessage<proto::ClusterSpec>(env, network));
-    auto self = std::make_unique<JavaServer>();
-    GRADWIRE_ASSIGN_OR_RETURN(
-        self->server, FederatedServer::Create(model, ToTensorMap(env, names, tensors), federation));
-    if (!cluster.address().empty()) {
-      GRADWIRE_ASSIGN_OR_RETURN(Address address, Address::Parse(cluster.address()));
-      GRADWIRE_ASSIGN_OR_RETURN(
-          self->grpc, GrpcServer::Start({std::move(address), ToSecurity(cluster.security()),
-                                         std::nullopt, self->server}));
-    }
-    return ToHandle(self.release());
-  });
-}
-
-void DestroyServer(JNIEnv* /*env*/, jclass /*type*/, jlong server) {
-  delete &FromHandle<JavaServer>(server);
+absl::StatusOr<jlong> CreateServer(JNIEnv* env, jbyteArray spec, jobjectArray names,
+                                   jlongArray tensors, jbyteArray settings, jbyteArray network) {
+  GRADWIRE_ASSIGN_OR_RETURN(const auto model, ToMessage<proto::ModelSpec>(env, spec));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto federation, ToMessage<proto::Federation>(env, settings));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto cluster, ToMessage<proto::ClusterSpec>(env, network));
+  auto self = std::make_unique<JavaServer>();
+  GRADWIRE_ASSIGN_OR_RETURN(
+      self->server, FederatedServer::Create(model, ToTensorMap(env, names, tensors), federation));
+  if (!cluster.address().empty()) {
+    GRADWIRE_ASSIGN_OR_RETURN(Address address, Address::Parse(cluster.address()));
+    GRADWIRE_ASSIGN_OR_RETURN(self->grpc,
+                              GrpcServer::Start({std::move(address), ToSecurity(cluster.security()),
+                                                 std::nullopt, self->server}));
+  }
+  return ToHandle(self.release());
 }
 
 jint Port(JNIEnv* /*env*/, jclass /*type*/, jlong server) {
@@ -133,28 +111,27 @@ jlong RoundNumber(JNIEnv* /*env*/, jclass /*type*/, jlong server) {
 }
 
 // `play` is a LongConsumer, or null for real clients.
-jbyteArray RunRound(JNIEnv* env, jclass /*type*/, jlong handle, jobject play) {
-  return BytesOrThrow(env, [&, &server = *FromHandle<JavaServer>(handle).server] {
-    if (play == nullptr) {
-      return Serialized(server.RunRound([check = InterruptCheck(env)] {
-        return check() ? absl::CancelledError("the thread was interrupted in a round")
-                       : absl::OkStatus();
-      }));
-    }
-    jmethodID accept = env->GetMethodID(env->GetObjectClass(play), "accept", "(J)V");
-    return Serialized(server.SimulateRound([&](int64_t client) {
-      env->CallVoidMethod(play, accept, static_cast<jlong>(client));
-      return env->ExceptionCheck() == JNI_TRUE ? absl::CancelledError("a client has thrown")
-                                               : absl::OkStatus();
-    }));
-  });
+absl::StatusOr<jbyteArray> RunRound(JNIEnv* env, jlong handle, jobject play) {
+  FederatedServer& server = *FromHandle<JavaServer>(handle).server;
+  if (play == nullptr) {
+    const auto meanwhile = [check = InterruptCheck(env)] {
+      return check() ? absl::CancelledError("the thread was interrupted in a round")
+                     : absl::OkStatus();
+    };
+    return Serialized(env, server.RunRound(meanwhile));
+  }
+  jmethodID accept = env->GetMethodID(env->GetObjectClass(play), "accept", "(J)V");
+  const auto play_one = [&](int64_t client) {
+    env->CallVoidMethod(play, accept, static_cast<jlong>(client));
+    return env->ExceptionCheck() == JNI_TRUE ? absl::CancelledError("a client has thrown")
+                                             : absl::OkStatus();
+  };
+  return Serialized(env, server.SimulateRound(play_one));
 }
 
-jbyteArray RoundText(JNIEnv* env, jclass /*type*/, jbyteArray report) {
-  return BytesOrThrow(env, [&]() -> absl::StatusOr<std::string> {
-    GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::RoundReport>(env, report));
-    return DescribeRound(message);
-  });
+absl::StatusOr<jbyteArray> RoundText(JNIEnv* env, jbyteArray report) {
+  GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::RoundReport>(env, report));
+  return ToBytes(env, DescribeRound(message));
 }
 
 void FinishRounds(JNIEnv* /*env*/, jclass /*type*/, jlong handle) {
@@ -167,85 +144,68 @@ void StopRounds(JNIEnv* /*env*/, jclass /*type*/, jlong server) {
   FromHandle<JavaServer>(server).server->Stop();
 }
 
-void GlobalWeights(JNIEnv* env, jclass /*type*/, jlong server, jobjectArray names,
-                   jlongArray tensors) {
-  CallOrThrow(env, [&]() -> absl::Status {
-    GRADWIRE_ASSIGN_OR_RETURN(const TensorMap weights,
-                              FromHandle<JavaServer>(server).server->Weights());
-    return CopyInto(ToTensorMap(env, names, tensors), weights);
-  });
+absl::Status GlobalWeights(JNIEnv* env, jlong server, jobjectArray names, jlongArray tensors) {
+  GRADWIRE_ASSIGN_OR_RETURN(const TensorMap weights,
+                            FromHandle<JavaServer>(server).server->Weights());
+  return CopyInto(ToTensorMap(env, names, tensors), weights);
 }
 
-jlong CreateClient(JNIEnv* env, jclass /*type*/, jlong server, jbyteArray network, jlong id,
-                   jdouble max_rate, jlong patience_millis) {
-  return ValueOrThrow<jlong>(env, [&]() -> absl::StatusOr<jlong> {
-    GRADWIRE_ASSIGN_OR_RETURN(const auto cluster, ToMessage<proto::ClusterSpec>(env, network));
-    ClientOptions options{id, max_rate, absl::Milliseconds(patience_millis)};
-    options.interrupted = InterruptCheck(env);
-    GRADWIRE_ASSIGN_OR_RETURN(
-        FederatedLink link,
-        server != 0 ? SimulatedLink(FromHandle<JavaServer>(server).server)
-                    : DialFederatedServer(cluster.address(), ToSecurity(cluster.security())));
-    return ToHandle(new JavaClient{FederatedClient(std::move(link), std::move(options))});
-  });
+absl::StatusOr<jlong> CreateClient(JNIEnv* env, jlong server, jbyteArray network, jlong id,
+                                   jdouble max_rate, jlong patience_millis) {
+  GRADWIRE_ASSIGN_OR_RETURN(const auto cluster, ToMessage<proto::ClusterSpec>(env, network));
+  ClientOptions options{id, max_rate, absl::Milliseconds(patience_millis)};
+  options.interrupted = InterruptCheck(env);
+  GRADWIRE_ASSIGN_OR_RETURN(
+      FederatedLink link,
+      server != 0 ? SimulatedLink(FromHandle<JavaServer>(server).server)
+                  : DialFederatedServer(cluster.address(), ToSecurity(cluster.security())));
+  return ToHandle(new JavaClient{FederatedClient(std::move(link), std::move(options))});
 }
 
-void DestroyClient(JNIEnv* /*env*/, jclass /*type*/, jlong client) {
-  delete &FromHandle<JavaClient>(client);
+absl::StatusOr<jbyteArray> NextTask(JNIEnv* env, jlong handle, jboolean wait) {
+  auto& self = FromHandle<JavaClient>(handle);
+  GRADWIRE_ASSIGN_OR_RETURN(std::optional<ClientTask> task, self.client.Next(wait == JNI_TRUE));
+  self.task = std::move(task).value_or(ClientTask());
+  return ToBytes(env, self.task.assignment.SerializeAsString());
 }
 
-jbyteArray NextTask(JNIEnv* env, jclass /*type*/, jlong handle, jboolean wait) {
-  return BytesOrThrow(env,
-                      [&, &self = FromHandle<JavaClient>(handle)]() -> absl::StatusOr<std::string> {
-                        GRADWIRE_ASSIGN_OR_RETURN(std::optional<ClientTask> task,
-                                                  self.client.Next(wait == JNI_TRUE));
-                        self.task = std::move(task).value_or(ClientTask());
-                        return self.task.assignment.SerializeAsString();
-                      });
+absl::Status TakeWeights(JNIEnv* env, jlong client, jobjectArray names, jlongArray tensors) {
+  return CopyInto(ToTensorMap(env, names, tensors),
+                  std::exchange(FromHandle<JavaClient>(client).task.weights, {}));
 }
 
-void TakeWeights(JNIEnv* env, jclass /*type*/, jlong client, jobjectArray names,
-                 jlongArray tensors) {
-  CallOrThrow(env, [&] {
-    return CopyInto(ToTensorMap(env, names, tensors),
-                    std::exchange(FromHandle<JavaClient>(client).task.weights, {}));
-  });
-}
-
-jbyteArray Reply(JNIEnv* env, jclass /*type*/, jlong handle, jobjectArray names, jlongArray tensors,
-                 jlong samples, jlongArray labels) {
-  return BytesOrThrow(env, [&, &self = FromHandle<JavaClient>(handle)] {
-    const std::vector<jlong> own = ToLongs(env, labels);
-    return self.client.Reply({self.task.assignment,
-                              ToTensorMap(env, names, tensors),
-                              samples,
-                              {own.begin(), own.end()}});
-  });
+absl::StatusOr<jbyteArray> Reply(JNIEnv* env, jlong handle, jobjectArray names, jlongArray tensors,
+                                 jlong samples, jlongArray labels) {
+  auto& self = FromHandle<JavaClient>(handle);
+  const ClientTask task{self.task.assignment, ToTensorMap(env, names, tensors), samples,
+                        ToLongs(env, labels)};
+  GRADWIRE_ASSIGN_OR_RETURN(const std::string refusal, self.client.Reply(task));
+  return ToBytes(env, refusal);
 }
 
 }  // namespace
 
 std::vector<JNINativeMethod> FederatedMethods() {
   return {
-      Method("parseModelSpec", "([B)[B", ParseSpec),
-      Method("modelSpecText", "([B)[B", SpecText),
+      Method("parseModelSpec", "([B)[B", Guarded<ParseSpec>::Call),
+      Method("modelSpecText", "([B)[B", Guarded<SpecText>::Call),
       Method("keptWidth", "(JJD)J", Kept),
-      Method("cutAtRandom", "([B[[B[JD[J)V", CutInto),
-      Method("clientToken", "([BJ)[B", TokenOf),
-      Method("createFederatedServer", "([B[[B[J[B[B)J", CreateServer),
-      Method("destroyFederatedServer", "(J)V", DestroyServer),
+      Method("cutAtRandom", "([B[[B[JD[J)V", Guarded<CutInto>::Call),
+      Method("clientToken", "([BJ)[B", Guarded<TokenOf>::Call),
+      Method("createFederatedServer", "([B[[B[J[B[B)J", Guarded<CreateServer>::Call),
+      Method("destroyFederatedServer", "(J)V", Destroy<JavaServer>),
       Method("federatedPort", "(J)I", Port),
       Method("roundNumber", "(J)J", RoundNumber),
-      Method("runRound", "(JLjava/util/function/LongConsumer;)[B", RunRound),
-      Method("roundText", "([B)[B", RoundText),
+      Method("runRound", "(JLjava/util/function/LongConsumer;)[B", Guarded<RunRound>::Call),
+      Method("roundText", "([B)[B", Guarded<RoundText>::Call),
       Method("finishRounds", "(J)V", FinishRounds),
       Method("stopRounds", "(J)V", StopRounds),
-      Method("globalWeights", "(J[[B[J)V", GlobalWeights),
-      Method("createFederatedClient", "(J[BJDJ)J", CreateClient),
-      Method("destroyFederatedClient", "(J)V", DestroyClient),
-      Method("nextTask", "(JZ)[B", NextTask),
-      Method("takeTaskWeights", "(J[[B[J)V", TakeWeights),
-      Method("reply", "(J[[B[JJ[J)[B", Reply),
+      Method("globalWeights", "(J[[B[J)V", Guarded<GlobalWeights>::Call),
+      Method("createFederatedClient", "(J[BJDJ)J", Guarded<CreateClient>::Call),
+      Method("destroyFederatedClient", "(J)V", Destroy<JavaClient>),
+      Method("nextTask", "(JZ)[B", Guarded<NextTask>::Call),
+      Method("takeTaskWeights", "(J[[B[J)V", Guarded<TakeWeights>::Call),
+      Method("reply", "(J[[B[JJ[J)[B", Guarded<Reply>::Call),
   };
 }
 

@@ -10,15 +10,21 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "cc/base/errors.h"
-#include "cc/jni/log.h"
 
 namespace gradwire::jni {
+
+// Has the core's log go to SLF4J from now on. A thread that is not Java's never enters the JVM,
+// which may be exiting, so its lines wait for the next FlushLog.
+void LogToJava(JavaVM* vm);
+
+// Call it inside a native method. It does nothing while a Java exception is pending.
+void FlushLog(JNIEnv* env) noexcept;
 
 // Leaves a GradwireException pending, unless some Java exception already is.
 void Throw(JNIEnv* env, const absl::Status& status) noexcept;
 
 // Runs `function`, which returns absl::Status, and turns an error or a C++
-// exception into a Java one. Every native method's body goes through this.
+// exception into a Java one. Every native method that can fail goes through this.
 template <class Function>
 void CallOrThrow(JNIEnv* env, const Function& function) noexcept {
   const absl::Status status = CatchAsStatus(function);
@@ -36,6 +42,24 @@ Result ValueOrThrow(JNIEnv* env, const Function& function) noexcept {
   Throw(env, result.status());
   return {};
 }
+
+// Guarded<F>::Call is the native method whose body is F, which returns absl::Status or StatusOr.
+template <auto kBody>
+struct Guarded;
+
+template <class... Arguments, absl::Status (*kBody)(JNIEnv*, Arguments...)>
+struct Guarded<kBody> {
+  static void Call(JNIEnv* env, jclass /*type*/, Arguments... arguments) {
+    CallOrThrow(env, [&] { return kBody(env, arguments...); });
+  }
+};
+
+template <class Result, class... Arguments, absl::StatusOr<Result> (*kBody)(JNIEnv*, Arguments...)>
+struct Guarded<kBody> {
+  static Result Call(JNIEnv* env, jclass /*type*/, Arguments... arguments) {
+    return ValueOrThrow<Result>(env, [&] { return kBody(env, arguments...); });
+  }
+};
 
 // Text crosses as UTF-8 bytes, because JNI's own strings are not quite UTF-8.
 std::string ToString(JNIEnv* env, jbyteArray bytes);
@@ -62,6 +86,12 @@ T& FromHandle(jlong handle) {
 template <class T>
 jlong ToHandle(T* pointer) {
   return reinterpret_cast<jlong>(pointer);
+}
+
+// The native method that ends the life of a handle to a T.
+template <class T>
+void Destroy(JNIEnv* /*env*/, jclass /*type*/, jlong handle) {
+  delete &FromHandle<T>(handle);
 }
 
 // Describes a method of dev.gradwire.internal.jni.Native for RegisterNatives.

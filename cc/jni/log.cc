@@ -1,5 +1,3 @@
-#include "cc/jni/log.h"
-
 #include <atomic>
 #include <cstddef>
 #include <string>

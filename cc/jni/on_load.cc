@@ -5,14 +5,8 @@
 
 #include <vector>
 
-#include "cc/jni/codec_methods.h"
-#include "cc/jni/federated_methods.h"
 #include "cc/jni/jni_support.h"
-#include "cc/jni/log.h"
-#include "cc/jni/operation_methods.h"
-#include "cc/jni/run_methods.h"
-#include "cc/jni/wire_methods.h"
-#include "cc/jni/worker_methods.h"
+#include "cc/jni/methods.h"
 
 namespace gradwire::jni {
 namespace {
@@ -34,10 +28,9 @@ extern "C" JNIEXPORT jint JNI_OnLoad(JavaVM* vm, void* /*reserved*/) {
   jclass natives = env->FindClass("dev/gradwire/internal/jni/Native");
   if (natives == nullptr) return JNI_ERR;
   try {
-    for (const auto& methods : {gradwire::jni::CodecMethods(), gradwire::jni::FederatedMethods(),
-                                gradwire::jni::LoaderMethods(), gradwire::jni::OperationMethods(),
-                                gradwire::jni::RunMethods(), gradwire::jni::WireMethods(),
-                                gradwire::jni::WorkerMethods()}) {
+    for (const auto& methods : {gradwire::jni::FederatedMethods(), gradwire::jni::LoaderMethods(),
+                                gradwire::jni::OperationMethods(), gradwire::jni::RunMethods(),
+                                gradwire::jni::WireMethods(), gradwire::jni::WorkerMethods()}) {
       const auto count = static_cast<jint>(methods.size());
       if (env->RegisterNatives(natives, methods.data(), count) != JNI_OK) return JNI_ERR;
     }

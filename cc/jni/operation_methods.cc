@@ -1,5 +1,3 @@
-#include "cc/jni/operation_methods.h"
-
 #include <ATen/core/Tensor.h>
 
 #include <string>
@@ -7,6 +5,7 @@
 #include "absl/status/statusor.h"
 #include "cc/base/status_macros.h"
 #include "cc/jni/jni_support.h"
+#include "cc/jni/methods.h"
 #include "cc/jni/tensor_handles.h"
 #include "cc/tensor/averager.h"
 #include "cc/tensor/norm.h"
@@ -24,85 +23,67 @@ absl::StatusOr<jlongArray> Copies(JNIEnv* env, absl::StatusOr<std::vector<at::Te
   return NewHandles(env, *views);
 }
 
-jlongArray SplitTensor(JNIEnv* env, jclass /*type*/, jlong tensor, jint parts, jint dimension) {
-  return ValueOrThrow<jlongArray>(
-      env, [&] { return Copies(env, Split(FromHandle<at::Tensor>(tensor), parts, dimension)); });
+absl::StatusOr<jlongArray> SplitTensor(JNIEnv* env, jlong tensor, jint parts, jint dimension) {
+  return Copies(env, Split(FromHandle<at::Tensor>(tensor), parts, dimension));
 }
 
-jlongArray ShardTensor(JNIEnv* env, jclass /*type*/, jlong tensor, jlong rows) {
-  return ValueOrThrow<jlongArray>(
-      env, [&] { return Copies(env, ShardRows(FromHandle<at::Tensor>(tensor), rows)); });
+absl::StatusOr<jlongArray> ShardTensor(JNIEnv* env, jlong tensor, jlong rows) {
+  return Copies(env, ShardRows(FromHandle<at::Tensor>(tensor), rows));
 }
 
-jlong MergeTensors(JNIEnv* env, jclass /*type*/, jlongArray parts, jint dimension) {
-  return ValueOrThrow<jlong>(env, [&]() -> absl::StatusOr<jlong> {
-    GRADWIRE_ASSIGN_OR_RETURN(const at::Tensor merged, Merge(ToTensors(env, parts), dimension));
-    return NewHandle(merged);
-  });
+absl::StatusOr<jlong> MergeTensors(JNIEnv* env, jlongArray parts, jint dimension) {
+  GRADWIRE_ASSIGN_OR_RETURN(const at::Tensor merged, Merge(ToTensors(env, parts), dimension));
+  return NewHandle(merged);
 }
 
-jdouble TakeNorm(JNIEnv* env, jclass /*type*/, jobjectArray names, jlongArray tensors) {
-  return ValueOrThrow<jdouble>(env, [&] { return Norm(ToTensorMap(env, names, tensors)); });
+absl::StatusOr<jdouble> TakeNorm(JNIEnv* env, jobjectArray names, jlongArray tensors) {
+  return Norm(ToTensorMap(env, names, tensors));
 }
 
-jdouble Clip(JNIEnv* env, jclass /*type*/, jobjectArray names, jlongArray tensors, jdouble max_norm,
-             jboolean each_alone) {
-  return ValueOrThrow<jdouble>(env, [&] {
-    return ClipByNorm(ToTensorMap(env, names, tensors), max_norm,
-                      each_alone == JNI_TRUE ? ClipScope::kEachAlone : ClipScope::kAllTogether);
-  });
+absl::StatusOr<jdouble> Clip(JNIEnv* env, jobjectArray names, jlongArray tensors, jdouble max_norm,
+                             jboolean each_alone) {
+  return ClipByNorm(ToTensorMap(env, names, tensors), max_norm,
+                    each_alone == JNI_TRUE ? ClipScope::kEachAlone : ClipScope::kAllTogether);
 }
 
-jlong Reduce(JNIEnv* env, jclass /*type*/, jlong tensor, jint bits, jboolean brain) {
-  return ValueOrThrow<jlong>(env, [&]() -> absl::StatusOr<jlong> {
-    const at::ScalarType narrow = brain == JNI_TRUE ? at::kBFloat16 : at::kHalf;
-    GRADWIRE_ASSIGN_OR_RETURN(
-        const at::Tensor result,
-        ReducePrecision(FromHandle<at::Tensor>(tensor), bits == 16 ? narrow : at::kFloat));
-    // DJL cannot hold bfloat16, and float32 holds every such value.
-    return NewHandle(brain == JNI_TRUE ? result.to(at::kFloat) : result);
-  });
+absl::StatusOr<jlong> Reduce(JNIEnv* /*env*/, jlong tensor, jint bits, jboolean brain) {
+  const at::ScalarType narrow = brain == JNI_TRUE ? at::kBFloat16 : at::kHalf;
+  GRADWIRE_ASSIGN_OR_RETURN(
+      const at::Tensor result,
+      ReducePrecision(FromHandle<at::Tensor>(tensor), bits == 16 ? narrow : at::kFloat));
+  // DJL cannot hold bfloat16, and float32 holds every such value.
+  return NewHandle(brain == JNI_TRUE ? result.to(at::kFloat) : result);
 }
 
-jlong CreateAverager(JNIEnv* env, jclass /*type*/) {
-  return ValueOrThrow<jlong>(env, [] { return ToHandle(new Averager); });
+absl::StatusOr<jlong> CreateAverager(JNIEnv* /*env*/) { return ToHandle(new Averager); }
+
+absl::Status AddToAverage(JNIEnv* env, jlong averager, jbyteArray worker, jobjectArray names,
+                          jlongArray tensors, jdouble weight) {
+  return FromHandle<Averager>(averager).Add(ToString(env, worker), ToTensorMap(env, names, tensors),
+                                            weight);
 }
 
-void DestroyAverager(JNIEnv* /*env*/, jclass /*type*/, jlong averager) {
-  delete &FromHandle<Averager>(averager);
-}
-
-void AddToAverage(JNIEnv* env, jclass /*type*/, jlong averager, jbyteArray worker,
-                  jobjectArray names, jlongArray tensors, jdouble weight) {
-  CallOrThrow(env, [&] {
-    return FromHandle<Averager>(averager).Add(ToString(env, worker),
-                                              ToTensorMap(env, names, tensors), weight);
-  });
-}
-
-jlongArray Average(JNIEnv* env, jclass /*type*/, jlong averager, jobjectArray names) {
-  return ValueOrThrow<jlongArray>(env, [&]() -> absl::StatusOr<jlongArray> {
-    GRADWIRE_ASSIGN_OR_RETURN(const TensorMap means, FromHandle<Averager>(averager).Mean());
-    std::vector<at::Tensor> ordered;
-    for (const std::string& name : ToStrings(env, names)) ordered.push_back(means.at(name));
-    return NewHandles(env, ordered);
-  });
+absl::StatusOr<jlongArray> Average(JNIEnv* env, jlong averager, jobjectArray names) {
+  GRADWIRE_ASSIGN_OR_RETURN(const TensorMap means, FromHandle<Averager>(averager).Mean());
+  std::vector<at::Tensor> ordered;
+  for (const std::string& name : ToStrings(env, names)) ordered.push_back(means.at(name));
+  return NewHandles(env, ordered);
 }
 
 }  // namespace
 
 std::vector<JNINativeMethod> OperationMethods() {
   return {
-      Method("split", "(JII)[J", SplitTensor),
-      Method("shard", "(JJ)[J", ShardTensor),
-      Method("merge", "([JI)J", MergeTensors),
-      Method("norm", "([[B[J)D", TakeNorm),
-      Method("clip", "([[B[JDZ)D", Clip),
-      Method("reducePrecision", "(JIZ)J", Reduce),
-      Method("createAverager", "()J", CreateAverager),
-      Method("destroyAverager", "(J)V", DestroyAverager),
-      Method("addToAverage", "(J[B[[B[JD)V", AddToAverage),
-      Method("average", "(J[[B)[J", Average),
+      Method("split", "(JII)[J", Guarded<SplitTensor>::Call),
+      Method("shard", "(JJ)[J", Guarded<ShardTensor>::Call),
+      Method("merge", "([JI)J", Guarded<MergeTensors>::Call),
+      Method("norm", "([[B[J)D", Guarded<TakeNorm>::Call),
+      Method("clip", "([[B[JDZ)D", Guarded<Clip>::Call),
+      Method("reducePrecision", "(JIZ)J", Guarded<Reduce>::Call),
+      Method("createAverager", "()J", Guarded<CreateAverager>::Call),
+      Method("destroyAverager", "(J)V", Destroy<Averager>),
+      Method("addToAverage", "(J[B[[B[JD)V", Guarded<AddToAverage>::Call),
+      Method("average", "(J[[B)[J", Guarded<Average>::Call),
   };
 }
 

@@ -1,5 +1,3 @@
-#include "cc/jni/run_methods.h"
-
 #include <array>
 #include <functional>
 #include <memory>
@@ -13,6 +11,7 @@
 #include "cc/codec/compression.h"
 #include "cc/codec/rule_names.h"
 #include "cc/jni/jni_support.h"
+#include "cc/jni/methods.h"
 #include "cc/jni/run_spec.h"
 #include "cc/jni/word_reader.h"
 #include "cc/local/local.h"
