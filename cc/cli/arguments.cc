@@ -6,7 +6,6 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
@@ -86,14 +85,9 @@ absl::StatusOr<Arguments> Arguments::Parse(absl::Span<const Flag> flags,
   return result;
 }
 
-absl::string_view Arguments::Text(absl::string_view name) const {
+absl::string_view Arguments::Text(absl::string_view name, absl::string_view otherwise) const {
   const auto found = values_.find(name);
-  return found == values_.end() ? absl::string_view() : found->second;
-}
-
-absl::Status Arguments::Read(absl::string_view name, std::string& value) const {
-  if (Has(name)) value = Text(name);
-  return absl::OkStatus();
+  return found == values_.end() || found->second.empty() ? otherwise : found->second;
 }
 
 absl::Status Arguments::Read(absl::string_view name, int64_t& value) const {

@@ -42,12 +42,11 @@ class Arguments {
   const std::vector<std::string>& positional() const { return positional_; }
 
   bool Has(absl::string_view name) const { return !Text(name).empty(); }
-  // Empty if the flag was not given.
-  absl::string_view Text(absl::string_view name) const;
+  // Returns `otherwise` if the flag was not given.
+  absl::string_view Text(absl::string_view name, absl::string_view otherwise = "") const;
 
   // Each leaves `value` alone if the flag was not given. InvalidArgument names
   // the flag. A double is finite.
-  absl::Status Read(absl::string_view name, std::string& value) const;
   absl::Status Read(absl::string_view name, int64_t& value) const;
   absl::Status Read(absl::string_view name, double& value) const;
 

@@ -1,5 +1,3 @@
-#include "cc/cli/compare_command.h"
-
 #include <unistd.h>
 
 #include <array>
@@ -20,6 +18,7 @@
 #include "cc/base/errors.h"
 #include "cc/base/file_system.h"
 #include "cc/base/status_macros.h"
+#include "cc/cli/commands.h"
 #include "cc/codec/spec_words.h"
 #include "cc/experiment/comparison.h"
 #include "cc/experiment/folder_name.h"
@@ -82,8 +81,7 @@ absl::StatusOr<Settings> ReadSettings(const Arguments& arguments) {
     return Invalid("--full and --batch do not go together");
   if (arguments.Has("data") && (arguments.Has("features") || arguments.Has("points")))
     return Invalid("--features and --points are for synthetic data, and do not go with --data");
-  std::string data;
-  GRADWIRE_RETURN_IF_ERROR(arguments.Read("data", data));
+  const std::string data(arguments.Text("data"));
   Loss loss = data.empty() ? Loss::kLeastSquares : Loss::kLogistic;
   GRADWIRE_RETURN_IF_ERROR(arguments.Read("problem", kLossNames, loss));
 
@@ -167,8 +165,7 @@ absl::StatusOr<int> Run(const Settings& settings, const std::filesystem::path& o
 
 absl::StatusOr<Command::Action> Prepare(const Arguments& arguments) {
   GRADWIRE_ASSIGN_OR_RETURN(const Settings settings, ReadSettings(arguments));
-  std::string out = "comparisons";
-  GRADWIRE_RETURN_IF_ERROR(arguments.Read("out", out));
+  const std::string out(arguments.Text("out", "comparisons"));
   return [=] { return Run(settings, out); };
 }
 

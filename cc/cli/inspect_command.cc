@@ -1,5 +1,3 @@
-#include "cc/cli/inspect_command.h"
-
 #include <iostream>
 #include <string>
 
@@ -7,16 +5,19 @@
 #include "absl/status/statusor.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/cli/commands.h"
 #include "cc/cli/inspection.h"
 #include "cc/cli/json.h"
 
 namespace gradwire {
 namespace {
 
-absl::StatusOr<int> Run(const std::string& path, bool as_json, const std::string& export_to) {
+absl::StatusOr<int> Run(const std::string& path, const Arguments& arguments) {
+  const std::string export_to(arguments.Text("export_weights"));
   GRADWIRE_ASSIGN_OR_RETURN(const proto::Inspection inspection, Inspect(FileSystem::Posix(), path));
-  GRADWIRE_ASSIGN_OR_RETURN(const std::string text,
-                            as_json ? ToJsonLine(inspection) : FormatInspection(inspection));
+  GRADWIRE_ASSIGN_OR_RETURN(const std::string text, arguments.Has("json")
+                                                        ? ToJsonLine(inspection)
+                                                        : FormatInspection(inspection));
   std::cout << text;
   if (!export_to.empty())
     GRADWIRE_RETURN_IF_ERROR(ExportWeights(FileSystem::Posix(), inspection, export_to));
@@ -29,9 +30,7 @@ absl::StatusOr<int> Run(const std::string& path, bool as_json, const std::string
 absl::StatusOr<Command::Action> Prepare(const Arguments& arguments) {
   if (arguments.positional().size() != 1)
     return Invalid("it takes one path, and got ", arguments.positional().size());
-  std::string export_to;
-  GRADWIRE_RETURN_IF_ERROR(arguments.Read("export_weights", export_to));
-  return [=] { return Run(arguments.positional()[0], arguments.Has("json"), export_to); };
+  return [=] { return Run(arguments.positional()[0], arguments); };
 }
 
 }  // namespace

@@ -1,5 +1,3 @@
-#include "cc/cli/launch_command.h"
-
 #include <sched.h>
 
 #include <algorithm>
@@ -17,6 +15,7 @@
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/cli/commands.h"
 #include "cc/cli/supervisor.h"
 #include "cc/rpc/address.h"
 #include "cc/rpc/environment.h"

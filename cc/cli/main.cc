@@ -4,12 +4,7 @@
 
 #include "absl/strings/string_view.h"
 #include "cc/cli/command.h"
-#include "cc/cli/compare_command.h"
-#include "cc/cli/inspect_command.h"
-#include "cc/cli/launch_command.h"
-#include "cc/cli/serve_command.h"
-#include "cc/cli/status_command.h"
-#include "cc/cli/token_command.h"
+#include "cc/cli/commands.h"
 
 int main(int argc, char** argv) {
   const std::vector<gradwire::Command> commands = {

@@ -1,5 +1,3 @@
-#include "cc/cli/serve_command.h"
-
 #include <malloc.h>
 
 #include <algorithm>
@@ -15,6 +13,7 @@
 #include "cc/base/errors.h"
 #include "cc/base/running_clock.h"
 #include "cc/base/status_macros.h"
+#include "cc/cli/commands.h"
 #include "cc/cli/federated_serving.h"
 #include "cc/rpc/environment.h"
 #include "cc/rpc/grpc_server.h"
@@ -118,13 +117,9 @@ absl::StatusOr<int> Run(Serving serving) {
 absl::StatusOr<Command::Action> Prepare(const Arguments& arguments) {
   if (!arguments.positional().empty())
     return Invalid("it takes only flags. Give an address as --address HOST:PORT");
-  std::string address = "127.0.0.1:29500";
-  std::string metrics;
   Serving serving{{}, arguments.Has("insecure")};
-  GRADWIRE_RETURN_IF_ERROR(arguments.Read("address", address));
-  GRADWIRE_RETURN_IF_ERROR(arguments.Read("metrics", metrics));
   GRADWIRE_RETURN_IF_ERROR(arguments.Read("grace", serving.grace));
-  GRADWIRE_RETURN_IF_ERROR(arguments.Read("federated", serving.federated));
+  serving.federated = arguments.Text("federated");
   GRADWIRE_RETURN_IF_ERROR(arguments.Read("rounds", serving.rounds));
   if (serving.grace < 0) return Invalid("--grace must be at least 0");
   if (serving.federated.empty() ? arguments.Has("rounds")
@@ -132,9 +127,10 @@ absl::StatusOr<Command::Action> Prepare(const Arguments& arguments) {
     return Invalid("--federated goes with --rounds, which is at least 1, and not with --metrics");
   }
   ServeOptions& options = serving.options;
-  GRADWIRE_ASSIGN_OR_RETURN(options.address, Address::Parse(address));
+  GRADWIRE_ASSIGN_OR_RETURN(options.address,
+                            Address::Parse(arguments.Text("address", "127.0.0.1:29500")));
   if (arguments.Has("metrics")) {
-    GRADWIRE_ASSIGN_OR_RETURN(options.metrics, Address::Parse(metrics));
+    GRADWIRE_ASSIGN_OR_RETURN(options.metrics, Address::Parse(arguments.Text("metrics")));
   }
   return [serving] { return Run(serving); };
 }

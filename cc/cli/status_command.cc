@@ -1,5 +1,3 @@
-#include "cc/cli/status_command.h"
-
 #include <cstdint>
 #include <iostream>
 #include <string>
@@ -8,11 +6,11 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/string_view.h"
 #include "absl/time/time.h"
 #include "cc/base/byte_count.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/cli/commands.h"
 #include "cc/cli/json.h"
 #include "cc/rpc/address.h"
 #include "cc/rpc/environment.h"

@@ -1,11 +1,10 @@
-#include "cc/cli/token_command.h"
-
 #include <cstdint>
 #include <iostream>
 
 #include "absl/status/statusor.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/cli/commands.h"
 #include "cc/codec/spec_words.h"
 #include "cc/rpc/client_token.h"
 #include "cc/rpc/environment.h"
