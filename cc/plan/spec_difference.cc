@@ -1,15 +1,13 @@
 #include "cc/plan/spec_difference.h"
 
 #include <google/protobuf/text_format.h>
-#include <google/protobuf/util/field_comparator.h>
-#include <google/protobuf/util/message_differencer.h>
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <map>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -23,8 +21,6 @@ namespace gradwire {
 namespace {
 
 using google::protobuf::FieldDescriptor;
-using google::protobuf::Message;
-using google::protobuf::util::MessageDifferencer;
 
 constexpr size_t kDifferencesShown = 5;
 
@@ -40,60 +36,29 @@ void ListTensors(const proto::JobSpec& spec, size_t side, Items& items) {
   }
 }
 
-// Lists each field of the spec that has a difference anywhere within it.
-class FieldLister : public MessageDifferencer::Reporter {
- public:
-  using Path = std::vector<MessageDifferencer::SpecificField>;
-
-  FieldLister(const proto::JobSpec& first, const proto::JobSpec& second, Items& items)
-      : first_(first), second_(second), items_(items) {
-    printer_.SetSingleLineMode(true);
-  }
-
-  void ReportAdded(const Message& /*a*/, const Message& /*b*/, const Path& path) override {
-    List(path[0]);
-  }
-  void ReportDeleted(const Message& /*a*/, const Message& /*b*/, const Path& path) override {
-    List(path[0]);
-  }
-  void ReportModified(const Message& /*a*/, const Message& /*b*/, const Path& path) override {
-    List(path[0]);
-  }
-
- private:
-  void List(const MessageDifferencer::SpecificField& where) {
-    if (where.field == nullptr) {
-      items_["a setting that this server's release does not know"] = {Unknown(first_),
-                                                                      Unknown(second_)};
-      return;
+// Lists every field as text, in which what this release does not know shows too.
+void ListSettings(const proto::JobSpec& spec, bool with_tensors, size_t side, Items& items) {
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetSingleLineMode(true);
+  const auto list = [&](const FieldDescriptor* field, int index) {
+    std::string& text = items[absl::StrCat("the setting ", field->name(),
+                                           index < 0 ? "" : absl::StrCat("[", index, "]"))][side];
+    printer.PrintFieldValueToString(spec, field, index, &text);
+    if (text.empty()) text = "empty";
+  };
+  const google::protobuf::Reflection& fields = *proto::JobSpec::GetReflection();
+  for (int i = 0; i < proto::JobSpec::descriptor()->field_count(); ++i) {
+    const FieldDescriptor* field = proto::JobSpec::descriptor()->field(i);
+    if (field->number() == proto::JobSpec::kTensorsFieldNumber && !with_tensors) continue;
+    if (field->is_repeated()) {
+      for (int index = 0; index < fields.FieldSize(spec, field); ++index) list(field, index);
+    } else if (!field->has_presence() || fields.HasField(spec, field)) {
+      list(field, -1);
     }
-    const int index = where.field->is_repeated() ? std::max(where.index, where.new_index) : -1;
-    items_[absl::StrCat("the setting ", where.field->name(),
-                        index < 0 ? "" : absl::StrCat("[", index, "]"))] = {
-        Value(first_, where.field, index), Value(second_, where.field, index)};
   }
-
-  std::string Value(const proto::JobSpec& spec, const FieldDescriptor* field, int index) const {
-    const google::protobuf::Reflection& fields = *proto::JobSpec::GetReflection();
-    std::string text;
-    if (field->is_repeated() ? index < fields.FieldSize(spec, field)
-                             : !field->has_presence() || fields.HasField(spec, field)) {
-      printer_.PrintFieldValueToString(spec, field, index, &text);
-    }
-    return text;
-  }
-
-  std::string Unknown(const proto::JobSpec& spec) const {
-    std::string text;
-    printer_.PrintUnknownFieldsToString(spec.unknown_fields(), &text);
-    return text;
-  }
-
-  const proto::JobSpec& first_;
-  const proto::JobSpec& second_;
-  Items& items_;
-  google::protobuf::TextFormat::Printer printer_;
-};
+  printer.PrintUnknownFieldsToString(
+      spec.unknown_fields(), &items["a setting that this server's release does not know"][side]);
+}
 
 }  // namespace
 
@@ -103,27 +68,18 @@ std::string SpecDifference(const proto::JobSpec& first, uint32_t first_rank,
   Items items;
   ListTensors(first, 0, items);
   ListTensors(second, 1, items);
-  for (auto each = items.begin(); each != items.end();)
-    each = each->second[0] == each->second[1] ? items.erase(each) : std::next(each);
-
-  google::protobuf::util::DefaultFieldComparator values;
-  values.set_treat_nan_as_equal(true);
-  FieldLister lister(first, second, items);
-  MessageDifferencer differencer;
-  differencer.set_field_comparator(&values);
-  differencer.ReportDifferencesTo(&lister);
   // One tensor more would make all those after it differ, place by place.
-  if (!items.empty()) {
-    differencer.IgnoreField(
-        proto::JobSpec::descriptor()->FindFieldByNumber(proto::JobSpec::kTensorsFieldNumber));
-  }
-  differencer.Compare(first, second);
+  const bool same_tensors =
+      absl::c_all_of(items, [](const auto& each) { return each.second[0] == each.second[1]; });
+  ListSettings(first, same_tensors, 0, items);
+  ListSettings(second, same_tensors, 1, items);
 
   const auto shown = [](absl::string_view value) {
     return value.empty() ? "absent" : absl::StripAsciiWhitespace(value);
   };
   std::vector<std::string> differences;
   for (const auto& [name, both] : items) {
+    if (both[0] == both[1]) continue;
     differences.push_back(absl::StrCat(name, " is ", shown(both[0]), " on worker ", first_rank,
                                        " and ", shown(both[1]), " on worker ", second_rank));
   }
