@@ -22,7 +22,7 @@
 #include "cc/codec/spec_words.h"
 #include "cc/codec/values.h"
 #include "cc/kernels/array_math.h"
-#include "cc/kernels/levels.h"
+#include "cc/kernels/narrow.h"
 #include "cc/kernels/philox.h"
 #include "proto/compressed.pb.h"
 

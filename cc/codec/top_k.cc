@@ -20,10 +20,8 @@
 #include "cc/codec/encoding.h"
 #include "cc/codec/parallel.h"
 #include "cc/codec/positions.h"
-#include "cc/codec/segment.h"
 #include "cc/codec/share.h"
 #include "cc/kernels/array_math.h"
-#include "cc/kernels/select.h"
 
 namespace gradwire {
 namespace {

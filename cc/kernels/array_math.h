@@ -48,6 +48,12 @@ void EndStreaming();
 double SumMagnitudes(const float* values, size_t size);
 double SumSquaredMagnitudes(const float* values, size_t size);
 
+// Returns how many values have a key above `key`.
+size_t CountAbove(const float* values, size_t size, int32_t key);
+
+// Returns the key that is `rank`-th from the top, counting from 1. It spoils the values.
+int32_t SelectKey(float* values, size_t size, size_t rank);
+
 }  // namespace gradwire
 
 #endif  // GRADWIRE_CC_KERNELS_ARRAY_MATH_H_

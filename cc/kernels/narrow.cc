@@ -113,6 +113,42 @@ void FromSignsHere(const uint8_t* bits, size_t size, float magnitude, float* out
   for (; at < size; ++at) out[at] = (bits[at / 8] >> at % 8 & 1) != 0 ? -magnitude : magnitude;
 }
 
+size_t RoundToLevelsHere(const float* values, const float* uniforms, size_t size, float norm,
+                         int32_t levels, uint32_t position, uint32_t* out) {
+  size_t count = 0;
+  const auto most = static_cast<float>(levels);
+  ForEachVector(size, [=, &count](auto d, size_t at) HWY_ATTR {
+    const hn::RebindToSigned<decltype(d)> ints;
+    const hn::RebindToUnsigned<decltype(d)> words;
+    const auto floats = hn::LoadU(d, values + at);
+    // Some buckets ahead, so that their norms need not wait for memory.
+    __builtin_prefetch(values + at + 2048);
+    const auto exact = hn::Mul(hn::Div(hn::Abs(floats), hn::Set(d, norm)), hn::Set(d, most));
+    const auto level = hn::ConvertInRangeTo(
+        ints, hn::Min(hn::Add(exact, hn::LoadU(d, uniforms + at)), hn::Set(d, most)));
+    const auto bits = hn::BitCast(words, floats);
+    const auto code = hn::OrAnd(hn::ShiftLeft<17>(hn::BitCast(words, level)),
+                                hn::ShiftRight<15>(bits), hn::Set(words, 1 << 16));
+    // The offset takes 1 from the level, and adds the position.
+    const auto word =
+        hn::Add(code, hn::Iota(words, static_cast<uint32_t>(position + at - (1 << 17))));
+    // CompressStore is one instruction with AVX-512, but Zen 4 runs that in slow microcode.
+    const auto kept = hn::RebindMask(words, hn::Gt(level, hn::Zero(ints)));
+    hn::StoreU(hn::Compress(word, kept), words, out + count);
+    count += hn::CountTrue(words, kept);
+  });
+  return count;
+}
+
+void SplitWordsHere(const uint32_t* words, size_t count, uint16_t* lows, uint16_t* highs) {
+  ForEachVector<uint32_t>(count, [=](auto d, size_t at) HWY_ATTR {
+    const hn::Rebind<uint16_t, decltype(d)> halves;
+    const auto both = hn::LoadU(d, words + at);
+    hn::StoreU(hn::TruncateTo(halves, both), halves, lows + at);
+    hn::StoreU(hn::TruncateTo(halves, hn::ShiftRight<16>(both)), halves, highs + at);
+  });
+}
+
 }  // namespace
 }  // namespace gradwire::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -127,6 +163,8 @@ HWY_EXPORT(FromBfloat16Here);
 HWY_EXPORT(ToIntegersHere);
 HWY_EXPORT(FromIntegersHere);
 HWY_EXPORT(FromSignsHere);
+HWY_EXPORT(RoundToLevelsHere);
+HWY_EXPORT(SplitWordsHere);
 
 void ToFloat16(const float* values, size_t size, uint16_t* out) {
   HWY_DYNAMIC_DISPATCH(ToFloat16Here)(values, size, out);
@@ -154,6 +192,16 @@ void FromIntegers(const uint8_t* integers, size_t size, IntegerGrid grid, float*
 
 void FromSigns(const uint8_t* bits, size_t size, float magnitude, float* out) {
   HWY_DYNAMIC_DISPATCH(FromSignsHere)(bits, size, magnitude, out);
+}
+
+size_t RoundToLevels(const float* values, const float* uniforms, size_t size, float norm,
+                     int32_t levels, uint32_t position, uint32_t* out) {
+  return HWY_DYNAMIC_DISPATCH(RoundToLevelsHere)(values, uniforms, size, norm, levels, position,
+                                                 out);
+}
+
+void SplitWords(const uint32_t* words, size_t count, uint16_t* lows, uint16_t* highs) {
+  HWY_DYNAMIC_DISPATCH(SplitWordsHere)(words, count, lows, highs);
 }
 
 }  // namespace gradwire

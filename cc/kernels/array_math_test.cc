@@ -1,4 +1,5 @@
-#include "cc/kernels/select.h"
+
+#include "cc/kernels/array_math.h"
 
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
@@ -10,8 +11,6 @@
 #include <functional>
 #include <random>
 #include <vector>
-
-#include "cc/kernels/array_math.h"
 
 namespace gradwire {
 namespace {
