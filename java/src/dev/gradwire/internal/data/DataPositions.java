@@ -229,7 +229,6 @@ public final class DataPositions {
     private DataPosition.Builder position = saved.toBuilder();
     private Runnable onArrival = () -> {};
     private int nextEpoch;
-    private boolean passedOver;
     private int latestEpoch;
     private volatile boolean midEpoch;
 
@@ -247,7 +246,7 @@ public final class DataPositions {
 
     /** Whether the epoch that was opened last had been finished before, and so was empty. */
     public boolean passedOver() {
-      return passedOver;
+      return nextEpoch < saved.getBatchesCount();
     }
 
     public void goBackTo(int epoch) {
@@ -276,9 +275,8 @@ public final class DataPositions {
       if (epoch == 0) {
         checkContent(source);
       }
-      passedOver = nextEpochIsFinished();
       nextEpoch++;
-      if (passedOver) {
+      if (passedOver()) {
         source.skip(saved.getDealt(epoch));
         if (!nextEpochIsFinished() && saved.getDealt(nextEpoch) == 0) {
           arrive(); // The checkpoint was taken as this epoch ended.
@@ -351,7 +349,8 @@ public final class DataPositions {
     }
 
     private void checkContent(EpochSource source) throws IOException, TranslateException {
-      if (saved.getBatchesCount() > 0 && source.holdsOtherDataThan(saved)) {
+      int fingerprint = source.contentFingerprint();
+      if (saved.getBatchesCount() > 0 && source.holdsOtherDataThan(saved, fingerprint)) {
         refuseUnlessAllowed(
             "the training data is not that of the checkpoint in " + options.checkpointFolder,
             "Give this run a folder of its own. To train those weights on this data, from its"
@@ -359,7 +358,6 @@ public final class DataPositions {
         edit(() -> take(DataPosition.getDefaultInstance()));
         arrive();
       }
-      int fingerprint = source.contentFingerprint();
       edit(() -> position.setContentFingerprint(fingerprint));
     }
 

@@ -45,8 +45,12 @@ public abstract class EpochSource {
   /** Returns a hash of the data that does not depend on its order, or 0. */
   abstract int contentFingerprint() throws IOException, TranslateException;
 
-  /** Of the first epoch: whether it is evident that {@code saved} is a position in other data. */
-  abstract boolean holdsOtherDataThan(DataPosition saved) throws IOException, TranslateException;
+  /**
+   * Of the first epoch: whether it is evident that {@code saved} is a position in other data.
+   * {@code fingerprint} is its own {@link #contentFingerprint}.
+   */
+  abstract boolean holdsOtherDataThan(DataPosition saved, int fingerprint)
+      throws IOException, TranslateException;
 
   /** Goes to a position in the middle of this epoch, at which so many batches had been dealt. */
   abstract Place resume(DataPosition saved, long dealt) throws IOException, TranslateException;

@@ -34,9 +34,6 @@ final class SampledEpoch extends EpochSource {
 
   private List<Long> firstBatch = List.of();
 
-  /** Null until it is asked for. */
-  private Integer fingerprint;
-
   SampledEpoch(
       RandomAccessDataset dataset, NDManager manager, ExecutorService executor, long[] seeds) {
     super(manager, executor, seeds);
@@ -46,19 +43,16 @@ final class SampledEpoch extends EpochSource {
   /** Where reading a record is random, only their number says anything. */
   @Override
   int contentFingerprint() throws IOException, TranslateException {
-    if (fingerprint == null) {
-      int hash = hashRecords();
-      fingerprint = hash == hashRecords() ? hash : Long.hashCode(dataset.size());
-    }
-    return fingerprint;
+    int hash = hashRecords();
+    return hash == hashRecords() ? hash : Long.hashCode(dataset.size());
   }
 
   @Override
-  boolean holdsOtherDataThan(DataPosition saved) throws IOException, TranslateException {
-    int own = contentFingerprint();
+  boolean holdsOtherDataThan(DataPosition saved, int fingerprint) {
     // A checkpoint that counts no records has hashed random ones too.
-    boolean comparable = saved.getFirstBatchRecords() > 0 || own != Long.hashCode(dataset.size());
-    return comparable && own != saved.getContentFingerprint();
+    boolean comparable =
+        saved.getFirstBatchRecords() > 0 || fingerprint != Long.hashCode(dataset.size());
+    return comparable && fingerprint != saved.getContentFingerprint();
   }
 
   /** It goes by records, so the batch size may have changed, unless batches are owed. */

@@ -35,7 +35,8 @@ final class StreamedEpoch extends EpochSource {
 
   /** One that does not begin alike twice cannot be known by how it begins. */
   @Override
-  boolean holdsOtherDataThan(DataPosition saved) throws IOException, TranslateException {
+  boolean holdsOtherDataThan(DataPosition saved, int fingerprint)
+      throws IOException, TranslateException {
     if (!saved.hasOpening()) {
       return false;
     }
