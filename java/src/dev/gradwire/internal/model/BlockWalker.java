@@ -61,10 +61,9 @@ final class BlockWalker {
     if (kind == ScaledDotProductAttentionBlock.class) {
       attention((ScaledDotProductAttentionBlock) block, inputs, outputs.get(0), name);
     } else {
-      inputs.forEach(
-          input ->
-              input.axes.forEach(
-                  each -> each.freeze(name + ", which is a block of an unknown kind")));
+      for (Flow input : inputs) {
+        input.axes.forEach(each -> each.freeze(name + ", which is a block of an unknown kind"));
+      }
     }
     return outputs;
   }
@@ -135,12 +134,9 @@ final class BlockWalker {
       ScaledDotProductAttentionBlock block, List<Flow> inputs, Flow output, String name) {
     int heads = BlockFields.headsOf(block);
     IntFunction<Flow> keyQueryValue = i -> inputs.get(inputs.size() < 3 ? 0 : i);
-    inputs.forEach(
-        input ->
-            input
-                .axes
-                .subList(0, 2)
-                .forEach(each -> each.freeze(name + ", which attends along it")));
+    for (Flow input : inputs) {
+      input.axes.subList(0, 2).forEach(each -> each.freeze(name + ", which attends along it"));
+    }
     project(block.getKeyProjection(), keyQueryValue.apply(0).last(), heads)
         .join(project(block.getQueryProjection(), keyQueryValue.apply(1).last(), heads), name);
     Axis values = project(block.getValueProjection(), keyQueryValue.apply(2).last(), heads);

@@ -97,14 +97,10 @@ final class FunctionProbe {
     for (int i = order.size() - 1; i > 0; i--) {
       Collections.swap(order, i, random.nextInt(i)); // One cycle, so every position moves.
     }
+    long[] positions = order.stream().mapToLong(i -> i).toArray();
     NDList changed = new NDList(x);
     for (int each : shuffled) {
-      changed.set(
-          each,
-          take(
-              x.get(each),
-              x.get(each).getShape().dimension() - fromEnd,
-              order.stream().mapToLong(i -> i).toArray()));
+      changed.set(each, take(x.get(each), x.get(each).getShape().dimension() - fromEnd, positions));
     }
     NDList result = apply(changed);
     long before = IntStream.range(0, first).mapToLong(each -> sizeOf(each, fromEnd)).sum();

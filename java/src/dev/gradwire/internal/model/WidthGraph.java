@@ -7,6 +7,7 @@ import ai.djl.util.Pair;
 import dev.gradwire.proto.ModelSpec;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collections;
 import java.util.IdentityHashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -43,9 +44,7 @@ final class WidthGraph {
   /** Gives a parameter its first axes. The rest are fixed. */
   void assign(Parameter parameter, List<Axis> first) {
     List<Axis> axes = Axis.fixed(parameter.getArray().getShape());
-    for (int i = 0; i < first.size(); i++) {
-      axes.set(i, first.get(i));
-    }
+    Collections.copy(axes, first);
     List<Axis> before = layouts.putIfAbsent(names.get(parameter), axes);
     for (int i = 0; before != null && i < axes.size(); i++) {
       before.get(i).join(axes.get(i), names.get(parameter));
