@@ -7,7 +7,6 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Optional;
 import java.util.UUID;
-import java.util.stream.Stream;
 
 /**
  * Loads one copy of a native library for any number of class loaders.
@@ -50,12 +49,10 @@ final class SharedLibrary {
     if (!Files.isReadable(maps)) {
       return Optional.empty();
     }
-    try (Stream<String> lines =
-        new String(Files.readAllBytes(maps), StandardCharsets.UTF_8).lines()) {
-      return lines
-          .filter(line -> line.contains("/" + name))
-          .map(line -> Path.of(line.substring(line.indexOf('/'))))
-          .findFirst();
-    }
+    return new String(Files.readAllBytes(maps), StandardCharsets.UTF_8)
+        .lines()
+        .filter(line -> line.contains("/" + name))
+        .map(line -> Path.of(line.substring(line.indexOf('/'))))
+        .findFirst();
   }
 }

@@ -11,8 +11,6 @@ import java.nio.file.DirectoryStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardCopyOption;
-import java.nio.file.attribute.FileTime;
-import java.time.Instant;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.zip.CRC32C;
@@ -95,7 +93,7 @@ public final class SavedModels {
     Path folder;
 
     private final long checksum;
-    private final Instant time = Instant.now();
+    private final long millis = System.currentTimeMillis();
 
     Saved(int headerBytes, long checksum) {
       this.headerBytes = headerBytes;
@@ -119,8 +117,7 @@ public final class SavedModels {
     }
 
     private long distance(Path file) throws IOException {
-      FileTime written = Files.getLastModifiedTime(file);
-      return Math.abs(written.toMillis() - time.toEpochMilli());
+      return Math.abs(Files.getLastModifiedTime(file).toMillis() - millis);
     }
 
     private boolean holds(Path file) throws IOException {
