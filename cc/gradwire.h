@@ -12,9 +12,7 @@
 #include "cc/codec/compression.h"           // IWYU pragma: export
 #include "cc/codec/low_precision.h"         // IWYU pragma: export
 #include "cc/codec/qsgd.h"                  // IWYU pragma: export
-#include "cc/codec/random_k.h"              // IWYU pragma: export
-#include "cc/codec/threshold.h"             // IWYU pragma: export
-#include "cc/codec/top_k.h"                 // IWYU pragma: export
+#include "cc/codec/sparsifiers.h"           // IWYU pragma: export
 #include "cc/federated/federated_client.h"  // IWYU pragma: export
 #include "cc/federated/federated_server.h"  // IWYU pragma: export
 #include "cc/federated/spec_builders.h"     // IWYU pragma: export
@@ -27,8 +25,7 @@
 #include "cc/rpc/grpc_server.h"             // IWYU pragma: export
 #include "cc/tensor/averager.h"             // IWYU pragma: export
 #include "cc/tensor/norm.h"                 // IWYU pragma: export
-#include "cc/tensor/partition.h"            // IWYU pragma: export
-#include "cc/tensor/precision.h"            // IWYU pragma: export
+#include "cc/tensor/operations.h"           // IWYU pragma: export
 #include "cc/tensor/safetensors.h"          // IWYU pragma: export
 #include "cc/tensor/tensor_file.h"          // IWYU pragma: export
 #include "cc/tensor/tensor_message.h"       // IWYU pragma: export

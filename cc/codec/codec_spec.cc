@@ -11,10 +11,8 @@
 #include "cc/base/status_macros.h"
 #include "cc/codec/low_precision.h"
 #include "cc/codec/qsgd.h"
-#include "cc/codec/random_k.h"
+#include "cc/codec/sparsifiers.h"
 #include "cc/codec/spec_words.h"
-#include "cc/codec/threshold.h"
-#include "cc/codec/top_k.h"
 #include "cc/codec/values.h"
 
 namespace gradwire {

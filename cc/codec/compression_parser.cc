@@ -23,8 +23,8 @@
 #include "cc/codec/codec_spec.h"
 #include "cc/codec/compression.h"
 #include "cc/codec/qsgd.h"
+#include "cc/codec/sparsifiers.h"
 #include "cc/codec/spec_words.h"
-#include "cc/codec/top_k.h"
 
 namespace gradwire {
 namespace {

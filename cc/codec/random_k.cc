@@ -1,5 +1,3 @@
-#include "cc/codec/random_k.h"
-
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -16,6 +14,7 @@
 #include "cc/codec/positions.h"
 #include "cc/codec/segment.h"
 #include "cc/codec/share.h"
+#include "cc/codec/sparsifiers.h"
 #include "cc/kernels/array_math.h"
 #include "cc/kernels/philox.h"
 #include "proto/compressed.pb.h"

@@ -1,17 +1,14 @@
-#include "cc/codec/threshold.h"
-
 #include <cmath>
 #include <cstddef>
 #include <memory>
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "absl/types/span.h"
 #include "cc/base/errors.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/parallel.h"
-#include "cc/codec/segment.h"
 #include "cc/codec/share.h"
+#include "cc/codec/sparsifiers.h"
 #include "cc/codec/spec_words.h"
 #include "cc/kernels/array_math.h"
 

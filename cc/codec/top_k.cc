@@ -2,8 +2,6 @@
 // is above the bar, and an exact selection runs on those candidates alone. A bar
 // that was too high is lowered, so the result never depends on the sample.
 
-#include "cc/codec/top_k.h"
-
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -21,6 +19,7 @@
 #include "cc/codec/parallel.h"
 #include "cc/codec/positions.h"
 #include "cc/codec/share.h"
+#include "cc/codec/sparsifiers.h"
 #include "cc/kernels/array_math.h"
 
 namespace gradwire {

@@ -9,8 +9,7 @@
 #include "cc/jni/tensor_handles.h"
 #include "cc/tensor/averager.h"
 #include "cc/tensor/norm.h"
-#include "cc/tensor/partition.h"
-#include "cc/tensor/precision.h"
+#include "cc/tensor/operations.h"
 #include "cc/tensor/tensor_map.h"
 
 namespace gradwire::jni {

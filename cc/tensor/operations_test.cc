@@ -1,6 +1,8 @@
 // Tests the small operations on tensors together, since each would take longer
 // to compile than to run.
 
+#include "cc/tensor/operations.h"
+
 #include <ATen/Parallel.h>
 #include <ATen/ops/full.h>
 #include <gmock/gmock.h>
@@ -13,8 +15,6 @@
 
 #include "cc/tensor/averager.h"
 #include "cc/tensor/norm.h"
-#include "cc/tensor/partition.h"
-#include "cc/tensor/precision.h"
 #include "cc/testing/fake_devices.h"
 #include "cc/testing/status_matchers.h"
 #include "cc/testing/tensors.h"

@@ -1,4 +1,4 @@
-#include "cc/tensor/partition.h"
+#include "cc/tensor/operations.h"
 
 #include <ATen/ops/cat.h>
 
@@ -71,6 +71,21 @@ absl::StatusOr<Tensors> ShardRows(const at::Tensor& tensor, int64_t rows) {
   if (tensor.size(0) <= rows) return Tensors{tensor};
   GRADWIRE_RETURN_IF_ERROR(CheckParts((tensor.size(0) - 1) / rows + 1));
   return CatchAsStatus([&]() -> absl::StatusOr<Tensors> { return tensor.split(rows); });
+}
+
+absl::StatusOr<at::Tensor> ReducePrecision(const at::Tensor& tensor, at::ScalarType type) {
+  GRADWIRE_RETURN_IF_ERROR(CheckFloating("the tensor", tensor));
+  if (tensor.layout() != at::kStrided) return Invalid("the tensor must be dense");
+  if (type != at::kHalf && type != at::kBFloat16 && type != at::kFloat) {
+    return Invalid("precision can be reduced to float16, bfloat16 or float32, but not to ",
+                   TypeName(type));
+  }
+  return CatchAsStatus([&]() -> absl::StatusOr<at::Tensor> {
+    constexpr double kLargestHalf = 65504;
+    at::Tensor result = tensor.detach().to(type, /*non_blocking=*/false, /*copy=*/true);
+    if (type == at::kHalf) result.clamp_(-kLargestHalf, kLargestHalf);
+    return result;
+  });
 }
 
 }  // namespace gradwire

@@ -1,5 +1,5 @@
-#ifndef GRADWIRE_CC_TENSOR_PARTITION_H_
-#define GRADWIRE_CC_TENSOR_PARTITION_H_
+#ifndef GRADWIRE_CC_TENSOR_OPERATIONS_H_
+#define GRADWIRE_CC_TENSOR_OPERATIONS_H_
 
 #include <ATen/core/Tensor.h>
 
@@ -11,7 +11,7 @@
 
 namespace gradwire {
 
-// These take dense tensors of any type, and return InvalidArgument for anything
+// Splitting and merging take dense tensors of any type, and return InvalidArgument for anything
 // that they cannot do. A negative `dimension` counts from the last.
 
 inline constexpr int64_t kMaxParts = int64_t{1} << 24;
@@ -28,6 +28,11 @@ absl::StatusOr<at::Tensor> Merge(TensorSpan parts, int64_t dimension = 0);
 // Returns views of `rows` rows each, of which the last may be short.
 absl::StatusOr<std::vector<at::Tensor>> ShardRows(const at::Tensor& tensor, int64_t rows);
 
+// Returns a copy of a floating tensor in float16, bfloat16 or float32, rounded
+// to nearest. float16 saturates at 65504 and is never infinite. NaN stays NaN.
+// Returns InvalidArgument for any other tensor or type.
+absl::StatusOr<at::Tensor> ReducePrecision(const at::Tensor& tensor, at::ScalarType type);
+
 }  // namespace gradwire
 
-#endif  // GRADWIRE_CC_TENSOR_PARTITION_H_
+#endif  // GRADWIRE_CC_TENSOR_OPERATIONS_H_
