@@ -22,4 +22,11 @@ void DeletePages(void* memory, size_t bytes) {
   ::operator delete(memory, kAlignment);
 }
 
+void PreferHugePages(void* memory, size_t size) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  if (std::align(kHugePage, kHugePage, memory, size) == nullptr) return;
+  // It is only a hint, so a refusal changes nothing.
+  madvise(memory, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
 }  // namespace gradwire

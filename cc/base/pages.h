@@ -14,6 +14,10 @@ void* NewPages(size_t bytes);
 // Frees what NewPages has returned, and gives its whole pages back to the system.
 void DeletePages(void* memory, size_t bytes);
 
+// Asks for huge pages under new memory that is about to be filled. Faulting
+// it in 4 KiB at a time can take longer than filling it.
+void PreferHugePages(void* memory, size_t size);
+
 }  // namespace gradwire
 
 #endif  // GRADWIRE_CC_BASE_PAGES_H_

@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "cc/base/errors.h"
-#include "cc/base/huge_pages.h"
+#include "cc/base/pages.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/segment.h"

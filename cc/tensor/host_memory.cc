@@ -3,7 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <c10/core/InferenceMode.h>
 
-#include "cc/base/huge_pages.h"
+#include "cc/base/pages.h"
 
 namespace gradwire {
 

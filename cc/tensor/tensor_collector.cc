@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
-#include "cc/base/huge_pages.h"
+#include "cc/base/pages.h"
 #include "cc/base/status_macros.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/tensor_data.h"

@@ -12,7 +12,7 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
-#include "cc/base/huge_pages.h"
+#include "cc/base/pages.h"
 #include "cc/base/status_macros.h"
 #include "cc/kernels/checksum.h"
 #include "cc/tensor/bytes_field.h"

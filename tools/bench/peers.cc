@@ -10,7 +10,7 @@
 
 #include <exception>
 
-#include "cc/base/huge_pages.h"
+#include "cc/base/pages.h"
 #include "tools/bench/bare_loops.h"
 
 namespace {
