@@ -2,9 +2,10 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
+#include <google/protobuf/io/coded_stream.h>
 
 #include <algorithm>
-#include <cstdint>
+#include <array>
 
 #include "absl/base/config.h"
 #include "cc/base/errors.h"
@@ -80,6 +81,14 @@ absl::Status CheckElements(at::ScalarType type, absl::string_view data) {
   uint8_t bits = 0;
   for (const char byte : data) bits |= static_cast<uint8_t>(byte);
   return bits <= 1 ? absl::OkStatus() : Invalid("a boolean is neither 0 nor 1");
+}
+
+std::string BytesFieldPrefix(uint32_t number, uint64_t size) {
+  using google::protobuf::io::CodedOutputStream;
+  constexpr uint32_t kLengthDelimited = 2;
+  std::array<uint8_t, 16> prefix{};  // The two take at most 5 bytes and 10.
+  uint8_t* next = CodedOutputStream::WriteTagToArray(number << 3 | kLengthDelimited, prefix.data());
+  return {prefix.data(), CodedOutputStream::WriteVarint64ToArray(size, next)};
 }
 
 }  // namespace gradwire

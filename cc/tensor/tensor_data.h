@@ -6,6 +6,8 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstddef>
+#include <cstdint>
+#include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -29,6 +31,10 @@ bool IsStoredForm(const at::Tensor& tensor);
 
 // Returns InvalidArgument if `data` holds a value that `type` does not have.
 absl::Status CheckElements(at::ScalarType type, absl::string_view data);
+
+// Returns what Protobuf writes before the `size` bytes of field `number`. With
+// it, a tensor's data joins a serialized message without passing through one.
+std::string BytesFieldPrefix(uint32_t number, uint64_t size);
 
 }  // namespace gradwire
 

@@ -1,13 +1,10 @@
 #include "cc/tensor/tensor_file.h"
 
-#include <string>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/tensor/bytes_field.h"
-#include "cc/tensor/frames.h"
 #include "cc/tensor/tensor_collector.h"
 #include "cc/tensor/tensor_data.h"
 #include "cc/tensor/tensor_layout.h"

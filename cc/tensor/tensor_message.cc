@@ -15,7 +15,6 @@
 #include "cc/base/pages.h"
 #include "cc/base/status_macros.h"
 #include "cc/kernels/checksum.h"
-#include "cc/tensor/bytes_field.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/tensor_data.h"
 #include "cc/tensor/tensor_layout.h"
