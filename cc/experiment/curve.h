@@ -34,20 +34,6 @@ struct Outcome {
   std::vector<Curve> curves;
 };
 
-// The samples of several seeds at one round.
-struct MeanSample {
-  int64_t round = 0;
-  // The mean, least and greatest of log10 excess loss.
-  double log_excess = 0;
-  double lowest = 0;
-  double highest = 0;
-  double bytes_up = 0;
-  double bytes_down = 0;
-};
-
-// Returns the means over seeds, at the rounds that every seed reached.
-std::vector<MeanSample> MeanCurve(const Outcome& outcome);
-
 }  // namespace gradwire
 
 #endif  // GRADWIRE_CC_EXPERIMENT_CURVE_H_

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <limits>
 #include <optional>
 #include <vector>
 
@@ -26,6 +27,40 @@ constexpr double kHeadroom = 1;
 
 std::string Counted(int64_t count, absl::string_view noun) {
   return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
+}
+
+// The samples of several seeds at one round.
+struct MeanSample {
+  int64_t round = 0;
+  // The mean, least and greatest of log10 excess loss.
+  double log_excess = 0;
+  double lowest = 0;
+  double highest = 0;
+  double bytes_up = 0;
+  double bytes_down = 0;
+};
+
+// Returns the means over seeds, at the rounds that every seed reached.
+std::vector<MeanSample> MeanCurve(const Outcome& outcome) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const auto seeds = static_cast<double>(outcome.curves.size());
+  std::vector<MeanSample> means;
+  for (size_t index = 0; seeds > 0; ++index) {
+    MeanSample mean{0, 0, kInfinity, -kInfinity};
+    for (const Curve& curve : outcome.curves) {
+      if (index == curve.samples.size()) return means;
+      const Sample& sample = curve.samples[index];
+      const double log_excess = std::log10(sample.excess_loss);
+      mean.round = sample.round;
+      mean.log_excess += log_excess / seeds;
+      mean.lowest = std::min(mean.lowest, log_excess);
+      mean.highest = std::max(mean.highest, log_excess);
+      mean.bytes_up += static_cast<double>(sample.bytes_up) / seeds;
+      mean.bytes_down += static_cast<double>(sample.bytes_down) / seeds;
+    }
+    means.push_back(mean);
+  }
+  return means;
 }
 
 // Says how many of the runs diverged, if any did.

@@ -25,6 +25,7 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/client/in_process.h"
+#include "cc/tensor/reals.h"
 #include "cc/worker/parameter_server.h"
 
 namespace gradwire {
@@ -50,21 +51,7 @@ bool AllBelow(const std::vector<double>& values, double bound) {
   return absl::c_all_of(values, [&](double each) { return std::abs(each) < bound; });
 }
 
-void CopyOut(const at::Tensor& tensor, std::vector<double>& values) {
-  if (tensor.scalar_type() == at::kDouble) {
-    std::copy_n(tensor.const_data_ptr<double>(), values.size(), values.begin());
-  } else {
-    std::copy_n(tensor.const_data_ptr<float>(), values.size(), values.begin());
-  }
-}
-
-void CopyIn(const std::vector<double>& values, const at::Tensor& tensor) {
-  if (tensor.scalar_type() == at::kDouble) {
-    absl::c_copy(values, tensor.mutable_data_ptr<double>());
-  } else {
-    absl::c_copy(values, tensor.mutable_data_ptr<float>());
-  }
-}
+Reals View(std::vector<double>& values) { return {values.data(), values.size()}; }
 
 // One worker. Its curve has its own bytes, and only the first worker's has losses.
 class Trainee {
@@ -121,7 +108,7 @@ class Trainee {
     // A NaN has the job skip the step, so that all stop at the same one.
     if (!AllBelow(values_, kBlownUp) || !AllBelow(gradient_, kBlownUp / rate))
       gradient_[0] = std::numeric_limits<double>::quiet_NaN();
-    CopyIn(gradient_, weights_.grad());
+    CopyReals(View(gradient_), Reals(weights_.grad()));
     GRADWIRE_RETURN_IF_ERROR(server_->Step(rate));
     return server_->progress().skipped_steps == 0;
   }
@@ -136,7 +123,7 @@ class Trainee {
     // The mean over workers must weigh all points alike, though some workers have one more.
     const double scale = static_cast<double>(own * problem_.workers) /
                          (static_cast<double>(points) * static_cast<double>(batch));
-    CopyOut(weights_, values_);
+    CopyReals(Reals(weights_), View(values_));
     absl::c_fill(gradient_, 0);
     for (size_t i = 0; i < batch; ++i) {
       objective.AddGradient(begin + (training_.full_gradient ? i : random_() % own), values_, scale,
@@ -149,7 +136,7 @@ class Trainee {
     Sample sample{round, 0, progress.bytes_up, progress.bytes_down};
     if (options_.cluster.rank != 0) return sample;
     GRADWIRE_ASSIGN_OR_RETURN(const TensorMap result, server_->Result());
-    CopyOut(result.at(kParameter), values_);
+    CopyReals(Reals(result.at(kParameter)), View(values_));
     sample.excess_loss = problem_.ExcessLoss(values_);
     return sample;
   }
