@@ -1,26 +1,167 @@
+#include <array>
+#include <cstdint>
+#include <filesystem>
 #include <iostream>
 #include <string>
+#include <vector>
 
 #include "absl/algorithm/container.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "cc/base/atomic_file.h"
 #include "cc/base/errors.h"
+#include "cc/base/file_system.h"
 #include "cc/base/status_macros.h"
+#include "cc/checkpoint/checkpoint_files.h"
+#include "cc/checkpoint/checkpoint_folder.h"
 #include "cc/cli/commands.h"
-#include "cc/cli/inspection.h"
 #include "cc/cli/json.h"
+#include "cc/tensor/safetensors.h"
+#include "cc/tensor/tensor_file.h"
+#include "proto/inspect.pb.h"
 
 namespace gradwire {
 namespace {
 
+constexpr const char* kCheckpoint = "checkpoint";
+constexpr const char* kTensorFile = "tensor file";
+constexpr const char* kSafetensors = "safetensors";
+
+absl::Status AddTensors(const absl::StatusOr<std::vector<TensorInfo>>& scanned,
+                        const std::string& part, proto::Inspection& to) {
+  GRADWIRE_RETURN_IF_ERROR(scanned.status());
+  for (const TensorInfo& info : *scanned) {
+    proto::Inspection::Tensor& tensor = *to.add_tensors();
+    tensor.set_part(part);
+    tensor.set_name(info.name);
+    tensor.set_type(info.type);
+    tensor.mutable_shape()->Add(info.shape.begin(), info.shape.end());
+    tensor.set_bytes(info.bytes);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<proto::Inspection> InspectCheckpoint(const std::string& path) {
+  proto::Inspection result;
+  result.set_kind(kCheckpoint);
+  result.set_path(path);
+  const auto scan = [&](const std::string& part, ByteSource& source) {
+    return AddTensors(ScanTensorFile(source, kOnlyTheFileLimits), part, result);
+  };
+  GRADWIRE_ASSIGN_OR_RETURN(*result.mutable_run(),
+                            VisitCheckpoint(FileSystem::Posix(), path, scan));
+  return result;
+}
+
+absl::StatusOr<proto::Inspection> InspectRun(const std::vector<std::string>& paths) {
+  proto::Inspection result;
+  std::string problems;
+  for (const std::string& path : paths) {
+    const absl::StatusOr<proto::Inspection> one = InspectCheckpoint(path);
+    if (one.ok() && !result.has_run()) result.MergeFrom(*one);
+    proto::Inspection::Checked& checked = *result.add_checkpoints();
+    checked.set_path(path);
+    checked.set_error(one.status().message());
+    absl::StrAppend(&problems, "\n  ", checked.error());
+  }
+  if (!result.has_run())
+    return absl::DataLossError(absl::StrCat("no checkpoint is good:", problems));
+  return result;
+}
+
+absl::StatusOr<proto::Inspection> InspectFile(const std::string& path) {
+  std::array<char, 8> start{};
+  GRADWIRE_ASSIGN_OR_RETURN(auto file, FileSystem::Posix().Open(path));
+  GRADWIRE_ASSIGN_OR_RETURN(const size_t read, file->Read(start.data(), start.size()));
+  const bool is_tensor_file = IsTensorFile({start.data(), read});
+  GRADWIRE_ASSIGN_OR_RETURN(file, FileSystem::Posix().Open(path));
+
+  proto::Inspection result;
+  result.set_kind(is_tensor_file ? kTensorFile : kSafetensors);
+  result.set_path(path);
+  GRADWIRE_RETURN_IF_ERROR(Annotate(
+      is_tensor_file ? path : absl::StrCat(path, " is not a tensor file, nor good as safetensors"),
+      AddTensors((is_tensor_file ? ScanTensorFile : ScanSafetensors)(*file, kOnlyTheFileLimits), "",
+                 result)));
+  return result;
+}
+
+// Verifies a run's folder, a checkpoint, a tensor file or a safetensors file, in
+// little memory, and says what it holds. A run's folder is an error only if none
+// of its checkpoints is good.
+absl::StatusOr<proto::Inspection> Inspect(const std::string& path) {
+  const absl::StatusOr<std::vector<std::string>> names = FileSystem::Posix().List(path);
+  if (!names.ok()) {
+    const std::filesystem::path file(path);
+    if (file.filename() != kManifestFile) return InspectFile(path);
+    return InspectCheckpoint(file.has_parent_path() ? file.parent_path() : ".");
+  }
+  if (absl::c_linear_search(*names, kManifestFile)) return InspectCheckpoint(path);
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> paths,
+                            ListCheckpoints(FileSystem::Posix(), path));
+  if (paths.empty())
+    return absl::NotFoundError(absl::StrCat(path, " holds no checkpoints, and no manifest"));
+  return InspectRun(paths);
+}
+
+// Atomically writes the weights and buffers of what was inspected to `to`, as
+// safetensors.
+absl::Status ExportWeights(const proto::Inspection& inspection, const std::string& to) {
+  const std::string from = inspection.kind() == kCheckpoint
+                               ? PartPath(inspection.path(), kModelPart)
+                               : inspection.path();
+  GRADWIRE_ASSIGN_OR_RETURN(const auto source, FileSystem::Posix().Open(from));
+  GRADWIRE_ASSIGN_OR_RETURN(const TensorMap weights,
+                            (inspection.kind() == kSafetensors ? ReadSafetensors : ReadTensorFile)(
+                                *source, kOnlyTheFileLimits));
+  return WriteAtomically(FileSystem::Posix(), to,
+                         [&](ByteSink& sink) { return WriteSafetensors(weights, sink); });
+}
+
+// Returns a table for people, with control characters escaped.
+std::string FormatInspection(const proto::Inspection& inspection) {
+  const auto text = [](absl::string_view raw) { return absl::Utf8SafeCHexEscape(raw); };
+  std::string out;
+  for (const proto::Inspection::Checked& each : inspection.checkpoints()) {
+    absl::StrAppend(&out, text(each.path()),
+                    each.error().empty() ? ": good" : ": BAD: ", text(each.error()), "\n");
+  }
+  absl::StrAppend(&out, out.empty() ? "" : "\n", text(inspection.path()), ": ", inspection.kind(),
+                  ", verified\n");
+  if (inspection.has_run()) {
+    const proto::RunState& run = inspection.run();
+    absl::StrAppend(&out, "step ", run.step(), ", with ", run.skipped_steps(), " skipped\n");
+    absl::StrAppend(&out, "optimizer: ", run.optimizer().ShortDebugString(), "\n");
+    for (const proto::DataPosition& data : run.data()) {
+      if (data.batches().empty()) continue;
+      absl::StrAppend(&out, "data: ", data.batches_size() - 1, " epochs and ",
+                      *data.batches().rbegin(), " batches\n");
+    }
+  }
+  absl::StrAppend(&out, "\n");
+  uint64_t total = 0;
+  for (const proto::Inspection::Tensor& tensor : inspection.tensors()) {
+    if (!tensor.part().empty()) absl::StrAppendFormat(&out, "%-10s ", tensor.part());
+    absl::StrAppendFormat(&out, "%-9s %-20s %12d  %s\n", tensor.type(),
+                          absl::StrCat("[", absl::StrJoin(tensor.shape(), ", "), "]"),
+                          tensor.bytes(), text(tensor.name()));
+    total += tensor.bytes();
+  }
+  absl::StrAppend(&out, inspection.tensors_size(), " tensors, ", total, " bytes\n");
+  return out;
+}
+
 absl::StatusOr<int> Run(const std::string& path, const Arguments& arguments) {
   const std::string export_to(arguments.Text("export_weights"));
-  GRADWIRE_ASSIGN_OR_RETURN(const proto::Inspection inspection, Inspect(FileSystem::Posix(), path));
+  GRADWIRE_ASSIGN_OR_RETURN(const proto::Inspection inspection, Inspect(path));
   GRADWIRE_ASSIGN_OR_RETURN(const std::string text, arguments.Has("json")
                                                         ? ToJsonLine(inspection)
                                                         : FormatInspection(inspection));
   std::cout << text;
-  if (!export_to.empty())
-    GRADWIRE_RETURN_IF_ERROR(ExportWeights(FileSystem::Posix(), inspection, export_to));
+  if (!export_to.empty()) GRADWIRE_RETURN_IF_ERROR(ExportWeights(inspection, export_to));
   const bool all_good = absl::c_all_of(inspection.checkpoints(),
                                        [](const auto& each) { return each.error().empty(); });
   if (!all_good) return absl::DataLossError("some checkpoints cannot be read");
