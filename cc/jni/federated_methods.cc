@@ -14,7 +14,6 @@
 #include "cc/federated/federated_server.h"
 #include "cc/federated/model_layout.h"
 #include "cc/federated/spec_text.h"
-#include "cc/jni/interrupts.h"
 #include "cc/jni/jni_support.h"
 #include "cc/jni/methods.h"
 #include "cc/jni/tensor_handles.h"

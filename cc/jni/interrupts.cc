@@ -1,4 +1,5 @@
-#include "cc/jni/interrupts.h"
+
+#include <functional>
 
 #include "absl/cleanup/cleanup.h"
 

@@ -3,6 +3,7 @@
 
 #include <jni.h>
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,9 @@ void LogToJava(JavaVM* vm);
 
 // Call it inside a native method. It does nothing while a Java exception is pending.
 void FlushLog(JNIEnv* env) noexcept;
+
+// Returns a function that says whether the thread that calls it has been interrupted in Java.
+std::function<bool()> InterruptCheck(JNIEnv* env);
 
 // Leaves a GradwireException pending, unless some Java exception already is.
 void Throw(JNIEnv* env, const absl::Status& status) noexcept;

@@ -5,7 +5,6 @@
 #include "absl/time/time.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/compression.h"
-#include "cc/jni/interrupts.h"
 #include "cc/jni/jni_support.h"
 #include "cc/rpc/cluster_spec.h"
 #include "proto/run.pb.h"
