@@ -1,9 +1,7 @@
 #include "cc/checkpoint/checkpoint_files.h"
 
 #include <cstddef>
-#include <cstdint>
 #include <optional>
-#include <utility>
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"

@@ -5,11 +5,9 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <limits>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/state_names.h"

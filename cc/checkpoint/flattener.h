@@ -3,13 +3,11 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <cstddef>
 #include <string>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/string_view.h"
 #include "cc/checkpoint/checkpoint.h"
 #include "cc/tensor/tensor_map.h"
 #include "proto/checkpoint.pb.h"

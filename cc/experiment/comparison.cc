@@ -1,12 +1,10 @@
 #include "cc/experiment/comparison.h"
 
-#include <cstddef>
 #include <string>
 #include <utility>
 
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/codec/spec_words.h"
 #include "cc/experiment/libsvm.h"
 #include "cc/experiment/method.h"
 #include "cc/experiment/test_bed.h"

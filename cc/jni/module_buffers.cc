@@ -5,9 +5,6 @@
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/jit/api/module.h>
 
-#include <cstddef>
-#include <utility>
-
 #include "absl/strings/str_cat.h"
 #include "cc/jni/jni_support.h"
 

@@ -1,7 +1,6 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstddef>
-#include <new>
 #include <string>
 #include <utility>
 

@@ -1,8 +1,6 @@
 #ifndef GRADWIRE_CC_OPTIM_UPDATE_H_
 #define GRADWIRE_CC_OPTIM_UPDATE_H_
 
-#include <ATen/core/Tensor.h>
-
 #include "cc/tensor/kinds.h"
 
 namespace gradwire {

@@ -11,7 +11,6 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/string_view.h"
 
 namespace gradwire {
 namespace {

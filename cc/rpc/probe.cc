@@ -18,7 +18,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/string_view.h"
-#include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/rpc/openssl.h"
 #include "cc/rpc/tcp_stream.h"

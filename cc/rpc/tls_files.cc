@@ -7,9 +7,6 @@
 
 #include <cstddef>
 #include <ctime>
-#include <iomanip>
-#include <sstream>
-#include <utility>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -53,9 +50,8 @@ absl::StatusOr<Certificates> ParseCertificates(const std::string& path, const st
 std::string DateText(const ASN1_TIME* date) {
   std::tm parts{};
   ASN1_TIME_to_tm(date, &parts);
-  std::ostringstream text;
-  text << std::put_time(&parts, "%Y-%m-%d %H:%M UTC");
-  return text.str();
+  const absl::TimeZone utc = absl::UTCTimeZone();
+  return absl::FormatTime("%Y-%m-%d %H:%M UTC", absl::FromTM(parts, utc), utc);
 }
 
 absl::Status CheckDates(const std::string& path, const X509& certificate) {
