@@ -4,15 +4,15 @@
 // What an optimizer's formula is written with.
 //
 // An algorithm is a header in cc/optim/formulas, which the build finds by itself. It defines a
-// struct of its settings, named as the file is but in CamelCase, with a name and three functions:
+// struct of its settings, named as the file is but in CamelCase, with a name and two functions:
 //
 //   static constexpr absl::string_view kName;
 //   template <class Visit> void Settings(Visit visit);
-//   absl::Status Validate() const;
 //   template <class Use> void Formula(int64_t count, Use use) const;
 //
-// Settings calls `visit(name, field)` for each field, a double or a bool, by its name in
-// optimizer.proto. There the algorithm is kName in snake case.
+// Settings calls `visit(name, field, checks...)` for each field, a double or a bool, by its name in
+// optimizer.proto. There the algorithm is kName in snake case. A check is a function like
+// CheckDecayRate, below.
 //
 // Formula calls `use(StateNames(...), update)` once, for update number `count`.
 // `update(step, gradient, weight, state...)` changes the weight and the state in

@@ -11,8 +11,14 @@ absl::Status Optimizer::Validate() const {
   if (clip && !(*clip >= 0))
     return Invalid("the clipping bound must be at least 0, but is ", *clip);
   if (begin_count < 0) return Invalid("the first count must be at least 0, but is ", begin_count);
-  return std::visit([](const auto& chosen) { return Annotate(chosen.kName, chosen.Validate()); },
-                    algorithm);
+  const auto check_settings = [](auto chosen) {
+    absl::Status status;
+    chosen.Settings([&](const auto& name, const auto& value, auto... checks) {
+      (status.Update(checks(name, value)), ...);
+    });
+    return Annotate(chosen.kName, status);
+  };
+  return std::visit(check_settings, algorithm);
 }
 
 std::vector<absl::string_view> Optimizer::State() const {

@@ -37,7 +37,7 @@ template <class Chosen>
 void Write(Chosen chosen, proto::OptimizerSpec& spec) {
   Message& to =
       *proto::OptimizerSpec::GetReflection()->MutableMessage(&spec, FieldOf(Chosen::kName));
-  chosen.Settings([&](absl::string_view name, auto& value) {
+  chosen.Settings([&](absl::string_view name, auto& value, auto... /*checks*/) {
     const FieldDescriptor* field = to.GetDescriptor()->FindFieldByName(name);
     if constexpr (kIsBool<decltype(value)>) {
       to.GetReflection()->SetBool(&to, field, value);
@@ -58,7 +58,7 @@ std::optional<Algorithm> Read(const proto::OptimizerSpec& spec) {
     if (choice->number() != spec.algorithm_case()) return Read<kIndex + 1>(spec);
     const Message& from = proto::OptimizerSpec::GetReflection()->GetMessage(spec, choice);
     Candidate chosen;
-    chosen.Settings([&](absl::string_view name, auto& value) {
+    chosen.Settings([&](absl::string_view name, auto& value, auto... /*checks*/) {
       const FieldDescriptor* field = from.GetDescriptor()->FindFieldByName(name);
       if constexpr (kIsBool<decltype(value)>) {
         value = from.GetReflection()->GetBool(from, field);

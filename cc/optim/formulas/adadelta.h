@@ -3,9 +3,7 @@
 
 #include <cstdint>
 
-#include "absl/status/status.h"
 #include "absl/strings/string_view.h"
-#include "cc/base/status_macros.h"
 #include "cc/optim/formula.h"
 
 namespace gradwire {
@@ -15,15 +13,10 @@ namespace gradwire {
 struct Adadelta {
   static constexpr absl::string_view kName = "Adadelta";
 
-  absl::Status Validate() const {
-    GRADWIRE_RETURN_IF_ERROR(CheckDecayRate("rho", rho));
-    return CheckNotNegative("epsilon", epsilon);
-  }
-
   template <class Visit>
   void Settings(Visit visit) {
-    visit("rho", rho);
-    visit("epsilon", epsilon);
+    visit("rho", rho, CheckDecayRate);
+    visit("epsilon", epsilon, CheckNotNegative);
   }
 
   template <class Use>

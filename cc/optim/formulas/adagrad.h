@@ -3,7 +3,6 @@
 
 #include <cstdint>
 
-#include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "cc/optim/formula.h"
 
@@ -13,11 +12,9 @@ namespace gradwire {
 struct Adagrad {
   static constexpr absl::string_view kName = "Adagrad";
 
-  absl::Status Validate() const { return CheckNotNegative("epsilon", epsilon); }
-
   template <class Visit>
   void Settings(Visit visit) {
-    visit("epsilon", epsilon);
+    visit("epsilon", epsilon, CheckNotNegative);
   }
 
   template <class Use>

@@ -4,9 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "absl/status/status.h"
 #include "absl/strings/string_view.h"
-#include "cc/base/status_macros.h"
 #include "cc/optim/formula.h"
 
 namespace gradwire {
@@ -18,17 +16,11 @@ template <bool kDecoupled>
 struct BasicAdam {
   static constexpr absl::string_view kName = kDecoupled ? "AdamW" : "Adam";
 
-  absl::Status Validate() const {
-    GRADWIRE_RETURN_IF_ERROR(CheckDecayRate("beta1", beta1));
-    GRADWIRE_RETURN_IF_ERROR(CheckDecayRate("beta2", beta2));
-    return CheckNotNegative("epsilon", epsilon);
-  }
-
   template <class Visit>
   void Settings(Visit visit) {
-    visit("beta1", beta1);
-    visit("beta2", beta2);
-    visit("epsilon", epsilon);
+    visit("beta1", beta1, CheckDecayRate);
+    visit("beta2", beta2, CheckDecayRate);
+    visit("epsilon", epsilon, CheckNotNegative);
   }
 
   template <class Use>

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 
-#include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "cc/optim/formula.h"
 
@@ -13,11 +12,9 @@ namespace gradwire {
 struct Nag {
   static constexpr absl::string_view kName = "Nag";
 
-  absl::Status Validate() const { return CheckNotNegative("momentum", momentum); }
-
   template <class Visit>
   void Settings(Visit visit) {
-    visit("momentum", momentum);
+    visit("momentum", momentum, CheckNotNegative);
   }
 
   template <class Use>

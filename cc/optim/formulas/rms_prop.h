@@ -3,9 +3,7 @@
 
 #include <cstdint>
 
-#include "absl/status/status.h"
 #include "absl/strings/string_view.h"
-#include "cc/base/status_macros.h"
 #include "cc/optim/formula.h"
 
 namespace gradwire {
@@ -15,17 +13,11 @@ namespace gradwire {
 struct RmsProp {
   static constexpr absl::string_view kName = "RmsProp";
 
-  absl::Status Validate() const {
-    GRADWIRE_RETURN_IF_ERROR(CheckDecayRate("rho", rho));
-    GRADWIRE_RETURN_IF_ERROR(CheckNotNegative("momentum", momentum));
-    return CheckNotNegative("epsilon", epsilon);
-  }
-
   template <class Visit>
   void Settings(Visit visit) {
-    visit("rho", rho);
-    visit("momentum", momentum);
-    visit("epsilon", epsilon);
+    visit("rho", rho, CheckDecayRate);
+    visit("momentum", momentum, CheckNotNegative);
+    visit("epsilon", epsilon, CheckNotNegative);
     visit("centered", centered);
   }
 

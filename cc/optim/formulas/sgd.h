@@ -3,7 +3,6 @@
 
 #include <cstdint>
 
-#include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "cc/optim/formula.h"
 
@@ -14,11 +13,9 @@ namespace gradwire {
 struct Sgd {
   static constexpr absl::string_view kName = "Sgd";
 
-  absl::Status Validate() const { return CheckNotNegative("momentum", momentum); }
-
   template <class Visit>
   void Settings(Visit visit) {
-    visit("momentum", momentum);
+    visit("momentum", momentum, CheckNotNegative);
   }
 
   template <class Use>
