@@ -49,17 +49,15 @@ public final class FederatedServer implements AutoCloseable {
     token = network.getSecurity().getToken();
     server =
         builder.withFirstWeights(
-            weights -> {
-              NamedHandles handles = new NamedHandles(weights);
-              return new NativeHandle(
-                  Native.createFederatedServer(
-                      model.spec().toByteArray(),
-                      handles.utf8Names(),
-                      handles.handles(),
-                      builder.options.settings.toByteArray(),
-                      network.toByteArray()),
-                  Native::destroyFederatedServer);
-            });
+            handles ->
+                new NativeHandle(
+                    Native.createFederatedServer(
+                        model.spec().toByteArray(),
+                        handles.utf8Names(),
+                        handles.handles(),
+                        builder.options.settings.toByteArray(),
+                        network.toByteArray()),
+                    Native::destroyFederatedServer));
   }
 
   /**
@@ -268,8 +266,7 @@ public final class FederatedServer implements AutoCloseable {
       Files.writeString(folder.resolve("model.spec"), model.getSpec());
       Files.writeString(folder.resolve("settings.txtpb"), options.toString());
       withFirstWeights(
-          weights -> {
-            NamedHandles handles = new NamedHandles(weights);
+          handles -> {
             Native.writeTensors(
                 Native.utf8(folder.resolve("weights.safetensors").toString()),
                 true,
@@ -279,14 +276,14 @@ public final class FederatedServer implements AutoCloseable {
           });
     }
 
-    private <T> T withFirstWeights(Function<Model, T> use) {
+    private <T> T withFirstWeights(Function<NamedHandles, T> use) {
       ModelSpec spec = model.spec();
       if (start != null) {
-        return use.apply(start);
+        return use.apply(new NamedHandles(start));
       }
       Engine.getInstance().setRandomSeed(Long.hashCode(options.settings.getSeed()));
       try (Model fresh = model.network.build(spec, 1)) {
-        return use.apply(fresh);
+        return use.apply(new NamedHandles(fresh));
       }
     }
   }
