@@ -16,6 +16,7 @@ namespace gradwire {
 namespace {
 
 constexpr size_t kEndsKept = 64;
+constexpr size_t kTokensKept = 4096;
 constexpr absl::Duration kLongestWait = absl::Seconds(1);
 
 absl::Duration Timeout(const proto::Join& join) {
@@ -33,6 +34,8 @@ absl::Status Differ(const std::string& difference) {
              ? absl::OkStatus()
              : absl::FailedPreconditionError(absl::StrCat("the workers differ: ", difference));
 }
+
+absl::Status HadItsSeat() { return absl::AbortedError("this worker has had its seat"); }
 
 absl::Status RankTaken(const proto::CoordinatorRequest& claim) {
   return absl::FailedPreconditionError(absl::StrCat(
@@ -112,7 +115,8 @@ bool Coordinator::Resolve(Call& call) {
   const proto::CoordinatorRequest& request = call.request;
   const absl::StatusOr<const proto::CoordinatorReply*> answer = Answer(request);
   if (!answer.ok()) {
-    if (request.has_join()) applicants_.erase(request.join().token());
+    if (applicants_.erase(request.join().token()) > 0)
+      Retire(request.join().token(), answer.status());
     if (!ends_.empty() && ends_.back().first == request.job()) untold_.erase(request.member());
     call.reply = answer.status();
   } else if (*answer != nullptr) {
@@ -229,6 +233,10 @@ absl::Status Coordinator::Apply(const proto::CoordinatorRequest& request, absl::
     job_->Receive(AsMember(request.rank(), *member), now);
     return absl::OkStatus();
   }
+  // Repeats could otherwise answer a roll call, and pass for a second process of that rank.
+  for (const auto& [token, answer] : spent_tokens_) {
+    if (token == join.token()) return answer;
+  }
   if (applicants_.size() >= size_t{2} * kMaxWorkers)
     return absl::ResourceExhaustedError("too many workers are waiting to join");
   const auto [found, is_new] = applicants_.try_emplace(join.token(), Applicant{request, now});
@@ -264,6 +272,8 @@ void Coordinator::Advance(absl::Time now) {
     ends_.emplace_back(job_->id(), job_->end());
     if (ends_.size() > kEndsKept) ends_.pop_front();
     untold_ = job_->Present();
+    for (uint32_t rank = 0; rank < job_->spec().workers(); ++rank)
+      Retire(job_->SpentToken(rank), HadItsSeat());
     job_.reset();
   }
   if (job_) return;
@@ -274,6 +284,11 @@ void Coordinator::Advance(absl::Time now) {
   for (const auto& [name, by_rank] : by_name) {
     if (!job_) Assemble(by_rank, now);
   }
+}
+
+void Coordinator::Retire(uint64_t token, const absl::Status& answer) {
+  if (token != 0) spent_tokens_.emplace_back(token, answer);
+  if (spent_tokens_.size() > kTokensKept) spent_tokens_.pop_front();
 }
 
 void Coordinator::RefuseAll(const std::string& job_name, const absl::Status& why) {
@@ -317,6 +332,7 @@ void Coordinator::FillVacancies(Job& job, absl::Time now) {
     } else if (job.HasVacancy(request.rank()) || request.rank() >= job.spec().workers()) {
       applicant.refusal = Differ(DifferenceFrom(job, request));
       if (applicant.refusal.ok()) {
+        Retire(job.SpentToken(request.rank()), HadItsSeat());
         job.Offer(request, now);
         each = applicants_.erase(each);
         continue;

@@ -90,6 +90,7 @@ class Coordinator {
   absl::Status Apply(const proto::CoordinatorRequest& request, absl::Time now)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Advance(absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Retire(uint64_t token, const absl::Status& answer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RefuseAll(const std::string& job_name, const absl::Status& why)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RefuseDoubles(Job& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -107,6 +108,8 @@ class Coordinator {
   std::optional<Job> job_ ABSL_GUARDED_BY(mutex_);
   // By token.
   std::map<uint64_t, Applicant> applicants_ ABSL_GUARDED_BY(mutex_);
+  // The last tokens that have had a seat or been refused, and what a repeat of each is told.
+  std::deque<std::pair<uint64_t, absl::Status>> spent_tokens_ ABSL_GUARDED_BY(mutex_);
   // How the last few jobs ended, the newest last.
   std::deque<std::pair<uint64_t, absl::Status>> ends_ ABSL_GUARDED_BY(mutex_);
   // The members of the last job that have not heard of its end.

@@ -68,7 +68,7 @@ class CoordinatorTest : public ::testing::Test {
     process.request.set_rank(rank);
     proto::Join& join = *process.request.mutable_join();
     join.set_protocol(kProtocolVersion);
-    join.set_token(processes.size());
+    join.set_token(++tokens);
     join.set_job_name(job_name);
     join.set_timeout_millis(absl::ToInt64Milliseconds(kTimeout));
     join.set_start_timeout_millis(60'000);
@@ -130,6 +130,7 @@ class CoordinatorTest : public ::testing::Test {
   ScriptedEnv env;
   absl::Time& now = env.now;
   bool recovering = false;
+  uint64_t tokens = 0;
   Coordinator coordinator{env};
   std::deque<Process> processes;
 };
@@ -217,6 +218,28 @@ TEST_F(CoordinatorTest, ADoubleThatComesLaterOrFromAnotherProgramIsRefusedAlone)
   EXPECT_THAT(later.end, FailsWith(kRefused, "claim to be worker 1"));
   EXPECT_OK(first.end);
   EXPECT_OK(second.end);
+}
+
+TEST_F(CoordinatorTest, LateRepeatsOfAJoinAreNoSecondProcess) {
+  Process& old = Start("a", 1);
+  Process repeats = old;
+  Leave({&Start("a", 0), &old});
+  Process& first = Start("a", 0);
+  Process& second = Start("a", 1);
+  for (int i = 0; i < 3; ++i) Call(repeats);
+  Pass(kTimeout);
+  EXPECT_NE(first.job(), 0);
+  EXPECT_OK(first.end);
+  EXPECT_OK(second.end);
+}
+
+TEST_F(CoordinatorTest, AWorkerWhoseRefusalIsLostHearsItAgain) {
+  Process& worker = Start("a", 1);
+  Process repeat = worker;
+  Pass(absl::Seconds(61));
+  ASSERT_THAT(worker.end, FailsWith(kRefused, "did not join"));
+  Call(repeat);
+  EXPECT_EQ(repeat.end, worker.end);
 }
 
 TEST_F(CoordinatorTest, AWorkerThatRestartsBeforeTheJobBeginsIsAmongItsFounders) {

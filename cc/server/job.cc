@@ -120,9 +120,14 @@ std::optional<uint32_t> Job::MemberOf(uint32_t rank, uint64_t token) const {
   return members_[rank].id;
 }
 
+uint64_t Job::SpentToken(uint32_t rank) const {
+  return members_[rank].welcomed ? members_[rank].token : 0;
+}
+
 bool Job::Receive(const proto::CoordinatorRequest& request, absl::Time now) {
   if (!Answer(request).ok()) return false;
   Member& member = members_[request.rank()];
+  member.welcomed |= request.job() == id_;
   member.last_contact = last_contact_ = now;
   member.last_heard = hearing_.Read(now, silence_ / 4);
   while (!unapplied_.empty() && unapplied_.front().version() <= request.applied())
@@ -483,7 +488,10 @@ void Job::Meet(const Members& active, absl::Time now) {
     CountVotes(active, now);
     return;
   }
-  saving_ |= first.gather().purpose() == kSavingPurpose;
+  if (first.gather().purpose() == kSavingPurpose) {
+    saving_ = true;
+    gathered.set_checkpoint(++checkpoints_);
+  }
   for (Member* each : active) Tell(*each, gathered, now);
 }
 

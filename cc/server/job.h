@@ -66,6 +66,9 @@ class Job {
   // Returns the member that joined with this token, if any.
   std::optional<uint32_t> MemberOf(uint32_t rank, uint64_t token) const;
 
+  // Returns the token of this rank's latest worker if that has heard its welcome, and otherwise 0.
+  uint64_t SpentToken(uint32_t rank) const;
+
   // Takes a request, or a repeat of one, and does all that has become possible. Returns false if
   // it has only noted it, which takes constant time and gives no other member an answer.
   bool Receive(const proto::CoordinatorRequest& request, absl::Time now);
@@ -117,6 +120,8 @@ class Job {
     bool unproven = false;
     // Whether it was given up for differing from the others.
     bool refused = false;
+    // Whether it has shown that it heard its welcome.
+    bool welcomed = false;
   };
 
   using Members = std::vector<Member*>;
@@ -163,6 +168,7 @@ class Job {
   std::deque<proto::Decision> unapplied_;
   int64_t save_at_ = 0;
   bool saving_ = false;
+  uint64_t checkpoints_ = 0;
   // The latest lines, and the number of all that there have been.
   std::deque<std::string> news_;
   size_t news_count_ = 0;

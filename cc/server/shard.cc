@@ -100,6 +100,10 @@ class Shard::Holding {
     if (read.what() == What::NORM) return Measure(read, sink);
     GRADWIRE_ASSIGN_OR_RETURN(const std::shared_ptr<const Commitment> commitment,
                               Advance(read, read.decisions_size()));
+    // A synchronous job gets past a reader only by giving it up.
+    if (plan_->synchronous && read.what() == What::DOWNLINK && !read.decisions().empty() &&
+        commitment && read.decisions().rbegin()->version() < commitment->decision.version())
+      return absl::AbortedError("the job has gone on without this worker");
     Commitment last{read.unsent()};
     GRADWIRE_RETURN_IF_ERROR(FindPushes(last));
     last.decision.set_settles(true);
