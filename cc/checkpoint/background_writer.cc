@@ -55,6 +55,7 @@ absl::Status BackgroundWriter::Start(const Checkpoint& live, Write write) {
       write = nullptr;  // So that the folder is unlocked as soon as its owner lets go.
       const absl::MutexLock lock(&shared->mutex);
       shared->result = status;
+      shared->failed = !status.ok();
       shared->writing = false;
     });
     shared_->writing = true;
@@ -79,6 +80,11 @@ bool BackgroundWriter::Idle(absl::Duration patience) const {
   return env_.AwaitFor(
       shared.mutex, [&]() ABSL_SHARED_LOCKS_REQUIRED(shared.mutex) { return !shared.writing; },
       patience);
+}
+
+bool BackgroundWriter::IsDurable() const {
+  const absl::MutexLock lock(&shared_->mutex);
+  return !shared_->writing && !shared_->failed;
 }
 
 }  // namespace gradwire

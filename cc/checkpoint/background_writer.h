@@ -34,6 +34,9 @@ class BackgroundWriter {
   // Whether Wait would return at once, after waiting at most `patience` for that.
   bool Idle(absl::Duration patience = absl::ZeroDuration()) const;
 
+  // Whether every write has ended, and the last one succeeded. Any thread may call it.
+  bool IsDurable() const;
+
  private:
   // Shared with the thread, which outlives this object if the disk hangs.
   struct Shared {
@@ -41,6 +44,7 @@ class BackgroundWriter {
     Checkpoint snapshot;
     absl::Mutex mutex;
     bool writing ABSL_GUARDED_BY(mutex) = false;
+    bool failed ABSL_GUARDED_BY(mutex) = false;
     absl::Status result ABSL_GUARDED_BY(mutex);
   };
 

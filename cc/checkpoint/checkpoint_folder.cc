@@ -6,11 +6,11 @@
 #include <utility>
 
 #include "absl/memory/memory.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint_files.h"
@@ -32,6 +32,9 @@ std::optional<uint32_t> SerialOf(absl::string_view name) {
     return serial;
   return std::nullopt;
 }
+
+// Returns the name that a partial checkpoint is to have.
+absl::string_view StemOf(absl::string_view name) { return name.substr(0, name.find('.')); }
 
 // Makes the folder's own name durable, and those of any parents made with it.
 absl::Status SyncParents(FileSystem& files, std::filesystem::path path) {
@@ -114,26 +117,26 @@ absl::Status CheckpointFolder::Write(const Checkpoint& checkpoint) {
   GRADWIRE_ASSIGN_OR_RETURN(const std::string name, Begin(checkpoint.run.step()));
   if (absl::Status status = WriteCheckpoint(files_, absl::StrCat(path_, "/", name), checkpoint);
       !status.ok()) {
-    Discard();  // It only frees space, and the next write tries again.
+    Discard(name);  // It only frees space, and the next write tries again.
     return status;
   }
   return Publish(name);
 }
 
-absl::StatusOr<std::string> CheckpointFolder::Begin(int64_t step) {
+absl::StatusOr<std::string> CheckpointFolder::Begin(int64_t step, uint64_t tag) {
   GRADWIRE_RETURN_IF_ERROR(RemovePartial());
   GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> paths, ListCheckpoints(files_, path_));
   const uint32_t newest =
       paths.empty() ? 0 : SerialOf(paths[0].substr(path_.size() + 1)).value_or(0);
-  std::string name = absl::StrFormat("%06u-step-%d%s", newest + 1, step, kPartial);
+  std::string name = absl::StrFormat("%06u-step-%d%s%s", newest + 1, step,
+                                     tag == 0 ? "" : absl::StrFormat(".%016x", tag), kPartial);
   GRADWIRE_RETURN_IF_ERROR(files_.CreateDirectory(absl::StrCat(path_, "/", name)));
   return name;
 }
 
 absl::Status CheckpointFolder::Publish(const std::string& name) {
-  const std::string partial = absl::StrCat(path_, "/", name);
   GRADWIRE_RETURN_IF_ERROR(
-      files_.Rename(partial, std::string(absl::StripSuffix(partial, kPartial))));
+      files_.Rename(absl::StrCat(path_, "/", name), absl::StrCat(path_, "/", StemOf(name))));
   GRADWIRE_RETURN_IF_ERROR(files_.SyncDirectory(path_));
   return Annotate("the checkpoint was written, but an old one could not be removed", RemoveOld());
 }
@@ -156,15 +159,18 @@ absl::Status CheckpointFolder::RemoveOld() {
 absl::Status CheckpointFolder::RemovePartial() {
   GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> names, files_.List(path_));
   for (const std::string& name : names) {
-    absl::string_view stem = name;
-    if (!absl::ConsumeSuffix(&stem, kPartial) || !SerialOf(stem)) continue;
-    const std::string path = absl::StrCat(path_, "/", name);
-    GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> contents, files_.List(path));
-    for (const std::string& file : contents)
-      GRADWIRE_RETURN_IF_ERROR(files_.Remove(absl::StrCat(path, "/", file)));
-    GRADWIRE_RETURN_IF_ERROR(files_.Remove(path));
+    if (absl::EndsWith(name, kPartial) && SerialOf(StemOf(name)))
+      GRADWIRE_RETURN_IF_ERROR(RemoveFolder(name));
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckpointFolder::RemoveFolder(const std::string& name) {
+  const std::string path = absl::StrCat(path_, "/", name);
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> contents, files_.List(path));
+  for (const std::string& file : contents)
+    GRADWIRE_RETURN_IF_ERROR(files_.Remove(absl::StrCat(path, "/", file)));
+  return files_.Remove(path);
 }
 
 }  // namespace gradwire

@@ -47,10 +47,11 @@ class CheckpointFolder {
   absl::Status Write(const Checkpoint& checkpoint);
 
   // The first and last steps of that. Begin makes a folder to write into, and
-  // returns its name. Publish makes it a checkpoint, and Discard removes it.
-  absl::StatusOr<std::string> Begin(int64_t step);
+  // returns its name. Publish makes it a checkpoint, and Discard removes it. Where a writer that
+  // has been given up may still be at work, each try needs a `tag` of its own, which is not 0.
+  absl::StatusOr<std::string> Begin(int64_t step, uint64_t tag = 0);
   absl::Status Publish(const std::string& name);
-  void Discard() { RemovePartial().IgnoreError(); }
+  void Discard(const std::string& name) { RemoveFolder(name).IgnoreError(); }
 
   // Keeps a checkpoint, by its path, from counting among those that are kept.
   void MarkDamaged(const std::string& path) { damaged_.insert(path); }
@@ -60,6 +61,7 @@ class CheckpointFolder {
 
   absl::Status RemoveOld();
   absl::Status RemovePartial();
+  absl::Status RemoveFolder(const std::string& name);
 
   FileSystem& files_;
   const std::string path_;

@@ -109,6 +109,18 @@ TEST(CheckpointFolderTest, ADiskThatFillsAtAnyByteLeavesTheOldAndFreesTheRest) {
   ASSERT_OK(Write(files, 2));
 }
 
+TEST(CheckpointFolderTest, AWriterThatWasGivenUpCannotTouchTheNextTry) {
+  FakeFileSystem files;
+  const auto old = CheckpointFolder::Open(files, kFolder, 1, /*rank=*/0).value();
+  const auto next = CheckpointFolder::Open(files, kFolder, 1, /*rank=*/1).value();
+  const std::string given_up = old->Begin(3, /*tag=*/1).value();
+  const std::string name = next->Begin(3, /*tag=*/2).value();
+  EXPECT_THAT(old->Publish(given_up), FailsWith(absl::StatusCode::kNotFound, given_up));
+  old->Discard(given_up);
+  ASSERT_OK(next->Publish(name));
+  EXPECT_THAT(files.List(kFolder).value(), ElementsAre("000001-step-3"));
+}
+
 TEST(CheckpointFolderTest, KeepsTheLastFewAndNothingElseIsTouched) {
   FakeFileSystem files;
   ASSERT_OK(files.CreateDirectory("/runs/one/notes.partial"));

@@ -102,7 +102,10 @@ absl::Status Flattener::AddWorker(const std::string& part, const TensorMap& tens
       return absl::DataLossError(absl::StrCat("\"", name, "\" does not fit its parameter"));
     }
     shared_.emplace(key.parameter, shared->second);
-    unsent.add_(own.sub(shared->second), 1.0 / std::max(result_.run.exchange().by_rank_size(), 1));
+    const proto::ExchangeState& exchange = result_.run.exchange();
+    const bool sums =
+        key.state == kReplicaState && absl::StrContains(exchange.settings(), "; sum;");
+    unsent.add_(own.sub(shared->second), sums ? 1 : 1.0 / std::max(exchange.by_rank_size(), 1));
   }
   return absl::OkStatus();
 }

@@ -243,6 +243,7 @@ absl::StatusOr<Reply> Client::Meet(proto::CoordinatorRequest request) {
   yielded_ = reply.yielded();
   if (yielded_) return absl::UnavailableError("the workers have been called together");
   summons_served_ = std::max(summons_served_, reply.summons());
+  last_checkpoint_ = std::max(last_checkpoint_, reply.checkpoint());
   decisions_.assign(reply.decisions().begin(), reply.decisions().end());
   for (const std::string& line : reply.news()) env_.Warn(line);
   return reply;

@@ -64,6 +64,8 @@ class Client {
   absl::StatusOr<std::vector<proto::Contribution>> Gather(std::string purpose,
                                                           std::string payload = "");
   absl::Status Leave();
+  // The number of the last checkpoint that this worker has gathered for, or 0.
+  uint64_t last_checkpoint() const { return last_checkpoint_; }
 
   // Calls the workers together, and does not wait. Any thread may do so.
   void Summon();
@@ -166,6 +168,7 @@ class Client {
   uint64_t serial_ = 0;
   uint64_t background_serial_ = 0;
   uint64_t summons_served_ = 0;
+  uint64_t last_checkpoint_ = 0;
   bool may_yield_ = false;
   bool yielded_ = false;
   std::vector<proto::Decision> decisions_;

@@ -57,9 +57,11 @@ bool IsMine(uint32_t shard, uint32_t rank, absl::Span<const proto::Contribution>
   return present[shard % present.size()].rank() == rank;
 }
 
-// Reads the parts that this worker needs, flattened unless it can resume `exactly`.
+// Reads the parts that this worker needs, flattened unless it can resume `exactly`. In that case
+// `furthest` gets the most attempts that any worker has made.
 absl::StatusOr<Checkpoint> Read(FileSystem& files, const std::string& path, const Client& client,
-                                absl::Span<const proto::Contribution> present, bool& exactly) {
+                                absl::Span<const proto::Contribution> present, bool& exactly,
+                                int64_t& furthest) {
   GRADWIRE_ASSIGN_OR_RETURN(
       const proto::RunState run,
       VisitCheckpoint(files, path, [](const std::string& /*part*/, ByteSource& /*source*/) {
@@ -93,6 +95,8 @@ absl::StatusOr<Checkpoint> Read(FileSystem& files, const std::string& path, cons
   if (!exactly) return std::move(flattener).Finish();
 
   checkpoint.run = run.exchange().by_rank().at(client.rank());
+  for (const auto& [rank, each] : run.exchange().by_rank())
+    furthest = std::max(furthest, each.exchange().attempts());
   *checkpoint.run.mutable_optimizer() = run.optimizer();
   for (const auto& [name, count] : run.parameter_counts()) {
     (*checkpoint.run.mutable_parameter_counts())[name] =
@@ -162,8 +166,9 @@ absl::StatusOr<Restored> RestoreJob(Training& training, Exchange& exchange,
   for (const std::string& name : names) {
     const std::string path = absl::StrCat(options.folder, "/", name);
     bool exactly = false;
-    absl::StatusOr<Checkpoint> checkpoint =
-        CatchAsStatus([&] { return Read(*options.files, path, client, present, exactly); });
+    int64_t furthest = 0;
+    absl::StatusOr<Checkpoint> checkpoint = CatchAsStatus(
+        [&] { return Read(*options.files, path, client, present, exactly, furthest); });
     GRADWIRE_ASSIGN_OR_RETURN(
         const CheckpointReports reports,
         ShareWithAll(client, "reading a checkpoint", ReportOf(checkpoint.status())));
@@ -193,6 +198,8 @@ absl::StatusOr<Restored> RestoreJob(Training& training, Exchange& exchange,
     training.attached.merge(checkpoint->parts[kAttachedPart]);
     training.restored_random = checkpoint->parts[kRandomPart];
     training.MoveTo(checkpoint->run, /*joined_late=*/false);
+    // A summons may have found one worker waiting to save a step that others had yet to make.
+    training.saved_through = furthest;
     *training.ballot.mutable_traffic() = checkpoint->run.exchange().traffic();
     return exactly ? Restored::kExactly : Restored::kFlattened;
   }
@@ -209,7 +216,6 @@ absl::Status SaveJob(Training& training, const std::shared_ptr<Client>& shared_c
   if (!training.writer.Idle()) return client.Fail(earlier);
   training.due = false;
   proto::Standing own_standing = exchange.standing();
-  own_standing.set_snapshot(training.snapshot);
   *own_standing.mutable_writes() = unshared;
   GRADWIRE_ASSIGN_OR_RETURN(const Contributions present,
                             client.Gather(kSavingPurpose, own_standing.SerializeAsString()));
@@ -220,7 +226,6 @@ absl::Status SaveJob(Training& training, const std::shared_ptr<Client>& shared_c
   std::optional<uint64_t> newest;
   for (const proto::Contribution& each : present) {
     const proto::Standing& standing = standings.at(each.rank());
-    training.snapshot = std::max(training.snapshot, standing.snapshot() + 1);
     write.members.add_background_members(each.member());
     if (standing.between_views() ||
         (newest && standing.version() != *newest && client.plan().synchronous))
@@ -231,6 +236,15 @@ absl::Status SaveJob(Training& training, const std::shared_ptr<Client>& shared_c
          !standings.at(write.leader).writes().checksums().empty())) {
       newest = standing.version();
       write.leader = each.rank();
+    }
+  }
+
+  // One that has yet to make its first step would resume from the leader's unsent change.
+  if (absl::c_any_of(standings, [&](const auto& each) {
+        return each.second.attempts() > own_standing.attempts();
+      })) {
+    for (uint32_t number = 0; number < exchange.bound().size(); ++number) {
+      if (exchange.bound()[number].trains()) exchange.end(number).BeforeChange();
     }
   }
 
@@ -253,7 +267,7 @@ absl::Status SaveJob(Training& training, const std::shared_ptr<Client>& shared_c
   for (uint32_t shard = 0; shard < client.plan().shards; ++shard) {
     if (!IsMine(shard, client.rank(), present)) continue;
     GRADWIRE_ASSIGN_OR_RETURN(ShardSnapshot snapshot,
-                              ShardSnapshot::Take(shared_client, shard, training.snapshot));
+                              ShardSnapshot::Take(shared_client, shard, client.last_checkpoint()));
     write.shards.push_back(std::move(snapshot));
   }
   // Otherwise a worker could push before every shard has been read.

@@ -45,10 +45,12 @@ proto::Manifest JointManifest(const proto::RunState& run, const CheckpointReport
 absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status status) const {
   const bool leads = rank == leader;
   proto::CheckpointReport report;
+  std::string begun;
   if (leads && status.ok()) {
-    const absl::StatusOr<std::string> name = folder->Begin(snapshot.run.step());
+    const absl::StatusOr<std::string> name =
+        folder->Begin(snapshot.run.step(), client->env().Nonce());
     status = name.status();
-    if (name.ok()) report.add_names(*name);
+    if (name.ok()) report.add_names(begun = *name);
   }
   if (!status.ok()) report = ReportOf(status);
   GRADWIRE_ASSIGN_OR_RETURN(CheckpointReports reports,
@@ -83,11 +85,13 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
   status.Update(Check(reports, members));
   if (leads && status.ok())
     status = WriteManifest(*options.files, path, JointManifest(snapshot.run, reports, in_step));
-  if (leads) status.ok() ? void(status = folder->Publish(name)) : folder->Discard();
+  if (leads && !begun.empty())
+    status.ok() ? void(status = folder->Publish(begun)) : folder->Discard(begun);
 
   GRADWIRE_ASSIGN_OR_RETURN(reports,
                             ShareWithAll(*client, kSavedPurpose, ReportOf(status), members));
-  status.Update(FirstError(reports));
+  // Only the leader can say that it has been published.
+  status.Update(reports.count(leader) > 0 ? FirstError(reports) : Check(reports, members));
   return status;
 }
 

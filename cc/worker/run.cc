@@ -277,8 +277,9 @@ void Run::Count(bool applied, int64_t count) {
   const Plan* plan = training_.plan.get();
   const bool skips_alone =
       seat_ && plan->spec.workers() > 1 && (!plan->synchronous || plan->terms.period > 1);
-  training_.due |= every > 0 && (skips_alone ? now.attempts() % every == 0
-                                             : applied && now.steps() % every == 0);
+  training_.due |=
+      every > 0 && now.attempts() > training_.saved_through &&
+      (skips_alone ? now.attempts() % every == 0 : applied && now.steps() % every == 0);
   training_.due |= seat_ ? now.attempts() == seat_->save_at() : CheckpointRequested();
 }
 

@@ -152,6 +152,8 @@ absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool
   absl::Status outcome;
   proto::Standing own = exchange_.standing();
   own.set_unsaved(may_save && training_.unsaved && !SavedAtParting());
+  // A checkpoint that the others have saved while this one waited lacks its unsent change.
+  if (client_->plan().terms.workers_optimize) own.set_snapshot(client_->last_checkpoint());
   bool saves = false;
   bool settles = false;
   {
@@ -163,9 +165,10 @@ absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool
     GRADWIRE_ASSIGN_OR_RETURN(const Standings all,
                               ShareWithAll(*client_, "finishing", own, gather));
     bool written = false;
-    settles = !client_->decisions().empty();
+    // A worker that has been lost may have trained on while these waited.
+    settles = !client_->decisions().empty() || all.size() < client_->plan().spec.workers();
     for (const auto& [rank, each] : all) {
-      saves |= each.unsaved();
+      saves |= each.unsaved() || each.snapshot() != own.snapshot();
       if (each.version() > own.version() || each.attempts() > own.attempts())
         training_.report.set_trained_on(true);
       written |= !each.writes().checksums().empty();

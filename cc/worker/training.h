@@ -72,8 +72,8 @@ struct Training {
   TensorMap attached;
   TensorMap restored_random;
   std::set<std::string> not_finite_already;
-  // The last that the shards were asked for, as in ShardRequest.Read.
-  uint64_t snapshot = 0;
+  // No interval makes a checkpoint due until after so many attempts.
+  int64_t saved_through = 0;
   bool due = false;
   // Whether a write has begun whose end the program has not been told of.
   bool writing = false;
