@@ -1,0 +1,186 @@
+#include "cc/sim/stage.h"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "cc/sim/dialing.h"
+#include "cc/sim/disk.h"
+#include "cc/sim/fabric.h"
+#include "cc/sim/program.h"
+#include "cc/sim/serving.h"
+#include "cc/sim/trainer.h"
+#include "cc/sim/world.h"
+
+namespace gradwire::sim {
+namespace {
+
+// A launch that lasts so many timeouts has hung.
+constexpr int kLongestLaunch = 30;
+
+class Stage {
+ public:
+  Stage(const Scenario& scenario, Trace& trace)
+      : scenario_(scenario), world_(~scenario.seed, trace), waiting_(scenario.faults) {
+    fabric_.on_arrival = [this] { CountArrival(); };
+  }
+
+  History Play() && {
+    for (size_t shard = 0; shard < scenario_.cluster.servers.size(); ++shard)
+      hosts_[ServerHost(static_cast<int>(shard))].address = scenario_.cluster.servers[shard];
+    for (int rank = 0; rank < scenario_.cluster.workers; ++rank)
+      hosts_[WorkerHost(rank)].rank = rank;
+    Launch();
+    if (!history_.hung && absl::c_any_of(hosts_, [](const auto& each) {
+          return each.second.is_worker() && !each.second.finished;
+        })) {
+      ++launch_;
+      waiting_.clear();
+      world_.RunUntil([] { return false; }, std::max(mended_ - world_.now(), absl::ZeroDuration()));
+      Launch();
+    }
+    // Lets whatever has hung unwind, if it can.
+    for (auto& [name, host] : hosts_) fabric_.Kill(*host.process);
+    history_.hung |= !AwaitThreads();
+    return std::move(history_);
+  }
+
+ private:
+  // A worker's machine or a server's, with its latest process.
+  struct Host {
+    bool is_worker() const { return address.empty(); }
+
+    std::string address;
+    int rank = 0;
+    Process* process = nullptr;
+    Program* program = nullptr;
+    bool finished = false;
+    // How long after its program's end it is started again.
+    absl::Duration restart = absl::InfiniteDuration();
+  };
+
+  void Launch() {
+    for (auto& [name, host] : hosts_) {
+      if (host.is_worker() || host.process == nullptr || !host.process->alive()) Start(name);
+    }
+    history_.hung |= !AwaitThreads();
+  }
+
+  bool AwaitThreads() {
+    const auto ended = [this] {
+      return programs_running_ == 0 && starts_due_ == 0 &&
+             absl::c_none_of(workers_, [](const Process* each) { return each->HasThreads(); });
+    };
+    return world_.RunUntil(ended, kLongestLaunch * scenario_.cluster.timeout);
+  }
+
+  // NOLINTBEGIN(misc-no-recursion): a process that ends may be started again.
+  void Start(const std::string& name) {
+    Host& host = hosts_.at(name);
+    if (host.process != nullptr) fabric_.Kill(*host.process);
+    Process& process = *(host.process = &world_.Start(name));
+    process.Print([] { return "== starts"; });
+    if (!host.is_worker()) {
+      Serve(fabric_, process, host.address);
+      return;
+    }
+    Cluster cluster = scenario_.cluster;
+    cluster.rank = host.rank;
+    UseFabric(cluster, fabric_, process);
+    Program& program =
+        *(host.program = &programs_.emplace_back(context_, process, cluster, launch_,
+                                                 static_cast<int>(programs_.size())));
+    host.finished = false;
+    workers_.push_back(&process);
+    ++programs_running_;
+    process.Spawn([this, name, &host, &process, &program] {
+      process.Sleep(world_.dice().UpTo(scenario_.compute_time));
+      const bool finished = program.Run();
+      --programs_running_;
+      if (!process.alive()) return;
+      host.finished = finished;
+      const absl::Duration restart = std::exchange(host.restart, absl::InfiniteDuration());
+      End(name, finished ? absl::InfiniteDuration() : restart);
+    });
+  }
+
+  void End(const std::string& name, absl::Duration restart) {
+    fabric_.Kill(*hosts_.at(name).process);
+    if (restart == absl::InfiniteDuration()) return;
+    ++starts_due_;
+    launcher_.After(restart, [this, name] {
+      --starts_due_;
+      Start(name);
+    });
+  }
+  // NOLINTEND(misc-no-recursion)
+
+  void CountArrival() {
+    for (auto each = waiting_.begin(); each != waiting_.end();) {
+      if (each->step > step_ || --each->arrivals > 0) {
+        ++each;
+        continue;
+      }
+      world_.At(world_.now(), launcher_, [this, fault = *each] { Strike(fault); });
+      each = waiting_.erase(each);
+    }
+  }
+
+  void Strike(const Fault& fault) {
+    launcher_.Print([&] { return absl::StrCat("== ", Describe(fault)); });
+    history_.strikes.push_back(world_.now());
+    const absl::Time end = world_.now() + fault.length;
+    if (fault.kind == Fault::Kind::kCut || fault.kind == Fault::Kind::kFreeze)
+      mended_ = std::max(mended_, end);
+    if (fault.kind == Fault::Kind::kCut) return fabric_.Cut(fault.host, fault.other, end);
+    for (auto& [name, host] : hosts_) {
+      if (!(fault.host.empty() ? host.is_worker() : fault.host == name) || !host.process->alive())
+        continue;
+      if (fault.kind == Fault::Kind::kFreeze) {
+        host.process->FreezeUntil(end);
+      } else if (fault.kind == Fault::Kind::kKill) {
+        End(name, fault.length);
+      } else {
+        host.restart = fault.length;
+        fault.kind == Fault::Kind::kStop ? host.program->Stop() : host.program->Throw();
+      }
+    }
+  }
+
+  const Scenario& scenario_;
+  World world_;
+  Fabric fabric_{world_, scenario_.weather};
+  Disk disk_{world_, scenario_.disk_time};
+  Process& launcher_ = world_.Start("launcher");
+  History history_;
+  const Program::Context context_{scenario_, world_, disk_, history_,
+                                  [this](int step) { step_ = std::max(step_, step); }};
+
+  std::map<std::string, Host> hosts_;
+  std::deque<Program> programs_;
+  std::vector<const Process*> workers_;
+  int launch_ = 0;
+  int programs_running_ = 0;
+  int starts_due_ = 0;
+
+  // The faults that have yet to strike, and the furthest step that a worker has begun.
+  std::vector<Fault> waiting_;
+  int step_ = 0;
+  // When the last cut or freeze ends.
+  absl::Time mended_ = absl::InfinitePast();
+};
+
+}  // namespace
+
+History Play(const Scenario& scenario, Trace& trace) {
+  PinLibTorch();
+  return Stage(scenario, trace).Play();
+}
+
+}  // namespace gradwire::sim
