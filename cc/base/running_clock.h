@@ -16,14 +16,16 @@ class RunningClock {
   static constexpr absl::Duration kTick = absl::Milliseconds(100);
 
   // Of the time between two readings, at most `longest_gap` counts.
-  explicit RunningClock(absl::Duration longest_gap = 10 * kTick) : longest_gap_(longest_gap) {}
+  explicit RunningClock(Env& env = Env::System(), absl::Duration longest_gap = 10 * kTick)
+      : env_(env), longest_gap_(longest_gap) {}
 
   // Compare it only with other readings of this clock.
-  absl::Time Now() { return clock_.Read(Env::System().Now(), longest_gap_); }
+  absl::Time Now() { return clock_.Read(env_.Now(), longest_gap_); }
 
  private:
+  Env& env_;
   const absl::Duration longest_gap_;
-  CappedClock clock_{Env::System().Now()};
+  CappedClock clock_{env_.Now()};
 };
 
 }  // namespace gradwire

@@ -100,7 +100,7 @@ absl::StatusOr<proto::ClientReply> FederatedClient::Ask(proto::ClientRequest& re
   request.set_protocol(kFederatedProtocol);
   request.set_client(options_.id);
   // A call may rightly take long, but a sleep of this machine leaves half of the patience.
-  RunningClock clock(options_.patience / 2);
+  RunningClock clock(Env::System(), options_.patience / 2);
   absl::Time last_contact = clock.Now();
   for (absl::Duration pause = absl::Milliseconds(2);;
        pause = std::min(2 * pause, options_.poll_interval)) {

@@ -42,6 +42,7 @@ struct FederatedServer::State {
   const ModelLayout layout;
   const Schedule schedule;
   const Codecs codecs;
+  Env& env;
   std::unique_ptr<GlobalModel> model;
   std::unique_ptr<CheckpointFolder> folder;
 
@@ -49,8 +50,7 @@ struct FederatedServer::State {
   absl::Mutex driving;
   // It also guards the model, while a round is open.
   absl::Mutex mutex ABSL_ACQUIRED_AFTER(driving);
-  // NOLINTNEXTLINE(readability-redundant-member-init): its constructor is explicit.
-  RunningClock clock ABSL_GUARDED_BY(mutex){};
+  RunningClock clock ABSL_GUARDED_BY(mutex){env};
   std::unique_ptr<Round> round ABSL_GUARDED_BY(mutex);
   proto::RoundReport report ABSL_GUARDED_BY(mutex);
   int64_t applied ABSL_GUARDED_BY(mutex) = 0;
@@ -61,14 +61,15 @@ struct FederatedServer::State {
 
 absl::StatusOr<std::unique_ptr<FederatedServer>> FederatedServer::Create(
     const proto::ModelSpec& spec, const TensorMap& weights, const proto::Federation& settings,
-    FileSystem& files) {
+    FileSystem& files, Env* env) {
   return CatchAsStatus([&]() -> absl::StatusOr<std::unique_ptr<FederatedServer>> {
     GRADWIRE_ASSIGN_OR_RETURN(ModelLayout layout, ModelLayout::Of(spec));
     GRADWIRE_ASSIGN_OR_RETURN(Schedule schedule, Schedule::Of(settings));
     GRADWIRE_ASSIGN_OR_RETURN(Codecs codecs, Codecs::Parse(schedule.settings().compression()));
     GRADWIRE_RETURN_IF_ERROR(codecs.CheckRules(layout));
     auto state =
-        absl::WrapUnique(new State{std::move(layout), std::move(schedule), std::move(codecs)});
+        absl::WrapUnique(new State{std::move(layout), std::move(schedule), std::move(codecs),
+                                   env != nullptr ? *env : Env::System()});
     GRADWIRE_ASSIGN_OR_RETURN(state->model,
                               GlobalModel::Create(state->layout, state->schedule, weights));
     GRADWIRE_RETURN_IF_ERROR(state->Resume(files));
@@ -93,7 +94,7 @@ absl::StatusOr<proto::RoundReport> FederatedServer::RunRound(
       const absl::MutexLock lock(&state.mutex);
       const absl::Duration left = state.round->deadline() - state.clock.Now();
       if (left <= absl::ZeroDuration() ||
-          Env::System().AwaitFor(state.mutex, over, std::min(left, RunningClock::kTick)))
+          state.env.AwaitFor(state.mutex, over, std::min(left, RunningClock::kTick)))
         return absl::OkStatus();
     }
   });
@@ -117,7 +118,7 @@ absl::StatusOr<proto::RoundReport> FederatedServer::Run(
     if (state.stopped) return absl::FailedPreconditionError("this server has been stopped");
     state.round = std::make_unique<Round>(
         Round::Context{state.layout, state.schedule, state.codecs, *state.model, state.report},
-        state.applied, state.attempt, Env::System().Nonce(), state.clock.Now() + length);
+        state.applied, state.attempt, state.env.Nonce(), state.clock.Now() + length);
     const std::vector<int64_t> clients = state.round->clients();
     lock.Release();
     return await(clients);

@@ -18,15 +18,18 @@
 
 namespace gradwire {
 
+class Env;
+
 // Holds the global model, and runs rounds on it. It knows no network and has no thread: one
 // thread drives the rounds, while any others bring it clients' requests.
 class FederatedServer {
  public:
   // Copies `weights`, unless it resumes from the settings' checkpoint folder. InvalidArgument
-  // names what is wrong with the spec, the weights, the settings or the checkpoint.
+  // names what is wrong with the spec, the weights, the settings or the checkpoint. `env` is for a
+  // test, and null is the machine's own.
   static absl::StatusOr<std::unique_ptr<FederatedServer>> Create(
       const proto::ModelSpec& spec, const TensorMap& weights, const proto::Federation& settings,
-      FileSystem& files = FileSystem::Posix());
+      FileSystem& files = FileSystem::Posix(), Env* env = nullptr);
 
   ~FederatedServer();
 
