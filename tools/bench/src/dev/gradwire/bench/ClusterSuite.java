@@ -28,6 +28,7 @@ final class ClusterSuite {
     for (int workers : new int[] {4, 8}) {
       cases.add(new Case("cluster/workers/" + workers, () -> besideTwo(workers)));
     }
+    cases.addAll(SimulatedCluster.cases());
     TimeToAccuracy race = new TimeToAccuracy();
     cases.add(new Case("cluster/100mbit", () -> race.run(100)));
     cases.add(new Case("cluster/1gbit", () -> race.run(1000)));
