@@ -1,22 +1,14 @@
-#include <cstdint>
-#include <memory>
 #include <optional>
-#include <string>
-#include <utility>
 
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
-#include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/federated/federated_client.h"
 #include "cc/federated/federated_server.h"
 #include "cc/federated/model_layout.h"
 #include "cc/federated/spec_text.h"
-#include "cc/jni/jni_support.h"
+#include "cc/jni/binding.h"
 #include "cc/jni/methods.h"
-#include "cc/jni/tensor_handles.h"
 #include "cc/rpc/client_token.h"
 #include "cc/rpc/cluster_spec.h"
 #include "cc/rpc/federated_dial.h"
@@ -52,159 +44,116 @@ absl::Status CopyInto(const TensorMap& targets, const TensorMap& values) {
   return absl::OkStatus();
 }
 
-template <class Message>
-absl::StatusOr<jbyteArray> Serialized(JNIEnv* env, const absl::StatusOr<Message>& message) {
-  if (!message.ok()) return message.status();
-  return ToBytes(env, message->SerializeAsString());
+absl::StatusOr<proto::ModelSpec> ParseSpec(const std::string& text) { return ParseModelSpec(text); }
+
+absl::Status CutInto(const proto::ModelSpec& spec, const TensorMap& from, double rate,
+                     const TensorMap& to) {
+  GRADWIRE_ASSIGN_OR_RETURN(const TensorMap cut, CutAtRandom(spec, from, rate));
+  return CopyInto(to, cut);
 }
 
-absl::StatusOr<jbyteArray> ParseSpec(JNIEnv* env, jbyteArray text) {
-  return Serialized(env, ParseModelSpec(ToString(env, text)));
-}
+std::string TokenOf(const std::string& token, jlong client) { return ClientToken(token, client); }
 
-absl::StatusOr<jbyteArray> SpecText(JNIEnv* env, jbyteArray spec) {
-  GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::ModelSpec>(env, spec));
-  return ToBytes(env, ModelSpecText(message));
-}
-
-jlong Kept(JNIEnv* /*env*/, jclass /*type*/, jlong size, jlong multiple, jdouble rate) {
-  return KeptWidth(size, multiple, rate);
-}
-
-absl::Status CutInto(JNIEnv* env, jbyteArray spec, jobjectArray names, jlongArray from,
-                     jdouble rate, jlongArray to) {
-  GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::ModelSpec>(env, spec));
-  GRADWIRE_ASSIGN_OR_RETURN(const TensorMap cut,
-                            CutAtRandom(message, ToTensorMap(env, names, from), rate));
-  return CopyInto(ToTensorMap(env, names, to), cut);
-}
-
-absl::StatusOr<jbyteArray> TokenOf(JNIEnv* env, jbyteArray token, jlong client) {
-  return ToBytes(env, ClientToken(ToString(env, token), client));
-}
-
-absl::StatusOr<jlong> CreateServer(JNIEnv* env, jbyteArray spec, jobjectArray names,
-                                   jlongArray tensors, jbyteArray settings, jbyteArray network) {
-  GRADWIRE_ASSIGN_OR_RETURN(const auto model, ToMessage<proto::ModelSpec>(env, spec));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto federation, ToMessage<proto::Federation>(env, settings));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto cluster, ToMessage<proto::ClusterSpec>(env, network));
+absl::StatusOr<std::unique_ptr<JavaServer>> CreateServer(const proto::ModelSpec& spec,
+                                                         const TensorMap& weights,
+                                                         const proto::Federation& settings,
+                                                         const proto::ClusterSpec& network) {
   auto self = std::make_unique<JavaServer>();
-  GRADWIRE_ASSIGN_OR_RETURN(
-      self->server, FederatedServer::Create(model, ToTensorMap(env, names, tensors), federation));
-  if (!cluster.address().empty()) {
-    GRADWIRE_ASSIGN_OR_RETURN(Address address, Address::Parse(cluster.address()));
+  GRADWIRE_ASSIGN_OR_RETURN(self->server, FederatedServer::Create(spec, weights, settings));
+  if (!network.address().empty()) {
+    GRADWIRE_ASSIGN_OR_RETURN(Address address, Address::Parse(network.address()));
     GRADWIRE_ASSIGN_OR_RETURN(self->grpc,
-                              GrpcServer::Start({std::move(address), ToSecurity(cluster.security()),
+                              GrpcServer::Start({std::move(address), ToSecurity(network.security()),
                                                  std::nullopt, self->server}));
   }
-  return ToHandle(self.release());
+  return self;
 }
 
-jint Port(JNIEnv* /*env*/, jclass /*type*/, jlong server) {
-  const auto& grpc = FromHandle<JavaServer>(server).grpc;
-  return grpc ? grpc->port() : 0;
-}
+jint Port(JavaServer& self) { return self.grpc ? self.grpc->port() : 0; }
 
-jlong RoundNumber(JNIEnv* /*env*/, jclass /*type*/, jlong server) {
-  return FromHandle<JavaServer>(server).server->round();
-}
+jlong RoundNumber(JavaServer& self) { return self.server->round(); }
 
-// `play` is a LongConsumer, or null for real clients.
-absl::StatusOr<jbyteArray> RunRound(JNIEnv* env, jlong handle, jobject play) {
-  FederatedServer& server = *FromHandle<JavaServer>(handle).server;
+// `play` is null for real clients.
+absl::StatusOr<proto::RoundReport> RunRound(JavaServer& self, LongConsumer* play) {
   if (play == nullptr) {
-    const auto meanwhile = [check = InterruptCheck(env)] {
-      return check() ? absl::CancelledError("the thread was interrupted in a round")
-                     : absl::OkStatus();
-    };
-    return Serialized(env, server.RunRound(meanwhile));
+    return self.server->RunRound([] {
+      return IsInterrupted() ? absl::CancelledError("the thread was interrupted in a round")
+                             : absl::OkStatus();
+    });
   }
+  JNIEnv* env = Jni();
   jmethodID accept = env->GetMethodID(env->GetObjectClass(play), "accept", "(J)V");
-  const auto play_one = [&](int64_t client) {
-    env->CallVoidMethod(play, accept, static_cast<jlong>(client));
+  return self.server->SimulateRound([&](jlong client) {
+    env->CallVoidMethod(play, accept, client);
     return env->ExceptionCheck() == JNI_TRUE ? absl::CancelledError("a client has thrown")
                                              : absl::OkStatus();
-  };
-  return Serialized(env, server.SimulateRound(play_one));
+  });
 }
 
-absl::StatusOr<jbyteArray> RoundText(JNIEnv* env, jbyteArray report) {
-  GRADWIRE_ASSIGN_OR_RETURN(const auto message, ToMessage<proto::RoundReport>(env, report));
-  return ToBytes(env, DescribeRound(message));
-}
-
-void FinishRounds(JNIEnv* /*env*/, jclass /*type*/, jlong handle) {
-  const auto& self = FromHandle<JavaServer>(handle);
+void FinishRounds(JavaServer& self) {
   self.server->Finish();
   if (self.grpc) absl::SleepFor(kFarewell);
 }
 
-void StopRounds(JNIEnv* /*env*/, jclass /*type*/, jlong server) {
-  FromHandle<JavaServer>(server).server->Stop();
+void StopRounds(JavaServer& self) { self.server->Stop(); }
+
+absl::Status GlobalWeights(JavaServer& self, const TensorMap& targets) {
+  GRADWIRE_ASSIGN_OR_RETURN(const TensorMap weights, self.server->Weights());
+  return CopyInto(targets, weights);
 }
 
-absl::Status GlobalWeights(JNIEnv* env, jlong server, jobjectArray names, jlongArray tensors) {
-  GRADWIRE_ASSIGN_OR_RETURN(const TensorMap weights,
-                            FromHandle<JavaServer>(server).server->Weights());
-  return CopyInto(ToTensorMap(env, names, tensors), weights);
-}
-
-absl::StatusOr<jlong> CreateClient(JNIEnv* env, jlong server, jbyteArray network, jlong id,
-                                   jdouble max_rate, jlong patience_millis) {
-  GRADWIRE_ASSIGN_OR_RETURN(const auto cluster, ToMessage<proto::ClusterSpec>(env, network));
+absl::StatusOr<std::unique_ptr<JavaClient>> CreateClient(jlong server,
+                                                         const proto::ClusterSpec& network,
+                                                         jlong id, double max_rate,
+                                                         jlong patience_millis) {
   ClientOptions options{id, max_rate, absl::Milliseconds(patience_millis)};
-  options.interrupted = InterruptCheck(env);
+  options.interrupted = IsInterrupted;
   GRADWIRE_ASSIGN_OR_RETURN(
       FederatedLink link,
       server != 0 ? SimulatedLink(FromHandle<JavaServer>(server).server)
-                  : DialFederatedServer(cluster.address(), ToSecurity(cluster.security())));
-  return ToHandle(new JavaClient{FederatedClient(std::move(link), std::move(options))});
+                  : DialFederatedServer(network.address(), ToSecurity(network.security())));
+  return std::unique_ptr<JavaClient>(
+      new JavaClient{FederatedClient(std::move(link), std::move(options))});
 }
 
-absl::StatusOr<jbyteArray> NextTask(JNIEnv* env, jlong handle, jboolean wait) {
-  auto& self = FromHandle<JavaClient>(handle);
-  GRADWIRE_ASSIGN_OR_RETURN(std::optional<ClientTask> task, self.client.Next(wait == JNI_TRUE));
+absl::StatusOr<proto::Assignment> NextTask(JavaClient& self, bool wait) {
+  GRADWIRE_ASSIGN_OR_RETURN(std::optional<ClientTask> task, self.client.Next(wait));
   self.task = std::move(task).value_or(ClientTask());
-  return ToBytes(env, self.task.assignment.SerializeAsString());
+  return self.task.assignment;
 }
 
-absl::Status TakeWeights(JNIEnv* env, jlong client, jobjectArray names, jlongArray tensors) {
-  return CopyInto(ToTensorMap(env, names, tensors),
-                  std::exchange(FromHandle<JavaClient>(client).task.weights, {}));
+absl::Status TakeWeights(JavaClient& self, const TensorMap& targets) {
+  return CopyInto(targets, std::exchange(self.task.weights, {}));
 }
 
-absl::StatusOr<jbyteArray> Reply(JNIEnv* env, jlong handle, jobjectArray names, jlongArray tensors,
-                                 jlong samples, jlongArray labels) {
-  auto& self = FromHandle<JavaClient>(handle);
-  const ClientTask task{self.task.assignment, ToTensorMap(env, names, tensors), samples,
-                        ToLongs(env, labels)};
-  GRADWIRE_ASSIGN_OR_RETURN(const std::string refusal, self.client.Reply(task));
-  return ToBytes(env, refusal);
+absl::StatusOr<std::string> Reply(JavaClient& self, const TensorMap& trained, jlong samples,
+                                  const std::vector<int64_t>& labels) {
+  return self.client.Reply({self.task.assignment, trained, samples, labels});
 }
 
 }  // namespace
 
 std::vector<JNINativeMethod> FederatedMethods() {
   return {
-      Method("parseModelSpec", "([B)[B", Guarded<ParseSpec>::Call),
-      Method("modelSpecText", "([B)[B", Guarded<SpecText>::Call),
-      Method("keptWidth", "(JJD)J", Kept),
-      Method("cutAtRandom", "([B[[B[JD[J)V", Guarded<CutInto>::Call),
-      Method("clientToken", "([BJ)[B", Guarded<TokenOf>::Call),
-      Method("createFederatedServer", "([B[[B[J[B[B)J", Guarded<CreateServer>::Call),
-      Method("destroyFederatedServer", "(J)V", Destroy<JavaServer>),
-      Method("federatedPort", "(J)I", Port),
-      Method("roundNumber", "(J)J", RoundNumber),
-      Method("runRound", "(JLjava/util/function/LongConsumer;)[B", Guarded<RunRound>::Call),
-      Method("roundText", "([B)[B", Guarded<RoundText>::Call),
-      Method("finishRounds", "(J)V", FinishRounds),
-      Method("stopRounds", "(J)V", StopRounds),
-      Method("globalWeights", "(J[[B[J)V", Guarded<GlobalWeights>::Call),
-      Method("createFederatedClient", "(J[BJDJ)J", Guarded<CreateClient>::Call),
-      Method("destroyFederatedClient", "(J)V", Destroy<JavaClient>),
-      Method("nextTask", "(JZ)[B", Guarded<NextTask>::Call),
-      Method("takeTaskWeights", "(J[[B[J)V", Guarded<TakeWeights>::Call),
-      Method("reply", "(J[[B[JJ[J)[B", Guarded<Reply>::Call),
+      Method<ParseSpec>("parseModelSpec"),
+      Method<ModelSpecText>("modelSpecText"),
+      Method<KeptWidth>("keptWidth"),
+      Method<CutInto>("cutAtRandom"),
+      Method<TokenOf>("clientToken"),
+      Method<CreateServer>("createFederatedServer"),
+      Method<Destroy<JavaServer>>("destroyFederatedServer"),
+      Method<Port>("federatedPort"),
+      Method<RoundNumber>("roundNumber"),
+      Method<RunRound>("runRound"),
+      Method<DescribeRound>("roundText"),
+      Method<FinishRounds>("finishRounds"),
+      Method<StopRounds>("stopRounds"),
+      Method<GlobalWeights>("globalWeights"),
+      Method<CreateClient>("createFederatedClient"),
+      Method<Destroy<JavaClient>>("destroyFederatedClient"),
+      Method<NextTask>("nextTask"),
+      Method<TakeWeights>("takeTaskWeights"),
+      Method<Reply>("reply"),
   };
 }
 

@@ -6,7 +6,7 @@
 #include <torch/csrc/jit/api/module.h>
 
 #include "absl/strings/str_cat.h"
-#include "cc/jni/jni_support.h"
+#include "cc/jni/jvm.h"
 
 namespace gradwire::jni {
 namespace {

@@ -1,22 +1,17 @@
 #include <array>
 #include <functional>
-#include <memory>
 
 #include "absl/base/casts.h"
-#include "absl/cleanup/cleanup.h"
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
-#include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/compression.h"
 #include "cc/codec/rule_names.h"
-#include "cc/jni/jni_support.h"
+#include "cc/jni/binding.h"
 #include "cc/jni/methods.h"
-#include "cc/jni/run_spec.h"
 #include "cc/jni/word_reader.h"
 #include "cc/local/local.h"
 #include "cc/local/model_tensor.h"
 #include "cc/local/push.h"
+#include "cc/rpc/cluster_spec.h"
 #include "cc/rpc/environment.h"
 #include "cc/worker/gathering.h"
 #include "cc/worker/job_spec.h"
@@ -39,13 +34,31 @@ struct JavaRun {
   std::vector<ParameterStep> step;
 };
 
-// Calls `function(run, reader)` in the run's turn, with the reader at the start of `words`.
+// Interrupting a Java thread ends its wait for a cluster.
+absl::StatusOr<RunOptions> ToRunOptions(const proto::RunSpec& spec) {
+  RunOptions options{std::nullopt, spec.check_finite(), spec.skip_non_finite()};
+  if (spec.has_clip_global_norm()) options.clip_global_norm = spec.clip_global_norm();
+  if (spec.has_checkpoint_folder()) {
+    options.checkpoint = {spec.checkpoint_folder(), spec.checkpoint_every_steps(),
+                          spec.keep_checkpoints(), spec.allow_optimizer_change(),
+                          absl::Milliseconds(spec.timeout_millis())};
+  }
+  if (spec.has_compression()) {
+    GRADWIRE_ASSIGN_OR_RETURN(options.compression, Compression::Parse(spec.compression()));
+  }
+  options.release_gradients = spec.release_gradients();
+  options.seed = spec.seed();
+  if (spec.has_cluster()) options.cluster = ToCluster(spec.cluster());
+  options.cluster.interrupted = IsInterrupted;
+  return options;
+}
+
+// Calls `function(run)` in the run's turn, with the reader at the start of `words`.
 template <class Function>
-auto WithWords(JNIEnv* env, jlong handle, jlongArray words, jint length, Function function) {
-  auto& self = FromHandle<JavaRun>(handle);
+auto WithWords(JavaRun& self, jlongArray words, jint length, Function function) {
   const absl::Cleanup finish = [&] { self.reader.Finish(); };
-  self.reader.Start(env, words, length);
-  return self.run->Call([&](Run& run) { return function(run, self.reader); });
+  self.reader.Start(words, length);
+  return self.run->Call(function);
 }
 
 absl::Status Dispatch(const proto::RunEvent& event, ModelSpan model, Run& run) {
@@ -92,134 +105,99 @@ absl::Status Dispatch(const proto::RunEvent& event, ModelSpan model, Run& run) {
   return absl::OkStatus();
 }
 
-jlong CreateRun(JNIEnv* env, jclass /*type*/, jlong worker, jbyteArray spec) {
-  return ValueOrThrow<jlong>(env, [&]() -> absl::StatusOr<jlong> {
-    GRADWIRE_ASSIGN_OR_RETURN(const RunOptions options, ToRunOptions(env, spec));
-    auto result = std::make_unique<JavaRun>();
-    GRADWIRE_ASSIGN_OR_RETURN(
-        result->run, SharedRun::Create(FromHandle<std::shared_ptr<Local>>(worker), options));
-    return ToHandle(result.release());
+absl::StatusOr<std::unique_ptr<JavaRun>> CreateRun(std::shared_ptr<Local>& worker,
+                                                   const proto::RunSpec& spec) {
+  GRADWIRE_ASSIGN_OR_RETURN(const RunOptions options, ToRunOptions(spec));
+  auto self = std::make_unique<JavaRun>();
+  GRADWIRE_ASSIGN_OR_RETURN(self->run, SharedRun::Create(worker, options));
+  return self;
+}
+
+absl::StatusOr<jint> Step(JavaRun& self, jlong count, jobjectArray names, jlongArray words,
+                          jint length, bool measure_only, jdoubleArray measured) {
+  return WithWords(self, words, length, [&](Run& run) -> absl::StatusOr<jint> {
+    WordReader& reader = self.reader;
+    const std::vector<ModelTensor> model =
+        names == nullptr ? std::vector<ModelTensor>() : reader.Model(ToStrings(names));
+    const ModelSpan buffers = reader.Buffers();
+    self.step.clear();
+    while (!reader.AtEnd()) {
+      self.step.push_back({static_cast<ParameterId>(reader.Word()),
+                           absl::bit_cast<double>(reader.Word()), reader.Tensors(),
+                           reader.Tensors()});
+    }
+    GRADWIRE_ASSIGN_OR_RETURN(const StepResult result,
+                              run.Step(self.step, count, buffers, model, measure_only));
+    const std::array<jdouble, 4> values = {
+        result.not_finite ? -1 : result.gradient_norm.value_or(-1), result.clip_factor,
+        static_cast<jdouble>(run.position().steps()),
+        static_cast<jdouble>(run.position().skipped_steps())};
+    Jni()->SetDoubleArrayRegion(measured, 0, values.size(), values.data());
+    return (result.not_finite || result.interrupted ? 0 : kApplied) |
+           (run.WantsRecord() ? kWantsRecord : 0);
   });
 }
 
-void DestroyRun(JNIEnv* /*env*/, jclass /*type*/, jlong run) { delete &FromHandle<JavaRun>(run); }
-
-jint Step(JNIEnv* env, jclass /*type*/, jlong handle, jlong count, jobjectArray names,
-          jlongArray words, jint length, jboolean measure_only, jdoubleArray measured) {
-  return ValueOrThrow<jint>(env, [&] {
-    return WithWords(
-        env, handle, words, length, [&](Run& run, WordReader& reader) -> absl::StatusOr<jint> {
-          const std::vector<ModelTensor> model =
-              names == nullptr ? std::vector<ModelTensor>() : reader.Model(ToStrings(env, names));
-          const ModelSpan buffers = reader.Buffers();
-          std::vector<ParameterStep>& step = FromHandle<JavaRun>(handle).step;
-          step.clear();
-          while (!reader.AtEnd()) {
-            step.push_back({static_cast<ParameterId>(reader.Word()),
-                            absl::bit_cast<double>(reader.Word()), reader.Tensors(),
-                            reader.Tensors()});
-          }
-          GRADWIRE_ASSIGN_OR_RETURN(const StepResult result, run.Step(step, count, buffers, model,
-                                                                      measure_only == JNI_TRUE));
-          const std::array<jdouble, 4> values = {
-              result.not_finite ? -1 : result.gradient_norm.value_or(-1), result.clip_factor,
-              static_cast<jdouble>(run.position().steps()),
-              static_cast<jdouble>(run.position().skipped_steps())};
-          env->SetDoubleArrayRegion(measured, 0, values.size(), values.data());
-          return (result.not_finite || result.interrupted ? 0 : kApplied) |
-                 (run.WantsRecord() ? kWantsRecord : 0);
-        });
+absl::Status Mark(JavaRun& self, jlongArray words, jint length, bool are_all) {
+  return WithWords(self, words, length, [&](Run& run) {
+    if (are_all) return run.Mark(self.reader.Buffers());
+    run.Amend(self.reader.Buffers());
+    return absl::OkStatus();
   });
 }
 
-void Mark(JNIEnv* env, jclass /*type*/, jlong handle, jlongArray words, jint length) {
-  CallOrThrow(env, [&] {
-    return WithWords(env, handle, words, length, [](Run& run, WordReader& reader) {
-      if (const bool are_all = reader.Word() != 0; are_all) return run.Mark(reader.Buffers());
-      run.Amend(reader.Buffers());
-      return absl::OkStatus();
-    });
-  });
+absl::Status Tell(JavaRun& self, const proto::RunEvent& event,
+                  const std::vector<std::string>& names, jlongArray words, jint length) {
+  return WithWords(self, words, length,
+                   [&](Run& run) { return Dispatch(event, self.reader.Model(names), run); });
 }
 
-void Tell(JNIEnv* env, jclass /*type*/, jlong handle, jbyteArray bytes, jobjectArray names,
-          jlongArray words, jint length) {
-  CallOrThrow(env, [&]() -> absl::Status {
-    GRADWIRE_ASSIGN_OR_RETURN(const auto event, ToMessage<proto::RunEvent>(env, bytes));
-    return WithWords(env, handle, words, length, [&](Run& run, WordReader& reader) {
-      return Dispatch(event, reader.Model(ToStrings(env, names)), run);
-    });
-  });
+proto::RunReport TakeReport(JavaRun& self) { return self.run->Call(std::mem_fn(&Run::TakeReport)); }
+
+bool IsAtRest(JavaRun& self) { return self.run->Call(std::mem_fn(&Run::IsAtRest)); }
+
+absl::Status Stop(JavaRun& self) { return self.run->out_of_turn().Stop(); }
+
+absl::StatusOr<proto::Gathered> Gather(jlong run, const proto::RunSpec& spec,
+                                       const std::string& purpose, const std::string& payload) {
+  GRADWIRE_ASSIGN_OR_RETURN(const RunOptions options, ToRunOptions(spec));
+  const auto in_run = [&](Run& own) { return own.Gather(purpose, payload); };
+  GRADWIRE_ASSIGN_OR_RETURN(const Payloads payloads,
+                            run == 0 ? GatherOnce(options.cluster, purpose, payload)
+                                     : FromHandle<JavaRun>(run).run->Call(in_run));
+  proto::Gathered gathered;
+  gathered.mutable_by_rank()->insert(payloads.begin(), payloads.end());
+  return gathered;
 }
 
-jbyteArray TakeReport(JNIEnv* env, jclass /*type*/, jlong run) {
-  return ValueOrThrow<jbyteArray>(env, [&] {
-    return ToBytes(
-        env, FromHandle<JavaRun>(run).run->Call(std::mem_fn(&Run::TakeReport)).SerializeAsString());
-  });
+absl::Status CheckSpec(const proto::RunSpec& spec) {
+  GRADWIRE_ASSIGN_OR_RETURN(const RunOptions options, ToRunOptions(spec));
+  return CheckJobOptions({}, options);
 }
 
-jboolean IsAtRest(JNIEnv* /*env*/, jclass /*type*/, jlong run) {
-  return FromHandle<JavaRun>(run).run->Call(std::mem_fn(&Run::IsAtRest)) ? JNI_TRUE : JNI_FALSE;
+absl::Status CheckRuleNamesOf(const std::string& spec, const std::vector<std::string>& names) {
+  GRADWIRE_ASSIGN_OR_RETURN(const auto compression, Compression::Parse(spec));
+  return CheckRuleNames(compression, names);
 }
 
-void Stop(JNIEnv* env, jclass /*type*/, jlong run) {
-  CallOrThrow(env, [&] { return FromHandle<JavaRun>(run).run->out_of_turn().Stop(); });
-}
-
-jbyteArray Gather(JNIEnv* env, jclass /*type*/, jlong run, jbyteArray spec, jbyteArray purpose,
-                  jbyteArray payload) {
-  return ValueOrThrow<jbyteArray>(env, [&]() -> absl::StatusOr<jbyteArray> {
-    GRADWIRE_ASSIGN_OR_RETURN(const RunOptions options, ToRunOptions(env, spec));
-    GRADWIRE_ASSIGN_OR_RETURN(
-        const auto payloads,
-        run == 0 ? GatherOnce(options.cluster, ToString(env, purpose), ToString(env, payload))
-                 : FromHandle<JavaRun>(run).run->Call([&](Run& own) {
-                     return own.Gather(ToString(env, purpose), ToString(env, payload));
-                   }));
-    proto::Gathered gathered;
-    gathered.mutable_by_rank()->insert(payloads.begin(), payloads.end());
-    return ToBytes(env, gathered.SerializeAsString());
-  });
-}
-
-void CheckSpec(JNIEnv* env, jclass /*type*/, jbyteArray spec) {
-  CallOrThrow(env, [&]() -> absl::Status {
-    GRADWIRE_ASSIGN_OR_RETURN(const RunOptions options, ToRunOptions(env, spec));
-    return CheckJobOptions({}, options);
-  });
-}
-
-void CheckRuleNamesOf(JNIEnv* env, jclass /*type*/, jbyteArray spec, jobjectArray names) {
-  CallOrThrow(env, [&]() -> absl::Status {
-    GRADWIRE_ASSIGN_OR_RETURN(const auto compression, Compression::Parse(ToString(env, spec)));
-    return CheckRuleNames(compression, ToStrings(env, names));
-  });
-}
-
-jbyteArray ReadEnvironment(JNIEnv* env, jclass /*type*/) {
-  return ValueOrThrow<jbyteArray>(env, [&]() -> absl::StatusOr<jbyteArray> {
-    GRADWIRE_ASSIGN_OR_RETURN(const proto::ClusterSpec spec, ClusterSpecFromEnvironment());
-    return ToBytes(env, spec.SerializeAsString());
-  });
-}
+absl::StatusOr<proto::ClusterSpec> ReadEnvironment() { return ClusterSpecFromEnvironment(); }
 
 }  // namespace
 
 std::vector<JNINativeMethod> RunMethods() {
   return {
-      Method("createRun", "(J[B)J", CreateRun),
-      Method("destroyRun", "(J)V", DestroyRun),
-      Method("step", "(JJ[[B[JIZ[D)I", Step),
-      Method("mark", "(J[JI)V", Mark),
-      Method("tell", "(J[B[[B[JI)V", Tell),
-      Method("isAtRest", "(J)Z", IsAtRest),
-      Method("takeReport", "(J)[B", TakeReport),
-      Method("stop", "(J)V", Stop),
-      Method("gather", "(J[B[B[B)[B", Gather),
-      Method("checkRunSpec", "([B)V", CheckSpec),
-      Method("checkRuleNames", "([B[[B)V", CheckRuleNamesOf),
-      Method("clusterFromEnvironment", "()[B", ReadEnvironment),
+      Method<CreateRun>("createRun"),
+      Method<Destroy<JavaRun>>("destroyRun"),
+      Method<Step>("step"),
+      Method<Mark>("mark"),
+      Method<Tell>("tell"),
+      Method<IsAtRest>("isAtRest"),
+      Method<TakeReport>("takeReport"),
+      Method<Stop>("stop"),
+      Method<Gather>("gather"),
+      Method<CheckSpec>("checkRunSpec"),
+      Method<CheckRuleNamesOf>("checkRuleNames"),
+      Method<ReadEnvironment>("clusterFromEnvironment"),
   };
 }
 

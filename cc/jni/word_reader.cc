@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "absl/base/prefetch.h"
-#include "cc/jni/jni_support.h"
+#include "cc/jni/jvm.h"
 
 namespace gradwire::jni {
 namespace {
@@ -13,9 +13,9 @@ constexpr jlong kModule = -1;
 
 }  // namespace
 
-void WordReader::Start(JNIEnv* env, jlongArray words, jint length) {
+void WordReader::Start(jlongArray words, jint length) {
   words_.resize(length);
-  env->GetLongArrayRegion(words, 0, length, words_.data());
+  Jni()->GetLongArrayRegion(words, 0, length, words_.data());
   // Most words are handles, and prefetching any other does no harm.
   for (const jlong word : words_) absl::PrefetchToLocalCache(&FromHandle<char>(word));
   next_ = 0;

@@ -18,7 +18,7 @@ namespace gradwire::jni {
 // unless it has buffers or a model. Reading past the end throws. Not safe for concurrent use.
 class WordReader {
  public:
-  void Start(JNIEnv* env, jlongArray words, jint length);
+  void Start(jlongArray words, jint length);
 
   // Lets go of the tensors, which ends the life of every span.
   void Finish();

@@ -2,6 +2,7 @@ package dev.gradwire;
 
 import ai.djl.Model;
 import ai.djl.engine.Engine;
+import ai.djl.ndarray.NDList;
 import ai.djl.translate.TranslateException;
 import dev.gradwire.internal.jni.NamedHandles;
 import dev.gradwire.internal.jni.Native;
@@ -102,16 +103,13 @@ public final class FederatedClient {
     try (Model own = model.network.build(assignment.getModel(), assignment.getRate())) {
       ClientTask task = new ClientTask(id, assignment, own);
       try {
-        NamedHandles handles = new NamedHandles(own);
-        Native.takeTaskWeights(client, handles.utf8Names(), handles.handles());
+        Native.takeTaskWeights(client, NamedHandles.of(own));
         trainer.train(task);
       } catch (IOException | TranslateException | RuntimeException e) {
         decline(client, e);
         throw e;
       }
-      NamedHandles trained = new NamedHandles(own);
-      byte[] refusal =
-          Native.reply(client, trained.utf8Names(), trained.handles(), task.samples, task.labels);
+      byte[] refusal = Native.reply(client, NamedHandles.of(own), task.samples, task.labels);
       if (refusal.length > 0) {
         logger.warn("{}", Native.text(refusal));
       }
@@ -121,7 +119,7 @@ public final class FederatedClient {
 
   private static void decline(long client, Exception cause) {
     try {
-      Native.reply(client, new byte[0][], new long[0], 0, new long[0]);
+      Native.reply(client, NamedHandles.of(new NDList()), 0, new long[0]);
     } catch (GradwireException e) {
       cause.addSuppressed(e);
     }

@@ -53,8 +53,7 @@ public final class FederatedServer implements AutoCloseable {
                 new NativeHandle(
                     Native.createFederatedServer(
                         model.spec().toByteArray(),
-                        handles.utf8Names(),
-                        handles.handles(),
+                        handles,
                         builder.options.settings.toByteArray(),
                         network.toByteArray()),
                     Native::destroyFederatedServer));
@@ -156,8 +155,7 @@ public final class FederatedServer implements AutoCloseable {
     long handle = server.handle();
     Model global = model.network.build(model.spec(), 1);
     try {
-      NamedHandles handles = new NamedHandles(global);
-      Native.globalWeights(handle, handles.utf8Names(), handles.handles());
+      Native.globalWeights(handle, NamedHandles.of(global));
       return global;
     } catch (RuntimeException e) {
       global.close();
@@ -270,8 +268,8 @@ public final class FederatedServer implements AutoCloseable {
             Native.writeTensors(
                 Native.utf8(folder.resolve("weights.safetensors").toString()),
                 true,
-                handles.utf8Names(),
-                handles.handles());
+                handles.utf8Names,
+                handles.handles);
             return null;
           });
     }
@@ -279,11 +277,11 @@ public final class FederatedServer implements AutoCloseable {
     private <T> T withFirstWeights(Function<NamedHandles, T> use) {
       ModelSpec spec = model.spec();
       if (start != null) {
-        return use.apply(new NamedHandles(start));
+        return use.apply(NamedHandles.of(start));
       }
       Engine.getInstance().setRandomSeed(Long.hashCode(options.settings.getSeed()));
       try (Model fresh = model.network.build(spec, 1)) {
-        return use.apply(new NamedHandles(fresh));
+        return use.apply(NamedHandles.of(fresh));
       }
     }
   }

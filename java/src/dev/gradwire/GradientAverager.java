@@ -43,11 +43,10 @@ public final class GradientAverager implements AutoCloseable {
    *     or not finite. Nothing is then folded in.
    */
   public synchronized void add(String worker, NDList gradients, double weight) {
-    NamedHandles named = new NamedHandles(gradients);
-    Native.addToAverage(
-        averager.handle(), Native.utf8(worker), named.utf8Names(), named.handles(), weight);
+    NamedHandles named = NamedHandles.of(gradients);
+    Native.addToAverage(averager.handle(), Native.utf8(worker), named, weight);
     if (names.isEmpty()) {
-      names = named.names();
+      names = named.names;
     }
   }
 

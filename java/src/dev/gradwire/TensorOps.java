@@ -67,8 +67,7 @@ public final class TensorOps {
    */
   public static double norm(NDList arrays) {
     NativeLoader.load();
-    NamedHandles named = new NamedHandles(arrays);
-    return Native.norm(named.utf8Names(), named.handles());
+    return Native.norm(NamedHandles.of(arrays));
   }
 
   /**
@@ -116,8 +115,7 @@ public final class TensorOps {
 
   private static double clip(NDList gradients, double maxNorm, boolean eachAlone) {
     NativeLoader.load();
-    NamedHandles named = new NamedHandles(gradients);
-    return Native.clip(named.utf8Names(), named.handles(), maxNorm, eachAlone);
+    return Native.clip(NamedHandles.of(gradients), maxNorm, eachAlone);
   }
 
   private static long handleOf(NDArray array) {

@@ -5,44 +5,46 @@ import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDList;
 import ai.djl.nn.Parameter;
 import ai.djl.util.Pair;
-import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 
 /** The arrays of a list or a model by name, as the core takes them. Valid while they stay open. */
 public final class NamedHandles {
-  private final Map<String, Long> handles = new LinkedHashMap<>();
+  public final List<String> names;
+
+  /** cc/jni reads these two. */
+  public final byte[][] utf8Names;
+
+  public final long[] handles;
+
+  private NamedHandles(Map<String, Long> byName) {
+    names = List.copyOf(byName.keySet());
+    utf8Names = Native.utf8(names);
+    handles = byName.values().stream().mapToLong(Long::longValue).toArray();
+  }
 
   /** Skips nulls, and calls an array with no name by its index. */
-  public NamedHandles(NDList arrays) {
+  public static NamedHandles of(NDList arrays) {
+    Map<String, Long> byName = new LinkedHashMap<>();
     for (int i = 0; i < arrays.size(); i++) {
       NDArray array = arrays.get(i);
       if (array != null) {
         String name = array.getName() == null ? Integer.toString(i) : array.getName();
-        if (handles.put(name, Handles.of(name, array)) != null) {
+        if (byName.put(name, Handles.of(name, array)) != null) {
           throw new IllegalArgumentException("two arrays have the name \"" + name + '"');
         }
       }
     }
+    return new NamedHandles(byName);
   }
 
   /** Takes the parameters of an initialized model. */
-  public NamedHandles(Model model) {
+  public static NamedHandles of(Model model) {
+    Map<String, Long> byName = new LinkedHashMap<>();
     for (Pair<String, Parameter> each : model.getBlock().getParameters()) {
-      handles.put(each.getKey(), Handles.of(each.getKey(), each.getValue().getArray()));
+      byName.put(each.getKey(), Handles.of(each.getKey(), each.getValue().getArray()));
     }
-  }
-
-  public List<String> names() {
-    return new ArrayList<>(handles.keySet());
-  }
-
-  public byte[][] utf8Names() {
-    return Native.utf8(handles.keySet());
-  }
-
-  public long[] handles() {
-    return handles.values().stream().mapToLong(Long::longValue).toArray();
+    return new NamedHandles(byName);
   }
 }

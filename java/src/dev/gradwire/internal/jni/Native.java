@@ -83,7 +83,7 @@ public final class Native {
       boolean measureOnly,
       double[] measured);
 
-  static native void mark(long run, long[] words, int length);
+  static native void mark(long run, long[] words, int length, boolean areAll);
 
   /** Takes a serialized {@code RunEvent}, and {@link ModelWords}. */
   static native void tell(long run, byte[] event, byte[][] names, long[] words, int length);
@@ -123,10 +123,9 @@ public final class Native {
 
   public static native long merge(long[] parts, int dimension);
 
-  public static native double norm(byte[][] names, long[] tensors);
+  public static native double norm(NamedHandles tensors);
 
-  public static native double clip(
-      byte[][] names, long[] tensors, double maxNorm, boolean eachAlone);
+  public static native double clip(NamedHandles tensors, double maxNorm, boolean eachAlone);
 
   public static native long reducePrecision(long tensor, int bits, boolean bfloat);
 
@@ -135,7 +134,7 @@ public final class Native {
   public static native void destroyAverager(long averager);
 
   public static native void addToAverage(
-      long averager, byte[] worker, byte[][] names, long[] tensors, double weight);
+      long averager, byte[] worker, NamedHandles tensors, double weight);
 
   public static native long[] average(long averager, byte[][] names);
 
@@ -176,13 +175,13 @@ public final class Native {
 
   /** Overwrites the tensors {@code to} with a random sub-model of those {@code from}. */
   public static native void cutAtRandom(
-      byte[] spec, byte[][] names, long[] from, double rate, long[] to);
+      byte[] spec, NamedHandles from, double rate, NamedHandles to);
 
   public static native byte[] clientToken(byte[] token, long client);
 
   /** Takes a serialized {@code ModelSpec}, {@code Federation} and {@code ClusterSpec}. */
   public static native long createFederatedServer(
-      byte[] spec, byte[][] names, long[] weights, byte[] settings, byte[] network);
+      byte[] spec, NamedHandles weights, byte[] settings, byte[] network);
 
   public static native void destroyFederatedServer(long server);
 
@@ -201,7 +200,7 @@ public final class Native {
   public static native void stopRounds(long server);
 
   /** Overwrites the tensors. */
-  public static native void globalWeights(long server, byte[][] names, long[] tensors);
+  public static native void globalWeights(long server, NamedHandles tensors);
 
   /** With the server 0, it dials the address of a serialized {@code ClusterSpec}. */
   public static native long createFederatedClient(
@@ -212,9 +211,8 @@ public final class Native {
   /** Returns a serialized {@code Assignment}, which is empty if there is none. */
   public static native byte[] nextTask(long client, boolean wait);
 
-  public static native void takeTaskWeights(long client, byte[][] names, long[] tensors);
+  public static native void takeTaskWeights(long client, NamedHandles tensors);
 
   /** Returns why the server did not accept the reply, if it did not. */
-  public static native byte[] reply(
-      long client, byte[][] names, long[] tensors, long samples, long[] labels);
+  public static native byte[] reply(long client, NamedHandles tensors, long samples, long[] labels);
 }

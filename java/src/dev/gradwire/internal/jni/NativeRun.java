@@ -113,9 +113,8 @@ public final class NativeRun extends NativeHandle {
 
   private void markSome(Buffers marked, boolean areAll) {
     Words own = new Words();
-    own.add(areAll ? 1 : 0);
     marked.addTo(own, worker);
-    Native.mark(handle(), own.array, own.length);
+    Native.mark(handle(), own.array, own.length, areAll);
   }
 
   public static RunEvent.Builder event(Kind kind) {

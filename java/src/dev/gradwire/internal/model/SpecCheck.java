@@ -30,20 +30,20 @@ public final class SpecCheck {
     try (Model full = model.build(spec, 1)) {
       NDManager manager = full.getNDManager();
       full.getBlock().getParameters().values().forEach(each -> disturb(each, manager));
-      NamedHandles handles = new NamedHandles(full);
+      NamedHandles handles = NamedHandles.of(full);
       for (double rate : new double[] {0.3, 0.5}) {
         try (Model narrow = model.build(spec, rate)) {
-          NamedHandles targets = new NamedHandles(narrow);
-          if (!targets.names().equals(handles.names())) {
+          NamedHandles targets = NamedHandles.of(narrow);
+          if (!targets.names.equals(handles.names)) {
             throw new GradwireException("the factory must make the same layers at every width");
           }
-          Native.cutAtRandom(sent, handles.utf8Names(), handles.handles(), rate, targets.handles());
+          Native.cutAtRandom(sent, handles, rate, targets);
         }
       }
 
       NDList inputs = model.sample(manager);
       NDList before = full.getBlock().forward(new ParameterStore(manager, false), inputs, false);
-      Native.cutAtRandom(sent, handles.utf8Names(), handles.handles(), 1, handles.handles());
+      Native.cutAtRandom(sent, handles, 1, handles);
       NDList after = full.getBlock().forward(new ParameterStore(manager, false), inputs, false);
       for (int i = 0; i < before.size(); i++) {
         NDArray expected = before.get(i).toType(DataType.FLOAT32, false);
