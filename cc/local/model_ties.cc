@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <string>
-#include <vector>
 
 #include "absl/algorithm/container.h"
 #include "cc/local/tie_finder.h"

@@ -20,7 +20,6 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/tensor/describe.h"
-#include "cc/tensor/kinds.h"
 
 namespace gradwire {
 namespace {

@@ -12,7 +12,6 @@
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -101,78 +100,74 @@ class Dialer::GrpcLink : public Link {
     // A worker that reports its own failure has an exception to throw.
     if (request.has_fail()) longest = std::min(longest / 10, absl::Seconds(2));
     const auto own = std::make_shared<proto::CoordinatorRequest>(request);
-    const auto reply = std::make_shared<proto::CoordinatorReply>();
-    const StreamCall call{"/gradwire.proto.CoordinatorService/Ask",
-                          {own.get()},
-                          [reply](grpc::ByteBuffer& bytes) { Parse(bytes, *reply); }};
-    Attempt(
-        longest,
-        [call](const Channel& channel, grpc::ClientContext& context, Finished finished) {
-          StartStream(channel, context, call, std::move(finished));
-        },
-        [own, reply, done = std::move(done)](const absl::Status& status) {
-          status.ok() ? done(std::move(*reply)) : done(status);
-        });
+    Unary<proto::CoordinatorReply>(
+        "/gradwire.proto.CoordinatorService/Ask", *own, longest,
+        [own, done = std::move(done)](auto reply) { done(std::move(reply)); });
   }
 
   void Call(std::shared_ptr<const ShardRequests> requests, Done<ShardReplies> done) override {
     if (requests->empty()) return done(ShardReplies());
     const bool is_step = requests->back().read().what() == proto::ShardRequest::Read::DOWNLINK;
     const auto replies = std::make_shared<ShardReplies>();
-    StreamCall call{"/gradwire.proto.ShardService/Call", {}, [=](grpc::ByteBuffer& bytes) {
-                      Parse(bytes, replies->emplace_back());
-                      if (is_step) pool_.Adopt(*replies->back().mutable_pieces());
-                    }};
+    StreamCall call{
+        "/gradwire.proto.ShardService/Call", {}, [=](size_t i, grpc::ByteBuffer& bytes) {
+          replies->resize(i + 1);
+          Parse(bytes, replies->back());
+          if (is_step) pool_.Adopt(*replies->back().mutable_pieces());
+        }};
     for (const proto::ShardRequest& request : *requests) call.requests.push_back(&request);
-    Attempt(
-        settings_->longest_call,
-        [call, replies](const Channel& channel, grpc::ClientContext& context, Finished finished) {
-          replies->clear();
-          StartStream(channel, context, call, std::move(finished));
-        },
-        [requests, replies, done = std::move(done)](const absl::Status& status) {
-          status.ok() ? done(std::move(*replies)) : done(status);
-        });
+    Attempt(settings_->longest_call, call,
+            [requests, replies, done = std::move(done)](const absl::Status& status) {
+              status.ok() ? done(std::move(*replies)) : done(status);
+            });
   }
 
   absl::StatusOr<proto::JobStatus> FetchStatus() {
-    proto::JobStatus status;
-    GRADWIRE_RETURN_IF_ERROR(
-        Block(settings_->timeout, [&](const Channel& channel, grpc::ClientContext& context) {
-          return proto::CoordinatorService::Stub(channel).Status(&context, {}, &status);
-        }));
-    return status;
+    return Await<proto::JobStatus>("/gradwire.proto.CoordinatorService/Status",
+                                   proto::StatusRequest(), settings_->timeout);
   }
 
   absl::StatusOr<proto::ClientReply> AskFederated(const proto::ClientRequest& request) {
     GRADWIRE_RETURN_IF_ERROR(CheckSize(request, kMostRequestBytes));
-    proto::ClientReply reply;
-    const absl::Status status =
-        Block(settings_->longest_call, [&](const Channel& channel, grpc::ClientContext& context) {
-          return proto::FederatedService::Stub(channel).Ask(&context, request, &reply);
-        });
+    absl::StatusOr<proto::ClientReply> reply = Await<proto::ClientReply>(
+        "/gradwire.proto.FederatedService/Ask", request, settings_->longest_call);
     if (request.upload().last()) {
       // gRPC's server keeps a buffer as large as a connection's largest read until it closes.
       const absl::MutexLock lock(&mutex_);
       channel_.reset();
     }
-    if (status.ok()) return reply;
+    if (reply.ok()) return reply;
     return Annotate(proxy_ ? absl::StrCat(address_, ", through the proxy ",
                                           proxy_->address.ToString(), " of ", proxy_->source)
                            : address_,
-                    status);
+                    reply.status());
   }
 
   bool IsLocal() const override { return false; }
 
  private:
   using Finished = std::function<void(const absl::Status&)>;
-  // Makes a call on a channel, and need not wait for it.
-  using Body = std::function<void(const Channel&, grpc::ClientContext&, Finished)>;
+
+  // `request` must live until `done` is called.
+  template <class Reply>
+  void Unary(const char* method, const google::protobuf::Message& request, absl::Duration longest,
+             Done<Reply> done) {
+    const auto reply = std::make_shared<Reply>();
+    const auto take = [reply](size_t /*i*/, grpc::ByteBuffer& bytes) { Parse(bytes, *reply); };
+    Attempt(longest, {method, {&request}, take}, [reply, done](const absl::Status& status) {
+      status.ok() ? done(std::move(*reply)) : done(status);
+    });
+  }
+
+  template <class Reply>
+  absl::StatusOr<Reply> Await(const char* method, const google::protobuf::Message& request,
+                              absl::Duration longest) {
+    return AwaitResult<Reply>(env_, [&](auto done) { Unary(method, request, longest, done); });
+  }
 
   // A channel is kept only while it works. The next attempt resolves the name again and connects at
   // once, where gRPC would back off for up to two minutes. Only that takes a thread.
-  void Attempt(absl::Duration longest, const Body& body, const Finished& done) {
+  void Attempt(absl::Duration longest, const StreamCall& call, const Finished& done) {
     const Finished finished = [this, done](const absl::Status& status) {
       done(status);
       const absl::MutexLock lock(&mutex_);
@@ -183,38 +178,14 @@ class Dialer::GrpcLink : public Link {
     const Channel kept = channel_;
     lock.Release();
     try {
-      if (kept) return AttemptOn(kept, longest, body, finished);
-      env_.Spawn([=] { finished(CatchAsStatus([&] { return Dial(longest, body); })); });
+      if (kept) return AttemptOn(kept, longest, call, finished);
+      env_.Spawn([=] { finished(CatchAsStatus([&] { return Dial(longest, call); })); });
     } catch (...) {
       finished(CurrentExceptionAsStatus());
     }
   }
 
-  // The same for a call that waits, on this thread.
-  absl::Status Block(absl::Duration longest,
-                     absl::FunctionRef<grpc::Status(const Channel&, grpc::ClientContext&)> call) {
-    const Body body = [call](const Channel& channel, grpc::ClientContext& context,
-                             const Finished& finished) {
-      finished(FromGrpc(call(channel, context), context));
-    };
-    absl::ReleasableMutexLock lock(&mutex_);
-    const Channel kept = channel_;
-    lock.Release();
-    return CatchAsStatus([&] { return kept ? AwaitOn(kept, longest, body) : Dial(longest, body); });
-  }
-
-  absl::Status AwaitOn(const Channel& channel, absl::Duration longest, const Body& body) {
-    return AwaitResult<bool>(env_,
-                             [&](const Done<bool>& done) {
-                               AttemptOn(channel, longest, body,
-                                         [done](const absl::Status& status) {
-                                           status.ok() ? done(true) : done(status);
-                                         });
-                             })
-        .status();
-  }
-
-  absl::Status Dial(absl::Duration longest, const Body& body) {
+  absl::Status Dial(absl::Duration longest, const StreamCall& call) {
     absl::ReleasableMutexLock lock(&mutex_);
     const absl::Duration longest_ping = longest_ping_;
     lock.Release();
@@ -226,7 +197,10 @@ class Dialer::GrpcLink : public Link {
       const Route route{server, proxy_, each};
       const Channel channel = NewChannel(route, longest_ping);
       const absl::Time start = absl::Now();
-      status = AwaitOn(channel, longest, body);
+      status = AwaitResult<bool>(env_, [&](const Done<bool>& done) {
+                 AttemptOn(channel, longest, call,
+                           [done](const absl::Status& end) { end.ok() ? done(true) : done(end); });
+               }).status();
       if (absl::IsUnavailable(status) &&
           channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY)
         status = Diagnose(route, absl::Now() - start, status);
@@ -245,7 +219,7 @@ class Dialer::GrpcLink : public Link {
   }
 
   // Unless it throws, it calls `finished`.
-  void AttemptOn(const Channel& channel, absl::Duration longest, const Body& body,
+  void AttemptOn(const Channel& channel, absl::Duration longest, const StreamCall& call,
                  const Finished& finished) {
     const absl::Time start = absl::Now();
     const auto context = std::make_shared<grpc::ClientContext>();
@@ -257,7 +231,7 @@ class Dialer::GrpcLink : public Link {
       if (closed_) context->TryCancel();
       calls_.insert(context);
     }
-    body(channel, *context, [=](const absl::Status& status) {
+    StartStream(channel, *context, call, [=](const absl::Status& status) {
       {
         const absl::MutexLock lock(&mutex_);
         calls_.erase(context);

@@ -18,6 +18,31 @@
 namespace gradwire {
 namespace {
 
+// Returns a call's result, with the likely cause of a failure that is not the service's own.
+absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& context) {
+  const std::string& text = status.error_message();
+  if (status.ok() || context.GetServerTrailingMetadata().count(kOwnErrorTrailer) > 0)
+    return {static_cast<absl::StatusCode>(status.error_code()), text};
+  switch (status.error_code()) {
+    case grpc::UNIMPLEMENTED:
+      return absl::UnimplementedError("what listens there is not this kind of Gradwire server");
+    case grpc::DEADLINE_EXCEEDED:
+      return NoAnswer();
+    case grpc::RESOURCE_EXHAUSTED:
+      return absl::UnavailableError(absl::StrCat(
+          "it has no thread or memory for the call. Raise its limits, or add servers (", text,
+          ")"));
+    case grpc::UNAVAILABLE:
+    case grpc::CANCELLED:
+    case grpc::INTERNAL:
+    case grpc::UNKNOWN:
+      return absl::UnavailableError(absl::StrCat(
+          "the connection broke. It may have died, or not be a Gradwire server (", text, ")"));
+    default:
+      return {static_cast<absl::StatusCode>(status.error_code()), text};
+  }
+}
+
 // gRPC's callback API would do, but after an idle second its threads sleep for a tenth of one.
 grpc::CompletionQueue& Queue();
 
@@ -51,7 +76,7 @@ class Stream {
         return;
       }
       const bool was_writing = std::exchange(stage_, Stage::kReading) == Stage::kWriting;
-      if (ok && !was_writing) call_.take(reply_);
+      if (ok && !was_writing) call_.take(taken_++, reply_);
       if (ok || was_writing) {
         stream_->Read(&reply_, this);
         return;
@@ -74,6 +99,7 @@ class Stream {
       stream_;
   Stage stage_ = Stage::kWriting;
   size_t written_ = 0;
+  size_t taken_ = 0;
   grpc::ByteBuffer reply_;
   grpc::Status status_;
   absl::Status failure_;
@@ -99,30 +125,6 @@ grpc::CompletionQueue& Queue() {
 void StartStream(const std::shared_ptr<grpc::Channel>& channel, grpc::ClientContext& context,
                  StreamCall call, std::function<void(const absl::Status&)> finished) {
   (new Stream(channel, context, std::move(call), std::move(finished)))->Proceed(/*ok=*/true);
-}
-
-absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& context) {
-  const std::string& text = status.error_message();
-  if (status.ok() || context.GetServerTrailingMetadata().count(kOwnErrorTrailer) > 0)
-    return {static_cast<absl::StatusCode>(status.error_code()), text};
-  switch (status.error_code()) {
-    case grpc::UNIMPLEMENTED:
-      return absl::UnimplementedError("what listens there is not this kind of Gradwire server");
-    case grpc::DEADLINE_EXCEEDED:
-      return NoAnswer();
-    case grpc::RESOURCE_EXHAUSTED:
-      return absl::UnavailableError(absl::StrCat(
-          "it has no thread or memory for the call. Raise its limits, or add servers (", text,
-          ")"));
-    case grpc::UNAVAILABLE:
-    case grpc::CANCELLED:
-    case grpc::INTERNAL:
-    case grpc::UNKNOWN:
-      return absl::UnavailableError(absl::StrCat(
-          "the connection broke. It may have died, or not be a Gradwire server (", text, ")"));
-    default:
-      return {static_cast<absl::StatusCode>(status.error_code()), text};
-  }
 }
 
 }  // namespace gradwire

@@ -19,17 +19,14 @@ struct StreamCall {
   const char* method;
   // There is at least one. They must live until the call has finished.
   std::vector<const google::protobuf::Message*> requests;
-  // Takes each reply. What it throws cancels the call, and is its result.
-  std::function<void(grpc::ByteBuffer& reply)> take;
+  // Takes each reply, numbered from 0. What it throws cancels the call, and is its result.
+  std::function<void(size_t number, grpc::ByteBuffer& reply)> take;
 };
 
 // Starts the call, and does not wait. A few threads, which all the calls of the process share,
 // carry it on and give `finished` its result. `context` must live as long as `finished` does.
 void StartStream(const std::shared_ptr<grpc::Channel>& channel, grpc::ClientContext& context,
                  StreamCall call, std::function<void(const absl::Status&)> finished);
-
-// Returns a call's result, with the likely cause of a failure that is not the service's own.
-absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& context);
 
 }  // namespace gradwire
 
