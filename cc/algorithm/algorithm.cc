@@ -1,7 +1,5 @@
 #include "cc/algorithm/algorithm.h"
 
-#include "cc/algorithm/parameter_shard_end.h"
-#include "cc/algorithm/parameter_worker_end.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/compression.h"
@@ -24,14 +22,6 @@ absl::Status Algorithm::Adapt(Plan& plan) const {
   plan.terms.restarts_with_view |= compression.downlink != Compression::Downlink::kGradient;
   compression.send = compression.send.value_or(Compression::Send::kGradient);
   return compression.Validate();
-}
-
-std::unique_ptr<WorkerEnd> Algorithm::NewWorkerEnd(const Plan& plan, uint32_t number) const {
-  return std::make_unique<ParameterWorkerEnd>(plan, number);
-}
-
-std::unique_ptr<ShardEnd> Algorithm::NewShardEnd(const Plan& plan, uint32_t number) const {
-  return std::make_unique<ParameterShardEnd>(plan, number);
 }
 
 absl::Status RequireSynchrony(const Plan& plan, absl::string_view setting) {

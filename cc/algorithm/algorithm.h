@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "absl/base/no_destructor.h"
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "cc/algorithm/shard_end.h"
@@ -14,9 +15,9 @@ namespace gradwire {
 
 // What the workers of a job send for each parameter, and what the shards do with it.
 //
-// This class itself sends gradients. Every other algorithm overrides what it does otherwise, in one
-// file, NAME_algorithm.cc, which the build finds by itself. That file defines
-// `const Algorithm& NameAlgorithm()`. An algorithm has no state, and is safe for concurrent use.
+// Each algorithm is an AlgorithmWith its two ends, in one file, NAME_algorithm.cc, which the build
+// finds by itself. That file defines `const Algorithm& NameAlgorithm()`. Where no setting asks for
+// one, workers send their gradients. An algorithm has no state, and is safe for concurrent use.
 class Algorithm {
  public:
   virtual ~Algorithm() = default;
@@ -29,9 +30,27 @@ class Algorithm {
   // Sets the plan's terms. Returns InvalidArgument for a setting that it cannot be combined with.
   virtual absl::Status Adapt(Plan& plan) const;
 
-  virtual std::unique_ptr<WorkerEnd> NewWorkerEnd(const Plan& plan, uint32_t number) const;
-  virtual std::unique_ptr<ShardEnd> NewShardEnd(const Plan& plan, uint32_t number) const;
+  virtual std::unique_ptr<WorkerEnd> NewWorkerEnd(const Plan& plan, uint32_t number) const = 0;
+  virtual std::unique_ptr<ShardEnd> NewShardEnd(const Plan& plan, uint32_t number) const = 0;
 };
+
+// An algorithm whose two ends are of these classes.
+template <class Worker, class Shard>
+class AlgorithmWith : public Algorithm {
+  std::unique_ptr<WorkerEnd> NewWorkerEnd(const Plan& plan, uint32_t number) const override {
+    return std::make_unique<Worker>(plan, number);
+  }
+  std::unique_ptr<ShardEnd> NewShardEnd(const Plan& plan, uint32_t number) const override {
+    return std::make_unique<Shard>(plan, number);
+  }
+};
+
+// Returns the one object of an algorithm's class, which is never destroyed.
+template <class Kind>
+const Algorithm& TheOnly() {
+  static const absl::NoDestructor<Kind> algorithm;
+  return *algorithm;
+}
 
 // Returns InvalidArgument, naming `setting`, unless every worker takes part in every step.
 absl::Status RequireSynchrony(const Plan& plan, absl::string_view setting);

@@ -6,22 +6,15 @@
 
 #include <cmath>
 #include <cstddef>
-#include <cstdint>
-#include <memory>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "absl/base/no_destructor.h"
-#include "absl/status/status.h"
 #include "cc/algorithm/algorithm.h"
-#include "cc/algorithm/shard_end.h"
-#include "cc/algorithm/worker_end.h"
 #include "cc/checkpoint/state_names.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/segment.h"
-#include "cc/plan/plan.h"
 #include "cc/tensor/assign.h"
 #include "cc/tensor/host_memory.h"
 #include "cc/tensor/kinds.h"
@@ -150,20 +143,10 @@ class BufferShardEnd : public ShardEnd {
   }
 };
 
-class Buffer : public Algorithm {
-  std::unique_ptr<WorkerEnd> NewWorkerEnd(const Plan& plan, uint32_t number) const override {
-    return std::make_unique<BufferWorkerEnd>(plan, number);
-  }
-  std::unique_ptr<ShardEnd> NewShardEnd(const Plan& plan, uint32_t number) const override {
-    return std::make_unique<BufferShardEnd>(plan, number);
-  }
-};
-
 }  // namespace
 
 const Algorithm& BufferAlgorithm() {
-  static const absl::NoDestructor<Buffer> algorithm;
-  return *algorithm;
+  return TheOnly<AlgorithmWith<BufferWorkerEnd, BufferShardEnd>>();
 }
 
 }  // namespace gradwire

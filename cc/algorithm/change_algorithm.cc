@@ -5,18 +5,12 @@
 #include <ATen/core/Tensor.h>
 
 #include <algorithm>
-#include <cstdint>
-#include <memory>
 #include <optional>
 
 #include "absl/algorithm/container.h"
-#include "absl/base/no_destructor.h"
-#include "absl/status/status.h"
 #include "cc/algorithm/algorithm.h"
 #include "cc/algorithm/parameter_shard_end.h"
 #include "cc/algorithm/parameter_worker_end.h"
-#include "cc/algorithm/shard_end.h"
-#include "cc/algorithm/worker_end.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/state_names.h"
@@ -24,7 +18,6 @@
 #include "cc/codec/compression.h"
 #include "cc/codec/low_precision.h"
 #include "cc/optim/optimizer.h"
-#include "cc/plan/plan.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/reals.h"
 
@@ -86,7 +79,7 @@ const char* NeedsGradients(const Compression& compression) {
   return nullptr;
 }
 
-class Change : public Algorithm {
+class Change : public AlgorithmWith<ChangeWorkerEnd, ChangeShardEnd> {
   const char* AskedBy(const Plan& plan) const override {
     if (plan.spec.local_steps() > 0) return "local steps";
     return plan.compression.send == Compression::Send::kChange ? "send=change" : nullptr;
@@ -119,20 +112,10 @@ class Change : public Algorithm {
     GRADWIRE_RETURN_IF_ERROR(Annotate("the outer optimizer", plan.shard_optimizer.Validate()));
     return Algorithm::Adapt(plan);
   }
-
-  std::unique_ptr<WorkerEnd> NewWorkerEnd(const Plan& plan, uint32_t number) const override {
-    return std::make_unique<ChangeWorkerEnd>(plan, number);
-  }
-  std::unique_ptr<ShardEnd> NewShardEnd(const Plan& plan, uint32_t number) const override {
-    return std::make_unique<ChangeShardEnd>(plan, number);
-  }
 };
 
 }  // namespace
 
-const Algorithm& ChangeAlgorithm() {
-  static const absl::NoDestructor<Change> algorithm;
-  return *algorithm;
-}
+const Algorithm& ChangeAlgorithm() { return TheOnly<Change>(); }
 
 }  // namespace gradwire

@@ -2,9 +2,10 @@
 
 #include <utility>
 
-#include "absl/base/no_destructor.h"
 #include "cc/algorithm/algorithm.h"
 #include "cc/algorithm/catalog.h"
+#include "cc/algorithm/parameter_shard_end.h"
+#include "cc/algorithm/parameter_worker_end.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 
@@ -18,8 +19,7 @@ const Algorithm& AlgorithmOf(const Plan& plan) {
   for (const auto each : kAlgorithms) {
     if (each().Suits(plan)) return each();
   }
-  static const absl::NoDestructor<Algorithm> gradients;
-  return *gradients;
+  return TheOnly<AlgorithmWith<ParameterWorkerEnd, ParameterShardEnd>>();
 }
 
 const Algorithm& AlgorithmOf(const Plan& plan, uint32_t number) {

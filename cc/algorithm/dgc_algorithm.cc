@@ -3,18 +3,14 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <cstdint>
-#include <memory>
 #include <utility>
 
-#include "absl/base/no_destructor.h"
 #include "cc/algorithm/algorithm.h"
+#include "cc/algorithm/parameter_shard_end.h"
 #include "cc/algorithm/parameter_worker_end.h"
-#include "cc/algorithm/worker_end.h"
 #include "cc/codec/compression.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/encoding.h"
-#include "cc/plan/plan.h"
 #include "cc/tensor/reals.h"
 
 namespace gradwire {
@@ -49,21 +45,14 @@ class DgcWorkerEnd : public ParameterWorkerEnd {
   at::Tensor next_velocity_;
 };
 
-class DeepGradientCompression : public Algorithm {
+class DeepGradientCompression : public AlgorithmWith<DgcWorkerEnd, ParameterShardEnd> {
   const char* AskedBy(const Plan& plan) const override {
     return plan.compression.dgc ? "DGC" : nullptr;
-  }
-
-  std::unique_ptr<WorkerEnd> NewWorkerEnd(const Plan& plan, uint32_t number) const override {
-    return std::make_unique<DgcWorkerEnd>(plan, number);
   }
 };
 
 }  // namespace
 
-const Algorithm& DgcAlgorithm() {
-  static const absl::NoDestructor<DeepGradientCompression> algorithm;
-  return *algorithm;
-}
+const Algorithm& DgcAlgorithm() { return TheOnly<DeepGradientCompression>(); }
 
 }  // namespace gradwire

@@ -1,22 +1,14 @@
 // DIANA (Mishchenko et al., 2019). A worker sends its gradient's difference from a memory, which
 // follows what it has sent. The shards keep the mean of those memories, and add it back.
 
-#include <cstdint>
-#include <memory>
-
-#include "absl/base/no_destructor.h"
-#include "absl/status/status.h"
 #include "cc/algorithm/algorithm.h"
 #include "cc/algorithm/parameter_shard_end.h"
 #include "cc/algorithm/parameter_worker_end.h"
-#include "cc/algorithm/shard_end.h"
-#include "cc/algorithm/worker_end.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/codec.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/segment.h"
-#include "cc/plan/plan.h"
 #include "cc/tensor/reals.h"
 
 namespace gradwire {
@@ -77,7 +69,7 @@ class MemoryShardEnd : public ParameterShardEnd {
   }
 };
 
-class Memory : public Algorithm {
+class Memory : public AlgorithmWith<MemoryWorkerEnd, MemoryShardEnd> {
   const char* AskedBy(const Plan& plan) const override {
     return plan.compression.memory ? "a memory" : nullptr;
   }
@@ -87,20 +79,10 @@ class Memory : public Algorithm {
     plan.terms.restarts_with_view = true;
     return Algorithm::Adapt(plan);
   }
-
-  std::unique_ptr<WorkerEnd> NewWorkerEnd(const Plan& plan, uint32_t number) const override {
-    return std::make_unique<MemoryWorkerEnd>(plan, number);
-  }
-  std::unique_ptr<ShardEnd> NewShardEnd(const Plan& plan, uint32_t number) const override {
-    return std::make_unique<MemoryShardEnd>(plan, number);
-  }
 };
 
 }  // namespace
 
-const Algorithm& MemoryAlgorithm() {
-  static const absl::NoDestructor<Memory> algorithm;
-  return *algorithm;
-}
+const Algorithm& MemoryAlgorithm() { return TheOnly<Memory>(); }
 
 }  // namespace gradwire

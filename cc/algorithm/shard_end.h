@@ -57,8 +57,7 @@ struct PartState {
   size_t length;
   at::ScalarType type;
   // The weights and all else, by their names in a checkpoint. Those that are not the optimizer's or
-  // in
-  // state_names.h must begin with kExchangeStatePrefix.
+  // in state_names.h must begin with kExchangeStatePrefix.
   TensorMap arrays;
   // Whether anything has changed since the starting weights.
   bool touched = false;
