@@ -8,11 +8,9 @@
 #include "cc/base/string_stream.h"          // IWYU pragma: export
 #include "cc/client/in_process.h"           // IWYU pragma: export
 #include "cc/codec/codec_spec.h"            // IWYU pragma: export
+#include "cc/codec/codecs.h"                // IWYU pragma: export
 #include "cc/codec/compressed_tensor.h"     // IWYU pragma: export
 #include "cc/codec/compression.h"           // IWYU pragma: export
-#include "cc/codec/low_precision.h"         // IWYU pragma: export
-#include "cc/codec/qsgd.h"                  // IWYU pragma: export
-#include "cc/codec/sparsifiers.h"           // IWYU pragma: export
 #include "cc/federated/federated_client.h"  // IWYU pragma: export
 #include "cc/federated/federated_server.h"  // IWYU pragma: export
 #include "cc/federated/spec_builders.h"     // IWYU pragma: export

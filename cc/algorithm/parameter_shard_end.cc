@@ -17,7 +17,7 @@
 #include "cc/codec/segment.h"
 #include "cc/kernels/flush_denormals.h"
 #include "cc/kernels/sum_squares.h"
-#include "cc/local/overflow.h"
+#include "cc/local/push.h"
 #include "cc/optim/aten_pass.h"
 #include "cc/optim/optimizer.h"
 #include "cc/optim/simd_kernel.h"

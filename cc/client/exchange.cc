@@ -14,7 +14,6 @@
 #include "cc/base/status_macros.h"
 #include "cc/client/shard_calls.h"
 #include "cc/codec/parallel.h"
-#include "cc/local/overflow.h"
 #include "cc/optim/formula.h"
 #include "cc/tensor/assign.h"
 #include "cc/tensor/kinds.h"

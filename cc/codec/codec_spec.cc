@@ -9,9 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/codec/low_precision.h"
-#include "cc/codec/qsgd.h"
-#include "cc/codec/sparsifiers.h"
+#include "cc/codec/codecs.h"
 #include "cc/codec/spec_words.h"
 #include "cc/codec/values.h"
 

@@ -1,6 +1,6 @@
 #include "absl/strings/string_view.h"
+#include "cc/codec/codecs.h"
 #include "cc/codec/compressed_tensor.h"
-#include "cc/codec/low_precision.h"
 #include "cc/testing/fuzzer.h"
 #include "cc/testing/wire.h"
 #include "proto/compressed.pb.h"

@@ -14,7 +14,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "cc/codec/low_precision.h"
+#include "cc/codec/codecs.h"
 #include "cc/codec/segment.h"
 #include "cc/testing/codecs.h"
 #include "cc/testing/status_matchers.h"

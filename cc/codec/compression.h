@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "cc/codec/codec.h"
-#include "cc/codec/low_precision.h"
+#include "cc/codec/codecs.h"
 
 namespace gradwire {
 

@@ -21,9 +21,8 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/codec_spec.h"
+#include "cc/codec/codecs.h"
 #include "cc/codec/compression.h"
-#include "cc/codec/qsgd.h"
-#include "cc/codec/sparsifiers.h"
 #include "cc/codec/spec_words.h"
 
 namespace gradwire {

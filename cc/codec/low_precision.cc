@@ -1,12 +1,10 @@
-#include "cc/codec/low_precision.h"
-
 #include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 
-#include "absl/types/span.h"
+#include "cc/codec/codecs.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/parallel.h"
 #include "cc/kernels/array_math.h"

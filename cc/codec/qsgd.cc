@@ -1,4 +1,3 @@
-#include "cc/codec/qsgd.h"
 
 #include <algorithm>
 #include <array>
@@ -14,13 +13,12 @@
 #include "absl/base/casts.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
+#include "cc/codec/codecs.h"
 #include "cc/codec/encoding.h"
-#include "cc/codec/low_precision.h"
 #include "cc/codec/parallel.h"
 #include "cc/codec/positions.h"
 #include "cc/codec/segment.h"
 #include "cc/codec/spec_words.h"
-#include "cc/codec/values.h"
 #include "cc/kernels/array_math.h"
 #include "cc/kernels/narrow.h"
 #include "cc/kernels/philox.h"

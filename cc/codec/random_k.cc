@@ -1,5 +1,4 @@
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -7,14 +6,13 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/types/span.h"
 #include "cc/base/status_macros.h"
+#include "cc/codec/codecs.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/parallel.h"
 #include "cc/codec/positions.h"
 #include "cc/codec/segment.h"
 #include "cc/codec/share.h"
-#include "cc/codec/sparsifiers.h"
 #include "cc/kernels/array_math.h"
 #include "cc/kernels/philox.h"
 #include "proto/compressed.pb.h"

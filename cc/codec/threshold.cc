@@ -5,10 +5,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
+#include "cc/codec/codecs.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/parallel.h"
 #include "cc/codec/share.h"
-#include "cc/codec/sparsifiers.h"
 #include "cc/codec/spec_words.h"
 #include "cc/kernels/array_math.h"
 

@@ -6,20 +6,18 @@
 #include <atomic>
 #include <cmath>
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/types/span.h"
 #include "cc/base/status_macros.h"
+#include "cc/codec/codecs.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/parallel.h"
 #include "cc/codec/positions.h"
 #include "cc/codec/share.h"
-#include "cc/codec/sparsifiers.h"
 #include "cc/kernels/array_math.h"
 
 namespace gradwire {

@@ -11,7 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/codec/qsgd.h"
+#include "cc/codec/codecs.h"
 #include "cc/codec/spec_words.h"
 
 namespace gradwire {

@@ -13,7 +13,6 @@
 #include "absl/types/span.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/local/overflow.h"
 #include "cc/optim/formula.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/host_memory.h"

@@ -1,11 +1,16 @@
 #ifndef GRADWIRE_CC_LOCAL_PUSH_H_
 #define GRADWIRE_CC_LOCAL_PUSH_H_
 
+#include <c10/core/ScalarType.h>
+
+#include <cmath>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 
 #include "absl/types/span.h"
+#include "cc/optim/optimizer.h"
 #include "cc/optim/update.h"
 
 namespace gradwire {
@@ -54,13 +59,23 @@ struct StepResult {
   std::optional<double> gradient_norm;
   // What clipping multiplies the gradients by.
   double clip_factor = 1;
-  // The first parameter whose gradient is unusable, as overflow.h says. If there is one, the step
+  // The first parameter whose gradient is unusable, as IsUnusable says. If there is one, the step
   // only zeroes the gradients.
   std::optional<NotFinite> not_finite;
 
   // The step was not applied: the worker had to join its job again.
   bool interrupted = false;
 };
+
+// Whether a gradient with this sum of squares must be refused. One that is finite but whose square
+// is not would leave an infinity in Adam's variance, which stops that weight for good. Clipping
+// makes it harmless.
+inline bool IsUnusable(double square_sum, at::ScalarType type, const Optimizer& optimizer,
+                       bool clips_norm) {
+  const double rescaled = optimizer.rescale * optimizer.rescale * square_sum;
+  return !std::isfinite(rescaled) || (type != at::kDouble && !clips_norm && !optimizer.clip &&
+                                      rescaled > std::numeric_limits<float>::max());
+}
 
 }  // namespace gradwire
 

@@ -8,7 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/codec/low_precision.h"
+#include "cc/codec/codecs.h"
 #include "cc/codec/segment.h"
 #include "cc/kernels/philox.h"
 #include "cc/optim/optimizer_proto.h"

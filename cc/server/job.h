@@ -15,7 +15,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
-#include "cc/base/capped_clock.h"
+#include "cc/base/running_clock.h"
 #include "proto/cluster.pb.h"
 #include "proto/status.pb.h"
 

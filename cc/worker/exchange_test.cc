@@ -24,7 +24,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "cc/client/in_process.h"
-#include "cc/codec/qsgd.h"
+#include "cc/codec/codecs.h"
 #include "cc/testing/fake_devices.h"
 #include "cc/testing/job.h"
 #include "cc/testing/status_matchers.h"

@@ -1,25 +1,14 @@
 // When a Run saves, and how it ends.
 
-#include <cstdint>
-#include <memory>
-#include <string>
-#include <utility>
-
 #include "absl/cleanup/cleanup.h"
-#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/string_view.h"
 #include "cc/base/env.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint.h"
 #include "cc/client/cluster.h"
-#include "cc/local/model_tensor.h"
 #include "cc/local/model_ties.h"
 #include "cc/worker/model_state.h"
 #include "cc/worker/run.h"
-#include "cc/worker/seat.h"
-#include "proto/checkpoint.pb.h"
-#include "proto/run.pb.h"
 
 namespace gradwire {
 namespace {

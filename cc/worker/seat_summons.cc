@@ -1,26 +1,14 @@
 // A summons calls all the workers together as of their last steps, whatever their programs are
 // doing: to save before one of them or a server goes, or to show one of them the trained model.
 
-#include <cstdint>
 #include <optional>
-#include <utility>
-#include <vector>
 
 #include "absl/algorithm/container.h"
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/client/exchange.h"
-#include "cc/local/model_tensor.h"
-#include "cc/worker/foresight.h"
 #include "cc/worker/job_checkpoints.h"
 #include "cc/worker/seat.h"
-#include "cc/worker/standings.h"
-#include "cc/worker/weight_writes.h"
-#include "proto/checkpoint.pb.h"
-#include "proto/cluster.pb.h"
 
 namespace gradwire {
 namespace {
