@@ -12,6 +12,11 @@
     <property name="id" value="reflection"/>
     <property name="files" value="^(?!.*/java/(spark/)?src/dev/gradwire/(?!internal/djl/))"/>
   </module>
+  <!-- These are the released manual's programs, as it showed them. -->
+  <module name="SuppressionSingleFilter">
+    <property name="checks" value="AvoidStarImport|UnusedLocalVariable"/>
+    <property name="files" value="tests/released/"/>
+  </module>
   <module name="TreeWalker">
     <module name="AbbreviationAsWordInName"/>
     <module name="AvoidStarImport"/>

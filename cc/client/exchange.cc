@@ -127,6 +127,12 @@ proto::Standing Exchange::standing() const {
   return standing;
 }
 
+void Exchange::BeforeChanges() {
+  for (size_t number = 0; number < bound_.size(); ++number) {
+    if (bound_[number].trains()) ends_[number]->BeforeChange();
+  }
+}
+
 absl::Status Exchange::Pull(absl::Span<const uint32_t> numbers) {
   GRADWIRE_ASSIGN_OR_RETURN(std::vector<proto::Piece> pieces, ReadShards(client_, What::WEIGHTS));
   const auto unwanted = [&](const proto::Piece& piece) {

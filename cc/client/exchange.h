@@ -69,6 +69,8 @@ class Exchange {
   ModelSpan bound() const { return bound_; }
   // By the tensor's number in the plan.
   WorkerEnd& end(uint32_t number) { return *ends_[number]; }
+  // Does WorkerEnd::BeforeChange for all that trains.
+  void BeforeChanges();
   // Gives these parameters the shards' weights, whatever they hold.
   absl::Status Pull(absl::Span<const uint32_t> numbers);
 

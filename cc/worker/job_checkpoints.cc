@@ -242,11 +242,8 @@ absl::Status SaveJob(Training& training, const std::shared_ptr<Client>& shared_c
   // One that has yet to make its first step would resume from the leader's unsent change.
   if (absl::c_any_of(standings, [&](const auto& each) {
         return each.second.attempts() > own_standing.attempts();
-      })) {
-    for (uint32_t number = 0; number < exchange.bound().size(); ++number) {
-      if (exchange.bound()[number].trains()) exchange.end(number).BeforeChange();
-    }
-  }
+      }))
+    exchange.BeforeChanges();
 
   Checkpoint checkpoint = training.Capture(model, std::move(state));
   TensorMap& own = checkpoint.parts[absl::StrCat(kWorkerPart, client.rank())];

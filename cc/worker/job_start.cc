@@ -44,9 +44,7 @@ absl::Status CatchUp(Training& training, Exchange& exchange, ModelSpan model) {
       absl::StrCat("This worker has joined a running job, at step ", position.steps(), "."));
   GRADWIRE_RETURN_IF_ERROR(exchange.Start(/*pull=*/true, /*unsettled=*/true));
   // So that what its program writes before its first step is part of its change, as for the others.
-  for (uint32_t number = 0; number < exchange.bound().size(); ++number) {
-    if (exchange.bound()[number].trains()) exchange.end(number).BeforeChange();
-  }
+  exchange.BeforeChanges();
   return absl::OkStatus();
 }
 

@@ -107,10 +107,11 @@ public final class BlockRun implements AutoCloseable {
       state.release(optimizer);
       throw e;
     }
-    UpdateCounts counts = saves || options.exchanges() ? new UpdateCounts(optimizer) : null;
-    resumer =
-        counts == null ? null : new Resumer(options, run, model, counts, progress, freezing, state);
-    events = counts == null ? null : new RunEvents(options, run, model, counts, progress, freezing);
+    events =
+        saves || options.exchanges()
+            ? new RunEvents(options, run, model, new UpdateCounts(optimizer), progress, freezing)
+            : null;
+    resumer = events == null ? null : new Resumer(events, state);
     // In a cluster every wait has a deadline of its own, and the others may train on for long.
     long exitMillis = options.inCluster() ? Long.MAX_VALUE : options.spec.getTimeoutMillis();
     exitHook = saves || options.inCluster() ? new ExitHook(this::atExit, exitMillis) : null;

@@ -2,17 +2,14 @@ package dev.gradwire.internal.run;
 
 import com.google.protobuf.ByteString;
 import dev.gradwire.GradwireException;
-import dev.gradwire.internal.djl.UpdateCounts;
 import dev.gradwire.internal.jni.Handles;
 import dev.gradwire.internal.jni.ModelWords;
 import dev.gradwire.internal.jni.NativeRun;
 import dev.gradwire.internal.jni.Options;
 import dev.gradwire.internal.jni.Update;
-import dev.gradwire.internal.model.Freezing;
 import dev.gradwire.proto.RunEvent.Kind;
 import dev.gradwire.proto.RunReport;
 import java.util.Map;
-import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -23,12 +20,9 @@ import org.slf4j.LoggerFactory;
 final class Resumer {
   private static final Logger logger = LoggerFactory.getLogger(Resumer.class);
 
+  private final RunEvents events;
   private final Options options;
-  private final NativeRun run;
-  private final Supplier<ModelWords> model;
-  private final UpdateCounts counts;
   private final RunProgress progress;
-  private final Freezing freezing;
   private final Object stepLock;
 
   private boolean started;
@@ -40,20 +34,10 @@ final class Resumer {
   /** From a resume or a join until the first step, the arrays that were given values. */
   private Map<String, Update> restored;
 
-  Resumer(
-      Options options,
-      NativeRun run,
-      Supplier<ModelWords> model,
-      UpdateCounts counts,
-      RunProgress progress,
-      Freezing freezing,
-      Object stepLock) {
-    this.options = options;
-    this.run = run;
-    this.model = model;
-    this.counts = counts;
-    this.progress = progress;
-    this.freezing = freezing;
+  Resumer(RunEvents events, Object stepLock) {
+    this.events = events;
+    options = events.options;
+    progress = events.progress;
     this.stepLock = stepLock;
   }
 
@@ -63,20 +47,20 @@ final class Resumer {
 
   /** Joins any cluster, and restores any checkpoint. If it is too late, either is an error. */
   void start(boolean tooLate) {
-    ModelWords tensors = model.get();
+    ModelWords tensors = events.model.get();
     if (options.inCluster()) {
       logger.info("This is {}, and it is waiting for the others to join.", options.cluster);
     }
-    RunReport report = run.tell(NativeRun.event(Kind.BEGIN).setTooLate(tooLate), tensors);
+    RunReport report = events.run.tell(NativeRun.event(Kind.BEGIN).setTooLate(tooLate), tensors);
     started = true;
     start = report;
     progress.data.start(
         report,
         (name, bytes) ->
-            run.tell(
+            events.run.tell(
                 NativeRun.event(Kind.ATTACH).setName(name).setBytes(ByteString.copyFrom(bytes))));
     if (report.hasRun()) {
-      counts.restore(tensors.arraysByName, report.getRun());
+      events.counts.restore(tensors.arraysByName, report.getRun());
       progress.restore(report, rewinding(report));
     }
     if (report.hasRun() && !report.getJoinedLate()) {
@@ -94,9 +78,9 @@ final class Resumer {
 
   /** Restores a parameter that the block does not list, as it first shows itself. */
   void claim(ModelWords one) {
-    run.tell(NativeRun.event(Kind.CLAIM), one);
+    events.run.tell(NativeRun.event(Kind.CLAIM), one);
     if (start.getRun().getParameterCountsMap().keySet().containsAll(one.names)) {
-      counts.restoreOwn(one.arraysByName, start.getRun());
+      events.counts.restoreOwn(one.arraysByName, start.getRun());
     }
   }
 
@@ -126,7 +110,8 @@ final class Resumer {
     if (restored == null) {
       return;
     }
-    model
+    events
+        .model
         .get()
         .arraysByName
         .forEach(
@@ -151,7 +136,7 @@ final class Resumer {
       return;
     }
     if (report.hasRun()) {
-      counts.restore(model.get().arraysByName, report.getRun());
+      events.counts.restore(events.model.get().arraysByName, report.getRun());
       progress.move(report, rewinding(report));
       logger.warn("Training goes on from step {}.", progress.steps);
     } else {
@@ -161,11 +146,11 @@ final class Resumer {
 
   /** Restores what is frozen, and returns what to run once the program is back in its data. */
   private Runnable rewinding(RunReport report) {
-    freezing.restore(report.getRun());
+    events.freezing.restore(report.getRun());
     return () -> {
       synchronized (stepLock) {
-        run.tell(NativeRun.event(Kind.REWIND_RANDOM));
-        freezing.restore(report.getRun());
+        events.run.tell(NativeRun.event(Kind.REWIND_RANDOM));
+        events.freezing.restore(report.getRun());
       }
     };
   }

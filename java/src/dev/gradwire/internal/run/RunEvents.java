@@ -28,12 +28,12 @@ final class RunEvents {
   /** Runs each time that the workers have finished together. */
   Consumer<RunReport> afterFinish = report -> {};
 
-  private final Options options;
-  private final NativeRun run;
-  private final Supplier<ModelWords> model;
-  private final UpdateCounts counts;
-  private final RunProgress progress;
-  private final Freezing freezing;
+  final Options options;
+  final NativeRun run;
+  final Supplier<ModelWords> model;
+  final UpdateCounts counts;
+  final RunProgress progress;
+  final Freezing freezing;
 
   /** Null until the first record, and in a run that does not save. */
   private RunState boundary;
