@@ -50,12 +50,10 @@ void Sweep(Scenario scenario, Kind kind, int rank, int step, absl::Duration leng
   }
 }
 
-// @stale
 TEST(RacesTest, AWorkerThatWasGivenUpIsNotHandedALaterStep) {
   Sweep(Job({4, 4, 4}, /*servers=*/2), Kind::kFreeze, /*rank=*/0, /*step=*/2, 0.51 * kTimeout);
 }
 
-// @settle
 TEST(RacesTest, WorkersThatWaitToFinishGetTheStepsOfOneThatIsLost) {
   Scenario scenario = Job({1, 1, 4}, /*servers=*/1);
   // The shards have then applied all that was decided.
@@ -64,14 +62,12 @@ TEST(RacesTest, WorkersThatWaitToFinishGetTheStepsOfOneThatIsLost) {
   Sweep(scenario, Kind::kKill, /*rank=*/2, /*step=*/3);
 }
 
-// @leader
 TEST(RacesTest, ACheckpointWhoseLeaderIsLostDoesNotCountAsSaved) {
   Scenario scenario = Job({2, 2}, /*servers=*/1);
   scenario.recipe.checkpoint_every = 2;
   Sweep(scenario, Kind::kKill, /*rank=*/0, /*step=*/3);
 }
 
-// @stop
 TEST(RacesTest, StopFailsIfTheWriteOfTheLastStepDoes) {
   Scenario scenario = Job({3, 3}, /*servers=*/0);
   scenario.recipe.checkpoint_every = 1;
@@ -79,13 +75,11 @@ TEST(RacesTest, StopFailsIfTheWriteOfTheLastStepDoes) {
   Sweep(scenario, Kind::kKill, /*rank=*/0, /*step=*/2);
 }
 
-// @sum
 TEST(RacesTest, UnsentChangesAreSummedIfTheJobSums) {
   Sweep(WithLocalSteps(Job({1, 5, 5}, /*servers=*/0), /*steps=*/2, /*checkpoint_every=*/0),
         Kind::kStop, /*rank=*/1, /*step=*/2);
 }
 
-// @first
 TEST(RacesTest, AWorkerThatHasNotSteppedResumesFromItsOwnWeights) {
   Scenario scenario =
       WithLocalSteps(Job({4, 4}, /*servers=*/0), /*steps=*/3, /*checkpoint_every=*/0);
@@ -93,7 +87,6 @@ TEST(RacesTest, AWorkerThatHasNotSteppedResumesFromItsOwnWeights) {
   Sweep(scenario, Kind::kThrow, /*rank=*/1, /*step=*/0);
 }
 
-// @through
 TEST(RacesTest, AJobThatStoppedWhileOneWorkerWaitedToSaveResumes) {
   Scenario scenario =
       WithLocalSteps(Job({6, 6}, /*servers=*/0), /*steps=*/2, /*checkpoint_every=*/3);
@@ -101,19 +94,16 @@ TEST(RacesTest, AJobThatStoppedWhileOneWorkerWaitedToSaveResumes) {
   Sweep(scenario, Kind::kStop, /*rank=*/1, /*step=*/3);
 }
 
-// @number
 TEST(RacesTest, WorkersThatMissedACheckpointCanSaveTheLastOne) {
   Scenario scenario = Job({3, 1, 1}, /*servers=*/2);
   scenario.recipe.checkpoint_every = 3;
   Sweep(scenario, Kind::kKill, /*rank=*/0, /*step=*/4);
 }
 
-// @early
 TEST(RacesTest, TheLastCheckpointHasTheUnsentChangeOfAWorkerThatFinishedEarly) {
   Sweep(WithLocalSteps(Job({2, 1, 2}, /*servers=*/1), /*steps=*/2, /*checkpoint_every=*/1),
         Kind::kKill, /*rank=*/2, /*step=*/1);
 }
 
-// @end
 }  // namespace
 }  // namespace gradwire::sim

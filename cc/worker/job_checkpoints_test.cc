@@ -149,6 +149,26 @@ TEST(JobCheckpointsTest, AWorkerThatComesBackWithAnotherFolderIsTurnedAway) {
   });
 }
 
+TEST(JobCheckpointsTest, FinishingAgainAfterALossKeepsWhatTheProgramHasWritten) {
+  std::vector<Cluster> clusters = InProcessCluster(2);
+  InThreads(2, [&](int rank) {
+    clusters[rank].min_workers = 1;
+    try {
+      TestWorker worker(Model(), {Sgd{}}, {}, clusters[rank]);
+      ASSERT_OK(worker.server->Resume());
+      ASSERT_OK(Step(worker));
+      if (rank == 1) throw std::runtime_error("a bad batch");
+      ASSERT_OK(Step(worker));
+      ASSERT_OK(worker.server->Finish());
+      worker.tensors["w"].detach().fill_(7);
+      ASSERT_OK(worker.server->Finish());
+      EXPECT_TRUE(Equal(worker.Values()["w"], Floats({7, 7})));
+    } catch (const std::runtime_error&) {
+      EXPECT_EQ(rank, 1);
+    }
+  });
+}
+
 // Has a worker fail at its first call that gives a shard anything.
 void FailToLoad(Cluster& cluster) {
   testing::Interceptor failing;

@@ -185,8 +185,10 @@ bool ParameterServer::CheckpointRequested() const {
 absl::Status ParameterServer::Stop() {
   if (Run& run = state_->shared->out_of_turn(); run.in_cluster())
     return CatchAsStatus([&] { return run.Stop(); });
-  return state_->shared->Call(
-      [&](Run& run) { return run.Flush(state_->model, state_->Snapshot(run)); });
+  return state_->shared->Call([&](Run& run) {
+    const absl::Status status = run.Flush(state_->model, state_->Snapshot(run));
+    return run.IsSaved() ? absl::OkStatus() : status;
+  });
 }
 
 absl::Status ParameterServer::Finish() {

@@ -114,6 +114,8 @@ class Run {
   void Abandon(absl::string_view reason);
   // Whether Recover, Flush, Finish, End and Leave have nothing to do, and so need no model.
   bool IsAtRest() const;
+  // Whether a checkpoint has every step, durably. Any thread may ask.
+  bool IsSaved() const { return !training_.unsaved && training_.writer.IsDurable(); }
 
   // Answers any summons that is waiting. Returns false if it cannot yet.
   bool Answer() { return !seat_ || (!lent_ && seat_->Answer()); }

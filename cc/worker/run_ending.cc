@@ -69,7 +69,7 @@ absl::Status Run::Flush(ModelSpan model, const proto::RunState& state, bool exit
 absl::Status Run::Stop() {
   if (!training_.folder) return absl::OkStatus();
   const absl::Status outcome = training_.stop.MakeAndWait(training_.checkpoint.timeout);
-  return training_.unsaved || !training_.writer.IsDurable() ? outcome : absl::OkStatus();
+  return IsSaved() ? absl::OkStatus() : outcome;
 }
 
 absl::Status Run::Finish(ModelSpan model, const proto::RunState& state) {

@@ -199,6 +199,21 @@ TEST_F(CheckpointTest, AFailedWriteIsReportedByALaterStep) {
   EXPECT_EQ(model.server->progress().steps, 2);
 }
 
+TEST_F(CheckpointTest, StopMakesUpForAWriteThatHasFailed) {
+  saving_.every_steps = 1;
+  const Model model(options_);
+  ASSERT_OK(model.server->Resume());
+  int failures = 1;
+  files_.before_call = [&] {
+    return failures-- > 0 ? absl::UnavailableError("a hiccup") : absl::OkStatus();
+  };
+  model.TrainTo(1);
+  EXPECT_OK(model.server->Stop());
+  files_.before_call = [] { return absl::OkStatus(); };
+  EXPECT_LT(failures, 0);
+  EXPECT_OK(files_.Open("/run/000001-step-1/manifest").status());
+}
+
 TEST_F(CheckpointTest, TrainingGoesOnDuringAWriteWhichHoldsItsSnapshot) {
   saving_.every_steps = 2;
   saving_.timeout = absl::Milliseconds(200);

@@ -152,6 +152,7 @@ absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool
   absl::Status outcome;
   proto::Standing own = exchange_.standing();
   own.set_unsaved(may_save && training_.unsaved && !SavedAtParting());
+  own.set_finished(finished_);
   // A checkpoint that the others have saved while this one waited lacks its unsent change.
   if (client_->plan().terms.workers_optimize) own.set_snapshot(client_->last_checkpoint());
   bool saves = false;
@@ -165,8 +166,7 @@ absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool
     GRADWIRE_ASSIGN_OR_RETURN(const Standings all,
                               ShareWithAll(*client_, "finishing", own, gather));
     bool written = false;
-    // A worker that has been lost may have trained on while these waited.
-    settles = !client_->decisions().empty() || all.size() < client_->plan().spec.workers();
+    settles = !client_->decisions().empty();
     for (const auto& [rank, each] : all) {
       saves |= each.unsaved() || each.snapshot() != own.snapshot();
       if (each.version() > own.version() || each.attempts() > own.attempts())
@@ -174,6 +174,8 @@ absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool
       written |= !each.writes().checksums().empty();
       settles |= each.unsettled() || each.version() != own.version() ||
                  each.writes().serial() != own.writes().serial();
+      // A worker that has been lost may have trained on while these waited.
+      settles |= !each.finished() && all.size() < client_->plan().spec.workers();
     }
     if (written) {
       if (!binding.ok()) return client_->Fail(binding.status());
