@@ -12,22 +12,6 @@
 #include "cc/base/string_stream.h"
 
 namespace gradwire {
-namespace {
-
-constexpr size_t kChunk = 1 << 16;
-
-// Calls `take` with one piece of the source after another.
-absl::Status ReadChunks(ByteSource& source,
-                        absl::FunctionRef<absl::Status(absl::string_view bytes)> take) {
-  std::string chunk(kChunk, '\0');
-  for (size_t size = kChunk; size == kChunk;) {
-    GRADWIRE_ASSIGN_OR_RETURN(size, source.Read(chunk.data(), kChunk));
-    GRADWIRE_RETURN_IF_ERROR(take({chunk.data(), size}));
-  }
-  return absl::OkStatus();
-}
-
-}  // namespace
 
 absl::Status ReadLines(ByteSource& source,
                        absl::FunctionRef<absl::Status(absl::string_view line)> take,
@@ -44,8 +28,10 @@ absl::Status ReadLines(ByteSource& source,
     // Files that were joined have a byte-order mark on later lines too.
     return at_line(take(absl::StripPrefix(line, "\xEF\xBB\xBF")));
   };
-  const auto split = [&](absl::string_view bytes) {
-    for (const char byte : bytes) {
+  std::string chunk(1 << 16, '\0');
+  for (size_t size = chunk.size(); size == chunk.size();) {
+    GRADWIRE_ASSIGN_OR_RETURN(size, source.Read(chunk.data(), chunk.size()));
+    for (const char byte : absl::string_view(chunk.data(), size)) {
       if (std::exchange(after_return, byte == '\r') && byte == '\n') continue;
       if (byte == '\n' || byte == '\r') {
         GRADWIRE_RETURN_IF_ERROR(end_line());
@@ -57,21 +43,16 @@ absl::Status ReadLines(ByteSource& source,
         line.push_back(byte);
       }
     }
-    return absl::OkStatus();
-  };
-  GRADWIRE_RETURN_IF_ERROR(ReadChunks(source, split));
+  }
   return line.empty() ? absl::OkStatus() : end_line();
 }
 
 absl::StatusOr<std::string> ReadTextFile(const std::string& path, size_t most_bytes) {
   GRADWIRE_ASSIGN_OR_RETURN(const auto file, FileSystem::Posix().Open(path));
-  std::string saved;
-  GRADWIRE_RETURN_IF_ERROR(ReadChunks(*file, [&](absl::string_view bytes) {
-    absl::StrAppend(&saved, bytes);
-    return saved.size() > most_bytes ? Invalid(path, " is larger than ", most_bytes, " bytes")
-                                     : absl::OkStatus();
-  }));
-  StringSource source(saved);
+  std::string saved(most_bytes + 1, '\0');
+  GRADWIRE_ASSIGN_OR_RETURN(const size_t size, file->Read(saved.data(), saved.size()));
+  if (size > most_bytes) return Invalid(path, " is larger than ", most_bytes, " bytes");
+  StringSource source({saved.data(), size});
   std::string text;
   const auto keep = [&](absl::string_view line) {
     absl::StrAppend(&text, line, "\n");

@@ -18,7 +18,6 @@
 #include "cc/checkpoint/checkpoint_files.h"
 #include "cc/checkpoint/checkpoint_folder.h"
 #include "cc/cli/commands.h"
-#include "cc/cli/json.h"
 #include "cc/tensor/safetensors.h"
 #include "cc/tensor/tensor_file.h"
 #include "proto/inspect.pb.h"

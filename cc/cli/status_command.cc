@@ -11,7 +11,6 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/cli/commands.h"
-#include "cc/cli/json.h"
 #include "cc/rpc/address.h"
 #include "cc/rpc/environment.h"
 #include "cc/rpc/grpc_link.h"
