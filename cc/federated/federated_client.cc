@@ -141,8 +141,8 @@ absl::StatusOr<ClientTask> FederatedClient::Download(proto::Assignment assignmen
         at::empty(layout.Shape(tensor, assignment.rate()), HeldType(type.scalar));
     for (size_t index = 0; index < SegmentCount(values.numel()); ++index) {
       if (used == reply.segments_size()) {
-        request.mutable_download()->set_first_part(request.download().first_part() +
-                                                   std::exchange(used, 0));
+        request.mutable_download()->set_first_segment(request.download().first_segment() +
+                                                      std::exchange(used, 0));
         GRADWIRE_ASSIGN_OR_RETURN(reply, Ask(request));
         if (reply.segments().empty())
           return absl::InternalError("the server has sent too little of the model");
@@ -203,7 +203,7 @@ absl::Status FederatedClient::Upload(const ClientTask& task,
     upload.Clear();
     if (reply.wait()) continue;
     size_t next = reply.next_segment();
-    upload.set_first_part(next);
+    upload.set_first_segment(next);
     for (size_t bytes = 0; next < segments.size() && bytes < kTransferBytes; ++next)
       bytes += (*upload.add_segments() = segments[next]).ByteSizeLong();
     if (next > segments.size())

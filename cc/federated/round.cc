@@ -72,7 +72,7 @@ absl::StatusOr<proto::ClientReply> Round::Handle(const proto::ClientRequest& req
     return absl::AlreadyExistsError(
         absl::StrCat("client ", client, " has had its say in this round: ", outcome));
   }
-  if (request.has_download()) return Download(client, request.download().first_part(), now);
+  if (request.has_download()) return Download(client, request.download().first_segment(), now);
   if (request.has_upload()) return Upload(client, request.upload(), now, use_threads);
   if (!request.has_decline()) return Invalid("the request is of no kind that this server knows");
   Close(client, "declined");
@@ -200,7 +200,8 @@ absl::StatusOr<proto::ClientReply> Round::Upload(int64_t client,
   proto::ClientReply reply;
   reply.set_next_segment(turn->reply.segments.size());
   // It asks for its turn, repeats itself, or has lost a turn and must begin again.
-  if (upload.first_part() != reply.next_segment() || (upload.segments().empty() && !upload.last()))
+  if (upload.first_segment() != reply.next_segment() ||
+      (upload.segments().empty() && !upload.last()))
     return reply;
 
   turn->last_progress = now;

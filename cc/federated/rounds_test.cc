@@ -496,7 +496,7 @@ TEST(RoundsTest, OnlyTwoUploadAtOnceAndOneThatStallsLosesItsTurn) {
     testing::InThreads(3, [&](int id) {
       FederatedClient client(
           [&](const proto::ClientRequest& request) {
-            if (id < 2 && request.upload().first_part() > 0 && !third_done.HasBeenNotified()) {
+            if (id < 2 && request.upload().first_segment() > 0 && !third_done.HasBeenNotified()) {
               ++stalled;
               third_done.WaitForNotification();
             }
@@ -527,7 +527,7 @@ TEST(RoundsTest, ClientsThatDieInAllTheDownloadsLeaveTimeForAnother) {
       // Eight die in their downloads. The next gets a turn from one of them, and then finishes.
       FederatedClient client(
           [&](const proto::ClientRequest& request) -> absl::StatusOr<proto::ClientReply> {
-            if (i < 8 && request.download().first_part() > 0) return absl::CancelledError("");
+            if (i < 8 && request.download().first_segment() > 0) return absl::CancelledError("");
             return simulation.server->Handle(request);
           },
           {drawn[i]});

@@ -115,6 +115,7 @@ cc_library(
         "synchronization",
         "throw_delegate",
         "time",
+        "time_zone",
         "tracing_internal",
     ]],
 )
