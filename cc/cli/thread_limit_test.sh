@@ -3,8 +3,8 @@
 set -uo pipefail
 
 # With stacks of 2 GiB, these have room for none of the 10 workers' threads, for some, and for all
-# but not for the threads that those start.
-for gibibytes in 2 12 30; do
+# but not for the one that runs their timers.
+for gibibytes in 2 12 22; do
   output=$(
     ulimit -S -s $((2 << 20)) -v $((gibibytes << 20)) &&
       OMP_NUM_THREADS=1 MALLOC_ARENA_MAX=1 timeout 60 \
