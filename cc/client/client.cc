@@ -26,6 +26,13 @@ bool IsEndOfJob(const absl::Status& answer) {
   return absl::IsOutOfRange(answer) || absl::IsFailedPrecondition(answer);
 }
 
+// Returns `request` as a heartbeat that is answered at once.
+proto::CoordinatorRequest Probe(proto::CoordinatorRequest request) {
+  request.mutable_heartbeat();
+  request.set_wait_millis(0);
+  return request;
+}
+
 template <class T>
 std::shared_ptr<const T> Shared(T message) {
   return std::make_shared<const T>(std::move(message));
@@ -144,6 +151,8 @@ void Client::Beat() {
   });
 }
 
+absl::Status Client::Confirm() { return Ask(Probe(NewRequest()), patience_).status(); }
+
 void Client::Summon() {
   proto::CoordinatorRequest request = NewRequest();
   request.mutable_summon();
@@ -153,9 +162,7 @@ void Client::Summon() {
 // The coordinator hears from every worker, and so from hosted shards, but from no other server.
 void Client::Watch(const Peer& server) {
   const auto probe = [&server](const Done<Reply>& done) {
-    proto::CoordinatorRequest request;
-    request.mutable_heartbeat();
-    server.link->Ask(request, [done](const absl::StatusOr<Reply>& answer) {
+    server.link->Ask(Probe({}), [done](const absl::StatusOr<Reply>& answer) {
       // To say that it knows no such job is a sign of life.
       done(absl::IsUnavailable(answer.status()) ? answer : answer.value_or(Reply()));
     });
@@ -178,7 +185,7 @@ void Client::Insist(const Request& request, absl::Duration patience,
       [this, request, patience, awaited, done](absl::StatusOr<Reply> reply) {
         if (!request->has_join() && IsEndOfJob(reply.status())) job_over_ = true;
         if (!reply.ok()) return End(reply.status()).IgnoreError();
-        if (!reply->pending()) return done(*std::move(reply));
+        if (!reply->pending() || request->wait_millis() == 0) return done(*std::move(reply));
         if (awaited) Stall();
         Insist(request, patience, done);
       });
@@ -244,6 +251,7 @@ absl::StatusOr<Reply> Client::Meet(proto::CoordinatorRequest request) {
   if (yielded_) return absl::UnavailableError("the workers have been called together");
   summons_served_ = std::max(summons_served_, reply.summons());
   last_checkpoint_ = std::max(last_checkpoint_, reply.checkpoint());
+  partial_ = reply.partial_checkpoint();
   decisions_.assign(reply.decisions().begin(), reply.decisions().end());
   for (const std::string& line : reply.news()) env_.Warn(line);
   return reply;
@@ -328,11 +336,8 @@ absl::StatusOr<Client::Replies> Client::Call(Requests requests) {
 // A shard also forgets a job when another worker, which heard of its end first, has closed it.
 absl::Status Client::CauseOfShardFailure(const absl::Status& failure) {
   if (!absl::IsNotFound(failure) || !status().ok()) return failure;
-  proto::CoordinatorRequest heartbeat = NewRequest();
-  heartbeat.mutable_heartbeat();
-  heartbeat.set_wait_millis(0);
   const absl::Status answer = AwaitResult<Reply>(env_, [&](Done<Reply> done) {
-                                coordinator_.link->Ask(heartbeat, std::move(done));
+                                coordinator_.link->Ask(Probe(NewRequest()), std::move(done));
                               }).status();
   if (!IsEndOfJob(answer)) return failure;
   job_over_ = true;

@@ -66,6 +66,11 @@ class Client {
   absl::Status Leave();
   // The number of the last checkpoint that this worker has gathered for, or 0.
   uint64_t last_checkpoint() const { return last_checkpoint_; }
+  // Whether, as of the last meeting, the job's last checkpoint lacks some worker's unsent change.
+  bool checkpoint_lacks_changes() const { return partial_ && plan_->terms.workers_optimize; }
+
+  // Returns OK only if the job has not given this worker up, as of now.
+  absl::Status Confirm();
 
   // Calls the workers together, and does not wait. Any thread may do so.
   void Summon();
@@ -169,6 +174,7 @@ class Client {
   uint64_t background_serial_ = 0;
   uint64_t summons_served_ = 0;
   uint64_t last_checkpoint_ = 0;
+  bool partial_ = false;
   bool may_yield_ = false;
   bool yielded_ = false;
   std::vector<proto::Decision> decisions_;

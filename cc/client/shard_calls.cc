@@ -149,6 +149,10 @@ absl::StatusOr<ShardReading> ReadShards(Client& client, const What& read) {
   GRADWIRE_ASSIGN_OR_RETURN(Client::Replies replies,
                             client.Call(ToAll(plan, client.decisions(), read)));
   client.MarkApplied();
+  // If the job has gone on without this worker, each shard may have answered at another step.
+  if (plan.spec.servers() > 0 &&
+      (read.what() == What::WEIGHTS || read.what() == What::RESULT || read.what() == What::SETTLED))
+    GRADWIRE_RETURN_IF_ERROR(client.Confirm());
 
   std::vector<proto::Piece> pieces;
   std::vector<bool> seen(plan.parts.size());

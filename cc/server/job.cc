@@ -107,7 +107,7 @@ bool Job::Outlived(uint32_t rank, absl::Time time, absl::Duration margin) const 
   if (rank >= members_.size() || HasVacancy(rank)) return false;
   const Member& member = members_[rank];
   return member.last_contact >= time + margin ||
-         (member.state == Member::State::kLeft && member.main.since >= time);
+         (member.state == Member::State::kLeft && member.last_told >= time);
 }
 
 void Job::Offer(const proto::CoordinatorRequest& join, absl::Time now) {
@@ -297,7 +297,9 @@ void Job::Tell(Member& member, proto::CoordinatorReply reply, absl::Time now) {
         absl::StrCat("Of the job's news, ", untold - news_.size(), " lines are left out."));
   for (size_t i = news_.size() - std::min(untold, news_.size()); i < news_.size(); ++i)
     reply.add_news(news_[i]);
+  reply.set_partial_checkpoint(partial_checkpoint_);
   member.state = Member::State::kActive;
+  member.last_told = now;
   member.main.answer = std::move(reply);
   member.waited += now - member.main.since;
   last_progress_ = now;
@@ -490,6 +492,7 @@ void Job::Meet(const Members& active, absl::Time now) {
   }
   if (first.gather().purpose() == kSavingPurpose) {
     saving_ = true;
+    partial_checkpoint_ = !With(Member::State::kFinishing).empty();
     gathered.set_checkpoint(++checkpoints_);
   }
   for (Member* each : active) Tell(*each, gathered, now);

@@ -56,8 +56,9 @@ class Job {
   // Whether a worker of this rank could join now.
   bool HasVacancy(uint32_t rank) const;
 
-  // Whether the worker of this rank outlived `time`: it has asked to leave since then, or was heard
-  // from at least `margin` later. A request of a process that has died may still be on its way.
+  // Whether the worker of this rank outlived `time`: it has left after an answer that it was given
+  // since then, or was heard from at least `margin` later. A request of a process that has died may
+  // still be on its way.
   bool Outlived(uint32_t rank, absl::Time time, absl::Duration margin) const;
 
   // Takes a worker for a vacancy. It is welcomed between two steps.
@@ -122,6 +123,7 @@ class Job {
     bool refused = false;
     // Whether it has shown that it heard its welcome.
     bool welcomed = false;
+    absl::Time last_told;
   };
 
   using Members = std::vector<Member*>;
@@ -168,6 +170,7 @@ class Job {
   std::deque<proto::Decision> unapplied_;
   int64_t save_at_ = 0;
   bool saving_ = false;
+  bool partial_checkpoint_ = false;
   uint64_t checkpoints_ = 0;
   // The latest lines, and the number of all that there have been.
   std::deque<std::string> news_;

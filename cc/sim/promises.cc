@@ -49,10 +49,10 @@ absl::Status CheckUndisturbed(const Call& call, Promise promise) {
 }
 
 // Worker 0 goes once it has sent each worker the job's end. To one for which that message is lost,
-// its going is a second fault.
+// or goes to a repeat of its request that nobody waits for, its going is a second fault.
 absl::Time LastFaultFor(const Call& call, const Scenario& scenario, const History& history) {
   absl::Time last = history.strikes[0];
-  if (!scenario.cluster.servers.empty() || scenario.weather.loss == 0 ||
+  if (!scenario.cluster.servers.empty() || scenario.weather.loss + scenario.weather.repeat == 0 ||
       !absl::IsUnavailable(call.status))
     return last;
   for (const Call& each : history.calls) {

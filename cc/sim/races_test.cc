@@ -105,5 +105,38 @@ TEST(RacesTest, TheLastCheckpointHasTheUnsentChangeOfAWorkerThatFinishedEarly) {
         Kind::kKill, /*rank=*/2, /*step=*/1);
 }
 
+TEST(RacesTest, AWorkerThatIsGivenUpAsItJoinsGetsNoWeightsOfSeveralSteps) {
+  Scenario scenario = Job({4, 4, 4}, /*servers=*/3);
+  scenario.weather.delay = 0.3;
+  scenario.weather.lateness = kTimeout / 32;
+  for (const int step : {0, 1}) Sweep(scenario, Kind::kFreeze, /*rank=*/1, step, 0.9 * kTimeout);
+}
+
+TEST(RacesTest, AFinishAfterAStopSavesTheChangeThatTheLastCheckpointLacks) {
+  Sweep(WithLocalSteps(Job({7, 2}, /*servers=*/2), /*steps=*/3, /*checkpoint_every=*/1),
+        Kind::kStop, /*rank=*/0, /*step=*/4);
+}
+
+TEST(RacesTest, StopFailsWhileItsWorkerIsJoiningAgainWithUnsavedSteps) {
+  Scenario scenario = Job({4, 4}, /*servers=*/1);
+  scenario.cluster.min_workers = 2;
+  scenario.promise = Promise::kNoMore;
+  scenario.recipe.checkpoint_every = 0;
+  scenario.faults = {{Kind::kKill, ServerHost(0), "", kTimeout / 10, /*step=*/2, /*arrivals=*/1}};
+  Sweep(scenario, Kind::kStop, /*rank=*/1, /*step=*/2);
+}
+
+TEST(RacesTest, ALateRequestToLeaveIsNoSignOfASecondProcess) {
+  Scenario scenario = Job({1, 1, 1}, /*servers=*/1);
+  scenario.promise = Promise::kNoMore;
+  scenario.weather.delay = 0.5;
+  scenario.weather.lateness = kTimeout / 32;
+  Fault& fault = scenario.faults.emplace_back(Fault{Kind::kKill, "", "", kForGood, /*step=*/2});
+  for (scenario.seed = 0; scenario.seed < 200; ++scenario.seed) {
+    fault.arrivals = static_cast<int>(1 + scenario.seed % 20);
+    ASSERT_OK(Simulate(scenario).verdict) << Describe(scenario);
+  }
+}
+
 }  // namespace
 }  // namespace gradwire::sim

@@ -153,8 +153,6 @@ absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool
   proto::Standing own = exchange_.standing();
   own.set_unsaved(may_save && training_.unsaved && !SavedAtParting());
   own.set_finished(finished_);
-  // A checkpoint that the others have saved while this one waited lacks its unsent change.
-  if (client_->plan().terms.workers_optimize) own.set_snapshot(client_->last_checkpoint());
   bool saves = false;
   bool settles = false;
   {
@@ -166,9 +164,10 @@ absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool
     GRADWIRE_ASSIGN_OR_RETURN(const Standings all,
                               ShareWithAll(*client_, "finishing", own, gather));
     bool written = false;
+    saves = client_->checkpoint_lacks_changes();
     settles = !client_->decisions().empty();
     for (const auto& [rank, each] : all) {
-      saves |= each.unsaved() || each.snapshot() != own.snapshot();
+      saves |= each.unsaved();
       if (each.version() > own.version() || each.attempts() > own.attempts())
         training_.report.set_trained_on(true);
       written |= !each.writes().checksums().empty();

@@ -18,8 +18,9 @@ bool Any(const Standings& all, bool (proto::Standing::*says)() const) {
 }
 
 // One that no worker has asked for is a server's, which stays until its shard has been read.
-bool CallsForCheckpoint(const Standings& all) {
-  if (Any(all, &proto::Standing::stops)) return Any(all, &proto::Standing::unsaved);
+bool CallsForCheckpoint(const Standings& all, const Client& client) {
+  if (Any(all, &proto::Standing::stops))
+    return Any(all, &proto::Standing::unsaved) || client.checkpoint_lacks_changes();
   return !Any(all, &proto::Standing::foresees) &&
          !absl::c_all_of(all, [](const auto& each) { return each.second.finished(); });
 }
@@ -94,7 +95,7 @@ absl::StatusOr<Foresight> Seat::AttendWith(ModelSpan model, proto::Standing own)
     GRADWIRE_ASSIGN_OR_RETURN(all, ShareWithAll(*client_, "answering a call to save", own, gather));
     if (Any(all, &proto::Standing::foresees)) result = ForeseeTogether(exchange_, all);
   }
-  if (training_.folder && CallsForCheckpoint(all)) {
+  if (training_.folder && CallsForCheckpoint(all, *client_)) {
     absl::Status saved = SaveAtSummons(model, all);
     if (own.stops() && !saved.ok()) return saved;
     if (!saved.ok())

@@ -12,7 +12,7 @@ absl::Status StopRequest::MakeAndWait(absl::Duration timeout) {
   {
     const absl::MutexLock lock(&mutex_);
     client = client_.lock();
-    if (!client) return absl::OkStatus();
+    if (!client) return absl::UnavailableError("this worker is not in its job, and so cannot save");
     waiting_ = true;
   }
   client->Summon();
