@@ -166,7 +166,10 @@ absl::Status CheckpointFolder::RemovePartial() {
 }
 
 absl::Status CheckpointFolder::RemoveFolder(const std::string& name) {
-  const std::string path = absl::StrCat(path_, "/", name);
+  // This process may have been given up by its job, and the folder be another's work in progress.
+  // That one must then fail to publish it, and not publish half of it.
+  const std::string path = absl::StrCat(path_, "/", name, kPartial);
+  GRADWIRE_RETURN_IF_ERROR(files_.Rename(absl::StrCat(path_, "/", name), path));
   GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> contents, files_.List(path));
   for (const std::string& file : contents)
     GRADWIRE_RETURN_IF_ERROR(files_.Remove(absl::StrCat(path, "/", file)));

@@ -121,6 +121,25 @@ TEST(CheckpointFolderTest, AWriterThatWasGivenUpCannotTouchTheNextTry) {
   EXPECT_THAT(files.List(kFolder).value(), ElementsAre("000001-step-3"));
 }
 
+TEST(CheckpointFolderTest, AWriterThatWasGivenUpLeavesTheNextTryWholeOrUnpublished) {
+  for (int calls = 0; calls < 12; ++calls) {
+    FakeFileSystem files;
+    const auto old = CheckpointFolder::Open(files, kFolder, 1, /*rank=*/0).value();
+    const auto next = CheckpointFolder::Open(files, kFolder, 1, /*rank=*/1).value();
+    const std::string name = next->Begin(3, /*tag=*/2).value();
+    const std::string folder = std::string(kFolder) + "/";
+    for (const char* part : {"/a", "/b"}) ASSERT_OK(files.Create(folder + name + part).status());
+    // It thaws, begins to clear away what it takes for a leftover, and is held up again.
+    files.before_call = [left = calls]() mutable {
+      return left-- > 0 ? absl::OkStatus() : absl::UnavailableError("it is frozen");
+    };
+    old->Begin(3, /*tag=*/1).IgnoreError();
+    files.before_call = [] { return absl::OkStatus(); };
+    if (!next->Publish(name).ok()) continue;
+    EXPECT_THAT(files.List(folder + "000001-step-3").value(), ElementsAre("a", "b")) << calls;
+  }
+}
+
 TEST(CheckpointFolderTest, KeepsTheLastFewAndNothingElseIsTouched) {
   FakeFileSystem files;
   ASSERT_OK(files.CreateDirectory("/runs/one/notes.partial"));
