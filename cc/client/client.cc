@@ -185,6 +185,7 @@ void Client::Insist(const Request& request, absl::Duration patience,
       [this, request, patience, awaited, done](absl::StatusOr<Reply> reply) {
         if (!request->has_join() && IsEndOfJob(reply.status())) job_over_ = true;
         if (!reply.ok()) return End(reply.status()).IgnoreError();
+        ++answers_;
         if (!reply->pending() || request->wait_millis() == 0) return done(*std::move(reply));
         if (awaited) Stall();
         Insist(request, patience, done);
@@ -201,6 +202,10 @@ absl::Status Client::Judge(Tries& tries, const absl::Status& failure) {
   // A peer that is out of reach fails each try within a fifth of the timeout. In a longer one the
   // link was slow or this process frozen, and neither is held against the peer.
   const absl::Time now = tries.clock.Read(env_.Now(), cluster_.timeout / 5 + kLongestPause);
+  // A heartbeat's bad luck does not count while other requests get through.
+  if (const uint64_t answers = answers_; !tries.awaited && tries.peer == &coordinator_ &&
+                                         std::exchange(tries.answers, answers) != answers)
+    tries.deadline = absl::InfiniteFuture();
   tries.deadline = std::min(tries.deadline, now + tries.patience);
   if (now < tries.deadline) return absl::OkStatus();
   return Explain(Annotate(absl::StrCat(tries.peer->name, " could not be reached for ",

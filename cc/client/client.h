@@ -116,6 +116,8 @@ class Client {
     CappedClock clock;
     absl::Time deadline = absl::InfiniteFuture();
     absl::Duration pause = absl::Milliseconds(1);
+    // `answers_`, as of the last failure.
+    uint64_t answers = 0;
   };
   using Request = std::shared_ptr<const proto::CoordinatorRequest>;
 
@@ -181,6 +183,8 @@ class Client {
 
   std::atomic<uint64_t> applied_ = 0;
   std::atomic<uint64_t> summons_heard_ = 0;
+  // Counts the coordinator's replies.
+  std::atomic<uint64_t> answers_ = 0;
   // Whether the coordinator has said that the job has ended for all its workers.
   std::atomic<bool> job_over_ = false;
 

@@ -138,5 +138,16 @@ TEST(RacesTest, ALateRequestToLeaveIsNoSignOfASecondProcess) {
   }
 }
 
+TEST(RacesTest, HeartbeatsThatAreLostDoNotEndAWorkerWhoseVotesGetThrough) {
+  Scenario scenario = Job({9, 9}, /*servers=*/1);
+  scenario.promise = Promise::kUnharmed;
+  scenario.compute_time = kTimeout / 10;
+  scenario.weather.loss = 0.5;
+  scenario.faults = {
+      {Kind::kFreeze, ServerHost(0), "", 0.55 * kTimeout, /*step=*/1, /*arrivals=*/1}};
+  for (scenario.seed = 0; scenario.seed < 200; ++scenario.seed)
+    ASSERT_OK(Simulate(scenario).verdict) << Describe(scenario);
+}
+
 }  // namespace
 }  // namespace gradwire::sim
