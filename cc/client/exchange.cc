@@ -134,7 +134,8 @@ void Exchange::BeforeChanges() {
 }
 
 absl::Status Exchange::Pull(absl::Span<const uint32_t> numbers) {
-  GRADWIRE_ASSIGN_OR_RETURN(std::vector<proto::Piece> pieces, ReadShards(client_, What::WEIGHTS));
+  GRADWIRE_ASSIGN_OR_RETURN(ShardReading reading, ReadShards(client_, Reading(What::WEIGHTS)));
+  std::vector<proto::Piece>& pieces = reading.pieces;
   const auto unwanted = [&](const proto::Piece& piece) {
     return !absl::c_linear_search(numbers, plan_.parts[piece.index()].tensor);
   };

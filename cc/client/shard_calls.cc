@@ -175,11 +175,6 @@ absl::StatusOr<ShardReading> ReadShards(Client& client, const What& read) {
   return ShardReading{std::move(pieces), SquareSumIn(replies, plan)};
 }
 
-absl::StatusOr<std::vector<proto::Piece>> ReadShards(Client& client, What::What what) {
-  GRADWIRE_ASSIGN_OR_RETURN(ShardReading reading, ReadShards(client, Reading(what)));
-  return std::move(reading.pieces);
-}
-
 absl::StatusOr<std::map<std::string, TensorMap>> ReadOptimizerState(Client& client) {
   const Plan& plan = client.plan();
   constexpr uint64_t kPartsAtATime = 64;

@@ -80,8 +80,6 @@ struct ShardReading {
 
 // Has every shard apply the client's decisions, and then answer.
 absl::StatusOr<ShardReading> ReadShards(Client& client, const proto::ShardRequest::Read& read);
-absl::StatusOr<std::vector<proto::Piece>> ReadShards(Client& client,
-                                                     proto::ShardRequest::Read::What what);
 
 // Returns the optimizer's state for each of the model's parameters that has any, by name. It holds
 // little more than that at any time.

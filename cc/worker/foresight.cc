@@ -90,9 +90,8 @@ absl::StatusOr<Foresight> ForeseeAlone(Client& client, const proto::Writes& writ
 }
 
 absl::Status ReadResult(Client& client, const ModelTies& ties, TensorMap& result) {
-  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<proto::Piece> pieces,
-                            ReadShards(client, What::RESULT));
-  for (const proto::Piece& piece : pieces) {
+  GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(client, Reading(What::RESULT)));
+  for (const proto::Piece& piece : reading.pieces) {
     const Part& part = client.plan().parts[piece.index()];
     const Plan::Tensor& tensor = client.plan().tensors[part.tensor];
     at::Tensor& whole = result.at(tensor.name);

@@ -31,7 +31,6 @@
 #include "cc/tensor/tensor_file.h"
 #include "cc/tensor/tensor_map.h"
 #include "cc/worker/checkpoint_reports.h"
-#include "cc/worker/exchange_state.h"
 #include "cc/worker/folder_probe.h"
 #include "cc/worker/joint_write.h"
 #include "cc/worker/model_state.h"
@@ -259,7 +258,7 @@ absl::Status SaveJob(Training& training, const std::shared_ptr<Client>& shared_c
     checkpoint.parts.erase(kAttachedPart);
   }
   if (!client.decisions().empty()) {
-    GRADWIRE_RETURN_IF_ERROR(ReadShards(client, proto::ShardRequest::Read::NOTHING).status());
+    GRADWIRE_RETURN_IF_ERROR(ReadShards(client, {}).status());
   }
   for (uint32_t shard = 0; shard < client.plan().shards; ++shard) {
     if (!IsMine(shard, client.rank(), present)) continue;

@@ -8,9 +8,11 @@
 
 #include "absl/status/status.h"
 #include "cc/checkpoint/checkpoint.h"
+#include "cc/client/exchange.h"
 #include "cc/local/fused_shard.h"
 #include "cc/local/model_tensor.h"
 #include "cc/local/step_boundary.h"
+#include "cc/tensor/tensor_map.h"
 #include "cc/worker/run_options.h"
 #include "proto/checkpoint.pb.h"
 
@@ -40,6 +42,13 @@ absl::Status ResumeModel(const Checkpoint& checkpoint, ModelSpan model, FusedSha
 
 // What a run is told that resumes from this state through a Flattener.
 std::string FlattenedWarning(const proto::RunState& run);
+
+// These two do the same for a worker's end of an exchange, which must be bound to `model`.
+// Returns the states as TENSOR/STATE. CaptureModel must have filled in `checkpoint`.
+TensorMap CaptureExchange(Exchange& exchange, ModelSpan model, const Checkpoint& checkpoint);
+
+// Call it once the model has the checkpoint's values. With no `states`, they start again.
+absl::Status RestoreExchange(Exchange& exchange, ModelSpan model, const TensorMap& states);
 
 }  // namespace gradwire
 

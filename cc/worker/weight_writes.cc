@@ -165,7 +165,7 @@ absl::Status WeightWrites::Upload(absl::Span<const uint32_t> numbers, const Stan
   envelope.mutable_write()->set_version(version);
   envelope.mutable_write()->set_serial(++serial_);
   if (!client_.decisions().empty()) {
-    GRADWIRE_RETURN_IF_ERROR(ReadShards(client_, proto::ShardRequest::Read::NOTHING).status());
+    GRADWIRE_RETURN_IF_ERROR(ReadShards(client_, {}).status());
   }
   for (const auto& [leader, standing] : writers) {
     PieceBatch upload(client_, envelope);
