@@ -36,7 +36,7 @@ class Algorithm {
 
 // An algorithm whose two ends are of these classes.
 template <class Worker, class Shard>
-class AlgorithmWith : public Algorithm {
+struct AlgorithmWith : Algorithm {
   std::unique_ptr<WorkerEnd> NewWorkerEnd(const Plan& plan, uint32_t number) const override {
     return std::make_unique<Worker>(plan, number);
   }

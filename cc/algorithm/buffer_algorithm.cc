@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "cc/algorithm/algorithm.h"
+#include "cc/algorithm/catalog.h"
 #include "cc/checkpoint/state_names.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/encoding.h"
@@ -119,7 +120,10 @@ class BufferShardEnd : public ShardEnd {
     if (pushed.empty()) return;
     state.touched = true;
     const Reals values = state.Array(kWeightsState);
-    if (tensor_.role == proto::JobSpec::Tensor::COPIED) return CopySegment(*pushed[0], values);
+    if (tensor_.role == proto::JobSpec::Tensor::COPIED) {
+      CopySegment(*pushed[0], values);
+      return;
+    }
 
     std::vector<Mean> means(values.size());
     const auto add = [&](Reals more, size_t workers) {

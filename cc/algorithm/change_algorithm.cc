@@ -9,6 +9,7 @@
 
 #include "absl/algorithm/container.h"
 #include "cc/algorithm/algorithm.h"
+#include "cc/algorithm/catalog.h"
 #include "cc/algorithm/parameter_shard_end.h"
 #include "cc/algorithm/parameter_worker_end.h"
 #include "cc/base/errors.h"
@@ -41,7 +42,7 @@ class ChangeWorkerEnd : public ParameterWorkerEnd {
                  Array(next_residual_)});
   }
 
- private:
+ protected:
   // The worker trains on with the part of its change that it has not sent.
   at::Tensor OwnWeights(const at::Tensor& shared) override {
     if (outgoing.empty()) return shared;
@@ -55,7 +56,7 @@ class ChangeShardEnd : public ParameterShardEnd {
  public:
   using ParameterShardEnd::ParameterShardEnd;
 
- private:
+ protected:
   // A change that any worker has made must count.
   std::optional<double> Rate(const Commitment& commitment) const override {
     const auto has_it = [&](const auto& push) { return push->rates.contains(number_); };
@@ -79,7 +80,7 @@ const char* NeedsGradients(const Compression& compression) {
   return nullptr;
 }
 
-class Change : public AlgorithmWith<ChangeWorkerEnd, ChangeShardEnd> {
+struct Change : AlgorithmWith<ChangeWorkerEnd, ChangeShardEnd> {
   const char* AskedBy(const Plan& plan) const override {
     if (plan.spec.local_steps() > 0) return "local steps";
     return plan.compression.send == Compression::Send::kChange ? "send=change" : nullptr;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cc/algorithm/algorithm.h"
+#include "cc/algorithm/catalog.h"
 #include "cc/algorithm/parameter_shard_end.h"
 #include "cc/algorithm/parameter_worker_end.h"
 #include "cc/codec/compression.h"
@@ -31,7 +32,7 @@ class DgcWorkerEnd : public ParameterWorkerEnd {
       ForEachSent(kVelocity, [](const DecodedSegment& sent, Reals part) { sent.ClearIn(part); });
   }
 
- private:
+ protected:
   bool EncodeGradient(const Input& input) override {
     AddInParallel(Reals(input.gradient), dgc_.momentum, State(kVelocity), Array(next_velocity_));
     EncodeOptions options = OptionsFor(input);
@@ -40,12 +41,13 @@ class DgcWorkerEnd : public ParameterWorkerEnd {
     return Send(*tensor_.rule.up, Array(next_velocity_), options);
   }
 
+ private:
   const Dgc dgc_;
   // It takes the place of the velocity, if the step is applied.
   at::Tensor next_velocity_;
 };
 
-class DeepGradientCompression : public AlgorithmWith<DgcWorkerEnd, ParameterShardEnd> {
+struct DeepGradientCompression : AlgorithmWith<DgcWorkerEnd, ParameterShardEnd> {
   const char* AskedBy(const Plan& plan) const override {
     return plan.compression.dgc ? "DGC" : nullptr;
   }

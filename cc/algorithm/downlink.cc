@@ -57,10 +57,12 @@ void UpdateAndSend(const Plan& plan, const Commitment& commitment, PartState& st
     EncodeOptions options{0, rule.down_feedback};
     if (rule.down_feedback) options.addend = options.remainder = state.Array(kResidualState);
     if (const auto sent = SendDifference(plan, commitment, PartState::kEveryone, updated, weights,
-                                         options, state))
-      return sent->AddTo(weights);
-    CopyReals(updated, weights);
-    state.arrays.erase(kResidualState);
+                                         options, state)) {
+      sent->AddTo(weights);
+    } else {
+      CopyReals(updated, weights);
+      state.arrays.erase(kResidualState);
+    }
     return;
   }
 

@@ -2,6 +2,7 @@
 // follows what it has sent. The shards keep the mean of those memories, and add it back.
 
 #include "cc/algorithm/algorithm.h"
+#include "cc/algorithm/catalog.h"
 #include "cc/algorithm/parameter_shard_end.h"
 #include "cc/algorithm/parameter_worker_end.h"
 #include "cc/base/status_macros.h"
@@ -30,7 +31,7 @@ class MemoryWorkerEnd : public ParameterWorkerEnd {
 
   void Restart() override { state_.erase(kOwnMemory); }
 
- private:
+ protected:
   bool EncodeGradient(const Input& input) override {
     EncodeOptions options = OptionsFor(input);
     if (!tensor_.rule.up_feedback) {
@@ -53,7 +54,7 @@ class MemoryShardEnd : public ParameterShardEnd {
     ParameterShardEnd::Apply(commitment, state);
   }
 
- private:
+ protected:
   bool ReducesBySum() const override { return false; }
 
   // The memory is the mean of the workers', so it moves even if the parameter is frozen.
@@ -69,7 +70,7 @@ class MemoryShardEnd : public ParameterShardEnd {
   }
 };
 
-class Memory : public AlgorithmWith<MemoryWorkerEnd, MemoryShardEnd> {
+struct Memory : AlgorithmWith<MemoryWorkerEnd, MemoryShardEnd> {
   const char* AskedBy(const Plan& plan) const override {
     return plan.compression.memory ? "a memory" : nullptr;
   }

@@ -167,7 +167,7 @@ EncodeOptions ParameterWorkerEnd::OptionsFor(const Input& input) {
 
 bool ParameterWorkerEnd::Send(const Codec& codec, Reals values, const EncodeOptions& options) {
   auto encoded = EncodeSegments(codec, values, options);
-  if (encoded) outgoing = *std::move(encoded);
+  if (encoded) outgoing.swap(*encoded);
   return encoded.has_value();
 }
 

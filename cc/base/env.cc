@@ -15,9 +15,11 @@
 namespace gradwire {
 namespace {
 
-std::atomic<Env::LogSink> log_sink = +[](Env::Level level, absl::string_view line) {
+void PrintWarning(Env::Level level, absl::string_view line) {
   if (level == Env::Level::kWarning) std::cerr << absl::StrCat("gradwire: ", line, "\n");
-};
+}
+
+std::atomic<Env::LogSink> log_sink = PrintWarning;
 
 class SystemEnv : public Env {
  public:

@@ -54,8 +54,10 @@ auto Client::Callback(Function function) {
 }
 
 template <class T>
-void Client::Persist(Tries tries, std::function<void(Done<T>)> attempt, Done<T> done) {
+void Client::Persist(Tries tries, const std::function<void(Done<T>)>& attempt,
+                     const Done<T>& done) {
   if (!status().ok()) return;
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of a std::function.
   attempt(Callback([this, tries, attempt, done](absl::StatusOr<T> result) mutable {
     if (result.ok()) return done(std::move(result));
     if (const absl::Status verdict = Judge(tries, result.status()); !verdict.ok())
@@ -169,8 +171,9 @@ void Client::Watch(const Peer& server) {
   };
   Persist<Reply>({&server, patience_, /*awaited=*/false, CappedClock(env_.Now())}, probe,
                  [this, &server](const absl::StatusOr<Reply>& answer) {
-                   if (!answer.ok()) return StartFailing(answer.status());
-                   if (answer->summons() > 0) Summon();
+                   if (!answer.ok()) StartFailing(answer.status());
+                   if (answer.ok() && answer->summons() > 0) Summon();
+                   // It does nothing once the client has ended.
                    env_.After(std::min(cluster_.timeout / 20, absl::Seconds(1)),
                               Callback([this, &server] { Watch(server); }));
                  });
@@ -184,11 +187,15 @@ void Client::Insist(const Request& request, absl::Duration patience,
       [this, request](Done<Reply> then) { coordinator_.link->Ask(*request, std::move(then)); },
       [this, request, patience, awaited, done](absl::StatusOr<Reply> reply) {
         if (!request->has_join() && IsEndOfJob(reply.status())) job_over_ = true;
-        if (!reply.ok()) return End(reply.status()).IgnoreError();
-        ++answers_;
-        if (!reply->pending() || request->wait_millis() == 0) return done(*std::move(reply));
-        if (awaited) Stall();
-        Insist(request, patience, done);
+        answers_ += reply.ok() ? 1 : 0;
+        if (!reply.ok()) {
+          End(reply.status()).IgnoreError();
+        } else if (!reply->pending() || request->wait_millis() == 0) {
+          done(*std::move(reply));
+        } else {
+          if (awaited) Stall();
+          Insist(request, patience, done);
+        }
       });
 }
 
@@ -387,7 +394,7 @@ void Client::StartFailing(const absl::Status& why) {
     telling_ = welcome_.job() != 0;
     if (!telling_) return;
   }
-  const auto told = [this, why](const absl::StatusOr<Reply>& answer) {
+  const Done<Reply> told = [this, why](const absl::StatusOr<Reply>& answer) {
     // NotFound says that this was the last worker, unless a server has lost the job.
     if (IsEndOfJob(answer.status()) ||
         (absl::IsNotFound(answer.status()) && !absl::IsNotFound(why)))

@@ -136,7 +136,7 @@ class Client {
 
   // These do not. `done` may never be called once the client has ended.
   template <class T>
-  void Persist(Tries tries, std::function<void(Done<T>)> attempt, Done<T> done);
+  void Persist(Tries tries, const std::function<void(Done<T>)>& attempt, const Done<T>& done);
   // Returns OK if the request is to be tried again.
   absl::Status Judge(Tries& tries, const absl::Status& failure);
   // Asks until there is an answer. Any failure ends the client.

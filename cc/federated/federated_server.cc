@@ -31,8 +31,9 @@ struct FederatedServer::State {
     if (path.empty()) return absl::OkStatus();
     GRADWIRE_ASSIGN_OR_RETURN(folder, CheckpointFolder::Open(files, path, kCheckpointsKept));
     GRADWIRE_ASSIGN_OR_RETURN(std::optional<Checkpoint> found,
-                              folder->ReadNewest([&into = report](absl::string_view warning) {
-                                into.add_warnings(warning);
+                              folder->ReadNewest([this](absl::string_view warning) {
+                                mutex.AssertHeld();
+                                report.add_warnings(warning);
                               }));
     if (!found) return absl::OkStatus();
     applied = found->run.step();
@@ -132,8 +133,8 @@ absl::StatusOr<proto::RoundReport> FederatedServer::Run(
     state.model->Discard();
     return status;
   }
-  const auto finish =
-      [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(state.mutex) -> absl::StatusOr<proto::RoundReport> {
+  const auto finish = [&]() -> absl::StatusOr<proto::RoundReport> {
+    state.mutex.AssertHeld();
     round->Finish();
     proto::RoundReport report = std::exchange(state.report, {});
     state.attempt = report.applied() ? 0 : state.attempt + 1;

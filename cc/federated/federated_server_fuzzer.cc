@@ -66,7 +66,10 @@ void Serve(FederatedServer& server, const ScriptLine& line) {
   // So that the seeds outlast a change of version.
   if (request.protocol() == 0) request.set_protocol(kFederatedProtocol);
   const absl::StatusOr<proto::ClientReply> reply = server.Handle(request);
-  if (!reply.ok()) return Require(!reply.status().message().empty(), "an error has a message");
+  if (!reply.ok()) {
+    Require(!reply.status().message().empty(), "an error has a message");
+    return;
+  }
   Require(reply->ByteSizeLong() < 1024, "a reply is no larger than the model needs");
 }
 

@@ -104,7 +104,7 @@ jlong ToJava(std::unique_ptr<T> object) {
 }
 
 template <class T>
-auto ToJava(T value) {
+auto ToJava(const T& value) {
   if constexpr (kIsMessage<T>) return ToBytes(value.SerializeAsString());
   if constexpr (!kIsMessage<T>) return value;
 }
@@ -136,8 +136,9 @@ struct Bound {
     }
   }
 
-  static inline std::string signature =
-      absl::StrCat("(", kCode<JavaOf<Arguments>>..., ")", kCode<JavaResult>);
+  static std::string Signature() {
+    return absl::StrCat("(", kCode<JavaOf<Arguments>>..., ")", kCode<JavaResult>);
+  }
 };
 
 template <auto kBody, class Result, class... Arguments>
@@ -149,7 +150,8 @@ Bound<kBody, Result, Arguments...> BoundOf(Result (*body)(Arguments...));
 template <auto kBody>
 JNINativeMethod Method(const char* name) {
   using Bound = decltype(internal::BoundOf<kBody>(kBody));
-  return {const_cast<char*>(name), Bound::signature.data(), reinterpret_cast<void*>(Bound::Call)};
+  static std::string signature = Bound::Signature();
+  return {const_cast<char*>(name), signature.data(), reinterpret_cast<void*>(Bound::Call)};
 }
 
 }  // namespace gradwire::jni

@@ -112,8 +112,8 @@ absl::StatusOr<std::unique_ptr<JavaClient>> CreateClient(jlong server,
       FederatedLink link,
       server != 0 ? SimulatedLink(FromHandle<JavaServer>(server).server)
                   : DialFederatedServer(network.address(), ToSecurity(network.security())));
-  return std::unique_ptr<JavaClient>(
-      new JavaClient{FederatedClient(std::move(link), std::move(options))});
+  return std::make_unique<JavaClient>(
+      JavaClient{FederatedClient(std::move(link), std::move(options))});
 }
 
 absl::StatusOr<proto::Assignment> NextTask(JavaClient& self, bool wait) {

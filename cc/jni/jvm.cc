@@ -6,7 +6,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/base/const_init.h"
 #include "absl/base/no_destructor.h"
 #include "absl/base/thread_annotations.h"
 #include "absl/cleanup/cleanup.h"
@@ -23,16 +22,25 @@ using Lines = std::vector<std::pair<Env::Level, std::string>>;
 
 std::atomic<JavaVM*> machine = nullptr;
 std::atomic<bool> any_waiting = false;
-ABSL_CONST_INIT absl::Mutex mutex(absl::kConstInit);
-absl::NoDestructor<Lines> waiting ABSL_GUARDED_BY(mutex);
+
+struct Waiting {
+  absl::Mutex mutex;
+  Lines lines ABSL_GUARDED_BY(mutex);
+};
+
+Waiting& TheWaiting() {
+  static absl::NoDestructor<Waiting> waiting;
+  return *waiting;
+}
 
 }  // namespace
 
 void UseJvm(JavaVM* vm) {
   machine = vm;
   Env::RedirectLog([](Env::Level level, absl::string_view line) {
-    absl::ReleasableMutexLock lock(&mutex);
-    if (waiting->size() < kMostWaitingLines) waiting->emplace_back(level, line);
+    Waiting& waiting = TheWaiting();
+    absl::ReleasableMutexLock lock(&waiting.mutex);
+    if (waiting.lines.size() < kMostWaitingLines) waiting.lines.emplace_back(level, line);
     any_waiting = true;
     lock.Release();
     if (Jni() != nullptr) FlushLog();
@@ -63,8 +71,9 @@ bool IsInterrupted() {
 
 void FlushLog() noexcept {
   if (!any_waiting || Jni()->ExceptionCheck() == JNI_TRUE) return;
-  absl::ReleasableMutexLock lock(&mutex);
-  const Lines lines = std::exchange(*waiting, {});
+  Waiting& waiting = TheWaiting();
+  absl::ReleasableMutexLock lock(&waiting.mutex);
+  const Lines lines = std::exchange(waiting.lines, {});
   any_waiting = false;
   lock.Release();
   JNIEnv* env = Jni();
@@ -73,7 +82,7 @@ void FlushLog() noexcept {
       jclass type = env->FindClass("dev/gradwire/internal/jni/Native");
       jmethodID log = type == nullptr ? nullptr : env->GetStaticMethodID(type, "log", "(Z[B)V");
       if (jbyteArray bytes = log == nullptr ? nullptr : ToBytes(line))
-        env->CallStaticVoidMethod(type, log, level == Env::Level::kWarning, bytes);
+        env->CallStaticVoidMethod(type, log, level == Env::Level::kWarning ? 1 : 0, bytes);
       env->PopLocalFrame(nullptr);
     }
     // A logger that throws must not fail the call that it was told of.

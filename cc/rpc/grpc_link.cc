@@ -92,21 +92,24 @@ class Dialer::GrpcLink : public Link {
   }
 
   void Ask(const proto::CoordinatorRequest& request, Done<proto::CoordinatorReply> done) override {
-    if (const absl::Status fits = CheckSize(request, kMostMessageBytes); !fits.ok())
-      return done(fits);
     absl::Duration longest = settings_->timeout;
     // This is what first notices a silent peer. Pings must wait longer, behind gradients.
     if (request.has_heartbeat()) longest /= 5;
     // A worker that reports its own failure has an exception to throw.
     if (request.has_fail()) longest = std::min(longest / 10, absl::Seconds(2));
     const auto own = std::make_shared<proto::CoordinatorRequest>(request);
-    Unary<proto::CoordinatorReply>(
-        "/gradwire.proto.CoordinatorService/Ask", *own, longest,
-        [own, done = std::move(done)](auto reply) { done(std::move(reply)); });
+    const absl::Status fits = CheckSize(request, kMostMessageBytes);
+    !fits.ok()
+        ? done(fits)
+        : Unary<proto::CoordinatorReply>("/gradwire.proto.CoordinatorService/Ask", *own, longest,
+                                         [own, done](auto reply) { done(std::move(reply)); });
   }
 
   void Call(std::shared_ptr<const ShardRequests> requests, Done<ShardReplies> done) override {
-    if (requests->empty()) return done(ShardReplies());
+    if (requests->empty()) {
+      done(ShardReplies());
+      return;
+    }
     const bool is_step = requests->back().read().what() == proto::ShardRequest::Read::DOWNLINK;
     const auto replies = std::make_shared<ShardReplies>();
     StreamCall call{
@@ -151,7 +154,7 @@ class Dialer::GrpcLink : public Link {
   // `request` must live until `done` is called.
   template <class Reply>
   void Unary(const char* method, const google::protobuf::Message& request, absl::Duration longest,
-             Done<Reply> done) {
+             const Done<Reply>& done) {
     const auto reply = std::make_shared<Reply>();
     const auto take = [reply](size_t /*i*/, grpc::ByteBuffer& bytes) { Parse(bytes, *reply); };
     Attempt(longest, {method, {&request}, take}, [reply, done](const absl::Status& status) {
@@ -162,7 +165,8 @@ class Dialer::GrpcLink : public Link {
   template <class Reply>
   absl::StatusOr<Reply> Await(const char* method, const google::protobuf::Message& request,
                               absl::Duration longest) {
-    return AwaitResult<Reply>(env_, [&](auto done) { Unary(method, request, longest, done); });
+    return AwaitResult<Reply>(env_,
+                              [&](const auto& done) { Unary(method, request, longest, done); });
   }
 
   // A channel is kept only while it works. The next attempt resolves the name again and connects at
@@ -178,8 +182,8 @@ class Dialer::GrpcLink : public Link {
     const Channel kept = channel_;
     lock.Release();
     try {
-      if (kept) return AttemptOn(kept, longest, call, finished);
-      env_.Spawn([=] { finished(CatchAsStatus([&] { return Dial(longest, call); })); });
+      kept ? AttemptOn(kept, longest, call, finished)
+           : env_.Spawn([=] { finished(CatchAsStatus([&] { return Dial(longest, call); })); });
     } catch (...) {
       finished(CurrentExceptionAsStatus());
     }

@@ -84,8 +84,10 @@ void Coordinator::Handle(const proto::CoordinatorRequest& request,
       call.reply.emplace().set_summons(1);
       return false;
     }
-    const auto receive = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return Receive(request); };
-    const absl::StatusOr<bool> stirred = CatchAsStatus(receive);
+    const absl::StatusOr<bool> stirred = CatchAsStatus([&] {
+      mutex_.AssertHeld();
+      return Receive(request);
+    });
     if (!stirred.ok()) call.reply = stirred.status();
     held = stirred.ok() && !Resolve(call) && request.wait_millis() > 0;
     if (held) {
@@ -272,7 +274,7 @@ void Coordinator::Advance(absl::Time now) {
     ends_.emplace_back(job_->id(), job_->end());
     if (ends_.size() > kEndsKept) ends_.pop_front();
     untold_ = job_->Present();
-    for (uint32_t rank = 0; rank < job_->spec().workers(); ++rank)
+    for (uint32_t rank = 0; job_ && rank < job_->spec().workers(); ++rank)
       Retire(job_->SpentToken(rank), HadItsSeat());
     job_.reset();
   }

@@ -29,7 +29,10 @@ class Replies {
       : most_bytes_(8 * size_t{kMaxWorkers} + 16 * script_bytes) {}
 
   void Check(uint64_t job, const absl::StatusOr<proto::CoordinatorReply>& reply) {
-    if (!reply.ok()) return Require(!reply.status().message().empty(), "an error has a message");
+    if (!reply.ok()) {
+      Require(!reply.status().message().empty(), "an error has a message");
+      return;
+    }
     Require(reply->ByteSizeLong() <= most_bytes_, "a reply is bounded by the requests");
     if (reply->has_welcome()) job = reply->welcome().job();
     for (int i = 0; i < reply->decisions_size(); ++i) {

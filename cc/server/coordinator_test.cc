@@ -224,8 +224,8 @@ TEST_F(CoordinatorTest, LateRepeatsOfAJoinAreNoSecondProcess) {
   Process& old = Start("a", 1);
   Process repeats = old;
   Leave({&Start("a", 0), &old});
-  Process& first = Start("a", 0);
-  Process& second = Start("a", 1);
+  const Process& first = Start("a", 0);
+  const Process& second = Start("a", 1);
   for (int i = 0; i < 3; ++i) Call(repeats);
   Pass(kTimeout);
   EXPECT_NE(first.job(), 0);
@@ -234,7 +234,7 @@ TEST_F(CoordinatorTest, LateRepeatsOfAJoinAreNoSecondProcess) {
 }
 
 TEST_F(CoordinatorTest, AWorkerWhoseRefusalIsLostHearsItAgain) {
-  Process& worker = Start("a", 1);
+  const Process& worker = Start("a", 1);
   Process repeat = worker;
   Pass(absl::Seconds(61));
   ASSERT_THAT(worker.end, FailsWith(kRefused, "did not join"));

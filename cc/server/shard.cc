@@ -274,7 +274,7 @@ class Shard::Holding {
         GRADWIRE_ASSIGN_OR_RETURN(const std::shared_ptr<const Commitment> commitment,
                                   Resolve(decision));
         measured_.Clear();
-        for (Slot& each : slots_) {
+        for (const Slot& each : slots_) {
           if (const std::optional<double> sum = each.Measure(*commitment))
             (*measured_.mutable_square_sums())[each.index()] = *sum;
         }

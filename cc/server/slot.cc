@@ -130,10 +130,9 @@ void Slot::Read(What::What what, uint32_t rank, const Commitment& last,
   } else if (what != What::DOWNLINK || state.sends_whole || !plan_.synchronous) {
     add_array(state.arrays.at(what == What::RESULT ? end_.Result(state) : kWeightsState))
         .set_whole(true);
-  } else {
-    for (const uint32_t key : {rank, PartState::kEveryone}) {
-      if (state.downlinks.count(key) > 0) return void(add(state.downlinks.at(key)));
-    }
+  } else if (const uint32_t key = state.downlinks.count(rank) > 0 ? rank : PartState::kEveryone;
+             state.downlinks.count(key) > 0) {
+    add(state.downlinks.at(key));
   }
 }
 

@@ -127,5 +127,6 @@ int main(int argc, char** argv) {
     return 2;
   }
   const std::optional<uint64_t> seed = absl::GetFlag(FLAGS_trace);
-  return (seed ? gradwire::sim::Show(*seed) : gradwire::sim::Explore()) ? 0 : 1;
+  const bool passed = seed ? gradwire::sim::Show(*seed) : gradwire::sim::Explore();
+  return passed ? 0 : 1;
 }

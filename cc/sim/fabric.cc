@@ -75,17 +75,25 @@ void Fabric::Call(const std::shared_ptr<Connection>& connection, Service service
       if (const auto own = weak.lock()) Finish(*own, absl::UnavailableError("there is no answer"));
     });
   };
-  if (!caller.alive()) return give_up(absl::ZeroDuration());
+  if (!caller.alive()) {
+    give_up(absl::ZeroDuration());
+    return;
+  }
 
   absl::Time reachable = WholeAgain(caller.host(), attempt->host);
   if (const auto found = ports_.find(address); found != ports_.end()) {
     attempt->port = found->second;
     reachable = std::max(reachable, attempt->port->process.thaw());
   }
-  if (!connection->established && reachable > world_.now() + connection->longest_dial)
-    return give_up(std::min(longest, connection->longest_dial));
+  if (!connection->established && reachable > world_.now() + connection->longest_dial) {
+    give_up(std::min(longest, connection->longest_dial));
+    return;
+  }
   give_up(longest);
-  if (attempt->port == nullptr) return Return(attempt, absl::UnavailableError("it is refused"));
+  if (attempt->port == nullptr) {
+    Return(attempt, absl::UnavailableError("it is refused"));
+    return;
+  }
   Send(attempt, std::move(requests));
 }
 
@@ -97,8 +105,14 @@ void Fabric::Send(const std::shared_ptr<Attempt>& attempt, Messages requests) {
     Deliver(attempt, requests, dice.UpTo(weather_.lateness), Answer::kIgnored);
   int& losses = attempt->connection->losses_in_a_row;
   losses = losses < kMostLossesInARow && dice.Chance(weather_.loss) ? losses + 1 : 0;
-  if (losses == 0) return Deliver(attempt, std::move(requests), Latency(), Answer::kReturned);
-  if (dice.Chance(0.4)) return Deliver(attempt, std::move(requests), Latency(), Answer::kLost);
+  if (losses == 0) {
+    Deliver(attempt, std::move(requests), Latency(), Answer::kReturned);
+    return;
+  }
+  if (dice.Chance(0.4)) {
+    Deliver(attempt, std::move(requests), Latency(), Answer::kLost);
+    return;
+  }
   Return(attempt, absl::UnavailableError("the connection broke"));
   requests.resize(dice.Between(0, static_cast<int>(requests.size())));
   if (!requests.empty())

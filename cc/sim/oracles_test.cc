@@ -23,12 +23,12 @@ auto Finds(const char* problem) { return testing::FailsWith(absl::StatusCode::kI
 
 class OraclesTest : public ::testing::Test {
  public:
-  void SetUp() override {
+  OraclesTest() {
     scenario.cluster = ClusterOf(/*workers=*/2, /*servers=*/2);
     scenario.cluster.sum_over_workers = true;
     scenario.steps_by_rank = {2, 2};
     const Result result = Simulate(scenario);
-    ASSERT_OK(result.verdict);
+    EXPECT_OK(result.verdict);
     history = result.history;
   }
 

@@ -44,8 +44,10 @@ std::shared_ptr<Server> Serve(Fabric& fabric, Process& process, const std::strin
       address, process,
       [&process, server, coordinator_time](Fabric::Service service, const Messages& requests,
                                            Done<Messages> done) {
-        if (service == Fabric::Service::kShard)
-          return done(CallShard(process, server->shard, requests));
+        if (service == Fabric::Service::kShard) {
+          done(CallShard(process, server->shard, requests));
+          return;
+        }
         const auto start = std::chrono::steady_clock::now();
         server->coordinator.Handle(
             Take<proto::CoordinatorRequest>(process, requests[0]),

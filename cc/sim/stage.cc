@@ -138,7 +138,10 @@ class Stage {
     const absl::Time end = world_.now() + fault.length;
     if (fault.kind == Fault::Kind::kCut || fault.kind == Fault::Kind::kFreeze)
       mended_ = std::max(mended_, end);
-    if (fault.kind == Fault::Kind::kCut) return fabric_.Cut(fault.host, fault.other, end);
+    if (fault.kind == Fault::Kind::kCut) {
+      fabric_.Cut(fault.host, fault.other, end);
+      return;
+    }
     for (auto& [name, host] : hosts_) {
       if (!(fault.host.empty() ? host.is_worker() : fault.host == name) || !host.process->alive())
         continue;

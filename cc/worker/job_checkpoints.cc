@@ -73,7 +73,7 @@ absl::StatusOr<Checkpoint> Read(FileSystem& files, const std::string& path, cons
             run.exchange().by_rank().contains(client.rank()) &&
             google::protobuf::util::MessageDifferencer::Equals(run.optimizer(), spec.optimizer());
   Checkpoint checkpoint{run, {}};
-  Flattener flattener(run, client.rank());
+  Flattener flattener(run, static_cast<int>(client.rank()));
   const auto read = [&](const std::string& part, ByteSource& source) -> absl::Status {
     absl::string_view number = part;
     uint32_t shard = 0;

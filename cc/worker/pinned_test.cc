@@ -179,8 +179,10 @@ TEST(PinnedTest, EveryAlgorithmGivesTheBitsAndTheSpecThatItAlwaysHas) {
     }
     const absl::crc32c_t weights =
         absl::ComputeCrc32c(absl::StrCat(hashes[0], hashes[1], hashes[2]));
-    EXPECT_EQ(absl::StrCat(weights, " ", HashOfTensorFiles(options.checkpoint->folder)),
-              each.hashes)
+    EXPECT_EQ(
+        absl::StrCat(weights, " ",
+                     HashOfTensorFiles(options.checkpoint.value_or(CheckpointOptions()).folder)),
+        each.hashes)
         << "case " << &each - Cases().data();
     EXPECT_EQ(options.compression ? options.compression->Spec() : "", each.spec)
         << "case " << &each - Cases().data();
