@@ -1,16 +1,13 @@
-#include "cc/algorithm/downlink.h"
-
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "cc/algorithm/parameter_shard_end.h"
 #include "cc/checkpoint/state_names.h"
 #include "cc/codec/codec.h"
 #include "cc/codec/compression.h"
-#include "cc/codec/decoding.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/segment.h"
 

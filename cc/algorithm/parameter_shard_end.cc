@@ -10,7 +10,6 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/string_view.h"
-#include "cc/algorithm/downlink.h"
 #include "cc/checkpoint/state_names.h"
 #include "cc/codec/codec.h"
 #include "cc/codec/compression.h"

@@ -3,9 +3,11 @@
 
 #include <optional>
 
+#include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
 #include "cc/algorithm/shard_end.h"
 #include "cc/codec/decoding.h"
+#include "cc/plan/plan.h"
 #include "cc/tensor/reals.h"
 
 namespace gradwire {
@@ -41,6 +43,13 @@ class ParameterShardEnd : public ShardEnd {
             absl::Span<const Reals> gradients, PartState& state) const;
   void Settle(const Commitment& commitment, Reals sum, PartState& state) const;
 };
+
+// Has `update` change a part's weights in place, and sets the downlink that tells the workers.
+void UpdateAndSend(const Plan& plan, const Commitment& commitment, PartState& state,
+                   absl::FunctionRef<void(Reals weights)> update);
+
+// Call it once the workers are to have the weights themselves.
+void ForgetKnown(PartState& state);
 
 }  // namespace gradwire
 

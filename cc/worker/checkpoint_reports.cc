@@ -1,5 +1,3 @@
-#include "cc/worker/checkpoint_reports.h"
-
 #include <utf8_validity.h>
 
 #include <string>
@@ -7,6 +5,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "cc/checkpoint/checkpoint_files.h"
+#include "cc/worker/standings.h"
 
 namespace gradwire {
 

@@ -30,7 +30,6 @@
 #include "cc/plan/plan.h"
 #include "cc/tensor/tensor_file.h"
 #include "cc/tensor/tensor_map.h"
-#include "cc/worker/checkpoint_reports.h"
 #include "cc/worker/folder_probe.h"
 #include "cc/worker/joint_write.h"
 #include "cc/worker/model_state.h"

@@ -11,7 +11,6 @@
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint_files.h"
 #include "cc/plan/plan.h"
-#include "cc/worker/checkpoint_reports.h"
 #include "cc/worker/standings.h"
 #include "proto/checkpoint.pb.h"
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
@@ -48,6 +49,16 @@ absl::StatusOr<std::map<uint32_t, Message>> ShareWithAll(Client& client, absl::s
   GRADWIRE_ASSIGN_OR_RETURN(const auto all, client.Gather(std::move(gather)));
   return ParseAll<Message>(client, all);
 }
+
+// How each stage of a job's checkpoint went, by the worker's rank.
+using CheckpointReports = std::map<uint32_t, proto::CheckpointReport>;
+
+// Returns a report with the error of `status`, if it has one.
+proto::CheckpointReport ReportOf(const absl::Status& status);
+
+// Returns FailedPrecondition for the first error that is not of damage, or else DataLoss for the
+// first that is.
+absl::Status FirstError(const CheckpointReports& reports);
 
 }  // namespace gradwire
 

@@ -90,7 +90,7 @@ public final class BlockRun implements AutoCloseable {
     this.onClose = onClose;
     begun = !saves && !options.measuresGradients();
     state = BlockState.of(block);
-    watch = new CloseWatch(state, this::leaveOrLog);
+    watch = new CloseWatch(state, () -> logFailure(this::leave));
     parameters = new ParameterTable(block, placement, state, watch, this::markLoaded);
     freezing = new Freezing(parameters);
     progress = new RunProgress(data);
@@ -377,10 +377,6 @@ public final class BlockRun implements AutoCloseable {
     if (!closed && events != null) {
       events.leave(false, true);
     }
-  }
-
-  private void leaveOrLog() {
-    logFailure(this::leave);
   }
 
   private void atExit() {
