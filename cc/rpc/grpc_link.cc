@@ -157,6 +157,7 @@ class Dialer::GrpcLink : public Link {
              const Done<Reply>& done) {
     const auto reply = std::make_shared<Reply>();
     const auto take = [reply](size_t /*i*/, grpc::ByteBuffer& bytes) { Parse(bytes, *reply); };
+    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of a std::function.
     Attempt(longest, {method, {&request}, take}, [reply, done](const absl::Status& status) {
       status.ok() ? done(std::move(*reply)) : done(status);
     });
