@@ -250,7 +250,13 @@ absl::StatusOr<Reply> Client::Ask(proto::CoordinatorRequest request, absl::Durat
     const absl::MutexLock lock(&mutex_);
     *answer = std::make_unique<Reply>(std::move(reply));
   });
-  GRADWIRE_RETURN_IF_ERROR(Await([&] { return *answer != nullptr; }));
+  const auto answered = [&] { return *answer != nullptr; };
+  absl::Status status = Await(answered);
+  // News of another worker's failure can overtake the answer that would show its cause.
+  const bool overtaken = job_over_ && absl::IsFailedPrecondition(status);
+  const absl::MutexLock lock(&mutex_);
+  if (overtaken) env_.AwaitFor(mutex_, answered, std::min(cluster_.timeout / 32, kLongestPause));
+  if (!answered()) return status;
   return std::move(**answer);
 }
 
