@@ -4,6 +4,7 @@ _LAYERS = [
     "base",
     "kernels",
     "tensor",
+    "device",
     "codec",
     "optim",
     "checkpoint",

@@ -40,9 +40,13 @@ class BufferWorkerEnd : public WorkerEnd {
     if (!shared_.defined() && !replicas.empty()) Restore({}).IgnoreError();
   }
 
-  bool Encode(const Input& /*input*/) override {
-    if (!Fits(replicas_[0]) || SameBits(replicas_[0], shared_)) return true;
-    const at::Tensor own = ForShards(replicas_[0]);
+  at::Tensor WantsOnHost() const override {
+    return Fits(replicas_[0]) ? replicas_[0] : at::Tensor();
+  }
+
+  bool Encode(const Input& input) override {
+    if (!input.own.defined() || SameBits(input.own, shared_)) return true;
+    const at::Tensor own = ForShards(input.own);
     for (size_t i = 0; i < SegmentCount(tensor_.size); ++i)
       outgoing.push_back(BorrowedSegment(SegmentOf(Reals(own), i), own));
     return true;

@@ -9,6 +9,7 @@
 
 #include "absl/algorithm/container.h"
 #include "cc/algorithm/algorithm.h"
+#include "cc/algorithm/arrays.h"
 #include "cc/algorithm/catalog.h"
 #include "cc/algorithm/parameter_shard_end.h"
 #include "cc/algorithm/parameter_worker_end.h"
@@ -34,10 +35,14 @@ class ChangeWorkerEnd : public ParameterWorkerEnd {
   bool CarriesWrites() const override { return has_shared(); }
   void Advance() override {}
 
+  at::Tensor WantsOnHost() const override {
+    return has_shared() && !EncodesOnDevice() ? Value() : at::Tensor();
+  }
+
   bool Encode(const Input& input) override {
     if (!has_shared()) return true;
-    const at::Tensor own = OnHost(Value(), tensor_.type);
-    return Send(input.settles ? *Exact() : *tensor_.rule.up, Reals(own),
+    const at::Tensor own = EncodesOnDevice() ? Value() : OnHost(input.own, tensor_.type);
+    return Send(input.settles ? *Exact() : *tensor_.rule.up, own,
                 {KeyFor(input), tensor_.rule.up_feedback, /*warm_up=*/1, State(kSharedState), -1,
                  Array(next_residual_)});
   }
@@ -46,8 +51,11 @@ class ChangeWorkerEnd : public ParameterWorkerEnd {
   // The worker trains on with the part of its change that it has not sent.
   at::Tensor OwnWeights(const at::Tensor& shared) override {
     if (outgoing.empty()) return shared;
-    at::Tensor own = Reals::CanView(Value()) ? Value() : next_residual_;
-    AddInParallel(Reals(shared), 1, Reals(next_residual_), Reals(own));
+    const bool in_place = EncodesOnDevice()
+                              ? Value().scalar_type() == at::kFloat && Value().requires_grad()
+                              : Reals::CanView(Value());
+    at::Tensor own = in_place ? Value() : next_residual_;
+    AddArrays(shared, 1, next_residual_, own);
     return own;
   }
 };

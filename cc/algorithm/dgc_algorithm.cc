@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cc/algorithm/algorithm.h"
+#include "cc/algorithm/arrays.h"
 #include "cc/algorithm/catalog.h"
 #include "cc/algorithm/parameter_shard_end.h"
 #include "cc/algorithm/parameter_worker_end.h"
@@ -28,14 +29,13 @@ class DgcWorkerEnd : public ParameterWorkerEnd {
     if (outgoing.empty()) return;
     ParameterWorkerEnd::Advance();
     std::swap(state_[kVelocity], next_velocity_);
-    if (tensor_.rule.up_feedback)
-      ForEachSent(kVelocity, [](const DecodedSegment& sent, Reals part) { sent.ClearIn(part); });
+    if (tensor_.rule.up_feedback) ClearSegments(outgoing, State(kVelocity));
   }
 
  protected:
   bool EncodeGradient(const Input& input) override {
-    AddInParallel(Reals(input.gradient), dgc_.momentum, State(kVelocity), Array(next_velocity_));
-    EncodeOptions options = OptionsFor(input);
+    AddArrays(input.gradient, dgc_.momentum, State(kVelocity), Array(next_velocity_));
+    TensorEncodeOptions options = OptionsFor(input);
     if (const int64_t step = input.position.steps(); step < dgc_.warm_up_steps)
       options.warm_up = static_cast<double>(step) / static_cast<double>(dgc_.warm_up_steps);
     return Send(*tensor_.rule.up, Array(next_velocity_), options);

@@ -2,6 +2,7 @@
 // follows what it has sent. The shards keep the mean of those memories, and add it back.
 
 #include "cc/algorithm/algorithm.h"
+#include "cc/algorithm/arrays.h"
 #include "cc/algorithm/catalog.h"
 #include "cc/algorithm/parameter_shard_end.h"
 #include "cc/algorithm/parameter_worker_end.h"
@@ -24,23 +25,22 @@ class MemoryWorkerEnd : public ParameterWorkerEnd {
 
   void Advance() override {
     ParameterWorkerEnd::Advance();
-    ForEachSent(kOwnMemory, [&](const DecodedSegment& sent, Reals memory) {
-      sent.AddTo(memory, MemoryRate(*tensor_.rule.up, tensor_.size));
-    });
+    if (!outgoing.empty())
+      AddSegments(outgoing, MemoryRate(*tensor_.rule.up, tensor_.size), State(kOwnMemory));
   }
 
   void Restart() override { state_.erase(kOwnMemory); }
 
  protected:
   bool EncodeGradient(const Input& input) override {
-    EncodeOptions options = OptionsFor(input);
+    TensorEncodeOptions options = OptionsFor(input);
     if (!tensor_.rule.up_feedback) {
       options.addend = State(kOwnMemory);
       options.factor = -1;
       options.remainder = Array(next_residual_);
-      return Send(*tensor_.rule.up, Reals(input.gradient), options);
+      return Send(*tensor_.rule.up, input.gradient, options);
     }
-    AddInParallel(Reals(input.gradient), -1, State(kOwnMemory), options.remainder);
+    AddArrays(input.gradient, -1, State(kOwnMemory), options.remainder);
     return Send(*tensor_.rule.up, options.remainder, options);
   }
 };

@@ -61,9 +61,9 @@ void Optimize(const Optimizer& optimizer, int64_t count, double rate,
     std::vector<at::Tensor> arrays;
     for (const absl::string_view name : optimizer.State())
       arrays.push_back(AsTensor(state.Array(std::string(name))));
-    AtenPass pass;
+    AtenPass pass(optimizer);
     pass.Add({rate, {AsTensor(gradients[0])}, {AsTensor(weights)}, {}}, arrays, {});
-    pass.Run(optimizer, count);
+    pass.Run(optimizer, count, {});
     return;
   }
   absl::InlinedVector<float*, 8> terms;

@@ -1,12 +1,15 @@
 #include "cc/algorithm/parameter_worker_end.h"
 
+#include <ATen/ops/empty.h>
+#include <c10/core/InferenceMode.h>
+
 #include <cstddef>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/codec/compression.h"
-#include "cc/codec/parallel.h"
+#include "cc/codec/encoding.h"
 #include "cc/codec/segment.h"
 #include "cc/plan/plan.h"
 #include "cc/tensor/describe.h"
@@ -29,11 +32,20 @@ void GiveTo(const at::Tensor& replica, const at::Tensor& values) {
 void ParameterWorkerEnd::Bind(TensorSpan replicas, const at::Tensor& master) {
   replicas_ = replicas;
   master_ = master;
-  weights_ = {};
+  arrival_.reset();
+  if (replicas.empty()) return;
+  // Small tensors cross together for less than each would cost a device in launches and waits.
+  const Codec& codec = *tensor_.rule.up;
+  const bool stays = codec.loss() != Codec::Loss::kNone && codec.HasDeviceForm() &&
+                     tensor_.type == at::kFloat && tensor_.size >= kSegmentSize;
+  home_ = stays ? replicas[0].device() : at::kCPU;
 }
 
 void ParameterWorkerEnd::KeepShared() {
-  if (!has_shared()) state_[kSharedState] = OnHost(Value(), tensor_.type, /*copy=*/true);
+  if (has_shared()) return;
+  const at::Tensor shared = NewArray();
+  Overwrite(shared, Value());
+  state_[kSharedState] = shared;
 }
 
 void ParameterWorkerEnd::FollowMaster() {
@@ -43,11 +55,11 @@ void ParameterWorkerEnd::FollowMaster() {
 at::Tensor ParameterWorkerEnd::Adopt() {
   state_.erase(kKnownState);
   if (!has_shared()) return OnHost(Value(), tensor_.type);
-  const at::Tensor& shared = state_[kSharedState];
+  const at::Tensor& shared = State(kSharedState);
   if (Value().scalar_type() == tensor_.type) {
     Overwrite(shared, Value());
   } else {
-    FollowWeight(OnHost(Value(), Value().scalar_type()), shared);
+    FollowWeight(Value().detach().to(home_), shared);
   }
   return shared;
 }
@@ -61,9 +73,9 @@ bool ParameterWorkerEnd::Encode(const Input& input) {
 }
 
 bool ParameterWorkerEnd::EncodeGradient(const Input& input) {
-  const Reals values(input.gradient);
   if (tensor_.rule.up->loss() != Codec::Loss::kNone)
-    return Send(*tensor_.rule.up, values, OptionsFor(input));
+    return Send(*tensor_.rule.up, input.gradient, OptionsFor(input));
+  const Reals values(input.gradient);
   // The shards look for NaNs in these.
   for (size_t i = 0; i < SegmentCount(values.size()); ++i)
     outgoing.push_back(BorrowedSegment(SegmentOf(values, i), input.gradient));
@@ -76,49 +88,42 @@ void ParameterWorkerEnd::Advance() {
 }
 
 void ParameterWorkerEnd::BeginReceiving(bool all_whole) {
-  in_place_ = !has_shared() && Reals::CanView(replicas_[0]) && !master_.defined();
+  const at::Tensor& first = replicas_[0];
+  const bool is_array = home_.is_cpu() ? Reals::CanView(first)
+                                       : first.scalar_type() == at::kFloat &&
+                                             first.is_contiguous() && first.requires_grad();
+  const bool in_place = !has_shared() && is_array && !master_.defined();
   // There is no need to hold on to a copy of what does not train.
-  borrowed_shared_ = !has_shared() && all_whole && !replicas_[0].requires_grad();
-  if (!in_place_) KeepShared();
-  const at::Tensor& weights = in_place_ ? replicas_[0] : state_[kSharedState];
-  weights_ = Reals(weights);
+  borrowed_shared_ = !has_shared() && all_whole && !first.requires_grad();
+  if (!in_place) KeepShared();
+  const at::Tensor& weights = in_place ? first : State(kSharedState);
   if (!all_whole && plan_.compression.downlink != Compression::Downlink::kGradient &&
       state_.count(kKnownState) == 0) {
-    state_[kKnownState] = OnHost(weights, tensor_.type, /*copy=*/true);
+    Overwrite(State(kKnownState), weights);
   }
-  known_ = state_.count(kKnownState) > 0 ? State(kKnownState) : Reals();
+  arrival_.emplace(weights, state_.count(kKnownState) > 0 ? State(kKnownState) : at::Tensor(),
+                   *tensor_.rule.down);
 }
 
 void ParameterWorkerEnd::Receive(const proto::Piece& piece) {
-  const size_t segment = plan_.parts[piece.index()].index;
-  const Reals weights = SegmentOf(weights_, segment);
-  const Reals known = SegmentOf(known_, segment);
-  if (piece.whole()) {
-    CopySegment(piece.segment(), weights);
-    if (!known.empty()) CopyReals(weights, known);
-    return;
-  }
-  const DecodedSegment change = DecodedSegment::Trusted(piece.segment(), weights.size());
-  if (!known.empty()) {
-    CopyReals(known, weights);
-    change.AddTo(known, MemoryRate(*tensor_.rule.down, weights.size()));
-  }
-  change.AddTo(weights);
+  if (arrival_) arrival_->Receive(plan_.parts[piece.index()].index, piece);
 }
 
-void ParameterWorkerEnd::Merge(std::vector<Assignment>& /*later*/) {
-  if (weights_.empty()) return;
-  const at::Tensor result = OwnWeights(in_place_ ? replicas_[0] : state_[kSharedState]);
-  if (master_.defined() && !master_.is_same(result)) Overwrite(master_, result);
+void ParameterWorkerEnd::Merge(std::vector<Assignment>& later) {
+  if (!arrival_ || tensor_.size == 0) return;
+  const at::Tensor result = OwnWeights(arrival_->Finish());
+  if (master_.defined() && !master_.is_same(result)) later.push_back({master_, result});
   for (const at::Tensor& replica : replicas_) {
-    if (!replica.is_same(result)) {
+    if (replica.is_same(result)) {
+      if (!replica.is_inference()) replica.unsafeGetTensorImpl()->bump_version();
+    } else if (!replica.is_cpu() && replica.requires_grad()) {
+      later.push_back({replica, result});
+    } else {
       GiveTo(replica, result);
-    } else if (!replica.is_inference()) {
-      replica.unsafeGetTensorImpl()->bump_version();
     }
   }
   if (borrowed_shared_) state_.erase(kSharedState);
-  weights_ = {};
+  arrival_.reset();
 }
 
 TensorMap ParameterWorkerEnd::Save(const at::Tensor& own) const {
@@ -145,41 +150,35 @@ absl::Status ParameterWorkerEnd::Restore(TensorMap state) {
   return absl::OkStatus();
 }
 
-Reals ParameterWorkerEnd::Array(at::Tensor& array) const {
-  if (!array.defined()) array = HostZeros(replicas_[0].sizes(), tensor_.type);
-  return Reals(array);
+at::Tensor ParameterWorkerEnd::NewArray() const {
+  if (home_.is_cpu()) return HostEmpty(tensor_.shape, tensor_.type);
+  const c10::InferenceMode ordinary_tensors(false);
+  return at::empty(tensor_.shape, at::TensorOptions(tensor_.type).device(home_));
 }
 
-void ParameterWorkerEnd::AddInParallel(Reals a, double factor, Reals b, Reals out) {
-  ForEachInParallel(SegmentCount(a.size()), [&](size_t i) {
-    AddReals(SegmentOf(a, i), factor, SegmentOf(b, i), SegmentOf(out, i));
-  });
+const at::Tensor& ParameterWorkerEnd::Array(at::Tensor& array) const {
+  if (!array.defined()) {
+    array = NewArray().zero_();
+  } else if (array.device() != home_) {
+    array = NewArray().copy_(array);
+  }
+  return array;
 }
 
 uint64_t ParameterWorkerEnd::KeyFor(const Input& input) const {
   return plan_.Key(Plan::Stream::kUplink, input.position.attempts(), input.rank, number_);
 }
 
-EncodeOptions ParameterWorkerEnd::OptionsFor(const Input& input) {
+TensorEncodeOptions ParameterWorkerEnd::OptionsFor(const Input& input) {
   if (!tensor_.rule.up_feedback) return {KeyFor(input)};
   return {KeyFor(input), true, /*warm_up=*/1, State(kResidualState), 1, Array(next_residual_)};
 }
 
-bool ParameterWorkerEnd::Send(const Codec& codec, Reals values, const EncodeOptions& options) {
-  auto encoded = EncodeSegments(codec, values, options);
+bool ParameterWorkerEnd::Send(const Codec& codec, const at::Tensor& values,
+                              const TensorEncodeOptions& options) {
+  auto encoded = EncodeTensor(codec, values, options);
   if (encoded) outgoing.swap(*encoded);
   return encoded.has_value();
-}
-
-void ParameterWorkerEnd::ForEachSent(
-    const std::string& name,
-    absl::FunctionRef<void(const DecodedSegment& sent, Reals part)> visit) {
-  if (outgoing.empty()) return;
-  const Reals whole = State(name);
-  ForEachInParallel(outgoing.size(), [&](size_t i) {
-    const Reals part = SegmentOf(whole, i);
-    visit(DecodedSegment::Trusted(outgoing[i], part.size()), part);
-  });
 }
 
 }  // namespace gradwire

@@ -4,19 +4,18 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "cc/algorithm/arrival.h"
 #include "cc/algorithm/worker_end.h"
 #include "cc/checkpoint/state_names.h"
 #include "cc/codec/codec.h"
-#include "cc/codec/decoding.h"
-#include "cc/codec/encoding.h"
+#include "cc/codec/device_encoding.h"
 #include "cc/tensor/assign.h"
 #include "cc/tensor/kinds.h"
-#include "cc/tensor/reals.h"
 #include "cc/tensor/tensor_map.h"
 #include "proto/cluster.pb.h"
 
@@ -29,6 +28,7 @@ class ParameterWorkerEnd : public WorkerEnd {
   using WorkerEnd::WorkerEnd;
 
   void Bind(TensorSpan replicas, const at::Tensor& master) override;
+  bool EncodesOnDevice() const override { return !home_.is_cpu(); }
   bool Encode(const Input& input) override;
   void Advance() override;
   void BeginReceiving(bool all_whole) override;
@@ -48,23 +48,19 @@ class ParameterWorkerEnd : public WorkerEnd {
   // Returns what the worker trains on with, now that it has the shards' weights.
   virtual at::Tensor OwnWeights(const at::Tensor& shared) { return shared; }
 
-  static void AddInParallel(Reals a, double factor, Reals b, Reals out);
   const at::Tensor& Value() const { return master_.defined() ? master_ : replicas_[0]; }
   bool has_shared() const { return state_.count(kSharedState) > 0; }
   // Records the present value as the shards', unless there is such a record.
   void KeepShared();
-  // Each returns an array like the tensor, which starts as zeros.
-  Reals State(const std::string& name) { return Array(state_[name]); }
-  Reals Array(at::Tensor& array) const;
+  // Each returns an array like the tensor, as in arrays.h, which starts as zeros.
+  const at::Tensor& State(const std::string& name) { return Array(state_[name]); }
+  const at::Tensor& Array(at::Tensor& array) const;
 
   uint64_t KeyFor(const Input& input) const;
   // With that key and, under error feedback, the residual.
-  EncodeOptions OptionsFor(const Input& input);
+  TensorEncodeOptions OptionsFor(const Input& input);
   // Fills `outgoing`, and returns as Encode does.
-  bool Send(const Codec& codec, Reals values, const EncodeOptions& options);
-  // Calls `visit` in parallel, for each outgoing segment and its part of a state.
-  void ForEachSent(const std::string& name,
-                   absl::FunctionRef<void(const DecodedSegment& sent, Reals part)> visit);
+  bool Send(const Codec& codec, const at::Tensor& values, const TensorEncodeOptions& options);
 
   // What checkpoints hold, by name.
   TensorMap state_;
@@ -72,12 +68,13 @@ class ParameterWorkerEnd : public WorkerEnd {
   at::Tensor next_residual_;
 
  private:
+  at::Tensor NewArray() const;
+
   TensorSpan replicas_;
   at::Tensor master_;
-  // While receiving: the worker's copy of the shards' weights, and what both know of them.
-  Reals weights_;
-  Reals known_;
-  bool in_place_ = false;
+  // Where the arrays are.
+  at::Device home_ = at::kCPU;
+  std::optional<Arrival> arrival_;
   bool borrowed_shared_ = false;
 };
 

@@ -25,9 +25,11 @@ class WorkerEnd {
   struct Input {
     const proto::Position& position;
     uint32_t rank;
-    // In host memory, in the plan's type. It is undefined unless the tensor trains in this step and
-    // the shards run the optimizer.
+    // It is undefined unless the tensor trains in this step and the shards run the optimizer. It is
+    // in host memory and in the plan's type, unless the end EncodesOnDevice.
     const at::Tensor& gradient;
+    // The values of what WantsOnHost has returned, in host memory.
+    const at::Tensor& own;
     // Whether this is the exact exchange that ends training.
     bool settles;
   };
@@ -48,6 +50,12 @@ class WorkerEnd {
 
   // Comes before the worker's own optimizer, or its program, may move the tensor.
   virtual void BeforeChange() {}
+  // Whether it keeps its arrays on the tensor's device, and has only compressed values leave that.
+  virtual bool EncodesOnDevice() const { return false; }
+
+  // Returns any tensor of the model that Encode must read on the host. All are fetched together.
+  virtual at::Tensor WantsOnHost() const { return {}; }
+
   // Fills `outgoing`, which is empty before, with nothing or with a segment for each part. Returns
   // false on finding a NaN or an infinity.
   virtual bool Encode(const Input& input) = 0;

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/checkpoint/divergence.h"
+#include "cc/device/pinned.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/tensor_map.h"
 
@@ -17,7 +18,9 @@ namespace gradwire {
 namespace {
 
 // Uses the snapshot's memory again, and copies a tensor once though it has several names.
-void Copy(const Checkpoint& live, Checkpoint& snapshot) {
+// What is on a device may be read after the fence that this returns.
+Fence Copy(const Checkpoint& live, Checkpoint& snapshot) {
+  Fence arrived;
   Checkpoint old = std::exchange(snapshot, {live.run, {}, live.may_be_infinite});
   absl::flat_hash_map<const c10::TensorImpl*, at::Tensor> copied;
   absl::flat_hash_set<const c10::TensorImpl*> reused;
@@ -28,15 +31,20 @@ void Copy(const Checkpoint& live, Checkpoint& snapshot) {
       at::Tensor& copy = copied[tensor.unsafeGetTensorImpl()];
       if (!copy.defined()) {
         const bool taken = room.defined() && !reused.insert(room.unsafeGetTensorImpl()).second;
-        copy = room.defined() && !taken && room.sizes() == tensor.sizes() &&
-                       room.dtype() == tensor.dtype()
-                   ? room
-                   : at::empty(tensor.sizes(), tensor.scalar_type());
-        Overwrite(copy, tensor);
+        if (room.defined() && !taken && room.sizes() == tensor.sizes() &&
+            room.dtype() == tensor.dtype()) {
+          copy = room;
+        } else {
+          copy = tensor.is_cpu()
+                     ? at::empty(tensor.sizes(), tensor.scalar_type())
+                     : PinnedEmpty(tensor.sizes(), tensor.scalar_type(), tensor.device());
+        }
+        tensor.is_cpu() ? Overwrite(copy, tensor) : StartFetching(tensor, copy, arrived);
       }
       copies.emplace(name, copy);
     }
   }
+  return arrived;
 }
 
 }  // namespace
@@ -45,13 +53,19 @@ absl::Status BackgroundWriter::Start(const Checkpoint& live, Write write) {
   absl::Status earlier = Wait();
   if (!Idle()) return earlier;
   earlier.Update(CatchAsStatus([&] {
-    Copy(live, shared_->snapshot);
+    shared_->arrived = Copy(live, shared_->snapshot);
     const absl::MutexLock starting(&shared_->mutex);
     env_.Spawn([shared = shared_, write = std::move(write)]() mutable {
       const Checkpoint& snapshot = shared->snapshot;
       const absl::Status status =
           Annotate(absl::StrCat("the checkpoint of step ", snapshot.run.step(), " failed"),
-                   CatchAsStatus([&] { return write(snapshot, CheckNotDiverged(snapshot)); }));
+                   CatchAsStatus([&] {
+                     const absl::Status refusal = CatchAsStatus([&] {
+                       shared->arrived.Wait();
+                       return CheckNotDiverged(snapshot);
+                     });
+                     return write(snapshot, refusal);
+                   }));
       write = nullptr;  // So that the folder is unlocked as soon as its owner lets go.
       const absl::MutexLock lock(&shared->mutex);
       shared->result = status;

@@ -10,6 +10,7 @@
 #include "absl/time/time.h"
 #include "cc/base/env.h"
 #include "cc/checkpoint/checkpoint.h"
+#include "cc/device/fence.h"
 
 namespace gradwire {
 
@@ -25,7 +26,7 @@ class BackgroundWriter {
   BackgroundWriter(Env& env, absl::Duration timeout) : env_(env), timeout_(timeout) {}
 
   // Waits for the write before, copies the tensors of `live`, and starts to write.
-  // It starts even if it returns the failure of the write before.
+  // It starts even if it returns the failure of the write before. It waits for no device.
   absl::Status Start(const Checkpoint& live, Write write);
 
   // Waits for the write in progress, if any. Call it before destroying this.
@@ -42,6 +43,7 @@ class BackgroundWriter {
   struct Shared {
     // The thread's, while it is writing.
     Checkpoint snapshot;
+    Fence arrived;
     absl::Mutex mutex;
     bool writing ABSL_GUARDED_BY(mutex) = false;
     bool failed ABSL_GUARDED_BY(mutex) = false;

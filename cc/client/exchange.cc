@@ -14,6 +14,7 @@
 #include "cc/base/status_macros.h"
 #include "cc/client/shard_calls.h"
 #include "cc/codec/parallel.h"
+#include "cc/device/crossing.h"
 #include "cc/optim/formula.h"
 #include "cc/tensor/assign.h"
 #include "cc/tensor/kinds.h"
@@ -201,9 +202,17 @@ absl::Status Exchange::TakeInputs(Push push) {
       return ModelChanged(tensor.name, "has changed from a buffer to a parameter");
     GRADWIRE_RETURN_IF_ERROR(
         AboutParameter(tensor.name, CheckFinite("the learning rate", update.rate)));
-    inputs_.push_back(
-        {found->second, update.rate,
-         plan_.terms.workers_optimize ? at::Tensor() : OnHost(update.gradients[0], tensor.type)});
+    inputs_.push_back({found->second, update.rate,
+                       plan_.terms.workers_optimize ? at::Tensor() : update.gradients[0]});
+  }
+  std::vector<at::Tensor> fetched(inputs_.size());
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (!ends_[inputs_[i].tensor]->EncodesOnDevice()) fetched[i] = inputs_[i].gradient;
+  }
+  FetchAll(absl::MakeSpan(fetched));
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (fetched[i].defined())
+      inputs_[i].gradient = OnHost(fetched[i], plan_.tensors[inputs_[i].tensor].type);
   }
   return absl::OkStatus();
 }
@@ -219,7 +228,7 @@ absl::StatusOr<StepResult> Exchange::OptimizeOnShards(const StepOptions& options
   if (!plan_.terms.shards_measure) {
     SquareSums squares;
     for (const Input& input : inputs_) squares.Add({&input.gradient, 1});
-    const absl::Span<const double> sums = squares.Run();
+    const absl::Span<const double> sums = FetchSums(squares);
     for (size_t i = 0; i < sums.size() && !not_finite; ++i) {
       if (IsUnusable(sums[i], inputs_[i].gradient.scalar_type(), plan_.shard_optimizer,
                      options.clip_global_norm.has_value()))
@@ -228,7 +237,10 @@ absl::StatusOr<StepResult> Exchange::OptimizeOnShards(const StepOptions& options
     const double rescale = plan_.shard_optimizer.rescale;
     measured(rescale * rescale * absl::c_accumulate(sums, 0.0));
     if (!not_finite && result.clip_factor < 1) {
-      for (Input& input : inputs_) input.gradient = input.gradient.mul(result.clip_factor);
+      // Not in place: a step that yields to a meeting starts again from the same gradients.
+      for (Input& input : inputs_)
+        input.gradient =
+            input.gradient.to(plan_.tensors[input.tensor].type).mul(result.clip_factor);
     }
   }
   if (options.spoiled != nullptr && !not_finite) {
@@ -330,9 +342,13 @@ std::optional<uint32_t> Exchange::Encode(proto::Vote::Kind kind) {
   if (kind == proto::Vote::CHECK) return std::nullopt;
   std::vector<at::Tensor> gradients(ends_.size());
   for (const Input& input : inputs_) gradients[input.tensor] = input.gradient;
+  std::vector<at::Tensor> own(ends_.size());
+  for (size_t number = 0; number < ends_.size(); ++number)
+    own[number] = ends_[number]->WantsOnHost();
+  FetchAll(absl::MakeSpan(own));
   for (uint32_t number = 0; number < ends_.size(); ++number) {
-    if (!ends_[number]->Encode(
-            {position_, client_.rank(), gradients[number], kind == proto::Vote::SETTLE}))
+    if (!ends_[number]->Encode({position_, client_.rank(), gradients[number], own[number],
+                                kind == proto::Vote::SETTLE}))
       return number;
   }
   return std::nullopt;
@@ -423,7 +439,7 @@ void Exchange::Take(absl::Span<const proto::Piece> pieces) {
   });
   std::vector<Assignment> assignments;
   for (const auto& [number, all_whole] : arriving) ends_[number]->Merge(assignments);
-  AssignAll(assignments);
+  Deliver(assignments);
 }
 
 }  // namespace gradwire

@@ -9,6 +9,7 @@
 
 namespace gradwire {
 
+class DeviceEncoding;
 class Encoding;
 
 // A way to compress numbers. What it writes describes itself, so it has no
@@ -39,6 +40,10 @@ class Codec {
 
   // Emits every segment, unless it finds a value that is not finite.
   virtual void Encode(Encoding& encoding) const = 0;
+
+  // The same for finite values on a device, if it has that form. Throws what ATen throws.
+  virtual bool HasDeviceForm() const { return false; }
+  virtual void EncodeOnDevice(DeviceEncoding& /*encoding*/) const {}
 };
 
 using CodecPtr = std::shared_ptr<const Codec>;

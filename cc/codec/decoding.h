@@ -28,6 +28,9 @@ class DecodedSegment {
   // Without the zeros that a sparse segment leaves out.
   Reals values() const { return values_; }
 
+  // Nothing if every element has a value.
+  const std::optional<Positions>& positions() const { return positions_; }
+
   bool IsFinite() const { return AreFinite(values_); }
 
   // sum += factor * this. A sparse segment touches only its own positions.

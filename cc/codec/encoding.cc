@@ -97,6 +97,21 @@ proto::Segment BorrowedSegment(Reals values, at::Tensor owner) {
                       absl::MakeCordFromExternal(values.bytes(), [kept = std::move(owner)] {}));
 }
 
+proto::Segment SparseSegment(Positions positions, size_t size, absl::Span<const float> values,
+                             Precision precision) {
+  proto::Segment message;
+  PackPositions(positions, size, message);
+  PackValues(values, precision, message);
+  return message;
+}
+
+proto::Segment Shortest(proto::Segment message, size_t size) {
+  if (message.ByteSizeLong() <= size * sizeof(float)) return message;
+  std::vector<float> plain(size);
+  DecodedSegment::Trusted(message, size).CopyTo({plain.data(), size});
+  return CopiedSegment({plain.data(), size});
+}
+
 Encoding::Encoding(Reals values, const EncodeOptions& options)
     : values_(values),
       options_(options),
@@ -149,12 +164,7 @@ SparseValues Encoding::Above(size_t segment, int32_t key) {
 }
 
 void Encoding::Emit(size_t segment, proto::Segment message) {
-  const size_t length = SegmentLength(size(), segment);
-  if (message.ByteSizeLong() > length * sizeof(float)) {
-    std::vector<float> plain(length);
-    DecodedSegment::Trusted(message, length).CopyTo({plain.data(), length});
-    message = CopiedSegment({plain.data(), length});
-  }
+  message = Shortest(std::move(message), SegmentLength(size(), segment));
   Subtract(message, options_.remainder, segment);
   messages_[segment] = std::move(message);
 }
@@ -166,10 +176,7 @@ void Encoding::Emit(size_t segment, Positions positions, absl::Span<const float>
       !x.empty() && positions.size() < 4096) {
     for (const uint16_t position : positions) __builtin_prefetch(x.floats() + position, 1, 2);
   }
-  proto::Segment message;
-  PackPositions(positions, SegmentLength(size(), segment), message);
-  PackValues(values, precision, message);
-  Emit(segment, std::move(message));
+  Emit(segment, SparseSegment(positions, SegmentLength(size(), segment), values, precision));
 }
 
 }  // namespace gradwire

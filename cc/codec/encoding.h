@@ -46,6 +46,13 @@ std::optional<std::vector<proto::Segment>> EncodeSegments(const Codec& codec, Re
 proto::Segment CopiedSegment(Reals values);
 proto::Segment BorrowedSegment(Reals values, at::Tensor owner);
 
+// Returns a segment of `size` elements that has these values, and zeros elsewhere.
+proto::Segment SparseSegment(Positions positions, size_t size, absl::Span<const float> values,
+                             Precision precision);
+
+// Returns `message`, or the plain numbers that it stands for if those are shorter.
+proto::Segment Shortest(proto::Segment message, size_t size);
+
 // Some elements of one segment, in order.
 struct SparseValues {
   std::vector<uint16_t> positions;

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "cc/codec/codecs.h"
+#include "cc/codec/device_encoding.h"
+#include "cc/codec/device_values.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/parallel.h"
 #include "cc/kernels/array_math.h"
@@ -39,6 +41,13 @@ class LowPrecisionCodec : public Codec {
       PackValues(values, precision_, message);
       encoding.Emit(segment, std::move(message));
     });
+  }
+
+  bool HasDeviceForm() const override { return true; }
+
+  void EncodeOnDevice(DeviceEncoding& encoding) const override {
+    for (const Stretch& stretch : StretchesOf(encoding.size()))
+      EmitRounded(encoding, stretch, precision_);
   }
 
  private:

@@ -14,11 +14,14 @@
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/codec/codecs.h"
+#include "cc/codec/device_encoding.h"
+#include "cc/codec/device_levels.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/parallel.h"
 #include "cc/codec/positions.h"
 #include "cc/codec/segment.h"
 #include "cc/codec/spec_words.h"
+#include "cc/device/crossing.h"
 #include "cc/kernels/array_math.h"
 #include "cc/kernels/narrow.h"
 #include "cc/kernels/philox.h"
@@ -111,7 +114,49 @@ class QsgdCodec : public Codec {
                       [&](size_t segment) { EncodeSegment(encoding, segment, norms); });
   }
 
+  bool HasDeviceForm() const override { return !options_.uniforms; }
+
+  void EncodeOnDevice(DeviceEncoding& encoding) const override {
+    const at::Tensor norms = BucketNorms(encoding, options_.norm, options_.bucket);
+    at::Tensor fetched = norms;
+    FetchAll({&fetched, 1});
+    const float* host_norms = fetched.const_data_ptr<float>();
+    const size_t size = encoding.size();
+    const double shrink = Shrink(size, encoding.options().contract);
+    const auto pack = [&](size_t segment, Positions positions, const void* codes) {
+      const size_t first = segment * kSegmentSize;
+      const size_t length = SegmentLength(size, segment);
+      std::vector<float> scales;
+      for (size_t i = first / bucket_; i <= (first + length - 1) / bucket_; ++i)
+        scales.push_back(static_cast<float>(host_norms[i] / shrink));
+      return Pack(first, length, positions, static_cast<const uint16_t*>(codes), scales);
+    };
+    for (const Stretch& stretch : StretchesOf(encoding.size())) {
+      const auto [mask, codes] =
+          RoundToLevels(encoding, stretch, norms, options_.bucket, options_.levels);
+      encoding.EmitSelected(stretch, mask, codes, pack);
+    }
+  }
+
  private:
+  double Shrink(size_t size, bool contract) const {
+    return 1 + (contract ? Variance(size).value_or(0) : 0);
+  }
+
+  // For the segment whose elements start at `first`.
+  proto::Segment Pack(size_t first, size_t length, Positions positions, const uint16_t* codes,
+                      Floats scales) const {
+    proto::Segment message;
+    PackPositions(positions, length, message);
+    if (positions.empty()) return message;
+    PackLevels({codes, positions.size()}, options_.levels, message);
+    message.mutable_scales()->assign(reinterpret_cast<const char*>(scales.data()),
+                                     scales.size() * sizeof(float));
+    message.set_bucket(bucket_);
+    message.set_bucket_offset(first % bucket_);
+    return message;
+  }
+
   std::vector<float> AllNorms(Encoding& encoding) const {
     ForEachInParallel(encoding.segments(), [&](size_t segment) { encoding.Read(segment); });
     std::vector<float> norms((encoding.size() - 1) / bucket_ + 1);
@@ -137,8 +182,7 @@ class QsgdCodec : public Codec {
     thread_local Scratch<uint16_t> code_room;
     const Floats values = encoding.Read(segment);
     const size_t first = segment * kSegmentSize;
-    const double shrink =
-        1 + (encoding.options().contract ? Variance(encoding.size()).value_or(0) : 0);
+    const double shrink = Shrink(encoding.size(), encoding.options().contract);
     uint32_t* words = word_room.get();
     size_t count = 0;
     std::vector<float> scales;
@@ -157,16 +201,7 @@ class QsgdCodec : public Codec {
     uint16_t* positions = position_room.get();
     uint16_t* codes = code_room.get();
     SplitWords(words, count, positions, codes);
-    proto::Segment message;
-    PackPositions({positions, count}, values.size(), message);
-    if (count > 0) {
-      PackLevels({codes, count}, options_.levels, message);
-      message.mutable_scales()->assign(reinterpret_cast<const char*>(scales.data()),
-                                       scales.size() * sizeof(float));
-      message.set_bucket(bucket_);
-      message.set_bucket_offset(first % bucket_);
-    }
-    encoding.Emit(segment, std::move(message));
+    encoding.Emit(segment, Pack(first, values.size(), {positions, count}, codes, scales));
   }
 
   // `index` is that of the run's first element in the tensor.

@@ -1,3 +1,5 @@
+#include <ATen/ops/empty.h>
+
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -8,11 +10,14 @@
 #include "absl/strings/str_cat.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/codecs.h"
+#include "cc/codec/device_encoding.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/parallel.h"
 #include "cc/codec/positions.h"
 #include "cc/codec/segment.h"
 #include "cc/codec/share.h"
+#include "cc/device/crossing.h"
+#include "cc/device/pinned.h"
 #include "cc/kernels/array_math.h"
 #include "cc/kernels/philox.h"
 #include "proto/compressed.pb.h"
@@ -57,30 +62,73 @@ class RandomKCodec : public Codec {
   }
 
   void Encode(Encoding& encoding) const override {
-    const uint64_t key = encoding.options().key;
-    SplitMix random(key);
-    const std::vector<uint32_t> counts =
-        DrawCounts(encoding.size(), share_.Times(encoding.size()), random);
-    const double scale =
-        encoding.options().contract ? 1 : 1 + Variance(encoding.size()).value_or(0);
+    const std::vector<proto::Segment> drawn = Draw(encoding.size(), encoding.options().key);
+    const float scale = ScaleFor(encoding.size(), encoding.options().contract);
     ForEachInParallel(encoding.segments(), [&](size_t segment) {
       thread_local Scratch<float> room;
       const absl::Span<const float> values = encoding.Read(segment);
       if (!encoding.Expect(AllFinite(values.data(), values.size()))) return;
-      proto::Segment message;
-      message.set_seed(DeriveKey(key, segment));
-      message.set_count(counts[segment]);
-      const Positions positions =
-          UnpackPositions(message, values.size()).value().value_or(Positions());
+      const Positions positions = PositionsOf(drawn[segment], values.size());
       float* kept = room.get();
       for (size_t i = 0; i < positions.size(); ++i) kept[i] = values[positions[i]];
-      Scale(kept, static_cast<float>(scale), positions.size(), kept);
-      PackValues({kept, positions.size()}, precision_, message);
-      encoding.Emit(segment, std::move(message));
+      encoding.Emit(segment, WithValues(drawn[segment], kept, scale));
     });
   }
 
+  bool HasDeviceForm() const override { return true; }
+
+  void EncodeOnDevice(DeviceEncoding& encoding) const override {
+    const std::vector<proto::Segment> drawn = Draw(encoding.size(), encoding.options().key);
+    const float scale = ScaleFor(encoding.size(), encoding.options().contract);
+    for (const Stretch& stretch : StretchesOf(encoding.size())) {
+      const proto::Segment* own = &drawn[stretch.first_segment];
+      std::vector<size_t> starts = {0};
+      for (size_t nth = 0; nth < stretch.segments; ++nth)
+        starts.push_back(starts.back() + own[nth].count());
+      std::vector<int32_t> indices(starts.back());
+      ForEachInParallel(stretch.segments, [&](size_t nth) {
+        size_t next = starts[nth];
+        for (const uint16_t position : PositionsOf(own[nth], SegmentLength(stretch.size, nth)))
+          indices[next++] = static_cast<int32_t>(nth * kSegmentSize + position);
+      });
+      const at::Tensor x = encoding.Read(stretch);
+      at::Tensor kept =
+          indices.empty() ? at::empty({0}, at::kFloat)
+                          : x.index_select(0, Upload(BytesOf(indices), x.device()).view(at::kInt));
+      FetchAll({&kept, 1});
+      float* values = Reals(kept).floats();
+      encoding.Emit(stretch,
+                    [&](size_t nth) { return WithValues(own[nth], values + starts[nth], scale); });
+    }
+  }
+
  private:
+  // Returns each segment with its positions, and no values.
+  std::vector<proto::Segment> Draw(size_t size, uint64_t key) const {
+    SplitMix random(key);
+    const std::vector<uint32_t> counts = DrawCounts(size, share_.Times(size), random);
+    std::vector<proto::Segment> drawn(counts.size());
+    for (size_t segment = 0; segment < counts.size(); ++segment) {
+      drawn[segment].set_seed(DeriveKey(key, segment));
+      drawn[segment].set_count(counts[segment]);
+    }
+    return drawn;
+  }
+
+  static Positions PositionsOf(const proto::Segment& drawn, size_t size) {
+    return UnpackPositions(drawn, size).value().value_or(Positions());
+  }
+
+  float ScaleFor(size_t size, bool contract) const {
+    return static_cast<float>(contract ? 1 : 1 + Variance(size).value_or(0));
+  }
+
+  proto::Segment WithValues(proto::Segment drawn, float* kept, float scale) const {
+    Scale(kept, scale, drawn.count(), kept);
+    PackValues({kept, drawn.count()}, precision_, drawn);
+    return drawn;
+  }
+
   const Share share_;
   const Precision precision_;
 };

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/codec/codecs.h"
+#include "cc/codec/device_encoding.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/parallel.h"
 #include "cc/codec/share.h"
@@ -33,6 +34,13 @@ class ThresholdCodec : public Codec {
       if (encoding.Expect(AllFinite(values.data(), values.size())))
         encoding.Emit(segment, positions, values, precision_);
     });
+  }
+
+  bool HasDeviceForm() const override { return true; }
+
+  void EncodeOnDevice(DeviceEncoding& encoding) const override {
+    for (const Stretch& stretch : StretchesOf(encoding.size()))
+      encoding.EmitSelected(stretch, encoding.Read(stretch).abs().gt(threshold_), precision_);
   }
 
  private:

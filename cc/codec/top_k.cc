@@ -2,6 +2,8 @@
 // is above the bar, and an exact selection runs on those candidates alone. A bar
 // that was too high is lowered, so the result never depends on the sample.
 
+#include <ATen/ops/cat.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -14,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "cc/base/status_macros.h"
 #include "cc/codec/codecs.h"
+#include "cc/codec/device_encoding.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/parallel.h"
 #include "cc/codec/positions.h"
@@ -134,6 +137,30 @@ class TopKCodec : public Codec {
       KeepTop(last, all[segment]);
       encoding.Emit(segment, all[segment].positions, all[segment].values, precision_);
     });
+  }
+
+  bool HasDeviceForm() const override { return true; }
+
+  void EncodeOnDevice(DeviceEncoding& encoding) const override {
+    const auto k = static_cast<int64_t>(ShareAt(encoding.options().warm_up).Times(encoding.size()));
+    const std::vector<Stretch> stretches = StretchesOf(encoding.size());
+    at::Tensor top;
+    for (const Stretch& stretch : stretches) {
+      const at::Tensor more = encoding.Read(stretch).abs();
+      top = top.defined() ? at::cat({top, more}) : more;
+      if (top.numel() > k) top = std::get<0>(top.topk(k, 0, /*largest=*/true, /*sorted=*/false));
+    }
+    const at::Tensor last = top.amin();
+    const at::Tensor ties_left = top.eq(last).sum().mul_(last.gt(0));
+    for (const Stretch& stretch : stretches) {
+      const at::Tensor magnitudes = encoding.Read(stretch).abs();
+      const at::Tensor ties = magnitudes.eq(last);
+      const at::Tensor ranks = ties.cumsum(0);
+      encoding.EmitSelected(stretch,
+                            ranks.le(ties_left).logical_and_(ties).logical_or_(magnitudes.gt(last)),
+                            precision_);
+      ties_left.sub_(ranks[-1]);
+    }
   }
 
  private:

@@ -21,7 +21,6 @@ namespace {
 
 using Floats = absl::Span<const float>;
 
-constexpr size_t kBlockSize = 256;
 constexpr size_t kGridBytes = sizeof(float) + 1;
 
 thread_local Scratch<uint64_t> raw_room;
@@ -48,8 +47,8 @@ unsigned LevelBits(uint32_t levels) { return absl::bit_width(levels - 1) + 1; }
 void PackIntegers(Floats values, unsigned bits, proto::Segment& segment) {
   uint8_t* integers = integer_room.get();
   std::string& scales = *segment.mutable_scales();
-  for (size_t at = 0; at < values.size(); at += kBlockSize) {
-    const Floats block = values.subspan(at, kBlockSize);
+  for (size_t at = 0; at < values.size(); at += kIntegerBlock) {
+    const Floats block = values.subspan(at, kIntegerBlock);
     const IntegerGrid grid = ToIntegers(block.data(), block.size(), (1 << bits) - 1, integers + at);
     AppendFloat(grid.scale, scales);
     scales.push_back(static_cast<char>(grid.zero));
@@ -96,7 +95,7 @@ absl::StatusOr<char*> Flatten(const proto::Segment& segment, size_t bits, bool p
 
 absl::Status UnpackIntegers(const proto::Segment& segment, unsigned bits, absl::Span<float> out) {
   GRADWIRE_RETURN_IF_ERROR(
-      CheckScales(segment, (out.size() + kBlockSize - 1) / kBlockSize, kGridBytes));
+      CheckScales(segment, (out.size() + kIntegerBlock - 1) / kIntegerBlock, kGridBytes));
   GRADWIRE_ASSIGN_OR_RETURN(const char* bytes, Flatten(segment, out.size() * bits));
   const auto* integers = reinterpret_cast<const uint8_t*>(bytes);
   if (bits == 4) {
@@ -109,11 +108,11 @@ absl::Status UnpackIntegers(const proto::Segment& segment, unsigned bits, absl::
     }
     integers = wide;
   }
-  for (size_t at = 0; at < out.size(); at += kBlockSize) {
-    const size_t offset = at / kBlockSize * kGridBytes;
+  for (size_t at = 0; at < out.size(); at += kIntegerBlock) {
+    const size_t offset = at / kIntegerBlock * kGridBytes;
     const IntegerGrid grid = {FloatAt(segment.scales(), offset),
                               static_cast<uint8_t>(segment.scales()[offset + sizeof(float)])};
-    FromIntegers(integers + at, std::min(kBlockSize, out.size() - at), grid, &out[at]);
+    FromIntegers(integers + at, std::min(kIntegerBlock, out.size() - at), grid, &out[at]);
   }
   return absl::OkStatus();
 }

@@ -26,6 +26,9 @@ inline constexpr std::array<absl::string_view, 6> kPrecisionNames = {"fp32", "fp
 
 inline constexpr uint32_t kMaxLevels = 32767;
 
+// So many integers share a scale and a zero point.
+inline constexpr size_t kIntegerBlock = 256;
+
 // Sets the format, the scales and the values. `values` must be finite.
 void PackValues(absl::Span<const float> values, Precision precision, proto::Segment& segment);
 

@@ -26,6 +26,7 @@ namespace {
 // The bits of a step's outcome; see dev.gradwire.internal.jni.NativeRun.
 constexpr jint kApplied = 1;
 constexpr jint kWantsRecord = 2;
+constexpr jint kDeferred = 4;
 
 // What a Java handle points to. Java makes one call at a time on it.
 struct JavaRun {
@@ -84,6 +85,8 @@ absl::Status Dispatch(const proto::RunEvent& event, ModelSpan model, Run& run) {
       return run.End(model, event.state(), event.signs());
     case Event::LEAVE:
       return run.Leave(model, event.keep_moments());
+    case Event::TAKE_REFUSAL:
+      return run.TakeRefusal();
     case Event::REWIND_RANDOM:
       run.RewindRandom();
       break;
@@ -113,8 +116,25 @@ absl::StatusOr<std::unique_ptr<JavaRun>> CreateRun(std::shared_ptr<Local>& worke
   return self;
 }
 
+jint Report(const Run& run, const StepResult& result, jdoubleArray measured) {
+  const std::array<jdouble, 4> values = {result.not_finite ? -1 : result.gradient_norm.value_or(-1),
+                                         result.clip_factor,
+                                         static_cast<jdouble>(run.position().steps()),
+                                         static_cast<jdouble>(run.position().skipped_steps())};
+  Jni()->SetDoubleArrayRegion(measured, 0, values.size(), values.data());
+  return (result.not_finite || result.interrupted ? 0 : kApplied) |
+         (run.WantsRecord() ? kWantsRecord : 0) | (result.deferred ? kDeferred : 0);
+}
+
+jint CatchUp(JavaRun& self, jdoubleArray measured) {
+  return self.run->Call([&](Run& run) {
+    const std::optional<StepResult> result = run.CatchUp();
+    return result ? Report(run, *result, measured) : 0;
+  });
+}
+
 absl::StatusOr<jint> Step(JavaRun& self, jlong count, jobjectArray names, jlongArray words,
-                          jint length, bool measure_only, jdoubleArray measured) {
+                          jint length, jint mode, jdoubleArray measured) {
   return WithWords(self, words, length, [&](Run& run) -> absl::StatusOr<jint> {
     WordReader& reader = self.reader;
     const std::vector<ModelTensor> model =
@@ -126,15 +146,9 @@ absl::StatusOr<jint> Step(JavaRun& self, jlong count, jobjectArray names, jlongA
                            absl::bit_cast<double>(reader.Word()), reader.Tensors(),
                            reader.Tensors()});
     }
-    GRADWIRE_ASSIGN_OR_RETURN(const StepResult result,
-                              run.Step(self.step, count, buffers, model, measure_only));
-    const std::array<jdouble, 4> values = {
-        result.not_finite ? -1 : result.gradient_norm.value_or(-1), result.clip_factor,
-        static_cast<jdouble>(run.position().steps()),
-        static_cast<jdouble>(run.position().skipped_steps())};
-    Jni()->SetDoubleArrayRegion(measured, 0, values.size(), values.data());
-    return (result.not_finite || result.interrupted ? 0 : kApplied) |
-           (run.WantsRecord() ? kWantsRecord : 0);
+    GRADWIRE_ASSIGN_OR_RETURN(const StepResult result, run.Step(self.step, count, buffers, model,
+                                                                static_cast<Run::Mode>(mode)));
+    return Report(run, result, measured);
   });
 }
 
@@ -189,6 +203,7 @@ std::vector<JNINativeMethod> RunMethods() {
       Method<CreateRun>("createRun"),
       Method<Destroy<JavaRun>>("destroyRun"),
       Method<Step>("step"),
+      Method<CatchUp>("catchUp"),
       Method<Mark>("mark"),
       Method<Tell>("tell"),
       Method<IsAtRest>("isAtRest"),

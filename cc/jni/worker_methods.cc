@@ -40,7 +40,8 @@ absl::StatusOr<at::Tensor> Reduce(const std::string& name, const Tensors& weight
   Replicas replicas;
   GRADWIRE_RETURN_IF_ERROR(AboutParameter(name, replicas.Assign(weights, gradients)));
   SumGradients({&replicas});
-  return replicas.sum.mul(scale).to(replicas.weights[0].scalar_type());
+  const at::ScalarType type = replicas.weights[0].scalar_type();
+  return replicas.sum.to(ComputeType(type)).mul(scale).to(type);
 }
 
 absl::Status Broadcast(const std::string& name, const Tensors& weights) {

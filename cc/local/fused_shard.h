@@ -14,8 +14,10 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "cc/device/pinned.h"
 #include "cc/local/push.h"
 #include "cc/optim/aten_pass.h"
+#include "cc/optim/kernel_pass.h"
 #include "cc/optim/optimizer.h"
 #include "cc/optim/simd_pass.h"
 #include "cc/optim/update.h"
@@ -32,7 +34,10 @@ class FusedShard {
  public:
   // `optimizer` must be valid.
   explicit FusedShard(const Optimizer& optimizer)
-      : optimizer_(optimizer), state_names_(optimizer.State()) {}
+      : optimizer_(optimizer),
+        state_names_(optimizer.State()),
+        kernel_(optimizer),
+        aten_(optimizer) {}
 
   const Optimizer& optimizer() const { return optimizer_; }
 
@@ -44,9 +49,13 @@ class FusedShard {
   // Returns NotFound unless a parameter has this id.
   absl::Status CheckId(ParameterId id) const;
 
-  // Checks `push` and stages it, in place of any staged before. Changes no
-  // weight or state. Each update must be one that SimdPass or AtenPass takes,
-  // and its tensors must stay as they are until Commit returns.
+  // Whether it sums, writes and clears every replica of `update` by itself. Throws as KernelPass
+  // does.
+  bool Fuses(const Update& update) { return SimdPass::Takes(update) || kernel_.Takes(update); }
+
+  // Checks `push` and stages it, in place of any staged before. Changes no weight or state. Each
+  // update must be one that it Fuses or that AtenPass takes, and its tensors must stay as they are
+  // until Commit returns.
   absl::StatusOr<StepResult> Prepare(Push push, const StepOptions& options);
 
   // Applies what is staged, clipped as Prepare has said. Returns
@@ -86,9 +95,10 @@ class FusedShard {
     int64_t last_push = 0;
   };
 
-  absl::Status Check(const Update& update, const Slot& slot) const;
+  absl::Status Check(const Update& update, const Slot& slot);
   void PlaceState(const at::Tensor& weight, Slot& slot) const;
-  StepResult Measure(Push push, std::optional<double> max_norm);
+  StepResult MeasureOnHost(Push push, std::optional<double> max_norm);
+  StepResult MeasureOnDevices(Push push, const StepOptions& options);
 
   const Optimizer optimizer_;
   const std::vector<absl::string_view> state_names_;
@@ -96,9 +106,13 @@ class FusedShard {
   absl::flat_hash_set<std::string> names_;
   int64_t pushes_ = 0;
   std::optional<int64_t> staged_count_;
+  // Clipping is in one or the other.
   double staged_factor_ = 1;
+  Gate staged_gate_;
+  Resident limits_;
   SquareSums squares_;
   SimdPass simd_;
+  KernelPass kernel_;
   AtenPass aten_;
 };
 

@@ -144,13 +144,18 @@ void Local::Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse) {
     Replicas& each = replicas_[i];
     if (each.weights.empty()) continue;
     Update update{parameters[i].rate, each.gradients, each.weights, each.own_gradients};
-    if (!can_fuse || !SimdPass::Takes(update)) {
+    if (!can_fuse || !shard_.Fuses(update)) {
       unfused_.push_back(&each);
       update = {update.rate, {&each.sum, 1}, update.weights.first(1), {}};
     }
     pushes_.push_back({parameters[i].id, update});
   }
   SumGradients(unfused_);
+  if (unfused_.empty()) return;
+  ParameterPush* push = pushes_.data();
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (!replicas_[i].weights.empty()) (push++)->update.disposable = replicas_[i].IsSumDisposable();
+  }
 }
 
 }  // namespace gradwire

@@ -3,11 +3,12 @@
 
 #include <c10/core/ScalarType.h>
 
-#include <cmath>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/types/span.h"
 #include "cc/optim/optimizer.h"
@@ -33,6 +34,13 @@ struct NotFinite {
   bool in_buffer = false;
 };
 
+// A buffer that a step is to check on its device.
+struct Suspect {
+  std::string name;
+  at::Tensor values;
+  bool allows_infinity = false;
+};
+
 // What a step does besides the update.
 struct StepOptions {
   // The number of this update, from 1, for formulas that correct a bias.
@@ -48,10 +56,23 @@ struct StepOptions {
   bool release_gradients = false;
   // A buffer for which the step must be refused, even if its gradients are finite.
   const NotFinite* spoiled = nullptr;
+  // If set, every parameter is on a device, and the step is checked but does not wait for that.
+  // These buffers are checked with it. See StepResult::deferred.
+  const std::vector<Suspect>* defers = nullptr;
 };
 
 // The parameters of one step. Those that it leaves out are frozen for that step.
 using Push = absl::Span<const ParameterPush>;
+
+struct StepResult;
+
+// A step that has been handed to its devices, which apply it or skip it.
+struct DeferredStep {
+  // As in Gate.
+  at::Tensor skip;
+  // Waits for the check. It may be called for as long as the shard lives. Throws what ATen throws.
+  std::function<StepResult()> await;
+};
 
 // What a step found.
 struct StepResult {
@@ -65,16 +86,23 @@ struct StepResult {
 
   // The step was not applied: the worker had to join its job again.
   bool interrupted = false;
+  // If set, the rest is not known yet.
+  std::optional<DeferredStep> deferred;
 };
 
-// Whether a gradient with this sum of squares must be refused. One that is finite but whose square
-// is not would leave an infinity in Adam's variance, which stops that weight for good. Clipping
-// makes it harmless.
+// The most that the squares of a rescaled gradient may add up to. One that is finite but whose
+// square is not would leave an infinity in Adam's variance, which stops that weight for good.
+// Clipping makes it harmless.
+inline double LargestSquareSum(at::ScalarType type, const Optimizer& optimizer, bool clips_norm) {
+  return type == at::kDouble || clips_norm || optimizer.clip ? std::numeric_limits<double>::max()
+                                                             : std::numeric_limits<float>::max();
+}
+
+// Whether a gradient with this sum of squares must be refused.
 inline bool IsUnusable(double square_sum, at::ScalarType type, const Optimizer& optimizer,
                        bool clips_norm) {
-  const double rescaled = optimizer.rescale * optimizer.rescale * square_sum;
-  return !std::isfinite(rescaled) || (type != at::kDouble && !clips_norm && !optimizer.clip &&
-                                      rescaled > std::numeric_limits<float>::max());
+  return !(optimizer.rescale * optimizer.rescale * square_sum <=
+           LargestSquareSum(type, optimizer, clips_norm));
 }
 
 }  // namespace gradwire

@@ -2,23 +2,19 @@
 
 #include <ATen/MemoryOverlap.h>
 #include <ATen/Parallel.h>
-#include <ATen/ops/_foreach_add.h>
-#include <ATen/ops/_foreach_copy.h>
-#include <ATen/ops/_foreach_zero.h>
-#include <ATen/ops/zeros.h>
+#include <ATen/ops/empty_like.h>
 #include <c10/core/InferenceMode.h>
 
 #include <cstddef>
 #include <cstring>
-#include <map>
-#include <tuple>
-#include <utility>
 #include <vector>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/string_view.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/device/bucket.h"
+#include "cc/device/crossing.h"
 #include "cc/tensor/describe.h"
 
 namespace gradwire {
@@ -63,27 +59,28 @@ bool Holds(TensorSpan tensors, const at::Tensor& tensor) {
   return absl::c_any_of(tensors, [&](const at::Tensor& held) { return held.is_same(tensor); });
 }
 
-// Pairs of tensors, grouped so that _foreach operators can take their fast path.
-class PairGroups {
- public:
-  void Add(const at::Tensor& target, const at::Tensor& source) {
-    auto& [targets, sources] = groups_[{target.device().type(), target.device().index(),
-                                        target.scalar_type(), target.layout()}];
-    targets.push_back(target);
-    sources.push_back(source);
-  }
+bool IsOwn(const Replicas& replicas, const at::Tensor& gradient) {
+  return absl::c_any_of(replicas.weights, [&](const at::Tensor& weight) {
+    return weight.unsafeGetTensorImpl()->grad().is_same(gradient);
+  });
+}
 
-  template <class Operator>
-  void Apply(Operator apply) const {
-    for (const auto& [key, group] : groups_) apply(group.first, group.second);
-  }
-
-  bool empty() const { return groups_.empty(); }
-
- private:
-  using Key = std::tuple<at::DeviceType, at::DeviceIndex, at::ScalarType, at::Layout>;
-  std::map<Key, std::pair<std::vector<at::Tensor>, std::vector<at::Tensor>>> groups_;
-};
+// Whether the first gradient can take the sum, which spares a device a copy of all the gradients.
+bool SumsInPlace(const Replicas& each) {
+  const at::Tensor& weight = each.weights[0];
+  const at::Tensor& first = each.gradients[0];
+  const auto is_fit = [&](const at::Tensor& gradient) {
+    return gradient.layout() == at::kStrided && gradient.is_non_overlapping_and_dense() &&
+           IsOwn(each, gradient) && absl::c_count_if(each.gradients, [&](const at::Tensor& other) {
+                                      return other.is_alias_of(gradient);
+                                    }) == 1;
+  };
+  return !weight.is_cpu() && first.device() == weight.device() &&
+         first.scalar_type() == ComputeType(weight.scalar_type()) &&
+         absl::c_all_of(each.gradients,
+                        [](const at::Tensor& gradient) { return gradient.has_storage(); }) &&
+         absl::c_all_of(each.gradients, is_fit);
+}
 
 // Unlike ATen's loop, memset does not read the memory before it writes it.
 void ZeroPlainFloats(const at::Tensor& tensor) {
@@ -94,11 +91,8 @@ void ZeroPlainFloats(const at::Tensor& tensor) {
   if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
 }
 
-// Returns `gradient` as a term of the sum for `weight`, in new memory if `copy`.
-at::Tensor AsTerm(const at::Tensor& gradient, const at::Tensor& weight, bool copy) {
-  const at::ScalarType type = ComputeType(weight.scalar_type());
-  if (gradient.is_sparse()) return gradient.to(type).to_dense().to(weight.device());
-  return gradient.to(weight.device(), type, /*non_blocking=*/false, copy);
+at::Tensor Dense(const at::Tensor& gradient, at::ScalarType type) {
+  return gradient.is_sparse() ? gradient.to(type).to_dense() : gradient;
 }
 
 }  // namespace
@@ -144,6 +138,10 @@ void Replicas::Merge(const Replicas& other) {
   add_new(releasing, other.releasing);
 }
 
+bool Replicas::IsSumDisposable() const {
+  return sum.defined() && (!Holds(gradients, sum) || IsOwn(*this, sum));
+}
+
 void Replicas::Release() {
   // Unlike clear(), erase keeps the room.
   for (Tensors* tensors : {&weights, &gradients, &own_gradients, &releasing, &sharing}) {
@@ -161,47 +159,61 @@ bool HasGradient(const at::Tensor& weight, bool other_than_zeros) {
 }
 
 void SumGradients(absl::Span<Replicas* const> parameters) {
+  Crossing firsts;
+  Crossing others;
+  std::vector<at::Tensor> zeroed;
+  std::vector<at::Tensor> moved;
   for (Replicas* each : parameters) {
     const at::Tensor& weight = each->weights[0];
-    each->sum =
-        each->gradients.empty()
-            ? at::zeros(weight.sizes(), weight.options().dtype(ComputeType(weight.scalar_type())))
-            : AsTerm(each->gradients[0], weight, /*copy=*/each->gradients.size() > 1);
-  }
-  for (size_t replica = 1;; ++replica) {
-    PairGroups terms;
-    for (Replicas* each : parameters) {
-      if (replica >= each->gradients.size()) continue;
-      terms.Add(each->sum, AsTerm(each->gradients[replica], each->weights[0], /*copy=*/false));
+    const at::ScalarType type = ComputeType(weight.scalar_type());
+    const TensorSpan gradients = each->gradients;
+    const auto new_sum = [&] { return at::empty_like(weight, weight.options().dtype(type)); };
+    if (gradients.empty()) {
+      zeroed.push_back(each->sum = new_sum());
+      continue;
     }
-    if (terms.empty()) return;
-    terms.Apply([](at::TensorList sums, at::TensorList more) { at::_foreach_add_(sums, more); });
+    const at::Tensor first = Dense(gradients[0], type);
+    if (gradients.size() == 1 ? first.device() == weight.device() &&
+                                    (first.scalar_type() == type ||
+                                     (!weight.is_cpu() && first.dtype() == weight.dtype()))
+                              : SumsInPlace(*each)) {
+      each->sum = first;
+      moved.insert(moved.end(), gradients.begin() + 1, gradients.end());
+    } else {
+      firsts.Add(each->sum = new_sum(), first);
+    }
+    for (size_t i = 1; i < gradients.size(); ++i)
+      others.Add(each->sum, Dense(gradients[i], type), i);
   }
+  ZeroAll(zeroed);
+  firsts.Copy();
+  others.Sum();
+  ZeroAll(moved);
 }
 
 void BroadcastWeights(absl::Span<Replicas* const> parameters) {
-  PairGroups copies;
+  Crossing copies;
   for (const Replicas* each : parameters) {
     for (size_t i = 1; i < each->weights.size(); ++i)
       copies.Add(each->weights[i], each->weights[0]);
   }
-  copies.Apply([](at::TensorList to, at::TensorList from) { at::_foreach_copy_(to, from); });
+  copies.Copy();
 }
 
 void ClearGradients(absl::Span<Replicas* const> parameters) {
-  PairGroups cleared;
+  std::vector<at::Tensor> others;
   for (const Replicas* each : parameters) {
     for (const at::Tensor& gradient : each->own_gradients) {
-      IsPlainFloats(gradient) ? ZeroPlainFloats(gradient) : cleared.Add(gradient, gradient);
+      if (IsPlainFloats(gradient)) {
+        ZeroPlainFloats(gradient);
+      } else if (gradient.is_sparse()) {
+        gradient.zero_();
+      } else {
+        others.push_back(gradient);
+      }
     }
   }
-  cleared.Apply([](at::TensorList gradients, at::TensorList /*same*/) {
-    if (gradients[0].is_sparse()) {
-      for (const at::Tensor& gradient : gradients) gradient.zero_();
-    } else {
-      at::_foreach_zero_(gradients);
-    }
-  });
+  ZeroAll(others);
 }
 
 void ReleaseGradients(absl::Span<const Replicas> parameters) {

@@ -25,6 +25,9 @@ struct Replicas {
   // Makes the replicas of `other`, which has the same shape, replicas of this.
   void Merge(const Replicas& other);
 
+  // Whether nothing will read `sum` after the step: it is a temporary, or a `.grad` to be cleared.
+  bool IsSumDisposable() const;
+
   // Lets go of the tensors, and keeps the room for the next step's.
   void Release();
 
@@ -38,7 +41,7 @@ struct Replicas {
   Tensors releasing;
   // The weights whose `.grad` has its memory in common with some other tensor.
   Tensors sharing;
-  // Set by SumGradients. It may be one of `gradients`, so it is only to be read.
+  // Set by SumGradients. It may be one of `gradients`.
   at::Tensor sum;
 };
 
@@ -48,8 +51,9 @@ struct Replicas {
 // Whether `weight` has a `.grad` or, if `other_than_zeros`, one that a step would use.
 bool HasGradient(const at::Tensor& weight, bool other_than_zeros);
 
-// Sums each parameter's gradients in order, into a dense tensor on the device of
-// its first weight, in that weight's ComputeType.
+// Sums each parameter's gradients in order, into a dense tensor on the device of its first weight.
+// That has the weight's ComputeType, but a device's only gradient may keep the weight's type. On a
+// device the sum may be left in the first `.grad` and the others zeroed, which keeps their total.
 void SumGradients(absl::Span<Replicas* const> parameters);
 
 // Copies each parameter's first weight to its others.

@@ -5,11 +5,15 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <mutex>
 
+#include "cc/device/bucket.h"
+#include "cc/device/crossing.h"
 #include "cc/tensor/assign.h"
 #include "cc/tensor/kinds.h"
+#include "cc/tensor/square_sums.h"
 
 namespace gradwire {
 namespace {
@@ -28,6 +32,12 @@ bool HasNan(const at::Tensor& values) {
 
 bool HasInfinity(const at::Tensor& values) {
   return CanBeSpoiled(values) && values.isinf().any().item<bool>();
+}
+
+bool IsPlainOnDevice(const at::Tensor& values) {
+  return !values.is_cpu() && values.layout() == at::kStrided && !values.is_quantized() &&
+         !values.is_inference() && !values.requires_grad() &&
+         values.is_non_overlapping_and_dense() && values.storage().use_count() == 1;
 }
 
 at::Tensor CopyOf(const at::Tensor& tensor) {
@@ -58,6 +68,9 @@ void StepBoundary::Mark(ModelSpan buffers) {
 }
 
 void StepBoundary::Amend(ModelSpan buffers) {
+  is_checked_ = false;
+  std::vector<at::Tensor> copies_on_devices;
+  std::vector<at::Tensor> values_on_devices;
   for (const ModelTensor& buffer : buffers) {
     if (!buffer.is_buffer) continue;
     Record& record = RecordOf(buffer);
@@ -78,15 +91,32 @@ void StepBoundary::Amend(ModelSpan buffers) {
       } else if (IsPlainFloats(copy) && IsPlainFloats(values)) {
         // Every step does this, and ATen's own copy takes longer to begin than to copy a statistic.
         std::copy_n(values.const_data_ptr<float>(), values.numel(), copy.mutable_data_ptr<float>());
+      } else if (copy.device() != values.device()) {
+        copy = CopyOf(values);
+      } else if (IsPlainOnDevice(values)) {
+        copies_on_devices.push_back(copy);
+        values_on_devices.push_back(values);
       } else {
         Overwrite(copy, values);
       }
     }
   }
+  CopyAll(copies_on_devices, values_on_devices);
 }
 
 const ModelTensor* StepBoundary::FindSpoiled(ModelSpan buffers) {
+  // One wait clears nearly all of those on devices.
+  const auto is_summed = [](const ModelTensor& each) {
+    return each.is_buffer && each.replicas[0].is_floating_point() &&
+           IsPlainOnDevice(each.replicas[0]);
+  };
+  SquareSums squares;
   for (const ModelTensor& buffer : buffers) {
+    if (is_summed(buffer)) squares.Add({buffer.replicas.data(), 1});
+  }
+  const double* sum = FetchSums(squares).data();
+  for (const ModelTensor& buffer : buffers) {
+    if (is_summed(buffer) && std::isfinite(*sum++)) continue;
     if (Find(buffer) == nullptr || !CanBeSpoiled(buffer.replicas[0])) continue;
     Record& record = RecordOf(buffer);
     // To put it back would not help. It may have come from the program, or another worker.
@@ -99,14 +129,44 @@ const ModelTensor* StepBoundary::FindSpoiled(ModelSpan buffers) {
   return nullptr;
 }
 
-void StepBoundary::PutBack(ModelSpan buffers) const {
+std::optional<std::vector<Suspect>> StepBoundary::Suspects(
+    ModelSpan buffers, absl::FunctionRef<std::string(const ModelTensor&)> name_of) const {
+  std::vector<Suspect> suspects;
+  for (const ModelTensor& buffer : buffers) {
+    if (!buffer.is_buffer) continue;
+    const Record* record = Find(buffer);
+    if (!is_checked_ || record == nullptr || record->copies.size() != buffer.replicas.size())
+      return std::nullopt;
+    for (size_t i = 0; i < buffer.replicas.size(); ++i) {
+      const at::Tensor& values = buffer.replicas[i];
+      const at::Tensor& copy = record->copies[i];
+      if (!IsPlainOnDevice(values) || !SameForm(copy, values) || copy.device() != values.device())
+        return std::nullopt;
+    }
+    const at::Tensor& first = buffer.replicas[0];
+    if (!first.is_floating_point() || (record->allows_nan && record->allows_infinity)) continue;
+    // A sum of squares cannot tell an infinity from a NaN beside it, or from a large float64.
+    if (record->allows_nan || (first.scalar_type() == at::kDouble && !record->allows_infinity))
+      return std::nullopt;
+    suspects.push_back({name_of(buffer), first, record->allows_infinity});
+  }
+  return suspects;
+}
+
+void StepBoundary::PutBack(ModelSpan buffers) const { AssignAll(WayBack(buffers)); }
+
+void StepBoundary::PutBackIf(const at::Tensor& skip, ModelSpan buffers) const {
+  CopyAllIf(skip, WayBack(buffers));
+}
+
+std::vector<Assignment> StepBoundary::WayBack(ModelSpan buffers) const {
   std::vector<Assignment> assignments;
   for (const ModelTensor& buffer : buffers) {
     const Record* record = Find(buffer);
     for (size_t i = 0; record != nullptr && i < buffer.replicas.size(); ++i)
       assignments.push_back({buffer.replicas[i], record->copies[i % record->copies.size()]});
   }
-  AssignAll(assignments);
+  return assignments;
 }
 
 at::Tensor StepBoundary::AsMarked(const ModelTensor& tensor) const {

@@ -6,11 +6,15 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "cc/local/model_tensor.h"
+#include "cc/local/push.h"
+#include "cc/tensor/assign.h"
 #include "cc/tensor/tensor_map.h"
 
 namespace gradwire {
@@ -30,16 +34,25 @@ class StepBoundary {
   // Copies these buffers again, which the program has loaded since, and leaves the rest.
   void Amend(ModelSpan buffers);
 
-  // Call it after the Mark of a step that was applied.
-  void NoteStep() { stepped_ = true; }
+  // Call it after the Mark of a step that was applied, or deferred.
+  void NoteStep() { stepped_ = is_checked_ = true; }
 
   // Returns the first buffer that holds a NaN or an infinity that is not meant, or null. Either is
   // meant in a buffer that started with one. So is an infinity that came with the first step or
   // with a new shape, as in a mask that is built on demand.
   const ModelTensor* FindSpoiled(ModelSpan buffers);
 
+  // Returns what a device must check in place of FindSpoiled, with the names that `name_of` gives.
+  // It returns nothing if a buffer needs the host: one that is new, loaded, reshaped, a view, or
+  // there.
+  std::optional<std::vector<Suspect>> Suspects(
+      ModelSpan buffers, absl::FunctionRef<std::string(const ModelTensor&)> name_of) const;
+
   // Gives the buffers their marked values.
   void PutBack(ModelSpan buffers) const;
+
+  // The same if `skip`, as in Gate, says so. Suspects must have accepted them. It does not wait.
+  void PutBackIf(const at::Tensor& skip, ModelSpan buffers) const;
 
   // Returns the marked copy of the first replica, or the replica if there is none.
   at::Tensor AsMarked(const ModelTensor& tensor) const;
@@ -74,11 +87,14 @@ class StepBoundary {
   // Returns null unless the last Mark had this buffer.
   const Record* Find(const ModelTensor& tensor) const;
   Record& RecordOf(const ModelTensor& buffer);
+  std::vector<Assignment> WayBack(ModelSpan buffers) const;
 
   absl::flat_hash_map<ParameterId, Record> by_id_;
   absl::flat_hash_map<std::string, Record> by_name_;
   uint64_t marks_ = 0;
   bool stepped_ = false;
+  // Whether the copies hold what a step has found sound.
+  bool is_checked_ = false;
   std::map<std::string, at::Generator> generators_;
   TensorMap random_;
 };

@@ -8,26 +8,30 @@
 //
 //   static constexpr absl::string_view kName;
 //   template <class Visit> void Settings(Visit visit);
-//   template <class Use> void Formula(int64_t count, Use use) const;
+//   template <class Use> void Formula(Use use) const;
 //
 // Settings calls `visit(name, field, checks...)` for each field, a double or a bool, by its name in
 // optimizer.proto. There the algorithm is kName in snake case. A check is a function like
 // CheckDecayRate, below.
 //
-// Formula calls `use(StateNames(...), update)` once, for update number `count`.
-// `update(step, gradient, weight, state...)` changes the weight and the state in
-// place. It is generic over its values, and so serves both for SIMD vectors and
-// for lists of ATen tensors. Values have + - * / with each other, `scalar *
-// value`, `value + scalar`, += and -= of a value, *= of a scalar, Sqrt, AtLeast
+// Formula calls `use(StateNames(...), update)` once. `update(step, gradient, weight, state...)`
+// changes the weight and the state in place. It is generic over its values, and so serves for SIMD
+// vectors, for lists of ATen tensors and for a GPU's registers. Values have + - * / with each
+// other, `scalar * value`, `value + scalar`, += and -= of a value, *= of a scalar, Sqrt, AtLeast
 // and AtMost.
+//
+// Formula runs on the GPU too, where there is no library to call. An algorithm that depends on the
+// number of the update has one more function, whose result `step` then brings:
+//
+//   double Correction(int64_t count) const;
 
 #include <array>
+#include <cstddef>
 #include <optional>
 
 #include "absl/base/optimization.h"
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
-#include "cc/optim/tensor_batch.h"
 
 // Marks every function that takes a formula's values. It is thereby compiled
 // inside the SIMD loop, for that loop's instruction set.
@@ -59,6 +63,7 @@ struct StepSettings {
   }
 
   double rate;
+  double correction;
   // Each is unset where it would change nothing.
   std::optional<double> rescale;
   std::optional<double> clip;
@@ -66,9 +71,10 @@ struct StepSettings {
 };
 
 // Names the arrays that an algorithm keeps for each parameter. They start at 0.
-template <class... Names>
-constexpr std::array<absl::string_view, sizeof...(Names)> StateNames(Names... names) {
-  return {names...};
+template <size_t... kSizes>
+// NOLINTNEXTLINE(modernize-avoid-c-arrays): a GPU has no strlen.
+constexpr auto StateNames(const char (&... names)[kSizes]) {
+  return std::array<absl::string_view, sizeof...(kSizes)>{absl::string_view(names, kSizes - 1)...};
 }
 
 // Each returns InvalidArgument, naming `setting`, unless `value` is in range.

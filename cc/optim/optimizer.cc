@@ -4,6 +4,24 @@
 #include "cc/base/status_macros.h"
 
 namespace gradwire {
+namespace {
+
+template <class Algorithm>
+auto CorrectionOf(const Algorithm* algorithm, int64_t count)
+    -> decltype(algorithm->Correction(count)) {
+  return algorithm->Correction(count);
+}
+
+double CorrectionOf(const void* /*algorithm*/, int64_t /*count*/) { return 1; }
+
+}  // namespace
+
+StepSettings Optimizer::AtCount(int64_t count) const {
+  return {0,
+          std::visit([&](const auto& chosen) { return CorrectionOf(&chosen, count); }, algorithm),
+          rescale == 1 ? std::nullopt : std::optional(rescale), clip,
+          weight_decay == 0 ? std::nullopt : std::optional(weight_decay)};
+}
 
 absl::Status Optimizer::Validate() const {
   GRADWIRE_RETURN_IF_ERROR(CheckFinite("the weight decay", weight_decay));
@@ -23,7 +41,7 @@ absl::Status Optimizer::Validate() const {
 
 std::vector<absl::string_view> Optimizer::State() const {
   std::vector<absl::string_view> state;
-  Formula(1, [&](const auto& names, const auto& /*update*/) {
+  Formula([&](const auto& names, const auto& /*update*/) {
     for (const absl::string_view name : names) state.push_back(name);
   });
   return state;

@@ -22,15 +22,13 @@ struct Optimizer {
   // The names of the arrays that the algorithm keeps for each parameter.
   std::vector<absl::string_view> State() const;
 
-  StepSettings AtRate(double rate) const {
-    return {rate, rescale == 1 ? std::nullopt : std::optional(rescale), clip,
-            weight_decay == 0 ? std::nullopt : std::optional(weight_decay)};
-  }
+  // The settings of update number `count`, but for the rate.
+  StepSettings AtCount(int64_t count) const;
 
-  // Hands the formula for update number `count` to `use`; see formula.h.
+  // Hands the formula to `use`; see formula.h.
   template <class Use>
-  void Formula(int64_t count, Use use) const {
-    std::visit([&](const auto& chosen) { chosen.Formula(count, use); }, algorithm);
+  void Formula(Use use) const {
+    std::visit([&](const auto& chosen) { chosen.Formula(use); }, algorithm);
   }
 
   // A std::variant of the structs in cc/optim/formulas.

@@ -21,11 +21,12 @@ void RunJobs(const Optimizer& optimizer, int64_t count, absl::Span<const SimdJob
   const auto* first = std::partition_point(jobs.begin(), jobs.end(), [&](const SimdJob& job) {
     return job.start + job.arrays.size <= begin;
   });
-  optimizer.Formula(count, [&](auto names, const auto& update) {
+  StepSettings step = optimizer.AtCount(count);
+  optimizer.Formula([&](auto names, const auto& update) {
     for (const auto* job = first; job != jobs.end() && job->start < end; ++job) {
+      step.rate = job->rate;
       FusedUpdate<std::tuple_size_v<decltype(names)>>(
-          [update, step = optimizer.AtRate(job->rate)](auto&... values)
-              GRADWIRE_FORMULA { update(step, values...); },
+          [update, step](auto&... values) GRADWIRE_FORMULA { update(step, values...); },
           job->arrays, std::max(begin, job->start) - job->start,
           std::min(end - job->start, job->arrays.size));
     }

@@ -7,8 +7,20 @@
 #include <ATen/ops/_foreach_mul.h>
 #include <ATen/ops/_foreach_sqrt.h>
 #include <ATen/ops/_foreach_sub.h>
+#include <ATen/ops/_fused_sgd.h>
+#include <ATen/ops/full.h>
 
 namespace gradwire {
+namespace {
+
+// Of the operators on lists, only the fused optimizers can skip themselves. Plain SGD subtracts.
+void SubtractUnlessSkipped(TensorBatch& a, double factor, const TensorBatch& b) {
+  at::_fused_sgd_(a.tensors, b.tensors, {}, /*weight_decay=*/0, /*momentum=*/0, factor,
+                  /*dampening=*/0, /*nesterov=*/false, /*maximize=*/false, /*is_first_step=*/false,
+                  /*grad_scale=*/{}, a.skip);
+}
+
+}  // namespace
 
 TensorBatch operator+(const TensorBatch& a, const TensorBatch& b) {
   return {at::_foreach_add(a.tensors, b.tensors)};
@@ -30,11 +42,22 @@ TensorBatch operator+(const TensorBatch& a, double b) { return {at::_foreach_add
 
 TensorBatch operator*(double a, const TensorBatch& b) { return {at::_foreach_mul(b.tensors, a)}; }
 
-void operator+=(TensorBatch& a, const TensorBatch& b) { at::_foreach_add_(a.tensors, b.tensors); }
+void operator+=(TensorBatch& a, const TensorBatch& b) {
+  a.skip.defined() ? SubtractUnlessSkipped(a, -1, b) : at::_foreach_add_(a.tensors, b.tensors);
+}
 
-void operator-=(TensorBatch& a, const TensorBatch& b) { at::_foreach_sub_(a.tensors, b.tensors); }
+void operator-=(TensorBatch& a, const TensorBatch& b) {
+  a.skip.defined() ? SubtractUnlessSkipped(a, 1, b) : at::_foreach_sub_(a.tensors, b.tensors);
+}
 
-void operator*=(TensorBatch& a, double b) { at::_foreach_mul_(a.tensors, b); }
+void operator*=(TensorBatch& a, double b) {
+  if (a.skip.defined()) {
+    at::_foreach_mul_(a.tensors,
+                      at::full({}, b, a.tensors[0].options()).masked_fill_(a.skip.ne(0), 1));
+  } else {
+    at::_foreach_mul_(a.tensors, b);
+  }
+}
 
 TensorBatch Sqrt(const TensorBatch& a) { return {at::_foreach_sqrt(a.tensors)}; }
 

@@ -12,6 +12,8 @@ namespace gradwire {
 // what that throws. A copy refers to the same tensors.
 struct TensorBatch {
   std::vector<at::Tensor> tensors;
+  // If this is defined, it is as in Gate, and an assignment that is skipped does nothing.
+  at::Tensor skip;
 };
 
 TensorBatch operator+(const TensorBatch& a, const TensorBatch& b);

@@ -15,6 +15,25 @@ struct Update {
   TensorSpan weights;
   // Set to zero.
   TensorSpan cleared;
+  // Whether an update that is applied, or that skips itself, may overwrite the gradients.
+  bool disposable = false;
+};
+
+// What a device has decided about a step, and the host need not know. Each is a scalar on a device,
+// or undefined if it would change nothing.
+struct Gate {
+  // Starts to copy both to `device`.
+  Gate On(at::Device device) const {
+    const auto copy = [&](const at::Tensor& each) {
+      return each.defined() ? each.to(device, each.scalar_type(), /*non_blocking=*/true) : each;
+    };
+    return {copy(skip), copy(factor)};
+  }
+
+  // A float32. If it is 1 and not 0, the step changes no weight and no state.
+  at::Tensor skip;
+  // A float64 that multiplies the gradients.
+  at::Tensor factor;
 };
 
 }  // namespace gradwire

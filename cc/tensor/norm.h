@@ -24,9 +24,11 @@ enum class ClipScope : uint8_t { kAllTogether, kEachAlone };
 absl::StatusOr<double> ClipByNorm(const TensorMap& tensors, double max_norm,
                                   ClipScope scope = ClipScope::kAllTogether);
 
+inline constexpr double kClipEpsilon = 1e-6;
+
 // What brings a tensor of the given `norm` within `max_norm`.
 inline double ClipFactor(double norm, double max_norm) {
-  return std::min(1.0, max_norm / (norm + 1e-6));
+  return std::min(1.0, max_norm / (norm + kClipEpsilon));
 }
 
 absl::Status CheckMaxNorm(double max_norm);

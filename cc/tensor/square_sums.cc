@@ -1,8 +1,12 @@
 #include "cc/tensor/square_sums.h"
 
 #include <ATen/ops/_foreach_norm.h>
+#include <ATen/ops/stack.h>
 
 #include <algorithm>
+#include <map>
+#include <tuple>
+#include <utility>
 
 #include "absl/algorithm/container.h"
 #include "cc/kernels/sum_squares.h"
@@ -43,7 +47,7 @@ void SquareSums::Add(TensorSpan terms) {
   elements_ += size;
 }
 
-absl::Span<const double> SquareSums::Run() {
+absl::Span<const double> SquareSums::Finish(absl::Span<const Started> started) {
   ForEachChunk(elements_, kPieceSize, [&](size_t begin, size_t end) {
     auto piece =
         absl::c_partition_point(pieces_, [&](const Piece& each) { return each.place < begin; });
@@ -51,17 +55,33 @@ absl::Span<const double> SquareSums::Run() {
       piece->sum = SumSquares({&terms_[piece->first_term], piece->terms}, piece->begin, piece->end);
   });
   for (const Piece& piece : pieces_) sums_[piece.tensor] += piece.sum;
-  if (!others_.empty()) RunOthers();
+  for (const auto& [sums, positions] : started) {
+    const at::Tensor fetched = sums.cpu();
+    for (size_t i = 0; i < positions.size(); ++i)
+      sums_[positions[i]] = fetched.const_data_ptr<double>()[i];
+  }
   return sums_;
 }
 
-void SquareSums::RunOthers() {
-  // All are started before the first result is waited for.
-  const std::vector<at::Tensor> norms = at::_foreach_norm(others_, 2, at::kDouble);
-  for (size_t i = 0; i < norms.size(); ++i) {
-    const auto norm = norms[i].cpu().item<double>();
-    sums_[other_positions_[i]] = norm * norm;
+std::vector<SquareSums::Started> SquareSums::Start() const {
+  // One tensor that differs from the rest would cost a launch for every tensor.
+  std::map<std::tuple<at::DeviceType, at::DeviceIndex, at::ScalarType, bool>,
+           std::pair<std::vector<at::Tensor>, std::vector<size_t>>>
+      groups;
+  for (size_t i = 0; i < others_.size(); ++i) {
+    const at::Tensor& each = others_[i];
+    auto& [tensors, positions] = groups[{each.device().type(), each.device().index(),
+                                         each.scalar_type(), each.is_non_overlapping_and_dense()}];
+    tensors.push_back(each);
+    positions.push_back(other_positions_[i]);
   }
+  std::vector<Started> started;
+  started.reserve(groups.size());
+  for (auto& [key, group] : groups) {
+    const at::Tensor norms = at::stack(at::_foreach_norm(group.first, 2, at::kDouble));
+    started.push_back({norms.mul(norms), std::move(group.second)});
+  }
+  return started;
 }
 
 }  // namespace gradwire

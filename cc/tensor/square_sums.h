@@ -16,6 +16,14 @@ namespace gradwire {
 // like the last one allocates nothing. Not safe for concurrent use.
 class SquareSums {
  public:
+  // Some of the sums, which a device may still be working on.
+  struct Started {
+    // A vector of float64.
+    at::Tensor sums;
+    // For each, the number of its call of Add.
+    std::vector<size_t> positions;
+  };
+
   // Forgets what was added.
   void Reset();
 
@@ -23,8 +31,14 @@ class SquareSums {
   // one size, or one floating tensor of any kind. They must live until Run.
   void Add(TensorSpan terms);
 
-  // Returns a sum for each call of Add, valid until Reset. Throws what ATen does.
-  absl::Span<const double> Run();
+  // Returns a sum for each call of Add, valid until Reset. Throws what ATen does, as its two halves
+  // do.
+  absl::Span<const double> Run() { return Finish(Start()); }
+
+  // Starts the sums of all but the plain floats and the empty tensors, and does not wait.
+  std::vector<Started> Start() const;
+  // Sums the plain floats, and takes the rest from `started`, which may stand in for any tensor.
+  absl::Span<const double> Finish(absl::Span<const Started> started);
 
  private:
   // A fixed part of a tensor, which one thread sums.
@@ -38,8 +52,6 @@ class SquareSums {
     size_t place;
     double sum;
   };
-
-  void RunOthers();
 
   std::vector<const float*> terms_;
   std::vector<Piece> pieces_;

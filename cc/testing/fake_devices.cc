@@ -1,18 +1,15 @@
+
 #include "cc/testing/fake_devices.h"
 
-#include <ATen/EmptyTensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
-#include <ATen/native/CPUFallback.h>
-#include <ATen/ops/_reshape_alias_native.h>
-#include <ATen/ops/from_blob.h>
-#include <ATen/ops/view_native.h>
-#include <c10/core/DeviceGuard.h>
+#include <c10/core/Allocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
-#include <c10/core/impl/alloc_cpu.h>
-#include <torch/library.h>
 
-#include <optional>
-#include <vector>
+#include <array>
+#include <atomic>
+#include <utility>
+
+#include "cc/testing/fake_operators.h"
 
 namespace gradwire::testing {
 namespace {
@@ -20,112 +17,88 @@ namespace {
 // LibTorch's registries hold plain functions, so the backend's state is global.
 c10::DeviceType fake_type;
 thread_local c10::DeviceIndex current_index = 0;
+thread_local std::array<c10::StreamId, kFakeDeviceCount> current_streams = {};
 
-c10::Device CurrentDevice() { return {fake_type, current_index}; }
+c10::Stream StreamOf(c10::DeviceIndex index, c10::StreamId id) {
+  return c10::Stream(c10::Stream::UNSAFE, {fake_type, index}, id);
+}
 
+c10::DeviceIndex IndexOf(c10::Device device) {
+  return device.has_index() ? device.index() : current_index;
+}
+
+// An event is a Timeline::Clock.
 class Guard : public c10::impl::DeviceGuardImplInterface {
  public:
   c10::DeviceType type() const override { return fake_type; }
-  c10::Device getDevice() const override { return CurrentDevice(); }
+  c10::Device getDevice() const override { return {fake_type, current_index}; }
   c10::DeviceIndex deviceCount() const noexcept override { return kFakeDeviceCount; }
   void setDevice(c10::Device device) const override { uncheckedSetDevice(device); }
   void uncheckedSetDevice(c10::Device device) const noexcept override {
-    if (device.has_index()) current_index = device.index();
+    current_index = IndexOf(device);
   }
+
   c10::Device exchangeDevice(c10::Device device) const override {
-    const c10::Device old = getDevice();
-    setDevice(device);
-    return old;
+    return {fake_type, std::exchange(current_index, IndexOf(device))};
   }
-  c10::Stream getStream(c10::Device device) const noexcept override {
-    return c10::Stream(c10::Stream::DEFAULT, device);
+
+  c10::Stream getStream(c10::Device device) const override {
+    return StreamOf(IndexOf(device), current_streams[IndexOf(device)]);
   }
-  c10::Stream getDefaultStream(c10::Device device) const override { return getStream(device); }
-  c10::Stream exchangeStream(c10::Stream stream) const noexcept override { return stream; }
+
+  c10::Stream getDefaultStream(c10::Device device) const override {
+    return StreamOf(IndexOf(device), 0);
+  }
+
+  // CUDA's pool has as many.
+  c10::Stream getStreamFromGlobalPool(c10::Device device, bool /*urgent*/) const override {
+    static std::array<std::atomic<int>, kFakeDeviceCount> taken;
+    return StreamOf(IndexOf(device), 1 + taken[IndexOf(device)]++ % 32);
+  }
+
+  c10::Stream exchangeStream(c10::Stream stream) const override {
+    return StreamOf(stream.device_index(),
+                    std::exchange(current_streams[stream.device_index()], stream.id()));
+  }
+
+  void synchronizeStream(const c10::Stream& stream) const override {
+    Timeline::Get().Wait(Timeline::Get().Record(stream));
+  }
+
+  void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*index*/,
+              c10::EventFlag /*flag*/) const override {
+    destroyEvent(std::exchange(*event, new Timeline::Clock(Timeline::Get().Record(stream))), 0);
+  }
+
+  void block(void* event, const c10::Stream& stream) const override {
+    if (event != nullptr) Timeline::Get().HoldBack(stream, *static_cast<Timeline::Clock*>(event));
+  }
+
+  void synchronizeEvent(void* event) const override {
+    if (event != nullptr) Timeline::Get().Wait(*static_cast<Timeline::Clock*>(event));
+  }
+
+  void destroyEvent(void* event, c10::DeviceIndex /*index*/) const noexcept override {
+    delete static_cast<Timeline::Clock*>(event);
+  }
 };
 
 class Allocator : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
-    void* data = c10::alloc_cpu(bytes);
-    return {data, data, c10::free_cpu, CurrentDevice()};
+    return Timeline::Get().Allocate(bytes, StreamOf(current_index, current_streams[current_index]));
   }
+
   void copy_data(void* to, const void* from, size_t bytes) const override {
-    default_copy_data(to, from, bytes);
+    default_copy_data(Timeline::OnHost(to), Timeline::OnHost(from), bytes);
   }
 };
 
 class Hooks : public at::PrivateUse1HooksInterface {
  public:
   bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
+  c10::Allocator* getPinnedMemoryAllocator() const override { return FakePinnedAllocator(); }
 };
-
-c10::DispatchKey FakeKey() {
-  return c10::computeDispatchKey(at::kFloat, at::kStrided, CurrentDevice());
-}
-
-at::Tensor EmptyStrided(at::IntArrayRef size, at::IntArrayRef stride,
-                        std::optional<at::ScalarType> type, std::optional<at::Layout> /*layout*/,
-                        std::optional<at::Device> device, std::optional<bool> /*pin*/) {
-  const c10::OptionalDeviceGuard guard(device);
-  return at::detail::empty_strided_generic(size, stride, c10::GetAllocator(fake_type),
-                                           c10::DispatchKeySet(FakeKey()),
-                                           type.value_or(at::kFloat));
-}
-
-at::Tensor Empty(at::IntArrayRef size, std::optional<at::ScalarType> type,
-                 std::optional<at::Layout> /*layout*/, std::optional<at::Device> device,
-                 std::optional<bool> /*pin*/, std::optional<at::MemoryFormat> format) {
-  const c10::OptionalDeviceGuard guard(device);
-  return at::detail::empty_generic(size, c10::GetAllocator(fake_type),
-                                   c10::DispatchKeySet(FakeKey()), type.value_or(at::kFloat),
-                                   format);
-}
-
-at::Tensor AsStrided(const at::Tensor& self, at::IntArrayRef size, at::IntArrayRef stride,
-                     std::optional<int64_t> offset) {
-  at::Tensor view = at::native::_reshape_alias(self, size, stride);
-  if (offset) view.unsafeGetTensorImpl()->set_storage_offset(*offset);
-  return view;
-}
-
-at::Tensor OnHost(const at::Tensor& tensor) {
-  if (tensor.is_cpu()) return tensor;
-  return at::from_blob(tensor.data_ptr(), tensor.sizes(), tensor.strides(),
-                       at::TensorOptions(tensor.dtype()));
-}
-
-at::Tensor& Copy(at::Tensor& to, const at::Tensor& from, bool /*non_blocking*/) {
-  OnHost(to).copy_(OnHost(from));
-  return to;
-}
-
-at::Tensor CopyAndResize(const at::Tensor& from, const at::Tensor& to) {
-  if (to.sizes() != from.sizes()) {
-    to.unsafeGetTensorImpl()->shallow_copy_from(
-        Empty(from.sizes(), to.scalar_type(), {}, to.device(), {}, {}).getIntrusivePtr());
-  }
-  OnHost(to).copy_(OnHost(from));
-  return to;
-}
-
-// Runs any other operator on the host, if all its tensors are on one device.
-void Fallback(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  std::optional<c10::Device> device;
-  const auto check = [&](const at::Tensor& tensor) {
-    if (!tensor.defined() || (tensor.is_cpu() && tensor.dim() == 0)) return;
-    if (!device) device = tensor.device();
-    TORCH_CHECK(*device == tensor.device(),
-                "Expected all tensors to be on the same device, but found ", *device, " and ",
-                tensor.device(), " in ", op.schema().name());
-  };
-  for (const c10::IValue& argument : torch::jit::last(*stack, op.schema().arguments().size())) {
-    if (argument.isTensor()) check(argument.toTensor());
-    if (!argument.isTensorList()) continue;
-    for (const at::Tensor& tensor : argument.toTensorVector()) check(tensor);
-  }
-  at::native::cpu_fallback(op, stack);
-}
 
 }  // namespace
 
@@ -135,20 +108,7 @@ void RegisterFakeDevices(c10::DeviceType type) {
   const c10::impl::DeviceGuardImplRegistrar guard(type, new Guard);
   c10::SetAllocator(type, new Allocator);
   if (type == c10::kPrivateUse1) at::RegisterPrivateUse1HooksInterface(new Hooks);
-
-  static auto* const kernels =
-      new torch::Library(torch::Library::IMPL, "aten", FakeKey(), __FILE__, __LINE__);
-  kernels->impl("empty.memory_format", Empty);
-  kernels->impl("empty_strided", EmptyStrided);
-  kernels->impl("copy_", Copy);
-  kernels->impl("_copy_from_and_resize", CopyAndResize);
-  kernels->impl("as_strided", AsStrided);
-  kernels->impl("view", at::native::view);
-  kernels->impl("_reshape_alias", at::native::_reshape_alias);
-
-  static auto* const rest =
-      new torch::Library(torch::Library::IMPL, "_", FakeKey(), __FILE__, __LINE__);
-  rest->fallback(torch::CppFunction::makeFromBoxedFunction<&Fallback>());
+  RegisterFakeOperators(type);
 }
 
 c10::Device FakeDevice(int index) {

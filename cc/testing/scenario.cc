@@ -108,12 +108,26 @@ void DrawEvents(Dice& dice, Scenario& s) {
   }
 }
 
+// The program computes on the host, so that it rounds alike wherever its model is.
+template <class Use>
+void OnHostAndBack(const at::Tensor& buffer, const Use& use) {
+  const at::Tensor host = buffer.cpu();
+  const at::Tensor before = host.detach();
+  use(host);
+  if (buffer.is_cpu()) return;
+  if (!host.is_alias_of(before)) {
+    buffer.set_data(host.to(buffer.device()));
+  } else if (buffer.is_contiguous()) {
+    buffer.copy_(host);
+  }
+}
+
 // Moves the buffers on, and returns the batch as they have changed it.
 at::Tensor UseBuffers(TensorMap& model, at::Tensor x, const at::Tensor& seen, int rank) {
   const c10::NoGradGuard no_grad;
   const auto with = [&](const char* name, const auto& use) {
-    if (const auto found = model.find(absl::StrCat("buffer.", name)); found != model.end())
-      use(found->second);
+    const auto found = model.find(absl::StrCat("buffer.", name));
+    if (found != model.end()) OnHostAndBack(found->second, use);
   };
   with("expanded", [&](const at::Tensor& t) { x = x + t; });
   with("mask", [&](const at::Tensor& t) { x = x * t.exp(); });
@@ -125,7 +139,9 @@ at::Tensor UseBuffers(TensorMap& model, at::Tensor x, const at::Tensor& seen, in
   with("turn", [&](const at::Tensor& t) { t.mul_(c10::complex<double>(0, 1)); });
   with("growing", [&](const at::Tensor& t) { t.set_data(at::cat({t, x[0].slice(0, 0, 1)})); });
   with("mean", [&](const at::Tensor& t) {
-    x = at::batch_norm(x, {}, {}, t, model["buffer.variance"], true, 0.1, 1e-5, false);
+    with("variance", [&](const at::Tensor& variance) {
+      x = at::batch_norm(x, {}, {}, t, variance, true, 0.1, 1e-5, false);
+    });
   });
   return x;
 }
@@ -158,6 +174,10 @@ Scenario Scenario::Draw(uint64_t seed) {
   s.loses_messages = dice.OneIn(4);
   DrawLaunches(dice, s);
   DrawEvents(dice, s);
+  s.on_devices = dice.OneIn(3);
+  s.own_kernel = dice.OneIn(2);
+  // Only a large tensor is encoded on its device.
+  if (s.on_devices && dice.OneIn(2)) s.parts.insert("wide");
   return s;
 }
 
@@ -171,17 +191,18 @@ std::string Scenario::Describe() const {
   return absl::StrCat(
       "seed ", seed, ": ", absl::StrJoin(parts, " "), "; \"", traffic.spec, "\", optimizer ",
       optimizer.algorithm.index(), ", clip ", clip.value_or(0), ", skips ", skips, ", local steps ",
-      local_steps, ", interval ", interval, ", lossy ", loses_messages, "; NaN at ", nan_at, " on ",
-      nan_rank, nan_in_buffer ? " in a buffer" : "", overflows ? " as an overflow" : "", ", write ",
+      local_steps, ", interval ", interval, ", lossy ", loses_messages, ", on devices ", on_devices,
+      ", own kernel ", own_kernel, "; NaN at ", nan_at, " on ", nan_rank,
+      nan_in_buffer ? " in a buffer" : "", overflows ? " as an overflow" : "", ", write ",
       static_cast<int>(write), " at ", write_at, ", unfreezes at ", unfreezes_at,
       ", writes at the end ", writes_at_end, "; ", absl::StrJoin(launches, ", then ", launch));
 }
 
-TensorMap Scenario::NewModel(int rank) const {
+TensorMap Scenario::NewModel(int rank, at::Device device) const {
   const auto has = [&](const char* part) { return parts.count(part) > 0; };
   const auto start = [&](at::IntArrayRef shape) { return 0.5 * Random(shape, seed + rank); };
   TensorMap model = {{"first", Trainable(start({4, 4}))}, {"last", Trainable(start({4}))}};
-  if (has("tie")) model["first_again"] = model["first"];
+
   if (has("frozen")) model["frozen"] = start({4, 4}).flip(0);
   if (has("wide")) model["wide"] = Trainable(start({70000}));
   if (has("norm")) {
@@ -193,7 +214,7 @@ TensorMap Scenario::NewModel(int rank) const {
     model["buffer.high"] = at::full({4}, -kInfinity);
   }
   if (has("assigned")) model["buffer.assigned"] = at::zeros({4}, at::kDouble);
-  if (has("expanded")) model["buffer.expanded"] = start({1}).expand({4});
+  if (has("expanded")) model["buffer.expanded"] = start({1}).to(device).expand({4});
   if (has("mask")) model["buffer.mask"] = Floats({0, 0, -kInfinity, 0});
   if (has("integers")) {
     model["buffer.count"] = at::full({}, (int64_t{1} << 60) + 1, at::kLong);
@@ -201,6 +222,11 @@ TensorMap Scenario::NewModel(int rank) const {
   }
   if (has("complex")) model["buffer.turn"] = at::complex(start({2}), at::ones({2}));
   if (has("growing")) model["buffer.growing"] = at::zeros({0});
+  for (auto& [name, tensor] : model) {
+    if (tensor.device() != device)
+      tensor = tensor.detach().to(device).requires_grad_(tensor.requires_grad());
+  }
+  if (has("tie")) model["first_again"] = model["first"];
   if (has("view")) model["buffer.view"] = model["first"].detach().t();
   return model;
 }
@@ -213,7 +239,8 @@ void Scenario::Prepare(TensorMap& model, int attempt, int rank) const {
   if (attempt != write_at) return;
   if (write == Write::kScale) model["first"].mul_(0.5);
   if (write == Write::kShift) model["last"].data().add_(0.25);
-  if (write == Write::kLoad) model["last"].set_data(Random({4}, seed + 77));
+  if (write == Write::kLoad)
+    model["last"].set_data(Random({4}, seed + 77).to(model["last"].device()));
   if (write == Write::kFrozen && model.count("frozen") > 0) model["frozen"].mul_(0.5);
   if (write == Write::kOneSided && rank == 0) model["last"].add_(0.25);
 }
@@ -229,15 +256,15 @@ void Scenario::Backward(TensorMap& model, int attempt, int rank) const {
   for (const char* name : {"first", "frozen", "first_again"}) {
     if (model.count(name) == 0) continue;
     if (traffic.holds_back) {
-      loss = loss + x.mm(model[name]).mul(x).mean();
+      loss = loss + x.mm(model[name].cpu()).mul(x).mean();
     } else {
-      x = x.mm(model[name]).tanh();
+      x = x.mm(model[name].cpu()).tanh();
     }
   }
-  const at::Tensor output = x.mv(model["last"]);
+  const at::Tensor output = x.mv(model["last"].cpu());
   loss = loss + (traffic.holds_back ? output.mul(x.select(1, 0)) : (output - 1).square()).mean();
   if (model.count("wide") > 0)
-    loss = loss + model["wide"].dot(Random({70000}, attempt + rank)) * 0.01;
+    loss = loss + model["wide"].cpu().dot(Random({70000}, attempt + rank)) * 0.01;
   (spoiled && overflows ? loss * 1e28 : loss).backward();
 }
 

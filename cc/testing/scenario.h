@@ -51,7 +51,7 @@ struct Scenario {
   std::string Describe() const;
 
   // The model that a worker starts with. What is named "buffer.*" is not a parameter.
-  TensorMap NewModel(int rank) const;
+  TensorMap NewModel(int rank, at::Device device = at::kCPU) const;
 
   // What the program does to its model before an attempt.
   void Prepare(TensorMap& model, int attempt, int rank) const;
@@ -72,6 +72,9 @@ struct Scenario {
   // Of checkpoints, or -1 for none.
   int interval = -1;
   bool loses_messages = false;
+  // Whether each worker of the product has a simulated device, and Gradwire's own kernel there.
+  bool on_devices = false;
+  bool own_kernel = false;
 
   std::vector<Launch> launches;
   int nan_at = -1;

@@ -18,6 +18,8 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
 #include "cc/client/in_process.h"
+#include "cc/testing/fake_devices.h"
+#include "cc/testing/fake_driver.h"
 #include "cc/testing/faults.h"
 #include "cc/testing/job.h"
 #include "cc/testing/oracle.h"
@@ -118,7 +120,8 @@ class LaunchUnderTest {
   }
 
   void Train(int rank, bool is_back) {
-    TensorMap model = s_.NewModel(rank);
+    TensorMap model = s_.NewModel(rank, s_.on_devices ? testing::FakeDevice(rank) : at::kCPU);
+    bool owes_refusal = false;
     const auto server = ParameterServer::Create(s_.optimizer, OptionsOf(rank, is_back)).value();
     for (const auto& [name, tensor] : model) {
       ASSERT_OK(testing::IsBuffer(name) ? server->RegisterBuffer(name, {tensor})
@@ -139,7 +142,7 @@ class LaunchUnderTest {
         if (rank == (launch_.victim == 0 ? 1 : 0)) wanted_back_.Notify();
         ASSERT_TRUE(knocked_.WaitForNotificationWithTimeout(kPatience));
       }
-      Attempt(*server, model, attempt, rank);
+      Attempt(*server, model, attempt, rank, owes_refusal);
     }
     if (launch_.crashes) throw Death();
     if (&launch_ == &s_.launches.back()) s_.Conclude(model);
@@ -147,7 +150,8 @@ class LaunchUnderTest {
     ASSERT_TRUE(Matches(model, expected_.end.at(rank), /*settled=*/true));
   }
 
-  void Attempt(ParameterServer& server, TensorMap& model, int attempt, int rank) {
+  void Attempt(ParameterServer& server, TensorMap& model, int attempt, int rank,
+               bool& owes_refusal) {
     const ExpectedAttempt& expected = expected_.attempts.at(attempt - expected_.first_attempt);
     s_.Prepare(model, attempt, rank);
     s_.Backward(model, attempt, rank);
@@ -162,7 +166,10 @@ class LaunchUnderTest {
       ASSERT_THAT(status, testing::FailsWith(absl::StatusCode::kFailedPrecondition, "\"last\""));
       throw Death();
     }
-    if (expected.outcome == Outcome::kNotFinite && !s_.skips) {
+    const bool is_refused = expected.outcome == Outcome::kNotFinite && !s_.skips;
+    // A device that trains alone may leave its refusal to the next step.
+    const bool is_late = is_refused && status.ok() && s_.on_devices && launch_.workers == 1;
+    if (std::exchange(owes_refusal, is_late) || (is_refused && !is_late)) {
       ASSERT_THAT(status, testing::IsInvalid(s_.nan_in_buffer ? "\"buffer.assigned\": the forward"
                                                               : "its gradient holds a NaN"));
     } else {
@@ -186,8 +193,9 @@ class LaunchUnderTest {
         return ::testing::AssertionFailure() << name << " is frozen in one and not in the other";
       if (is_weight && s_.traffic.holds_back && !settled) continue;
       if (!tensor.is_floating_point()) {
-        if (tensor.equal(wanted)) continue;
-        return ::testing::AssertionFailure() << name << c10::str(" is ", tensor, ", not ", wanted);
+        if (tensor.cpu().equal(wanted)) continue;
+        return ::testing::AssertionFailure()
+               << name << c10::str(" is ", tensor.cpu(), ", not ", wanted);
       }
       if (::testing::AssertionResult near =
               testing::Near(tensor, wanted, is_weight ? s_.traffic.tolerance : 1e-5);
@@ -212,6 +220,8 @@ uint64_t Setting(const char* name, uint64_t usual) {
 }
 
 TEST(CombinationsTest, EveryRunAgreesWithTheOracleOrIsRefusedByName) {
+  // Autograd counts the devices at its first backward pass.
+  testing::FakeDevice(0);
   const uint64_t first = Setting("GRADWIRE_FIRST_SEED", 0);
   const uint64_t end = first + Setting("GRADWIRE_SCENARIOS", 300);
   const ::testing::TestResult& result =
@@ -220,9 +230,11 @@ TEST(CombinationsTest, EveryRunAgreesWithTheOracleOrIsRefusedByName) {
     const Scenario scenario = Scenario::Draw(seed);
     const std::vector<ExpectedLaunch> expected = testing::Predict(scenario);
     const std::string folder = testing::NewFolder();
+    testing::UseOwnKernel(scenario.own_kernel);
     const int failures = result.total_part_count();
     for (size_t i = 0; i < expected.size() && result.total_part_count() == failures; ++i)
       LaunchUnderTest(scenario, scenario.launches[i], expected[i], folder).Run();
+    EXPECT_EQ(testing::TakeDeviceCounts().races, 0) << scenario.Describe();
     std::filesystem::remove_all(folder);
   }
 }

@@ -52,9 +52,16 @@ struct ParameterServer::State {
     progress.dense_bytes = report.traffic().dense();
   }
 
-  proto::RunState Snapshot(const Run& run) {
+  // Returns the run's position, with any step that was deferred.
+  const proto::Position& CatchUp(Run& run) {
+    if (const std::optional<StepResult> result = run.CatchUp())
+      progress.gradient_norm = result->gradient_norm;
+    return run.position();
+  }
+
+  proto::RunState Snapshot(Run& run) {
     proto::RunState saved;
-    if (run.position().steps() > 0) freezing.Observe(model);
+    if (CatchUp(run).steps() > 0) freezing.Observe(model);
     freezing.Save(saved);
     saved.set_update_count(run.position().update_count());
     saved.set_user_state(progress.user_state);
@@ -63,7 +70,7 @@ struct ParameterServer::State {
 
   absl::Status Step(Run& run, Schedule schedule) {
     if (!begun) GRADWIRE_RETURN_IF_ERROR(Begin(run, /*too_late=*/true));
-    const int64_t next = run.position().update_count() + 1;
+    const int64_t next = CatchUp(run).update_count() + 1;
     step.clear();
     for (const auto& [name, replicas, id, is_buffer] : model) {
       if (id && replicas[0].requires_grad()) step.push_back({*id, schedule(name, next), replicas});
@@ -74,14 +81,16 @@ struct ParameterServer::State {
       freezing.Save(for_newcomers);
       run.SetData(/*fingerprint=*/0, /*epoch=*/0, for_newcomers.SerializeAsString());
     }
-    const absl::StatusOr<StepResult> result = run.Step(step, next, model, model);
+    const absl::StatusOr<StepResult> result =
+        run.Step(step, next, model, model, Run::Mode::kMayDefer);
     if (run.exchanges()) TakeReport(run);
     GRADWIRE_RETURN_IF_ERROR(result.status());
     if (!result->interrupted) {
       progress.gradient_norm = result->gradient_norm;
       progress.user_state = user_state;
     }
-    return run.WantsRecord() ? run.Record(model, Snapshot(run)) : absl::OkStatus();
+    if (run.WantsRecord()) GRADWIRE_RETURN_IF_ERROR(run.Record(model, Snapshot(run)));
+    return run.TakeRefusal();
   }
 
   std::shared_ptr<Local> local;
@@ -114,6 +123,7 @@ ParameterServer::~ParameterServer() {
     signs.set_mid_batch(run.in_cluster() && AnyHasGradient(state.model));
     absl::Status ended = run.End(state.model, state.Snapshot(run), signs);
     ended.Update(run.Leave(state.model, /*keep_moments=*/false));
+    ended.Update(run.TakeRefusal());
     return ended;
   });
   if (!status.ok()) state_->shared->env().Warn(status.message());
@@ -155,14 +165,15 @@ absl::Status ParameterServer::Step(Schedule schedule) {
 }
 
 int64_t ParameterServer::count() const {
-  return state_->shared->Call([](const Run& run) { return run.position().update_count(); });
+  return state_->shared->Call([&](Run& run) { return state_->CatchUp(run).update_count(); });
 }
 
 ParameterServer::Progress ParameterServer::progress() const {
-  return state_->shared->Call([&](const Run& run) {
+  return state_->shared->Call([&](Run& run) {
+    const proto::Position& position = state_->CatchUp(run);
     Progress progress = state_->progress;
-    progress.steps = run.position().steps();
-    progress.skipped_steps = run.position().skipped_steps();
+    progress.steps = position.steps();
+    progress.skipped_steps = position.skipped_steps();
     return progress;
   });
 }
@@ -195,7 +206,7 @@ absl::Status ParameterServer::Finish() {
   return state_->shared->Call([&](Run& run) {
     absl::Status status = run.Finish(state_->model, state_->Snapshot(run));
     state_->TakeReport(run);
-    return status;
+    return status.ok() ? run.TakeRefusal() : status;
   });
 }
 

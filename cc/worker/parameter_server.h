@@ -109,12 +109,16 @@ class ParameterServer {
   // InvalidArgument too, but zeroes every `.grad` and puts the buffers back. If a
   // checkpoint could not be written, the next step is applied and then says so.
   //
+  // On a GPU the step does not wait for that check. It skips itself there, and the error comes from
+  // the next step, once that has been applied, or from Finish.
+  //
   // A worker with dedicated servers that has lost its job joins it again. The step
   // is then dropped, and progress() says where the job stands.
   absl::Status Step(double rate);
   absl::Status Step(Schedule schedule);
 
-  // The optimizer's begin_count, plus the steps that have succeeded.
+  // The optimizer's begin_count, plus the steps that have succeeded. On a GPU, this and progress()
+  // wait for the check of the last step.
   int64_t count() const;
 
   Progress progress() const;

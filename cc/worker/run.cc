@@ -32,14 +32,15 @@ namespace {
 
 constexpr int kMostRejoins = 3;
 
-absl::Status Refusal(const NotFinite& found) {
+absl::Status Refusal(const NotFinite& found, bool is_late = false) {
   return AboutParameter(
       found.parameter,
       Invalid(found.in_buffer ? "the forward pass has left a NaN or an infinity in this buffer"
                               : "its gradient holds a NaN or an infinity",
               found.worker ? absl::StrCat(" on worker ", *found.worker) : "",
               found.in_buffer ? "" : ", or is too large to square",
-              ". The step was not applied and the gradients were cleared, so training can go on. "
+              is_late ? ". This was in an earlier step, since a GPU reports late. That" : ". The",
+              " step was not applied and the gradients were cleared, so training can go on. "
               "Check the data and the learning rate, or have such steps skipped"));
 }
 
@@ -81,6 +82,9 @@ absl::Status Run::Begin(ModelSpan model, bool too_late) {
         "Trainer.initialize or BlockOptimizer.resume in Java, or Resume in C++");
   }
   training_.report.Clear();
+  for (const ModelTensor& each : model) {
+    for (const at::Tensor& replica : each.replicas) handover_.Watch(replica.device());
+  }
   // What the buffers start as says which may be infinite, and which have changed their shapes.
   if (!too_late) training_.boundary.Amend(model);
   if (training_.folder) {
@@ -212,24 +216,41 @@ void Run::SetData(uint32_t fingerprint, uint64_t epoch, std::string position) {
 }
 
 absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters, int64_t count,
-                                     ModelSpan buffers, ModelSpan model, bool measure_only) {
+                                     ModelSpan buffers, ModelSpan model, Mode mode) {
+  CatchUp();
   GRADWIRE_RETURN_IF_ERROR(torn_);
   finished_ = false;
   Local& local = *training_.local;
   StepBoundary& boundary = training_.boundary;
+  const std::optional<std::vector<Suspect>> suspects =
+      mode == Mode::kMayDefer ? PlanToDefer(parameters, buffers) : std::nullopt;
   std::optional<NotFinite> spoiled;
-  if (const ModelTensor* buffer = checks_finite() ? boundary.FindSpoiled(buffers) : nullptr)
-    spoiled = {buffer->id ? local.shard().NameOf(*buffer->id) : buffer->name, std::nullopt,
-               /*in_buffer=*/true};
-  const StepOptions options{
-      count,        training_.options.clip_global_norm,  checks_finite(),
-      measure_only, training_.options.release_gradients, spoiled ? &*spoiled : nullptr};
+  if (const ModelTensor* buffer =
+          checks_finite() && !suspects ? boundary.FindSpoiled(buffers) : nullptr)
+    spoiled = {NameOf(*buffer), std::nullopt, /*in_buffer=*/true};
+  const StepOptions options{count,
+                            training_.options.clip_global_norm,
+                            checks_finite(),
+                            mode == Mode::kMeasureOnly,
+                            training_.options.release_gradients,
+                            spoiled ? &*spoiled : nullptr,
+                            suspects ? &*suspects : nullptr};
   absl::StatusOr<StepResult> result =
       exchanges() ? StepInJob(parameters, options, model) : local.Step(parameters, options);
   if (!result.ok())
     return !exchanges() && local.has_committed() ? NoteTorn(result.status()) : result.status();
 
-  if (!result->interrupted) Count(/*applied=*/!result->not_finite, count);
+  if (const std::optional<DeferredStep>& deferred = result->deferred) {
+    deferred_ = {*deferred, count};
+    if (training_.folder) training_.unsaved = true;
+    const absl::Status restored = CatchAsStatus([&] {
+      boundary.PutBackIf(deferred->skip, buffers);
+      return absl::OkStatus();
+    });
+    if (!restored.ok()) return NoteTorn(restored);
+  } else if (!result->interrupted) {
+    Count(/*applied=*/!result->not_finite, count);
+  }
   if (const std::optional<NotFinite>& not_finite = result->not_finite) {
     std::vector<ModelTensor> all(buffers.begin(), buffers.end());
     for (const ParameterStep& each : parameters)
@@ -240,6 +261,49 @@ absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters,
   if (const absl::Status marked = Mark(buffers); !marked.ok()) return NoteTorn(marked);
   if (!result->not_finite && !result->interrupted) boundary.NoteStep();
   return result;
+}
+
+// A job votes on each step, and a checkpoint must know which step it holds. Those have to wait.
+std::optional<std::vector<Suspect>> Run::PlanToDefer(absl::Span<const ParameterStep> parameters,
+                                                     ModelSpan buffers) {
+  const auto is_on_device = [](const ParameterStep& each) {
+    return !each.weights.empty() && each.weights[0].defined() && !each.weights[0].is_cpu();
+  };
+  const int64_t every = training_.checkpoint.every_steps;
+  if (!checks_finite() || exchanges() || parameters.empty() ||
+      !absl::c_all_of(parameters, is_on_device) || training_.due || CheckpointRequested() ||
+      (every > 0 && (position().steps() + 1) % every == 0))
+    return std::nullopt;
+  return training_.boundary.Suspects(buffers,
+                                     [this](const ModelTensor& buffer) { return NameOf(buffer); });
+}
+
+std::optional<StepResult> Run::CatchUp() {
+  const auto step = std::exchange(deferred_, std::nullopt);
+  if (!step) return std::nullopt;
+  absl::StatusOr<StepResult> result =
+      CatchAsStatus([&]() -> absl::StatusOr<StepResult> { return step->first.await(); });
+  if (!result.ok()) {
+    late_refusal_.Update(NoteTorn(result.status()));
+    return std::nullopt;
+  }
+  const std::optional<NotFinite>& not_finite = result->not_finite;
+  Count(/*applied=*/!not_finite, step->second);
+  if (not_finite && !training_.options.skip_non_finite)
+    late_refusal_.Update(Refusal(*not_finite, /*is_late=*/true));
+  return *std::move(result);
+}
+
+void Run::TakeTurn() {
+  // A device that has failed fails the work that follows too.
+  CatchAsStatus([&] {
+    handover_.TakeOver();
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
+std::string Run::NameOf(const ModelTensor& buffer) const {
+  return buffer.id ? training_.local->shard().NameOf(*buffer.id) : buffer.name;
 }
 
 absl::StatusOr<StepResult> Run::StepInJob(absl::Span<const ParameterStep> parameters,

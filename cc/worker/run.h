@@ -8,11 +8,13 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "cc/device/fence.h"
 #include "cc/local/local.h"
 #include "cc/local/model_tensor.h"
 #include "cc/local/push.h"
@@ -38,6 +40,14 @@ namespace gradwire {
 // SharedRun.
 class Run {
  public:
+  enum class Mode : uint8_t {
+    kApply,
+    // For a face that calls CatchUp and TakeRefusal.
+    kMayDefer,
+    // As in StepOptions.
+    kMeasureOnly,
+  };
+
   // Locks the checkpoint folder, if there is one. Returns InvalidArgument for an option out of
   // range, and Unavailable if another job has the folder. `on_summons` is called, on any thread,
   // when Answer should be.
@@ -74,7 +84,18 @@ class Run {
   // back, and returns InvalidArgument unless such steps are skipped. Only a run that exchanges
   // needs the `model`. Once a step has failed half way, the run can neither go on nor be saved.
   absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters, int64_t count,
-                                  ModelSpan buffers, ModelSpan model, bool measure_only = false);
+                                  ModelSpan buffers, ModelSpan model, Mode mode);
+
+  // Waits for the check of the last step if that was deferred, counts the step, and returns its
+  // result. Until then position() does not have it. A device's failure is kept for the next call.
+  std::optional<StepResult> CatchUp();
+
+  // Returns, once, the error that Step would have for a deferred step that CatchUp has found
+  // refused.
+  absl::Status TakeRefusal() { return std::exchange(late_refusal_, {}); }
+
+  // Orders this thread's work on the model's devices after that of the last thread to call.
+  void TakeTurn();
   // If so after a step that has succeeded, Record must follow.
   bool WantsRecord() const;
   // Keeps the program's state for a summons, starts any checkpoint that is due, and returns the
@@ -139,6 +160,9 @@ class Run {
   absl::Status CheckSeated() const;
   absl::StatusOr<StepResult> StepInJob(absl::Span<const ParameterStep> parameters,
                                        const StepOptions& options, ModelSpan model);
+  std::optional<std::vector<Suspect>> PlanToDefer(absl::Span<const ParameterStep> parameters,
+                                                  ModelSpan buffers);
+  std::string NameOf(const ModelTensor& buffer) const;
   void Count(bool applied, int64_t count);
   absl::Status NoteTorn(const absl::Status& cause);
   absl::Status StartSaving(ModelSpan model, const proto::RunState& state);
@@ -151,6 +175,11 @@ class Run {
   absl::Status loss_;
   // Why the weights and the optimizer's state are those of no step.
   absl::Status torn_;
+  // The step that its devices may still be checking, and its update count.
+  std::optional<std::pair<DeferredStep, int64_t>> deferred_;
+  absl::Status late_refusal_;
+  Handover handover_;
+
   bool begun_ = false;
   // Only a run that has begun has a whole model, which its first step checks the rules against.
   bool checks_rules_ = false;

@@ -39,6 +39,7 @@ absl::Status Run::StartSaving(ModelSpan model, const proto::RunState& state) {
   if (!training_.folder || !begun_)
     return absl::FailedPreconditionError(
         "no checkpoint folder was given, or the run has not begun");
+  CatchUp();
   GRADWIRE_RETURN_IF_ERROR(torn_);
   if (exchanges()) {
     GRADWIRE_RETURN_IF_ERROR(FollowModel(model));

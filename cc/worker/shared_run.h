@@ -42,6 +42,7 @@ class SharedRun {
   auto Call(const Function& function) {
     SetBusy(true);
     const absl::Cleanup end_turn = [this] { SetBusy(false); };
+    run_->TakeTurn();
     if constexpr (std::is_constructible_v<decltype(function(*run_)), absl::Status>) {
       return CatchAsStatus([&] { return function(*run_); });
     } else {

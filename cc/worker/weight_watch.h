@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "cc/device/fingerprint.h"
 #include "cc/local/model_tensor.h"
 
 namespace gradwire {
@@ -33,6 +34,7 @@ class WeightWatch {
   struct Stamp {
     const void* address = nullptr;
     int64_t version = 0;
+    // For a large weight on a device, that of its fingerprint.
     uint64_t checksum = 0;
   };
 
@@ -40,6 +42,7 @@ class WeightWatch {
 
   std::vector<Stamp> stamps_;
   std::vector<bool> has_trained_;
+  Fingerprinter fingerprinter_;
 };
 
 }  // namespace gradwire

@@ -4,6 +4,7 @@
 # they lie, since they find their own dependencies beside them.
 
 load("@bazel_tools//tools/cpp:unix_cc_toolchain_config.bzl", "cc_toolchain_config")
+load("@torch_env//:wheel.bzl", "WHEEL")
 load(":prefix.bzl", "PREFIX")
 
 package(default_visibility = ["//visibility:public"])
@@ -15,24 +16,34 @@ LINUX_X86_64 = [
 
 TOOL = PREFIX + "/bin/x86_64-conda-linux-gnu-"
 
+# tools/gpu/pack builds on a wheel of PyTorch, whose files then come first.
+ROOTS = [
+    WHEEL,
+    PREFIX,
+] if WHEEL else [PREFIX]
+
 cc_toolchain_config(
     name = "config",
     abi_libc_version = "2.28",
     abi_version = "gcc",
     compile_flags = [
-        "-isystem" + PREFIX + "/include",
-        "-isystem" + PREFIX + "/include/torch/csrc/api/include",
+        "-isystem" + root + folder
+        for root in ROOTS
+        for folder in [
+            "/include",
+            "/include/torch/csrc/api/include",
+        ]
+    ] + [
         "-fstack-protector",
         "-fno-omit-frame-pointer",
     ],
     compiler = "gcc",
     cpu = "k8",
-    cxx_builtin_include_directories = [PREFIX],
+    cxx_builtin_include_directories = ROOTS,
     cxx_flags = ["-std=c++17"],
     dbg_compile_flags = ["-g"],
     host_system_name = "local",
-    link_flags = [
-        "-L" + PREFIX + "/lib",
+    link_flags = ["-L%s/lib" % root for root in ROOTS] + [
         "-Wl,-rpath," + PREFIX + "/lib",
         "-Wl,--as-needed",
         # A symbol that is found missing at its first call would end the JVM.
@@ -187,7 +198,7 @@ cc_library(
 # another name, and a second thread pool would fight it for the cores.
 cc_library(
     name = "openmp",
-    linkopts = ["-lomp"],
+    linkopts = ["-l:libgomp.so.1" if WHEEL else "-lomp"],
 )
 
 cc_library(

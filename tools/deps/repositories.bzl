@@ -28,6 +28,15 @@ _pinned = repository_rule(
     environ = ["GRADWIRE_CACHE", "XDG_CACHE_HOME"],
 )
 
+def _torch_impl(ctx):
+    ctx.file("wheel.bzl", "WHEEL = %r\n" % ctx.getenv("GRADWIRE_TORCH"))
+    ctx.file("BUILD.bazel")
+
+_torch = repository_rule(
+    implementation = _torch_impl,
+    doc = "Its wheel.bzl defines WHEEL: None, or a LibTorch to build on in place of the pinned one.",
+)
+
 def _stub_impl(ctx):
     stubs = ctx.path(Label("//:WORKSPACE")).dirname.get_child("tools", "stubs")
     for file in stubs.get_child(ctx.name).readdir():
@@ -38,6 +47,7 @@ _stub = repository_rule(implementation = _stub_impl, local = True)
 # buildifier: disable=unnamed-macro
 def gradwire_dependencies():
     """Declares every outside repository, and registers the C++ toolchain."""
+    _torch(name = "torch_env")
     _pinned(
         name = "cc_env",
         list = Label(":cc.txt"),
@@ -83,6 +93,13 @@ def gradwire_dependencies():
     _pinned(
         name = "jarjar",
         list = Label(":jarjar.xml"),
+    )
+    _pinned(name = "clang_env", list = Label(":clang.txt"))
+    _pinned(
+        name = "ptxas_env",
+        list = Label(":ptxas.txt"),
+        build_file = Label(":ptxas.BUILD"),
+        links = {"ptxas": "bin/ptxas"},
     )
     _pinned(name = "lint_env", list = Label(":lint.txt"))
     _pinned(name = "fuzz_env", list = Label(":fuzz.txt"), build_file = Label(":fuzz.BUILD"))

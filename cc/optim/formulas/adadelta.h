@@ -1,8 +1,6 @@
 #ifndef GRADWIRE_CC_OPTIM_FORMULAS_ADADELTA_H_
 #define GRADWIRE_CC_OPTIM_FORMULAS_ADADELTA_H_
 
-#include <cstdint>
-
 #include "absl/strings/string_view.h"
 #include "cc/optim/formula.h"
 
@@ -20,7 +18,7 @@ struct Adadelta {
   }
 
   template <class Use>
-  void Formula(int64_t /*count*/, Use use) const {
+  void Formula(Use use) const {
     use(StateNames("square", "change_square"),
         [*this](const StepSettings& step, const auto& gradient, auto& w, auto& square,
                 auto& change_square) GRADWIRE_FORMULA {

@@ -23,20 +23,23 @@ struct BasicAdam {
     visit("epsilon", epsilon, CheckNotNegative);
   }
 
-  template <class Use>
-  void Formula(int64_t count, Use use) const {
+  double Correction(int64_t count) const {
     const auto t = static_cast<double>(count);
-    const double correction = std::sqrt(1 - std::pow(beta2, t)) / (1 - std::pow(beta1, t));
+    return std::sqrt(1 - std::pow(beta2, t)) / (1 - std::pow(beta1, t));
+  }
+
+  template <class Use>
+  void Formula(Use use) const {
     use(StateNames("mean", "variance"),
-        [*this, correction](const StepSettings& step, const auto& gradient, auto& w, auto& mean,
-                            auto& variance) GRADWIRE_FORMULA {
+        [*this](const StepSettings& step, const auto& gradient, auto& w, auto& mean,
+                auto& variance) GRADWIRE_FORMULA {
           const auto g = kDecoupled ? step.Clip(step.Rescale(gradient)) : step.Prepare(gradient, w);
           if (kDecoupled && step.weight_decay) w -= step.rate * *step.weight_decay * w;
           mean *= beta1;
           mean += (1 - beta1) * g;
           variance *= beta2;
           variance += (1 - beta2) * g * g;
-          w -= step.rate * correction * mean / (Sqrt(variance) + epsilon);
+          w -= step.rate * step.correction * mean / (Sqrt(variance) + epsilon);
         });
   }
 

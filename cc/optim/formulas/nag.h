@@ -1,8 +1,6 @@
 #ifndef GRADWIRE_CC_OPTIM_FORMULAS_NAG_H_
 #define GRADWIRE_CC_OPTIM_FORMULAS_NAG_H_
 
-#include <cstdint>
-
 #include "absl/strings/string_view.h"
 #include "cc/optim/formula.h"
 
@@ -18,7 +16,7 @@ struct Nag {
   }
 
   template <class Use>
-  void Formula(int64_t /*count*/, Use use) const {
+  void Formula(Use use) const {
     use(StateNames("velocity"), [*this](const StepSettings& step, const auto& gradient, auto& w,
                                         auto& velocity) GRADWIRE_FORMULA {
       const auto descent = step.rate * step.Prepare(gradient, w);

@@ -1,8 +1,6 @@
 #ifndef GRADWIRE_CC_OPTIM_FORMULAS_RMS_PROP_H_
 #define GRADWIRE_CC_OPTIM_FORMULAS_RMS_PROP_H_
 
-#include <cstdint>
-
 #include "absl/strings/string_view.h"
 #include "cc/optim/formula.h"
 
@@ -22,7 +20,7 @@ struct RmsProp {
   }
 
   template <class Use>
-  void Formula(int64_t /*count*/, Use use) const {
+  void Formula(Use use) const {
     const auto track = [*this](const StepSettings& step, const auto& gradient, const auto& w,
                                auto& square) GRADWIRE_FORMULA {
       auto g = step.Clip(step.Decay(step.Rescale(gradient), w));

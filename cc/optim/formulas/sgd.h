@@ -1,8 +1,6 @@
 #ifndef GRADWIRE_CC_OPTIM_FORMULAS_SGD_H_
 #define GRADWIRE_CC_OPTIM_FORMULAS_SGD_H_
 
-#include <cstdint>
-
 #include "absl/strings/string_view.h"
 #include "cc/optim/formula.h"
 
@@ -19,7 +17,7 @@ struct Sgd {
   }
 
   template <class Use>
-  void Formula(int64_t /*count*/, Use use) const {
+  void Formula(Use use) const {
     if (momentum == 0) {
       return use(StateNames(),
                  [](const StepSettings& step, const auto& gradient, auto& w)

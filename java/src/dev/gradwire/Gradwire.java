@@ -353,7 +353,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    * @return the number of steps, or 0 if none has begun
    */
   public long getStep() {
-    return latest == null ? 0 : latest.progress.steps;
+    return latest == null ? 0 : latest.caughtUp().steps;
   }
 
   /**
@@ -362,7 +362,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    * @return the number of steps, or 0 if none has begun
    */
   public long getSkippedSteps() {
-    return latest == null ? 0 : latest.progress.skippedSteps;
+    return latest == null ? 0 : latest.caughtUp().skippedSteps;
   }
 
   /**

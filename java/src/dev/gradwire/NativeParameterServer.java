@@ -171,7 +171,9 @@ public final class NativeParameterServer implements ParameterServer {
     }
     seen.add(update.id);
     replicas.put(update.id, update.weights.clone());
-    if (compression == null ? !updater.apply(run, List.of(update)) : !compress(update, isNew)) {
+    if (compression == null
+        ? !updater.apply(run, List.of(update), null)
+        : !compress(update, isNew)) {
       clearGradients();
       throw new GradwireException(
           Handles.about(
@@ -237,7 +239,7 @@ public final class NativeParameterServer implements ParameterServer {
 
     boolean apply(Update update) {
       last = update;
-      boolean applied = updater.apply(own, List.of(update));
+      boolean applied = updater.apply(own, List.of(update), null);
       bytes = new ByteCounts(own.takeReport().getTraffic());
       return applied;
     }

@@ -1,21 +1,26 @@
 package dev.gradwire;
 
 import static dev.gradwire.testing.Checks.assertClose;
+import static dev.gradwire.testing.Checks.assertRefused;
 import static dev.gradwire.testing.Side.assertLikeStock;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
 import ai.djl.Device;
+import ai.djl.Model;
 import ai.djl.engine.Engine;
+import ai.djl.metric.Metrics;
 import ai.djl.nn.Block;
 import ai.djl.training.DefaultTrainingConfig;
 import ai.djl.training.EasyTrain;
+import ai.djl.training.GradientCollector;
 import ai.djl.training.Trainer;
 import ai.djl.training.TrainingConfig;
 import ai.djl.training.listener.TrainingListener;
 import ai.djl.training.listener.TrainingListenerAdapter;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.tracker.Tracker;
+import dev.gradwire.examples.Networks;
 import dev.gradwire.testing.Digits;
 import dev.gradwire.testing.Optimizers;
 import dev.gradwire.testing.Side;
@@ -27,6 +32,7 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
@@ -88,6 +94,76 @@ class DevicesTest {
     for (int epoch = 0; epoch < 2; epoch++) {
       assertClose(expected.get(epoch), actual.get(epoch), Side.ROUNDING);
     }
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void aStepThatIsNotFiniteIsReportedByTheNextAndLeavesNoTrace(boolean skip) {
+    float[] expected;
+    try (Digits digits = onDevice()) {
+      expected = digits.train(Digits.config(Gradwire.listener()).optDevices(devices(1)), 10);
+    }
+    Gradwire gradwire = Gradwire.builder().optSkipNonFinite(skip).build();
+    try (Digits digits = onDevice();
+        Trainer trainer = digits.trainer(Digits.config(gradwire).optDevices(devices(1)))) {
+      trainer.setMetrics(new Metrics());
+      digits.train(trainer, 3);
+      stepOnNan(digits, trainer);
+      digits.backward(trainer);
+      if (skip) {
+        trainer.step();
+      } else {
+        assertRefused(GradwireException.class, "in an earlier step", trainer::step);
+      }
+      // Adam's bias and the schedule both tell whether the bad step was counted.
+      assertArrayEquals(expected, digits.train(trainer, 6));
+      assertEquals(9, trainer.getMetrics().getMetric("gradient_norm").size());
+      assertEquals(10, gradwire.getStep());
+      assertEquals(skip ? 1 : 0, gradwire.getSkippedSteps());
+    }
+  }
+
+  @Test
+  void theRefusalOfTheLastStepComesOnceAndItsCheckpointHasTheStepBefore(@TempDir Path folder) {
+    Gradwire.Builder saving = Gradwire.builder().optCheckpoint(folder, 0).optOwnDataPosition(true);
+    Gradwire first = saving.build();
+    float[] before;
+    try (Digits digits = onDevice();
+        Trainer trainer = digits.trainer(Digits.config(first).optDevices(devices(1)))) {
+      before = digits.train(trainer, 3);
+      stepOnNan(digits, trainer);
+      assertRefused(GradwireException.class, "in an earlier step", first::finish);
+      assertEquals(3, first.getStep());
+    }
+    Gradwire second = saving.build();
+    try (Digits digits = onDevice();
+        Trainer trainer = digits.trainer(Digits.config(second).optDevices(devices(1)))) {
+      assertEquals(3, second.getStep());
+      assertArrayEquals(before, digits.train(trainer, 0));
+    }
+  }
+
+  @Test
+  void closingTheTrainerReportsTheRefusalOfTheLastStep() {
+    try (Digits digits = onDevice()) {
+      Trainer trainer = digits.trainer(Digits.config(Gradwire.listener()).optDevices(devices(1)));
+      digits.train(trainer, 2);
+      stepOnNan(digits, trainer);
+      assertRefused(GradwireException.class, "in an earlier step", trainer::close);
+    }
+  }
+
+  private static Digits onDevice() {
+    Model model = Model.newInstance("digits", devices(1)[0]);
+    model.setBlock(Networks.mlp(12, 10));
+    return new Digits(model);
+  }
+
+  private static void stepOnNan(Digits digits, Trainer trainer) {
+    try (GradientCollector collector = trainer.newGradientCollector()) {
+      collector.backward(digits.parameter(0).getArray().mul(Float.NaN).sum());
+    }
+    trainer.step();
   }
 
   private static List<float[]> weightsAfterEachEpoch(Cluster.Builder cluster, Device device)

@@ -52,6 +52,20 @@ public final class UpdateCounts {
     Maximum.HANDLE.set(optimizer, count);
   }
 
+  /** Returns what will undo the {@link #advance} that is about to be made. */
+  public Runnable retraction(List<Update> updates, int count) {
+    int before = (int) Maximum.HANDLE.get(optimizer);
+    Update[] stepped = updates.toArray(new Update[0]);
+    return () -> {
+      for (Update update : stepped) {
+        counts.computeIfPresent(update.id, (id, own) -> own - 1);
+      }
+      // Another trainer may have stepped with this optimizer since.
+      int others = counts.values().stream().filter(own -> own > begin).reduce(before, Math::max);
+      Maximum.HANDLE.compareAndSet(optimizer, count, others);
+    };
+  }
+
   public boolean hasUpdated(String id) {
     return counts.getOrDefault(id, begin) > begin;
   }

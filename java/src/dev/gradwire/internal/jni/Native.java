@@ -75,13 +75,10 @@ public final class Native {
    * Applies update number {@code count}; {@link NativeRun} writes the words and reads both results.
    */
   static native int step(
-      long run,
-      long count,
-      byte[][] names,
-      long[] words,
-      int length,
-      boolean measureOnly,
-      double[] measured);
+      long run, long count, byte[][] names, long[] words, int length, int mode, double[] measured);
+
+  /** Returns both results again for a step that was deferred, once they are known. */
+  static native int catchUp(long run, double[] measured);
 
   static native void mark(long run, long[] words, int length, boolean areAll);
 

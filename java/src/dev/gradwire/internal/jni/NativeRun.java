@@ -12,8 +12,16 @@ import java.util.function.Supplier;
 
 /** One trainer's run in the core: its options, its step boundary and its checkpoint folder. */
 public final class NativeRun extends NativeHandle {
+  /** As in the core's {@code Run::Mode}. */
+  public enum Mode {
+    APPLY,
+    MAY_DEFER,
+    MEASURE_ONLY
+  }
+
   private static final int APPLIED = 1;
   private static final int WANTS_RECORD = 2;
+  private static final int DEFERRED = 4;
 
   /** As of the last report. */
   public volatile Traffic traffic = Traffic.getDefaultInstance();
@@ -24,7 +32,7 @@ public final class NativeRun extends NativeHandle {
   /** Null unless the run exchanges, when each step needs the whole model. */
   private final Supplier<ModelWords> model;
 
-  private int outcome;
+  private volatile int outcome;
   private final Words words = new Words();
 
   /** The last step's norm, which is negative if unmeasured, its clip factor, and the counts. */
@@ -42,9 +50,9 @@ public final class NativeRun extends NativeHandle {
    * Runs a step. The words are any model, the buffers and then, for each parameter, its id, the
    * bits of its rate, and its counted weights and gradients.
    *
-   * @return false if the step was skipped or interrupted
+   * @return false if the step is known to have been skipped or interrupted
    */
-  public boolean step(List<Update> updates, float[] rates, int count, boolean measureOnly) {
+  public boolean step(List<Update> updates, float[] rates, int count, Mode mode) {
     long run = handle();
     words.clear();
     outcome = 0;
@@ -68,12 +76,23 @@ public final class NativeRun extends NativeHandle {
               tensors == null ? null : Native.utf8(tensors.names),
               words.array,
               words.length,
-              measureOnly,
+              mode.ordinal(),
               measured);
     } finally {
       // An array can be the only owner of the Java buffer that holds its elements.
       Reference.reachabilityFence(updates);
     }
+    return (outcome & APPLIED) != 0;
+  }
+
+  /** Whether what the last step found is not known until {@link #catchUp}. Any thread may ask. */
+  public boolean isDeferred() {
+    return (outcome & DEFERRED) != 0;
+  }
+
+  /** Waits for the check of a step that was deferred, and returns whether it was applied. */
+  public boolean catchUp() {
+    outcome = Native.catchUp(handle(), measured);
     return (outcome & APPLIED) != 0;
   }
 

@@ -30,6 +30,7 @@ import java.util.OptionalDouble;
 import java.util.concurrent.ExecutorService;
 import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
+import java.util.function.DoubleConsumer;
 import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -53,6 +54,7 @@ public final class BlockRun implements AutoCloseable {
   private final Freezing freezing;
   private final NativeRun run;
   public final RunProgress progress;
+  private final DeferredSteps deferred;
   private final Consumer<BlockRun> onClose;
 
   /** Each is null in a run whose options do not need it. */
@@ -107,9 +109,11 @@ public final class BlockRun implements AutoCloseable {
       state.release(optimizer);
       throw e;
     }
+    deferred = new DeferredSteps(run, progress);
     events =
         saves || options.exchanges()
-            ? new RunEvents(options, run, model, new UpdateCounts(optimizer), progress, freezing)
+            ? new RunEvents(
+                options, run, model, new UpdateCounts(optimizer), progress, freezing, deferred)
             : null;
     resumer = events == null ? null : new Resumer(events, state);
     // In a cluster every wait has a deadline of its own, and the others may train on for long.
@@ -120,6 +124,7 @@ public final class BlockRun implements AutoCloseable {
   public void step() {
     synchronized (state) {
       checkOpen();
+      deferred.beforeStep();
       begin(true);
       checkNotInterrupted();
       checkNotOverwritten();
@@ -140,6 +145,7 @@ public final class BlockRun implements AutoCloseable {
       } else {
         events.step(() -> apply(updates));
       }
+      deferred.reportRefusal();
     }
   }
 
@@ -158,6 +164,8 @@ public final class BlockRun implements AutoCloseable {
       if (events != null && !(options.exchanges() && progress.data.isOnItsWayBack())) {
         events.tellUnlessAtRest(NativeRun.event(Kind.FINISH));
       }
+      deferred.catchUp();
+      deferred.reportRefusal();
     }
   }
 
@@ -167,7 +175,24 @@ public final class BlockRun implements AutoCloseable {
 
   public OptionalDouble gradientNorm() {
     synchronized (state) {
+      deferred.catchUp();
       return run.gradientNorm();
+    }
+  }
+
+  /** Returns the progress once it has the last step, which a GPU may still be checking. */
+  public RunProgress caughtUp() {
+    if (run.isDeferred()) {
+      synchronized (state) {
+        deferred.catchUp();
+      }
+    }
+    return progress;
+  }
+
+  void takeNorms(DoubleConsumer taker) {
+    synchronized (state) {
+      deferred.takeNorms(taker);
     }
   }
 
@@ -193,7 +218,9 @@ public final class BlockRun implements AutoCloseable {
         return;
       }
       try {
+        deferred.catchUp();
         leave();
+        deferred.reportRefusal();
       } finally {
         closed = true;
         if (exitHook != null) {
@@ -259,6 +286,10 @@ public final class BlockRun implements AutoCloseable {
     synchronized (state) {
       if (!closed && events != null) {
         events.end(false);
+      }
+      if (!closed) {
+        deferred.catchUp();
+        deferred.reportRefusal();
       }
     }
   }
@@ -337,7 +368,7 @@ public final class BlockRun implements AutoCloseable {
     progress.forgetMove();
     stepping = true;
     try {
-      updater.apply(run, updates);
+      updater.apply(run, updates, deferred);
     } finally {
       stepping = false;
       if (resumer != null) {
@@ -345,7 +376,7 @@ public final class BlockRun implements AutoCloseable {
       }
     }
     stepped = true;
-    progress.steps = run.steps();
+    progress.steps = run.steps() + (run.isDeferred() ? 1 : 0);
     progress.skippedSteps = run.skippedSteps();
   }
 

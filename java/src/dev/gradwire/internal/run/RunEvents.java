@@ -34,6 +34,7 @@ final class RunEvents {
   final UpdateCounts counts;
   final RunProgress progress;
   final Freezing freezing;
+  private final DeferredSteps deferred;
 
   /** Null until the first record, and in a run that does not save. */
   private RunState boundary;
@@ -49,13 +50,15 @@ final class RunEvents {
       Supplier<ModelWords> model,
       UpdateCounts counts,
       RunProgress progress,
-      Freezing freezing) {
+      Freezing freezing,
+      DeferredSteps deferred) {
     this.options = options;
     this.run = run;
     this.model = model;
     this.counts = counts;
     this.progress = progress;
     this.freezing = freezing;
+    this.deferred = deferred;
     trainingThread = options.inCluster() ? TrainingThread.current() : null;
   }
 
@@ -145,6 +148,7 @@ final class RunEvents {
   }
 
   private RunReport tell(RunEvent.Builder event, ModelWords tensors) {
+    deferred.catchUp();
     if (boundary != null) {
       counts.save(tensors.arraysByName, event.setState(boundary).getStateBuilder());
     }

@@ -88,7 +88,7 @@ public final class TrainerStore extends ParameterStore {
     // The trainer adds the time itself, as "step".
     Metrics metrics = trainer.getMetrics();
     if (metrics != null && optimizer.options.measuresGradients()) {
-      optimizer.gradientNorm().ifPresent(norm -> metrics.addMetric("gradient_norm", norm));
+      optimizer.takeNorms(norm -> metrics.addMetric("gradient_norm", norm));
       metrics.addMetric("skipped_steps", optimizer.progress.skippedSteps);
     }
     if (metrics != null && optimizer.options.exchanges()) {

@@ -9,6 +9,7 @@ import dev.gradwire.internal.djl.UpdateCounts;
 import dev.gradwire.internal.jni.Handles;
 import dev.gradwire.internal.jni.Native;
 import dev.gradwire.internal.jni.NativeRun;
+import dev.gradwire.internal.jni.NativeRun.Mode;
 import dev.gradwire.internal.jni.NativeWorker;
 import dev.gradwire.internal.jni.Update;
 import java.lang.ref.Reference;
@@ -51,9 +52,10 @@ public final class Updater {
   /**
    * Sums each parameter's gradients, updates once, writes every replica and clears the gradients.
    *
-   * @return false if the step was skipped because a gradient was not finite
+   * @param deferred takes a step that a device is left to check. If it is null, the step waits.
+   * @return false if the step is known to have been skipped because a gradient was not finite
    */
-  public boolean apply(NativeRun run, List<Update> updates) {
+  public boolean apply(NativeRun run, List<Update> updates, DeferredSteps deferred) {
     if (counts == null) {
       return applyInJava(run, updates);
     }
@@ -66,7 +68,11 @@ public final class Updater {
     for (int i = 0; i < updates.size(); i++) {
       rates[i] = tracker.getNewValue(updates.get(i).id, count);
     }
-    boolean applied = run.step(updates, rates, count, false);
+    boolean applied =
+        run.step(updates, rates, count, deferred == null ? Mode.APPLY : Mode.MAY_DEFER);
+    if (deferred != null && run.isDeferred()) {
+      deferred.ifRefused(counts.retraction(updates, count));
+    }
     if (applied) {
       counts.advance(updates, count);
     }
@@ -96,7 +102,7 @@ public final class Updater {
 
   private boolean applyInJava(NativeRun run, List<Update> updates) {
     // The core checks and measures the whole step before any weight changes.
-    if (!run.step(updates, new float[updates.size()], 1, true)) {
+    if (!run.step(updates, new float[updates.size()], 1, Mode.MEASURE_ONLY)) {
       return false;
     }
     for (Update update : updates) {
