@@ -82,6 +82,17 @@ class Convoy {
   std::vector<Assignment> copies_;
 };
 
+void AddRounded(TensorSpan targets, TensorSpan values) {
+  const at::Tensor& first = targets[0];
+  if (first.dtype() == values[0].dtype()) {
+    AddAll(targets, values);
+    return;
+  }
+  const Bucket rounded(targets, first.scalar_type(), first.device());
+  CopyAll(rounded.views, values);
+  AddAll(targets, rounded.views);
+}
+
 bool CanCross(const at::Tensor& target, const at::Tensor& value) {
   return !target.is_cpu() && target.layout() == at::kStrided && value.layout() == at::kStrided &&
          target.sizes() == value.sizes() && !target.is_inference() &&
@@ -130,22 +141,22 @@ void Crossing::Run(Unload unload) const {
     if (arriving.empty()) return;
     convoy.Run();
     for (const auto& [load, flat] : arriving)
-      unload(load->targets, flat.defined() ? Bucket(load->targets, flat).views : load->values);
+      unload(*load, flat.defined() ? Bucket(load->targets, flat).views : load->values);
   }
 }
 
-void Crossing::Copy() const { Run(CopyAll); }
+void Crossing::Copy() const {
+  Run([](const Load& load, TensorSpan arrived) { CopyAll(load.targets, arrived); });
+}
 
 void Crossing::Sum() const {
-  Run([](TensorSpan targets, TensorSpan values) {
-    const at::Tensor& first = targets[0];
-    if (first.dtype() == values[0].dtype()) {
-      AddAll(targets, values);
-      return;
-    }
-    const Bucket rounded(targets, first.scalar_type(), first.device());
-    CopyAll(rounded.views, values);
-    AddAll(targets, rounded.views);
+  Run([](const Load& load, TensorSpan arrived) { AddRounded(load.targets, arrived); });
+}
+
+void Crossing::Move() const {
+  Run([](const Load& load, TensorSpan arrived) {
+    AddRounded(load.targets, arrived);
+    ZeroAll(load.values);
   });
 }
 

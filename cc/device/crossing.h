@@ -31,6 +31,10 @@ class Crossing {
   // turns come in order.
   void Sum() const;
 
+  // Does Sum, and zeroes each value as soon as it has been added. So even if memory runs out half
+  // way, a target and its values have the same total as before.
+  void Move() const;
+
  private:
   struct Load {
     std::vector<at::Tensor> targets;

@@ -1,28 +1,46 @@
 #include "cc/device/fence.h"
 
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <cstddef>
 
 #include "absl/algorithm/container.h"
+#include "absl/status/status.h"
+#include "cc/base/errors.h"
 
 namespace gradwire {
 
+// CUDA's events end each call by setting the thread's device, which is card 0 unless a guard has
+// changed it. That would make a context there, in the memory of another worker.
+
+void Fence::Destroy::operator()(c10::Event* event) const {
+  c10::OptionalDeviceGuard guard;
+  // A device that has failed must not fail a destructor.
+  CatchAsStatus([&] {
+    guard.reset_device(event->device());
+    return absl::OkStatus();
+  }).IgnoreError();
+  delete event;
+}
+
 void Fence::Follow(c10::Stream stream) {
+  const c10::DeviceGuard guard(stream.device());
   const size_t position = absl::c_find(streams_, stream) - streams_.begin();
   if (position == streams_.size()) {
     streams_.push_back(stream);
-    events_.emplace_back(stream.device_type());
+    events_.emplace_back(new c10::Event(stream.device_type()));
   }
-  events_[position].record(stream);
+  events_[position]->record(stream);
 }
 
 void Fence::Wait() const {
-  for (const c10::Event& event : events_) event.synchronize();
+  for (const auto& event : events_) event->synchronize();
 }
 
 void Fence::HoldBack(c10::Stream stream) const {
-  for (const c10::Event& event : events_) event.block(stream);
+  const c10::DeviceGuard guard(stream.device());
+  for (const auto& event : events_) event->block(stream);
 }
 
 void Handover::Watch(c10::Device device) {

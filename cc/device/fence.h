@@ -5,6 +5,7 @@
 #include <c10/core/Event.h>
 #include <c10/core/Stream.h>
 
+#include <memory>
 #include <vector>
 
 namespace gradwire {
@@ -23,8 +24,12 @@ class Fence {
   void HoldBack(c10::Stream stream) const;
 
  private:
+  struct Destroy {
+    void operator()(c10::Event* event) const;
+  };
+
   std::vector<c10::Stream> streams_;
-  std::vector<c10::Event> events_;
+  std::vector<std::unique_ptr<c10::Event, Destroy>> events_;
 };
 
 // Keeps the work of threads that take turns in order, though each has its own current streams.

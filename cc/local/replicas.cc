@@ -161,8 +161,8 @@ bool HasGradient(const at::Tensor& weight, bool other_than_zeros) {
 void SumGradients(absl::Span<Replicas* const> parameters) {
   Crossing firsts;
   Crossing others;
+  Crossing moved;
   std::vector<at::Tensor> zeroed;
-  std::vector<at::Tensor> moved;
   for (Replicas* each : parameters) {
     const at::Tensor& weight = each->weights[0];
     const at::ScalarType type = ComputeType(weight.scalar_type());
@@ -173,22 +173,20 @@ void SumGradients(absl::Span<Replicas* const> parameters) {
       continue;
     }
     const at::Tensor first = Dense(gradients[0], type);
-    if (gradients.size() == 1 ? first.device() == weight.device() &&
-                                    (first.scalar_type() == type ||
-                                     (!weight.is_cpu() && first.dtype() == weight.dtype()))
-                              : SumsInPlace(*each)) {
-      each->sum = first;
-      moved.insert(moved.end(), gradients.begin() + 1, gradients.end());
-    } else {
-      firsts.Add(each->sum = new_sum(), first);
-    }
+    const bool is_in_place = gradients.size() == 1
+                                 ? first.device() == weight.device() &&
+                                       (first.scalar_type() == type ||
+                                        (!weight.is_cpu() && first.dtype() == weight.dtype()))
+                                 : SumsInPlace(*each);
+    each->sum = is_in_place ? first : new_sum();
+    if (!is_in_place) firsts.Add(each->sum, first);
     for (size_t i = 1; i < gradients.size(); ++i)
-      others.Add(each->sum, Dense(gradients[i], type), i);
+      (is_in_place ? moved : others).Add(each->sum, Dense(gradients[i], type), i);
   }
   ZeroAll(zeroed);
   firsts.Copy();
   others.Sum();
-  ZeroAll(moved);
+  moved.Move();
 }
 
 void BroadcastWeights(absl::Span<Replicas* const> parameters) {

@@ -27,6 +27,10 @@ c10::DeviceIndex IndexOf(c10::Device device) {
   return device.has_index() ? device.index() : current_index;
 }
 
+void UseEventOn(c10::DeviceIndex index) {
+  if (index != current_index) Timeline::Get().Note(&DeviceCounts::stray_events);
+}
+
 // An event is a Timeline::Clock.
 class Guard : public c10::impl::DeviceGuardImplInterface {
  public:
@@ -67,10 +71,12 @@ class Guard : public c10::impl::DeviceGuardImplInterface {
 
   void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*index*/,
               c10::EventFlag /*flag*/) const override {
-    destroyEvent(std::exchange(*event, new Timeline::Clock(Timeline::Get().Record(stream))), 0);
+    destroyEvent(std::exchange(*event, new Timeline::Clock(Timeline::Get().Record(stream))),
+                 stream.device_index());
   }
 
   void block(void* event, const c10::Stream& stream) const override {
+    UseEventOn(stream.device_index());
     if (event != nullptr) Timeline::Get().HoldBack(stream, *static_cast<Timeline::Clock*>(event));
   }
 
@@ -78,7 +84,8 @@ class Guard : public c10::impl::DeviceGuardImplInterface {
     if (event != nullptr) Timeline::Get().Wait(*static_cast<Timeline::Clock*>(event));
   }
 
-  void destroyEvent(void* event, c10::DeviceIndex /*index*/) const noexcept override {
+  void destroyEvent(void* event, c10::DeviceIndex index) const noexcept override {
+    UseEventOn(index);
     delete static_cast<Timeline::Clock*>(event);
   }
 };

@@ -104,7 +104,7 @@ at::Tensor& Copy(at::Tensor& to, const at::Tensor& from, bool non_blocking) {
     const at::Tensor& host = to.is_cpu() ? to : from;
     const bool is_pinned = host.storage().data_ptr().get_deleter() == FreePinned &&
                            to.dtype() == from.dtype() && host.is_non_overlapping_and_dense();
-    if (!is_pinned) timeline.NotePageableCopy();
+    if (!is_pinned) timeline.Note(&DeviceCounts::pageable_copies);
     if (!is_pinned || !non_blocking) {
       Synchronize(stream);
     } else if (to.is_cpu()) {

@@ -37,6 +37,7 @@ Timeline& Timeline::Get() {
 
 c10::DataPtr Timeline::Allocate(size_t bytes, c10::Stream stream) {
   if (bytes == 0) return {nullptr, stream.device()};
+  TORCH_CHECK_WITH(OutOfMemoryError, --allocations_left_ != 0, "a device is out of memory");
   auto* const memory = static_cast<char*>(std::memset(c10::alloc_cpu(bytes), 0xFF, bytes));
   const absl::MutexLock lock(&mutex_);
   allocations_.emplace(memory, Allocation{bytes, stream});
@@ -131,9 +132,9 @@ void Timeline::Wait(const Clock& until) {
   deliveries_.swap(waiting);
 }
 
-void Timeline::NotePageableCopy() {
+void Timeline::Note(int64_t DeviceCounts::* count) {
   const absl::MutexLock lock(&mutex_);
-  ++counts_.pageable_copies;
+  ++(counts_.*count);
 }
 
 DeviceCounts Timeline::TakeCounts() {

@@ -5,6 +5,7 @@
 #include <c10/core/Allocator.h>
 #include <c10/core/Stream.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -36,6 +37,8 @@ struct DeviceCounts {
   int64_t peak_bytes = 0;
   // Uses of memory, and frees, that no stream or event had ordered after an earlier one.
   int64_t races = 0;
+  // Uses of an event while another device was current. CUDA makes a context on that one.
+  int64_t stray_events = 0;
 };
 
 // The memory and streams of the simulated devices. Their work is really done at once. This keeps
@@ -73,7 +76,10 @@ class Timeline {
   Clock Record(c10::Stream stream);
   void HoldBack(c10::Stream stream, const Clock& until);
   void Wait(const Clock& until);
-  void NotePageableCopy();
+  void Note(int64_t DeviceCounts::* count);
+
+  // Has allocation number `nth` from now throw, as one does when a card is full.
+  void RunOutAt(int64_t nth) { allocations_left_ = nth; }
 
   // Returns the counts since the last call.
   DeviceCounts TakeCounts();
@@ -95,6 +101,7 @@ class Timeline {
   static void Free(void* memory);
   Clock& ClockOf(c10::Stream stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
+  std::atomic<int64_t> allocations_left_ = 0;
   absl::Mutex mutex_;
   std::map<const char*, Allocation> allocations_ ABSL_GUARDED_BY(mutex_);
   std::map<Clock::key_type, Clock> streams_ ABSL_GUARDED_BY(mutex_);

@@ -110,7 +110,7 @@ class ParameterServer {
   // checkpoint could not be written, the next step is applied and then says so.
   //
   // On a GPU the step does not wait for that check. It skips itself there, and the error comes from
-  // the next step, once that has been applied, or from Finish.
+  // the next step, once that has been taken, or from Finish.
   //
   // A worker with dedicated servers that has lost its job joins it again. The step
   // is then dropped, and progress() says where the job stands.

@@ -271,7 +271,7 @@ std::optional<std::vector<Suspect>> Run::PlanToDefer(absl::Span<const ParameterS
   };
   const int64_t every = training_.checkpoint.every_steps;
   if (!checks_finite() || exchanges() || parameters.empty() ||
-      !absl::c_all_of(parameters, is_on_device) || training_.due || CheckpointRequested() ||
+      !absl::c_all_of(parameters, is_on_device) || WantsRecord() || CheckpointRequested() ||
       (every > 0 && (position().steps() + 1) % every == 0))
     return std::nullopt;
   return training_.boundary.Suspects(buffers,

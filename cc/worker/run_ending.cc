@@ -20,7 +20,8 @@ std::string Introduction(const Cluster& cluster) {
 }  // namespace
 
 bool Run::WantsRecord() const {
-  return training_.folder &&
+  // To record a step would be to wait for it. The next one is then not deferred.
+  return training_.folder && !deferred_ &&
          (in_cluster() || training_.due || (training_.writing && training_.writer.Idle()));
 }
 

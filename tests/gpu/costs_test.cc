@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/ones.h>
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cstdint>
@@ -24,7 +25,7 @@ namespace {
 struct Model {
   int tensors = 50;
   int64_t size = 100;
-  std::vector<at::Device> devices = {Card()};
+  std::vector<at::Device> devices = {Card(1)};
   at::ScalarType type = at::kFloat;
   int buffers = 0;
 };
@@ -53,6 +54,7 @@ DeviceCounts CostOf(const Model& model, const Optimizer& optimizer,
     EXPECT_OK(server->Step(0.01 / step));
     counts = TakeDeviceCounts();
     EXPECT_EQ(counts.races, 0);
+    EXPECT_EQ(counts.stray_events, 0);
   }
   EXPECT_EQ(counts.pageable_copies, 0);
   return counts;
@@ -76,7 +78,7 @@ TEST_P(Costs, AnUncheckedStepOfAdamIsOneKernelOrOneFusedOperator) {
 
 TEST_P(Costs, ReplicasOnOneCardAddNoLaunchToTheKernel) {
   EXPECT_EQ(CostOf({50, 100, {Card(), Card(), Card()}}, {Adam{}}, Unchecked()).launches,
-            HasOwnKernel() ? 1 : 7);
+            HasOwnKernel() ? 1 : 8);
 }
 
 TEST_P(Costs, TheCheckAndTheClipCostOneCopyAndNoWait) {
@@ -115,6 +117,22 @@ TEST_P(Costs, FourCardsExchangeSixCopiesInTwoRounds) {
   EXPECT_EQ(counts.copies_between, 6);
   EXPECT_EQ(counts.rounds_between, 2);
   EXPECT_EQ(counts.waits, 0);
+}
+
+TEST_P(Costs, AStepThatRunsOutOfMemoryInItsSumCanBeTakenAgain) {
+  constexpr int64_t kSize = kBucketElements + 1;
+  std::vector<at::Tensor> replicas;
+  for (const at::Device device : {Card(0), Card(1)}) {
+    replicas.push_back(at::ones({kSize}, device).requires_grad_());
+    replicas.back().mutable_grad() = at::ones({kSize}, device);
+  }
+  const auto server = ParameterServer::Create({Sgd{}}, Unchecked()).value();
+  ASSERT_OK(server->Register("w", replicas));
+  // Each bucket needs room on the first card.
+  Timeline::Get().RunOutAt(2);
+  EXPECT_THAT(server->Step(1).message(), ::testing::HasSubstr("out of memory"));
+  ASSERT_OK(server->Step(1));
+  EXPECT_TRUE(replicas[1].eq(-1).all().item<bool>());
 }
 
 TEST_P(Costs, ACheckpointIsCopiedWithNoWaitButThatForItsStep) {

@@ -37,7 +37,7 @@ public final class BlockOptimizer implements AutoCloseable {
    * Updates every parameter that is not frozen, by what its gradient holds now, and zeroes the
    * gradients. A step that is refused changes nothing, except that gradients which are found not to
    * be finite are zeroed, and batch-norm statistics put back. On a GPU the exception for those
-   * comes from the next step, once that has been applied, or from {@link #finish}.
+   * comes from the next step, once that has been taken, or from {@link #finish}.
    *
    * @throws GradwireException if a parameter cannot be trained, or a rate or a gradient is not
    *     finite; or, after applying the step, if a checkpoint could not be written
