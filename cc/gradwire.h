@@ -11,6 +11,8 @@
 #include "cc/codec/codecs.h"                // IWYU pragma: export
 #include "cc/codec/compressed_tensor.h"     // IWYU pragma: export
 #include "cc/codec/compression.h"           // IWYU pragma: export
+#include "cc/engine/fast_operators.h"       // IWYU pragma: export
+#include "cc/engine/tensor_cache.h"         // IWYU pragma: export
 #include "cc/federated/federated_client.h"  // IWYU pragma: export
 #include "cc/federated/federated_server.h"  // IWYU pragma: export
 #include "cc/federated/spec_builders.h"     // IWYU pragma: export

@@ -4,6 +4,7 @@ _LAYERS = [
     "base",
     "kernels",
     "tensor",
+    "engine",
     "device",
     "codec",
     "optim",

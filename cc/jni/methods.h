@@ -9,6 +9,9 @@ namespace gradwire::jni {
 
 // The methods of dev.gradwire.internal.jni.Native, by subject.
 
+// The tensor cache and the fast operators.
+std::vector<JNINativeMethod> EngineMethods();
+
 // Model specs, and the server and the client of federated rounds.
 std::vector<JNINativeMethod> FederatedMethods();
 

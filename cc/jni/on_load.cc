@@ -12,8 +12,9 @@ extern "C" JNIEXPORT jint JNI_OnLoad(JavaVM* vm, void* /*reserved*/) {
   jclass natives = env == nullptr ? nullptr : env->FindClass("dev/gradwire/internal/jni/Native");
   if (natives == nullptr) return JNI_ERR;
   try {
-    for (const auto& methods : {jni::FederatedMethods(), jni::OperationMethods(), jni::RunMethods(),
-                                jni::WireMethods(), jni::WorkerMethods()}) {
+    for (const auto& methods :
+         {jni::EngineMethods(), jni::FederatedMethods(), jni::OperationMethods(), jni::RunMethods(),
+          jni::WireMethods(), jni::WorkerMethods()}) {
       const auto count = static_cast<jint>(methods.size());
       if (env->RegisterNatives(natives, methods.data(), count) != JNI_OK) return JNI_ERR;
     }

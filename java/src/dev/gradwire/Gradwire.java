@@ -21,6 +21,7 @@ import dev.gradwire.internal.jni.Collectives;
 import dev.gradwire.internal.jni.Native;
 import dev.gradwire.internal.jni.NativeLoader;
 import dev.gradwire.internal.jni.Options;
+import dev.gradwire.internal.jni.Tuning;
 import dev.gradwire.internal.model.Placement;
 import dev.gradwire.internal.run.BlockRun;
 import dev.gradwire.internal.run.Fit;
@@ -61,7 +62,13 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
   private boolean closed;
 
   private Gradwire(boolean optional, Builder from) {
-    options = new Options(from.toSpec(), from.cluster, from.allowDataChange, from.ownDataPosition);
+    options =
+        new Options(
+            from.toSpec(),
+            from.cluster,
+            new Tuning(from.tensorCache, from.fastOperators),
+            from.allowDataChange,
+            from.ownDataPosition);
     resumeLaterTrainers = from.resumeLaterTrainers;
     this.optional = optional;
   }
@@ -448,6 +455,8 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     private final RunSpec.Builder spec =
         RunSpec.newBuilder().setCheckFinite(true).setKeepCheckpoints(3);
     private Cluster cluster = Options.ALONE;
+    private long tensorCache = 4L << 30;
+    private boolean fastOperators;
     private boolean allowDataChange;
     private boolean ownDataPosition;
     private boolean resumeLaterTrainers;
@@ -504,6 +513,32 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      */
     public Builder optReleaseGradients(boolean release) {
       spec.setReleaseGradients(release);
+      return this;
+    }
+
+    /**
+     * Sets how much idle memory the {@link TensorCache} may keep while a trainer is open. With
+     * several, the largest limit holds.
+     *
+     * @param bytes the limit, or 0 to leave the engine's memory alone; 4 GiB by default
+     * @return this builder
+     */
+    public Builder optTensorCache(long bytes) {
+      require(bytes >= 0, "the limit of the tensor cache must be at least 0", bytes);
+      tensorCache = bytes;
+      return this;
+    }
+
+    /**
+     * Replaces some of the engine's operators for float32 on the CPU by faster ones, in the whole
+     * process, while a trainer is open. They round otherwise and draw other random numbers, so the
+     * weights differ from stock DJL's. A seed still gives the same bits each time.
+     *
+     * @param fast whether to; false by default
+     * @return this builder
+     */
+    public Builder optFastOperators(boolean fast) {
+      fastOperators = fast;
       return this;
     }
 

@@ -52,6 +52,15 @@ public final class Native {
   /** Returns what the loaded LibTorch says of its own build. */
   static native byte[] describeLibTorch();
 
+  static native long createTuning(long cacheLimit, boolean fastOperators);
+
+  static native void destroyTuning(long tuning);
+
+  /** Writes the bytes that are used, idle and fresh. */
+  public static native void readTensorCache(long[] bytes);
+
+  public static native void releaseTensorCache();
+
   /** Takes a serialized {@code dev.gradwire.proto.OptimizerSpec}. */
   static native long createWorker(byte[] optimizer);
 

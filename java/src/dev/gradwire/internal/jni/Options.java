@@ -11,6 +11,7 @@ public final class Options {
 
   public final RunSpec spec;
   public final Cluster cluster;
+  public final Tuning tuning;
   public final boolean allowDataChange;
   public final boolean ownDataPosition;
 
@@ -18,9 +19,15 @@ public final class Options {
   public final String checkpointFolder;
 
   /** {@code spec} must hold the settings of {@code cluster}. */
-  public Options(RunSpec spec, Cluster cluster, boolean allowDataChange, boolean ownDataPosition) {
+  public Options(
+      RunSpec spec,
+      Cluster cluster,
+      Tuning tuning,
+      boolean allowDataChange,
+      boolean ownDataPosition) {
     this.spec = spec;
     this.cluster = cluster;
+    this.tuning = tuning;
     this.allowDataChange = allowDataChange;
     this.ownDataPosition = ownDataPosition;
     checkpointFolder = spec.getCheckpointFolder().isEmpty() ? null : spec.getCheckpointFolder();

@@ -15,6 +15,7 @@ import dev.gradwire.internal.jni.Collectives;
 import dev.gradwire.internal.jni.Handles;
 import dev.gradwire.internal.jni.ModelWords;
 import dev.gradwire.internal.jni.Native;
+import dev.gradwire.internal.jni.NativeHandle;
 import dev.gradwire.internal.jni.NativeRun;
 import dev.gradwire.internal.jni.Options;
 import dev.gradwire.internal.jni.Update;
@@ -53,6 +54,7 @@ public final class BlockRun implements AutoCloseable {
   public final ParameterTable parameters;
   private final Freezing freezing;
   private final NativeRun run;
+  private final NativeHandle tuning;
   public final RunProgress progress;
   private final DeferredSteps deferred;
   private final Consumer<BlockRun> onClose;
@@ -109,6 +111,7 @@ public final class BlockRun implements AutoCloseable {
       state.release(optimizer);
       throw e;
     }
+    tuning = options.tuning.apply();
     deferred = new DeferredSteps(run, progress);
     events =
         saves || options.exchanges()
@@ -228,6 +231,7 @@ public final class BlockRun implements AutoCloseable {
         }
         watch.stop();
         run.close();
+        tuning.close();
         if (placement == Placement.IN_PLACE) {
           parameters.manager().ifPresent(state::keepWhileOpen);
         }

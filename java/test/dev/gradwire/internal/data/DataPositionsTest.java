@@ -14,6 +14,7 @@ import ai.djl.translate.TranslateException;
 import ai.djl.util.Progress;
 import dev.gradwire.Cluster;
 import dev.gradwire.internal.jni.Options;
+import dev.gradwire.internal.jni.Tuning;
 import dev.gradwire.proto.DataPosition;
 import dev.gradwire.proto.ExchangeState;
 import dev.gradwire.proto.RunReport;
@@ -203,7 +204,8 @@ class DataPositionsTest {
       RunSpec.Builder spec = RunSpec.newBuilder();
       spec.getClusterBuilder().setRank(rank).setWorkers(workers);
       Cluster cluster = Cluster.builder().setRank(rank, workers).build();
-      data = new DataPositions(new Options(spec.build(), cluster, false, false));
+      data =
+          new DataPositions(new Options(spec.build(), cluster, new Tuning(0, false), false, false));
       if (start != null) {
         data.restore(start, () -> {}, start.getJoinedLate());
       }

@@ -1,0 +1,15 @@
+#ifndef GRADWIRE_CC_KERNELS_DROP_H_
+#define GRADWIRE_CC_KERNELS_DROP_H_
+
+#include <cstddef>
+#include <cstdint>
+
+namespace gradwire {
+
+// Dropout. Multiplies value i by 0 if number `first` + i of the stream of `key` is below `share`,
+// and otherwise by 1 / (1 - share); see FillUniform. `out` may be `values`.
+void Drop(const float* values, double share, uint64_t key, uint64_t first, size_t size, float* out);
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_KERNELS_DROP_H_
