@@ -33,7 +33,11 @@ final class Agreement {
 
   /** Checks a number that each side has worked out, such as how far its weights moved. */
   static void check(double ours, double theirs) {
-    if (!(Math.abs(ours / theirs - 1) < 1e-3)) {
+    check(ours, theirs, 1e-3);
+  }
+
+  static void check(double ours, double theirs, double tolerance) {
+    if (!(Math.abs(ours / theirs - 1) < tolerance)) {
       throw new IllegalStateException("our result is " + ours + ", and the peer's " + theirs);
     }
   }

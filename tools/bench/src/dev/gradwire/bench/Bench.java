@@ -26,6 +26,8 @@ public final class Bench implements Callable<Integer> {
           Map.of(
               "step",
               StepSuite.cases(),
+              "batch",
+              BatchSuite.cases(),
               "wire",
               WireSuite.cases(),
               "codec",

@@ -8,14 +8,14 @@ import java.util.function.Consumer;
 
 /** Measurements of Gradwire and of one peer. Less is better. */
 final class Comparison {
-  private static final String ROW = "%-32s %-7s %-4s %-24s %-24s %s";
+  private static final String ROW = "%-32s %-8s %-4s %-24s %-24s %s";
   private static final double WARM_UP_SECONDS = 4;
   private static final double SECONDS = 6;
   private static final int MIN_ROUNDS = 15;
 
   final Samples ours = new Samples();
   final Samples theirs = new Samples();
-  private final String peer;
+  final String peer;
   private final String unit;
   private String suffix = "";
 

@@ -70,6 +70,19 @@ final class Machine {
     return words;
   }
 
+  /** Gives a command of {@link #torch} jemalloc, which then keeps its memory, on huge pages. */
+  static List<String> withJemalloc(List<String> command) throws IOException {
+    Path library = Path.of(python("torch")).getParent().resolveSibling("lib/libjemalloc.so");
+    List<String> words =
+        new ArrayList<>(
+            List.of(
+                "env",
+                "LD_PRELOAD=" + library,
+                "MALLOC_CONF=thp:always,oversize_threshold:0,dirty_decay_ms:-1,muzzy_decay_ms:-1"));
+    words.addAll(command);
+    return words;
+  }
+
   private static String field(String file, String name) throws IOException {
     for (String line : Files.readAllLines(Path.of(file))) {
       if (line.startsWith(name)) {

@@ -6,6 +6,8 @@ import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.tracker.Tracker;
 import dev.gradwire.Gradwire;
 import dev.gradwire.NativeParameterServer;
+import dev.gradwire.bench.TrainingWorker.Side;
+import dev.gradwire.bench.TrainingWorker.Timed;
 import dev.gradwire.examples.Samples;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -25,7 +27,7 @@ final class StepSuite {
     List<Case> cases = new ArrayList<>();
     for (Workload each : MODELS) {
       String name = "step/adam/" + each.label();
-      cases.add(new Case(name, () -> trainers(each, StepSuite::adam, Training::timeStep)));
+      cases.add(new Case(name, () -> inOwnJvms(each)));
       cases.add(new Case(name, () -> TorchPeer.compareSteps(each)));
     }
     cases.add(new Case("step/adam/wide", StepSuite::bareLoop));
@@ -42,28 +44,6 @@ final class StepSuite {
       cases.add(new Case("step/adam-checked/" + each.label(), () -> checking(each)));
     }
     cases.add(new Case("step/adam-clipped/wide", StepSuite::clipping));
-    for (Workload each : List.of(Workload.WIDE, Workload.WIDE_32)) {
-      cases.add(
-          new Case(
-              "batch/adam/" + each.label(),
-              () ->
-                  compare(
-                      "djl",
-                      releasing(each),
-                      new Training(each, adam(), false),
-                      Training::timeBatch)));
-      cases.add(new Case("batch/adam/" + each.label(), () -> TorchPeer.compareBatches(each)));
-    }
-    cases.add(
-        new Case(
-            "batch/adam/wide",
-            () ->
-                compare(
-                    "zeroed",
-                    releasing(Workload.WIDE),
-                    new Training(Workload.WIDE, adam(), true),
-                    Training::timeBatch)));
-    cases.add(new Case("memory/adam/wide", () -> PeakMemory.compare(Workload.WIDE)));
     return cases;
   }
 
@@ -71,10 +51,13 @@ final class StepSuite {
     return Optimizer.adam().build();
   }
 
-  /** That moves work between the step and the backward pass, so only whole batches use it. */
-  static Training releasing(Workload workload) throws IOException {
-    return new Training(
-        workload, adam(), List.of(Gradwire.builder().optReleaseGradients(true).build()));
+  private static List<Comparison> inOwnJvms(Workload workload) throws IOException {
+    try (Race race =
+        new Race(TrainingWorker.command(workload, Side.LISTENER, Timed.STEP, false), 1e-3)) {
+      race.add("djl", TrainingWorker.command(workload, Side.STOCK, Timed.STEP, false));
+      race.add("djl-huge", TrainingWorker.command(workload, Side.STOCK, Timed.STEP, true));
+      return race.run();
+    }
   }
 
   private static Optimizer sgd(float momentum) {
@@ -120,7 +103,7 @@ final class StepSuite {
   }
 
   private static List<Comparison> checking(Workload workload) throws IOException {
-    Gradwire unchecked = Gradwire.builder().optCheckFinite(false).build();
+    Gradwire unchecked = Gradwire.builder().optTensorCache(0).optCheckFinite(false).build();
     return compare(
         "bare",
         new Training(workload, adam(), true),
@@ -130,7 +113,7 @@ final class StepSuite {
 
   /** The bound is never reached, so both sides compute the same, and the cost is as ever. */
   private static List<Comparison> clipping() throws IOException {
-    Gradwire clipped = Gradwire.builder().optClipGlobalNorm(1e9f).build();
+    Gradwire clipped = Gradwire.builder().optTensorCache(0).optClipGlobalNorm(1e9f).build();
     return compare(
         "plain",
         new Training(Workload.WIDE, adam(), List.of(clipped)),

@@ -3,47 +3,27 @@ package dev.gradwire.bench;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDScope;
-import dev.gradwire.examples.Samples;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
-import java.util.concurrent.locks.LockSupport;
-import java.util.function.BiConsumer;
 
-/**
- * PyTorch, in a process of its own and on the same weights, gradients and images. OpenMP's threads
- * spin for a while after their work, so each side's turn is a burst and then a pause.
- */
+/** The step of PyTorch, in a process of its own and on the same weights and gradients. */
 final class TorchPeer {
-  private static final long BURST_NANOS = 300_000_000;
-  private static final long PAUSE_NANOS = 50_000_000;
-
   private TorchPeer() {}
 
   static List<Comparison> compareSteps(Workload workload) throws IOException {
-    return compare(new Training(workload, StepSuite.adam(), true), "step", Training::timeStep);
-  }
-
-  static List<Comparison> compareBatches(Workload workload) throws IOException {
-    return compare(StepSuite.releasing(workload), "batch", Training::timeBatch);
-  }
-
-  private static List<Comparison> compare(
-      Training ours, String mode, BiConsumer<Training, Samples> measure) throws IOException {
     Path file = Files.createTempFile("gradwire-bench", ".npz");
-    try (ours) {
+    try (Training ours = new Training(workload, StepSuite.adam(), true)) {
       double moved = recordFirstStep(ours, file);
-      List<String> command =
-          Machine.torch(
-              "training/torch_worker.py", mode, file.toString(), Long.toString(ours.batchSize));
+      List<String> command = Machine.torch("training/torch_worker.py", file.toString());
       try (Ranks theirs = Ranks.alone(command.toArray(String[]::new))) {
         Agreement.check(moved, theirs.read()[0]);
         return List.of(
             Comparison.inTurns(
                 "torch",
-                times -> times.add(burst(ours, measure)),
+                times -> times.add(ours.burst(Training::timeStep)),
                 times -> times.add(theirs.ask()[0])));
       }
     } finally {
@@ -59,7 +39,7 @@ final class TorchPeer {
         OutputStream out = Files.newOutputStream(file)) {
       scope.suppressNotUsedWarning();
       NDList start = new NDList();
-      NDList all = new NDList(named("images", training.images), named("labels", training.labels));
+      NDList all = new NDList();
       for (NDArray weight : weights) {
         all.add(named("gradient" + start.size(), weight.getGradient()));
         start.add(named("weight" + start.size(), weight));
@@ -70,18 +50,9 @@ final class TorchPeer {
     }
   }
 
-  private static NDArray named(String name, NDArray array) {
+  static NDArray named(String name, NDArray array) {
     NDArray copy = array.add(0);
     copy.setName(name);
     return copy;
-  }
-
-  private static double burst(Training training, BiConsumer<Training, Samples> measure) {
-    Samples times = new Samples();
-    for (long start = System.nanoTime(); System.nanoTime() - start < BURST_NANOS; ) {
-      measure.accept(training, times);
-    }
-    LockSupport.parkNanos(PAUSE_NANOS);
-    return times.median();
   }
 }

@@ -17,10 +17,15 @@ import dev.gradwire.examples.Images;
 import dev.gradwire.examples.Samples;
 import java.io.IOException;
 import java.util.List;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.BiConsumer;
 import java.util.stream.Collectors;
 
 /** A trainer on the digits, enlarged to the workload's input. All start from the same weights. */
 final class Training implements AutoCloseable {
+  private static final long BURST_NANOS = 300_000_000;
+  private static final long PAUSE_NANOS = 50_000_000;
+
   final Trainer trainer;
   final NDArray images;
   final NDArray labels;
@@ -29,12 +34,16 @@ final class Training implements AutoCloseable {
   private final Model model = Model.newInstance("bench");
   private long batches;
 
+  /** With no tensor cache, which would also serve a peer in this process. */
   Training(Workload workload, Optimizer optimizer, boolean useGradwire) throws IOException {
-    this(workload, optimizer, useGradwire ? List.of(Gradwire.builder().build()) : List.of());
+    this(
+        workload,
+        optimizer,
+        useGradwire ? List.of(Gradwire.builder().optTensorCache(0).build()) : List.of());
   }
 
   Training(Workload workload, Optimizer optimizer, List<Gradwire> listeners) throws IOException {
-    model.setBlock(workload.newBlock());
+    workload.addTo(model);
     DefaultTrainingConfig config =
         new DefaultTrainingConfig(Loss.softmaxCrossEntropyLoss()).optOptimizer(optimizer);
     listeners.forEach(config::addTrainingListeners);
@@ -45,14 +54,7 @@ final class Training implements AutoCloseable {
     batchSize = workload.batch.get(0);
     NDManager manager = model.getNDManager();
     Images digits = Images.digits(Images.Part.TRAIN);
-    long side = workload.batch.get(2);
-    long factor = (side + 7) / 8;
-    images =
-        digits
-            .pixels(manager, digits.brightest())
-            .expandDims(1)
-            .repeat(new long[] {1, workload.batch.get(1), factor, factor})
-            .get(":, :, :{}, :{}", side, side);
+    images = workload.inputsFrom(digits.pixels(manager, digits.brightest()));
     labels = digits.labels(manager);
   }
 
@@ -66,6 +68,28 @@ final class Training implements AutoCloseable {
       NDList truth = new NDList(labels.get("{}:{}", first, first + batchSize));
       collector.backward(trainer.getLoss().evaluate(truth, output));
     }
+  }
+
+  /** Returns the loss of the first batch, as in validation. */
+  double firstLoss() {
+    try (NDScope scope = new NDScope()) {
+      scope.suppressNotUsedWarning();
+      NDList output = trainer.evaluate(new NDList(images.get(":{}", batchSize)));
+      return trainer
+          .getLoss()
+          .evaluate(new NDList(labels.get(":{}", batchSize)), output)
+          .getFloat();
+    }
+  }
+
+  /** Returns the median of a short run, and pauses until OpenMP's threads have stopped spinning. */
+  double burst(BiConsumer<Training, Samples> measure) {
+    Samples times = new Samples();
+    for (long start = System.nanoTime(); System.nanoTime() - start < BURST_NANOS; ) {
+      measure.accept(this, times);
+    }
+    LockSupport.parkNanos(PAUSE_NANOS);
+    return times.median();
   }
 
   void batch() {
