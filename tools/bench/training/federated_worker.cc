@@ -8,7 +8,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/zeros.h>
+#include <ATen/ops/full.h>
 #include <google/protobuf/text_format.h>
 
 #include <algorithm>
@@ -53,6 +53,8 @@ namespace {
 constexpr int kReplies = 50;
 constexpr int kTensors = 10;
 constexpr int64_t kWidth = 1024;
+// Every weight starts here, so that the server finds changes of up to 96 plausible.
+constexpr double kStart = 8;
 
 // Ten matrices, with 10.5 M floats in all.
 std::pair<proto::ModelSpec, TensorMap> Model() {
@@ -61,7 +63,7 @@ std::pair<proto::ModelSpec, TensorMap> Model() {
   for (int i = 0; i < kTensors; ++i) {
     absl::StrAppendFormat(&spec, "group g%d %d scaled\nparameter w%d [g%d, g%d]\n", i + 1, kWidth,
                           i, i + 1, i);
-    weights[absl::StrCat("w", i)] = at::zeros({kWidth, kWidth});
+    weights[absl::StrCat("w", i)] = at::full({kWidth, kWidth}, kStart);
   }
   return {ParseModelSpec(spec).value(), weights};
 }
@@ -112,8 +114,8 @@ absl::Status Aggregate(bool use_threads) {
         return absl::OkStatus();
       },
       [&] {
-        return model->Weights().rbegin()->second.view(-1).narrow(0, 0, 50).sum().item<double>() /
-               static_cast<double>(round);
+        const at::Tensor some = model->Weights().rbegin()->second.view(-1).narrow(0, 0, 50);
+        return some.sub(kStart).sum().item<double>() / static_cast<double>(round);
       });
 }
 
