@@ -16,17 +16,18 @@ constexpr size_t kStagger = 17 * kLine;
 
 constexpr size_t RoundUp(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
 
+// Addresses that cannot be written use no memory.
+void* Reserve(void* at, size_t bytes, int flags = 0) {
+  return mmap(at, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+}
+
 }  // namespace
 
-// Addresses that cannot be written count against no limit on memory.
-BlockCache::BlockCache(size_t room)
-    : mapping_(mmap(nullptr, RoundUp(room, kPage) + kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS,
-                    -1, 0)) {
+BlockCache::BlockCache(size_t room) : mapping_(Reserve(nullptr, RoundUp(room, kPage) + kPage)) {
   if (mapping_ == MAP_FAILED) return;
   const auto address = reinterpret_cast<uintptr_t>(mapping_);
   start_ = static_cast<char*>(mapping_) + (RoundUp(address, kPage) - address);
   room_ = RoundUp(room, kPage);
-  madvise(start_, room_, MADV_HUGEPAGE);
   AddGap(0, room_);
 }
 
@@ -59,8 +60,8 @@ void* BlockCache::Allocate(size_t bytes) {
   }
   // Gaps that are too small for what is asked must not add up. A little slack spares a batch that
   // repeats from giving pages back only to take them again.
-  most_busy_pages_ = std::max(most_busy_pages_, busy_pages_);
-  KeepAtMost(most_busy_pages_ + most_busy_pages_ / 32);
+  peak_pages_ = std::max(peak_pages_, busy_pages_);
+  KeepAtMost(std::max(peak_pages_, last_peak_pages_) * 33 / 32);
   return start_ + offset;
 }
 
@@ -79,22 +80,38 @@ void BlockCache::Free(void* block) {
     }
   }
   AddGap(offset, size);
-  KeepAtMost(busy_pages_ + limit_ / kPage);
+  KeepAtMost(busy_pages_ + most_idle_pages_);
 }
 
 void BlockCache::SetLimit(size_t bytes) {
-  limit_ = bytes;
-  KeepAtMost(busy_pages_ + limit_ / kPage);
+  most_idle_pages_ = RoundUp(std::min(bytes, room_), kPage) / kPage;
+  Advise();
+  KeepAtMost(busy_pages_ + most_idle_pages_);
 }
+
+void BlockCache::Age() { last_peak_pages_ = std::exchange(peak_pages_, busy_pages_); }
 
 void BlockCache::Release() {
   KeepAtMost(busy_pages_);
-  most_busy_pages_ = busy_pages_;
+  peak_pages_ = last_peak_pages_ = busy_pages_;
+  // Only a new mapping ends the charge that a strict system has made for writable pages.
+  size_t needed = pages_.size();
+  while (needed > 0 && pages_[needed - 1].blocks == 0) --needed;
+  if (needed < pages_.size() &&
+      Reserve(start_ + needed * kPage, (pages_.size() - needed) * kPage, MAP_FIXED) != MAP_FAILED) {
+    pages_.resize(needed);
+    Advise();
+  }
   for (const auto& [offset, size] : gaps_) {
     const size_t first = RoundUp(offset, kSmallPage);
     const size_t end = std::min((offset + size) / kSmallPage * kSmallPage, pages_.size() * kPage);
     if (first < end) madvise(start_ + first, end - first, MADV_DONTNEED);
   }
+}
+
+// The system would otherwise fill the page around each block that outlives the cache.
+void BlockCache::Advise() const {
+  madvise(start_, room_, most_idle_pages_ > 0 ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
 void BlockCache::AddGap(size_t offset, size_t size) {

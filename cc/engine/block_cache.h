@@ -14,7 +14,7 @@ namespace gradwire {
 
 // Cuts blocks of any size from one range of huge pages, and keeps the pages when the blocks are
 // freed. Free neighbours join, so memory that has served one size can serve any other. It never
-// keeps much more than it has had in use at once. Not safe for concurrent use.
+// keeps much more than it has had in use at once, of late. Not safe for concurrent use.
 class BlockCache {
  public:
   static constexpr size_t kPage = size_t{2} << 20;
@@ -34,8 +34,12 @@ class BlockCache {
     return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(start_) < room_;
   }
 
-  // Sets the most that it keeps in pages which no block uses. That is 0 at first.
+  // Sets the most that it keeps in pages which no block uses, rounded up to a page. That is 0 at
+  // first.
   void SetLimit(size_t bytes);
+
+  // Forgets how much was in use before the last call, so that one large peak is not kept for good.
+  void Age();
 
   // Gives all that is free back to the system, even within the pages that blocks use.
   void Release();
@@ -53,12 +57,13 @@ class BlockCache {
 
   void AddGap(size_t offset, size_t size);
   size_t RemoveGap(std::map<size_t, size_t>::iterator gap);
+  void Advise() const;
   void KeepAtMost(size_t pages);
 
   void* mapping_;
   char* start_ = nullptr;
   size_t room_ = 0;
-  size_t limit_ = 0;
+  size_t most_idle_pages_ = 0;
   // The sizes of the blocks and of the gaps between them, by offset.
   absl::flat_hash_map<size_t, size_t> blocks_;
   std::map<size_t, size_t> gaps_;
@@ -67,7 +72,9 @@ class BlockCache {
   std::vector<Page> pages_;
   size_t used_bytes_ = 0;
   size_t busy_pages_ = 0;
-  size_t most_busy_pages_ = 0;
+  // Since the last call of Age, and before it.
+  size_t peak_pages_ = 0;
+  size_t last_peak_pages_ = 0;
   size_t kept_pages_ = 0;
   size_t fresh_pages_ = 0;
 };

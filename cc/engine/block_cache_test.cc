@@ -106,6 +106,19 @@ TEST(BlockCacheTest, TheLimitAndReleaseGiveMemoryBack) {
   EXPECT_EQ(cache.idle_bytes(), 0);
   EXPECT_LE(ResidentBytes(small, 256 * kMib), BlockCache::kPage);
   EXPECT_EQ(std::count(small, small + 4096, 1), 4096);
+  cache.Free(Filled(cache, 40 * kMib));
+  EXPECT_EQ(cache.idle_bytes(), 8 * kMib);
+}
+
+TEST(BlockCacheTest, APeakThatDoesNotComeAgainIsGivenBack) {
+  BlockCache cache(256 * kMib);
+  cache.SetLimit(SIZE_MAX);
+  cache.Free(Filled(cache, 99 * kMib));
+  for (const size_t kept : {100 * kMib, 10 * kMib, 10 * kMib}) {
+    cache.Age();
+    cache.Free(Filled(cache, 9 * kMib));
+    EXPECT_EQ(cache.idle_bytes(), kept);
+  }
 }
 
 TEST(BlockCacheTest, WhatHasNoRoomIsNull) {

@@ -5,11 +5,15 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/dropout_native.h>
 #include <ATen/ops/empty_strided.h>
+#include <ATen/ops/native_dropout_cpu_dispatch.h>
+#include <ATen/ops/ones_like.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
 #include <cstdint>
 #include <mutex>
+#include <optional>
+#include <tuple>
 #include <vector>
 
 #include "cc/engine/replacement.h"
@@ -22,20 +26,25 @@ using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
 // The mask goes by the place in memory, so `strides` are those of the forward pass.
+at::Tensor Masked(const at::Tensor& input, const std::vector<int64_t>& strides, double share,
+                  int64_t key) {
+  at::Tensor output = at::empty_strided(input.sizes(), strides, input.options());
+  const bool is_alike =
+      input.strides().equals(strides) && !input.is_neg() && !input._is_zerotensor();
+  const auto* const from = (is_alike ? input : output.copy_(input)).const_data_ptr<float>();
+  auto* const to = output.mutable_data_ptr<float>();
+  at::parallel_for(0, input.numel(), 1 << 14, [&](int64_t first, int64_t end) {
+    Drop(from + first, share, key, first, end - first, to + first);
+  });
+  return output;
+}
+
 struct Masking : torch::autograd::Function<Masking> {
   // NOLINTNEXTLINE(readability-identifier-naming)
   static at::Tensor forward(AutogradContext* context, const at::Tensor& input,
                             const std::vector<int64_t>& strides, double share, int64_t key) {
     context->saved_data = {{"strides", strides}, {"share", share}, {"key", key}};
-    at::Tensor output = at::empty_strided(input.sizes(), strides, input.options());
-    const bool is_alike =
-        input.strides().equals(strides) && !input.is_neg() && !input._is_zerotensor();
-    const float* const from = (is_alike ? input : output.copy_(input)).const_data_ptr<float>();
-    auto* const to = output.mutable_data_ptr<float>();
-    at::parallel_for(0, input.numel(), 1 << 14, [&](int64_t first, int64_t end) {
-      Drop(from + first, share, key, first, end - first, to + first);
-    });
-    return output;
+    return Masked(input, strides, share, key);
   }
 
   // NOLINTNEXTLINE(readability-identifier-naming)
@@ -57,14 +66,33 @@ int64_t DrawKey() {
   return static_cast<int64_t>(generator->random64());
 }
 
+bool Takes(const at::Tensor& input, double share, bool train) {
+  return train && share > 0 && share < 1 && MayReplace(input) &&
+         input.is_non_overlapping_and_dense();
+}
+
 at::Tensor Dropout(const at::Tensor& input, double share, bool train) {
-  if (train && share > 0 && share < 1 && MayReplace(input) && input.is_non_overlapping_and_dense())
-    return Masking::apply(input, input.strides().vec(), share, DrawKey());
-  return at::native::dropout(input, share, train);
+  return Takes(input, share, train) ? Masking::apply(input, input.strides().vec(), share, DrawKey())
+                                    : at::native::dropout(input, share, train);
+}
+
+// TorchScript may turn to this one after a module's first pass, so it must draw the same mask.
+std::tuple<at::Tensor, at::Tensor> DropoutWithMask(const at::Tensor& input, double share,
+                                                   std::optional<bool> train) {
+  if (!Takes(input, share, train.value_or(true)))
+    return at::cpu::native_dropout(input, share, train);
+  const std::vector<int64_t> strides = input.strides().vec();
+  const int64_t key = DrawKey();
+  return {Masked(input, strides, share, key),
+          Masked(at::ones_like(input), strides, share, key).to(at::kBool)};
 }
 
 }  // namespace
 
 void ReplaceDropout(torch::Library& library) { library.impl("dropout", TORCH_FN(Dropout)); }
+
+void ReplaceDropoutWithMask(torch::Library& library) {
+  library.impl("native_dropout", TORCH_FN(DropoutWithMask));
+}
 
 }  // namespace gradwire

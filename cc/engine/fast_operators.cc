@@ -28,6 +28,7 @@ void Register() {
   ReplaceLayouts(*above_autograd);
   static auto* const below_autograd =
       new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::CPU, __FILE__, __LINE__);
+  ReplaceDropoutWithMask(*below_autograd);
   ReplaceProducts(*below_autograd);
 }
 

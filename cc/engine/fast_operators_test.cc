@@ -8,6 +8,7 @@
 #include <ATen/ops/conv2d.h>
 #include <ATen/ops/dropout.h>
 #include <ATen/ops/linear.h>
+#include <ATen/ops/native_dropout.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/InferenceMode.h>
@@ -88,6 +89,26 @@ TEST(FastDropoutTest, GradientsHaveTheSameMaskInAnyLayoutAndToAnyOrder) {
       EXPECT_TRUE(Equal(torch::autograd::grad({slope.sum()}, {x})[0], factors.square().mul(2)));
     }
   }
+}
+
+// A run that resumes makes a module's first pass again, at a later step.
+TEST(FastDropoutTest, EveryPassOfAScriptDrawsAlike) {
+  const FastOperators fast;
+  const at::Tensor x = Trainable(Random({70, 300}, 1));
+  const at::Tensor expected = Seeded(x.relu(), 0.1).mul(2).add(x);
+  const at::Tensor slope = torch::autograd::grad({expected.sum()}, {x})[0];
+  const auto script =
+      torch::jit::compile("def f(x):\n  return torch.dropout(x.relu(), 0.1, True) * 2 + x\n");
+  for (int pass = 0; pass < 5; ++pass) {
+    at::manual_seed(1);
+    const at::Tensor y = script->run_method("f", x).toTensor();
+    EXPECT_TRUE(Equal(y, expected)) << pass;
+    EXPECT_TRUE(Equal(torch::autograd::grad({y.sum()}, {x})[0], slope)) << pass;
+  }
+  at::manual_seed(1);
+  const auto [y, mask] = at::native_dropout(x, 0.1, /*train=*/true);
+  EXPECT_TRUE(Equal(y, Seeded(x, 0.1)));
+  EXPECT_TRUE(Equal(mask, y.ne(0)));
 }
 
 TEST(FastDropoutTest, LeavesOtherCasesToLibTorch) {

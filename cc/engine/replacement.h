@@ -22,6 +22,7 @@ bool MayChangeLayout(const at::Tensor& input);
 bool HasOwnProducts();
 
 void ReplaceDropout(torch::Library& library);
+void ReplaceDropoutWithMask(torch::Library& library);
 void ReplaceLayouts(torch::Library& library);
 void ReplaceProducts(torch::Library& library);
 

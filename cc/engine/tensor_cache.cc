@@ -3,8 +3,10 @@
 #include <c10/core/Allocator.h>
 #include <c10/core/CPUAllocator.h>
 #include <pthread.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <new>
 #include <set>
 
@@ -19,6 +21,17 @@ namespace {
 // malloc keeps smaller blocks well enough.
 constexpr size_t kSmallest = 32 << 10;
 
+// Memory that no batch has needed for two of these goes back to the system.
+constexpr std::chrono::seconds kAge(5);
+
+// Under a limit on addresses, the rest of the program needs them more.
+size_t Room() {
+  rlimit addresses{};
+  getrlimit(RLIMIT_AS, &addresses);
+  return addresses.rlim_cur == RLIM_INFINITY ? 2 * sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)
+                                             : 0;
+}
+
 // LibTorch holds on to it for good, so being off means passing every request on. oneDNN frees by
 // the address alone, so all blocks have one deleter.
 class Allocator : public c10::Allocator {
@@ -28,7 +41,7 @@ class Allocator : public c10::Allocator {
     return *allocator;
   }
 
-  Allocator() : blocks_(2 * sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) {
+  Allocator() : blocks_(Room()) {
     // A child process must not inherit the lock from another thread, nor its waiters.
     pthread_atfork([]() ABSL_NO_THREAD_SAFETY_ANALYSIS { Get().mutex_.Lock(); },
                    []() ABSL_NO_THREAD_SAFETY_ANALYSIS { Get().mutex_.Unlock(); },
@@ -78,7 +91,12 @@ class Allocator : public c10::Allocator {
  private:
   void* Take(size_t bytes) {
     const absl::MutexLock lock(&mutex_);
-    return limits_.empty() ? nullptr : blocks_.Allocate(bytes);
+    if (limits_.empty()) return nullptr;
+    if (const auto now = std::chrono::steady_clock::now(); now > aged_ + kAge) {
+      blocks_.Age();
+      aged_ = now;
+    }
+    return blocks_.Allocate(bytes);
   }
 
   static void Free(void* data) {
@@ -95,6 +113,7 @@ class Allocator : public c10::Allocator {
   c10::Allocator& usual_ = *c10::GetDefaultCPUAllocator();
   absl::Mutex mutex_;
   BlockCache blocks_ ABSL_GUARDED_BY(mutex_);
+  std::chrono::steady_clock::time_point aged_ ABSL_GUARDED_BY(mutex_);
   std::multiset<size_t> limits_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -47,7 +47,7 @@ TEST(TensorCacheTest, TensorsMayComeFromBeforeItAndOutliveIt) {
   at::Tensor before = Bytes(8 * kMib, 2);
   void* const raw = c10::GetCPUAllocator()->raw_allocate(kMib);
   std::optional<TensorCache> cache(std::in_place);
-  at::Tensor during = Bytes(8 * kMib, 3);
+  const at::Tensor during = Bytes(8 * kMib, 3);
   EXPECT_NEAR(Used(), 8 * kMib, 2048);
   before.reset();
   c10::GetCPUAllocator()->raw_deallocate(raw);

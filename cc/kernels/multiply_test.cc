@@ -31,6 +31,16 @@ struct Matrix {
   MatrixView view;
 };
 
+void MultiplyPlainly(const Product& p) {
+  for (size_t i = 0; i < p.rows; ++i) {
+    for (size_t j = 0; j < p.columns; ++j) {
+      float& sum = p.out[i * p.out_row_step + j] = p.bias[j];
+      for (size_t k = 0; k < p.depth; ++k)
+        sum += *p.left.From(i, k).data * *p.right.From(k, j).data;
+    }
+  }
+}
+
 TEST(MultiplyTest, IsExactForAnyShapeAndLayoutOnEveryTarget) {
   // NOLINTNEXTLINE(bugprone-random-generator-seed)
   std::mt19937 random(1);
@@ -48,13 +58,8 @@ TEST(MultiplyTest, IsExactForAnyShapeAndLayoutOnEveryTarget) {
       for (float& each : bias) each = turn % 3 == 0 ? 0 : static_cast<float>(random() % 100);
       std::vector<float> expected(rows * (columns + 1), 0.5F);
       std::vector<float> out = expected;
-      for (size_t i = 0; i < rows; ++i) {
-        for (size_t j = 0; j < columns; ++j) {
-          float& sum = expected[i * (columns + 1) + j] = bias[j];
-          for (size_t k = 0; k < depth; ++k)
-            sum += *left.view.From(i, k).data * *right.view.From(k, j).data;
-        }
-      }
+      MultiplyPlainly(
+          {rows, columns, depth, left.view, right.view, bias.data(), expected.data(), columns + 1});
       Multiply({rows, columns, depth, left.view, right.view, turn % 3 == 0 ? nullptr : bias.data(),
                 out.data(), columns + 1});
       ASSERT_EQ(out, expected) << hwy::TargetName(target) << ", " << rows << " x " << depth << " x "
