@@ -28,11 +28,11 @@ at::Tensor DecodeOnDevice(absl::Span<const proto::Segment* const> segments, int6
   std::vector<size_t> starts = {0};
   for (size_t i = 0; i < segments.size(); ++i) {
     const proto::Segment* each = segments[i];
-    const bool is_dense =
-        each != nullptr && each->positions_case() == proto::Segment::POSITIONS_NOT_SET;
-    starts.push_back(starts.back() + (is_dense          ? SegmentLength(size, i)
-                                      : each != nullptr ? each->count()
-                                                        : 0));
+    size_t sent = 0;
+    if (each != nullptr)
+      sent = each->positions_case() == proto::Segment::POSITIONS_NOT_SET ? SegmentLength(size, i)
+                                                                         : each->count();
+    starts.push_back(starts.back() + sent);
   }
   const auto count = static_cast<int64_t>(starts.back());
   // Past a half, the positions would cost more than the zeros.

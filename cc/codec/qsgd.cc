@@ -120,7 +120,7 @@ class QsgdCodec : public Codec {
     const at::Tensor norms = BucketNorms(encoding, options_.norm, options_.bucket);
     at::Tensor fetched = norms;
     FetchAll({&fetched, 1});
-    const float* host_norms = fetched.const_data_ptr<float>();
+    const auto* host_norms = fetched.const_data_ptr<float>();
     const size_t size = encoding.size();
     const double shrink = Shrink(size, encoding.options().contract);
     const auto pack = [&](size_t segment, Positions positions, const void* codes) {

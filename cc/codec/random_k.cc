@@ -81,7 +81,7 @@ class RandomKCodec : public Codec {
     const std::vector<proto::Segment> drawn = Draw(encoding.size(), encoding.options().key);
     const float scale = ScaleFor(encoding.size(), encoding.options().contract);
     for (const Stretch& stretch : StretchesOf(encoding.size())) {
-      const proto::Segment* own = &drawn[stretch.first_segment];
+      const auto own = absl::MakeSpan(drawn).subspan(stretch.first_segment);
       std::vector<size_t> starts = {0};
       for (size_t nth = 0; nth < stretch.segments; ++nth)
         starts.push_back(starts.back() + own[nth].count());

@@ -43,7 +43,7 @@ DeviceCheck::DeviceCheck(const Terms& terms, Resident& held_limits) {
 
 DeviceCheck::Outcome DeviceCheck::Await() const {
   arrived_.Wait();
-  const double* sums = fetched_.const_data_ptr<double>();
+  const auto* sums = fetched_.const_data_ptr<double>();
   const size_t count = positions_.size();
   Outcome outcome{std::sqrt(sums[count])};
   for (size_t i = 0; i < count; ++i) {

@@ -86,13 +86,12 @@ void StepBoundary::Amend(ModelSpan buffers) {
       at::Tensor& copy = record.copies[i];
       const at::Tensor& values = buffer.replicas[i];
       if (!copy.defined() || !SameForm(copy, values) || values.layout() != at::kStrided ||
-          copy.layout() != at::kStrided || values.is_quantized()) {
+          copy.layout() != at::kStrided || values.is_quantized() ||
+          copy.device() != values.device()) {
         copy = CopyOf(values);
       } else if (IsPlainFloats(copy) && IsPlainFloats(values)) {
         // Every step does this, and ATen's own copy takes longer to begin than to copy a statistic.
         std::copy_n(values.const_data_ptr<float>(), values.numel(), copy.mutable_data_ptr<float>());
-      } else if (copy.device() != values.device()) {
-        copy = CopyOf(values);
       } else if (IsPlainOnDevice(values)) {
         copies_on_devices.push_back(copy);
         values_on_devices.push_back(values);

@@ -23,6 +23,7 @@ template <class Formula, size_t... kState>
 void Apply(const Formula& update, const StepSettings& step, const Operands& operands,
            const at::Tensor& skip, std::index_sequence<kState...> /*state*/) {
   TensorBatch weights{operands.weights, skip};
+  // NOLINTNEXTLINE(misc-const-correctness): true only where there is no state.
   [[maybe_unused]] std::vector<TensorBatch> state = {TensorBatch{operands.state[kState], skip}...};
   update(step, TensorBatch{operands.gradients}, weights, state[kState]...);
 }
@@ -43,8 +44,9 @@ Bucket CopyOf(TensorSpan values, TensorSpan like, at::ScalarType type) {
   return bucket;
 }
 
-// Does FollowWeight for all at once.
-Bucket FollowedMasters(TensorSpan weights, TensorSpan masters, TensorSpan like) {
+// Copies the weights or, if they have masters, does FollowWeight for all at once.
+Bucket WideWeights(TensorSpan weights, TensorSpan masters, TensorSpan like) {
+  if (masters.empty()) return CopyOf(weights, like, weights[0].scalar_type());
   const at::Tensor narrow = CopyOf(weights, like, weights[0].scalar_type()).flat;
   const at::Tensor wide = CopyOf(masters, like, at::kFloat).flat;
   return {like, at::where(wide.to(narrow.scalar_type()).eq(narrow), wide, narrow.to(at::kFloat))};
@@ -123,12 +125,8 @@ void AtenPass::Run(const Optimizer& optimizer, int64_t count, const Gate& gate) 
       for (const at::Tensor& weight : batch.weights) weight.unsafeGetTensorImpl()->bump_version();
       const TensorSpan like = batch.state.empty() ? batch.weights : batch.state[0];
       Operands operands{batch.gradients, batch.weights, batch.state};
-      if (kind.copies_weights) {
-        operands.weights =
-            (batch.masters.empty() ? CopyOf(batch.weights, like, type)
-                                   : FollowedMasters(batch.weights, batch.masters, like))
-                .views;
-      }
+      if (kind.copies_weights)
+        operands.weights = WideWeights(batch.weights, batch.masters, like).views;
       if (kind.copies_gradients) operands.gradients = CopyOf(batch.gradients, like, type).views;
       (Fuses(kind) ? RunFusedOperator : RunFormula)(optimizer, step, own, operands);
       if (kind.copies_weights) CopyAll(batch.weights, operands.weights);

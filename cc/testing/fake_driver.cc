@@ -36,7 +36,8 @@ constexpr int kNotFound = 500;
 // A context is the place of its device in this.
 std::array<char, kFakeDeviceCount> contexts;
 thread_local char* current_context = nullptr;
-thread_local absl::flat_hash_set<Address> touched;
+// The addresses that the launch under way has used.
+thread_local absl::flat_hash_set<Address>* touched = nullptr;
 
 // Its threads take turns.
 struct CpuBlock {
@@ -49,7 +50,7 @@ struct CpuBlock {
 
   template <class T>
   static T* At(Address address) {
-    touched.insert(address);
+    touched->insert(address);
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     return static_cast<T*>(Timeline::OnHost(reinterpret_cast<void*>(address)));
   }
@@ -93,7 +94,7 @@ void AddUpdates(const std::variant<Algorithms...>& /*any*/) {
 int GetFunction(void** function, void* module, const char* name) {
   if (!absl::StrContains(static_cast<const char*>(module), absl::StrCat(".entry ", name, "(")))
     return kNotFound;
-  *function = &Bodies().at(name);
+  *function = static_cast<void*>(&Bodies().at(name));
   return 0;
 }
 
@@ -105,12 +106,14 @@ int Launch(void* function, unsigned blocks, unsigned /*grid_y*/, unsigned /*grid
   if (blocks == 0 || threads != kernel::kThreads) return kInvalidValue;
   const ScopedFlushDenormals flush;
   std::array<double, kernel::kThreads> shared{};
-  touched.clear();
+  absl::flat_hash_set<Address> used;
+  touched = &used;
   for (uint32_t index = 0; index < blocks; ++index)
     As<Body>(function)({shared.data(), index}, arguments);
+  touched = nullptr;
   std::vector<const void*> addresses;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  for (const Address address : touched) addresses.push_back(reinterpret_cast<void*>(address));
+  for (const Address address : used) addresses.push_back(reinterpret_cast<void*>(address));
   Timeline::Get().Give(stream, Timeline::Work::kLaunch, 1, {}, addresses);
   return 0;
 }

@@ -78,6 +78,10 @@ void Timeline::Give(c10::Stream stream, Work work, int64_t amount,
       if (writing) allocation.written = now;
     }
   }
+  Count(work, amount, now, clock);
+}
+
+void Timeline::Count(Work work, int64_t amount, const Clock& now, const Clock& clock) {
   if (work == Work::kLaunch) counts_.launches += amount;
   if (work == Work::kCopyFromHost) ++counts_.copies_from_host;
   if (work == Work::kCopyToHost) {
@@ -116,10 +120,9 @@ void Timeline::HoldBack(c10::Stream stream, const Clock& until) {
 
 void Timeline::Wait(const Clock& until) {
   const absl::MutexLock lock(&mutex_);
-  const auto is_news = [&, &known = host_, from = counted_from_](const auto& each) {
-    return each.second > std::max(from, known[each.first]);
-  };
-  if (absl::c_any_of(until, is_news)) ++counts_.waits;
+  bool is_news = false;
+  for (const auto& [stream, tick] : until) is_news |= tick > std::max(counted_from_, host_[stream]);
+  if (is_news) ++counts_.waits;
   Merge(until, host_);
   std::vector<Delivery> waiting;
   for (Delivery& each : deliveries_) {

@@ -99,6 +99,8 @@ class Timeline {
   };
 
   static void Free(void* memory);
+  void Count(Work work, int64_t amount, const Clock& now, const Clock& clock)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Clock& ClockOf(c10::Stream stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   std::atomic<int64_t> allocations_left_ = 0;

@@ -178,6 +178,7 @@ Scenario Scenario::Draw(uint64_t seed) {
   s.own_kernel = dice.OneIn(2);
   // Only a large tensor is encoded on its device.
   if (s.on_devices && dice.OneIn(2)) s.parts.insert("wide");
+  s.tunes_engine = dice.OneIn(2);
   return s;
 }
 
@@ -192,8 +193,8 @@ std::string Scenario::Describe() const {
       "seed ", seed, ": ", absl::StrJoin(parts, " "), "; \"", traffic.spec, "\", optimizer ",
       optimizer.algorithm.index(), ", clip ", clip.value_or(0), ", skips ", skips, ", local steps ",
       local_steps, ", interval ", interval, ", lossy ", loses_messages, ", on devices ", on_devices,
-      ", own kernel ", own_kernel, "; NaN at ", nan_at, " on ", nan_rank,
-      nan_in_buffer ? " in a buffer" : "", overflows ? " as an overflow" : "", ", write ",
+      ", own kernel ", own_kernel, ", tuned engine ", tunes_engine, "; NaN at ", nan_at, " on ",
+      nan_rank, nan_in_buffer ? " in a buffer" : "", overflows ? " as an overflow" : "", ", write ",
       static_cast<int>(write), " at ", write_at, ", unfreezes at ", unfreezes_at,
       ", writes at the end ", writes_at_end, "; ", absl::StrJoin(launches, ", then ", launch));
 }

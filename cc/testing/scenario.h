@@ -75,6 +75,8 @@ struct Scenario {
   // Whether each worker of the product has a simulated device, and Gradwire's own kernel there.
   bool on_devices = false;
   bool own_kernel = false;
+  // Whether the product runs with the tensor cache and the fast operators.
+  bool tunes_engine = false;
 
   std::vector<Launch> launches;
   int nan_at = -1;

@@ -18,6 +18,8 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
 #include "cc/client/in_process.h"
+#include "cc/engine/fast_operators.h"
+#include "cc/engine/tensor_cache.h"
 #include "cc/testing/fake_devices.h"
 #include "cc/testing/fake_driver.h"
 #include "cc/testing/faults.h"
@@ -231,6 +233,8 @@ TEST(CombinationsTest, EveryRunAgreesWithTheOracleOrIsRefusedByName) {
     const std::vector<ExpectedLaunch> expected = testing::Predict(scenario);
     const std::string folder = testing::NewFolder();
     testing::UseOwnKernel(scenario.own_kernel);
+    const TensorCache cache(scenario.tunes_engine ? TensorCache::kDefaultLimit : 0);
+    const auto operators = scenario.tunes_engine ? std::make_unique<FastOperators>() : nullptr;
     const int failures = result.total_part_count();
     for (size_t i = 0; i < expected.size() && result.total_part_count() == failures; ++i)
       LaunchUnderTest(scenario, scenario.launches[i], expected[i], folder).Run();

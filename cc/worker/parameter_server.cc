@@ -206,7 +206,8 @@ absl::Status ParameterServer::Finish() {
   return state_->shared->Call([&](Run& run) {
     absl::Status status = run.Finish(state_->model, state_->Snapshot(run));
     state_->TakeReport(run);
-    return status.ok() ? run.TakeRefusal() : status;
+    if (status.ok()) status = run.TakeRefusal();
+    return status;
   });
 }
 

@@ -12,9 +12,8 @@ namespace gradwire::testing {
 
 at::Device Card(int index) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): SetUp asks first, before any thread runs.
-  static const bool is_real =
-      absl::NullSafeStringView(std::getenv("GRADWIRE_TEST_DEVICE")) == "cuda";
-  if (!is_real) return FakeDevice(index % kFakeDeviceCount);
+  static const char* const kind = std::getenv("GRADWIRE_TEST_DEVICE");
+  if (absl::NullSafeStringView(kind) != "cuda") return FakeDevice(index % kFakeDeviceCount);
   const int count = c10::impl::VirtualGuardImpl(at::kCUDA).deviceCount();
   TORCH_CHECK(count > 0, "CUDA finds no card");
   return {at::kCUDA, static_cast<at::DeviceIndex>(index % count)};

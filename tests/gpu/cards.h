@@ -29,14 +29,18 @@ class CardTest : public ::testing::TestWithParam<bool> {
   static bool HasOwnKernel() { return GetParam(); }
 };
 
+// GoogleTest needs a class for each suite.
+template <class Tag>
+class Suite : public CardTest {};
+
 inline std::string NameOfPass(const ::testing::TestParamInfo<bool>& info) {
   return info.param ? "kernel" : "aten";
 }
 
 }  // namespace gradwire::testing
 
-#define GRADWIRE_CARD_SUITE(Name)                       \
-  class Name : public ::gradwire::testing::CardTest {}; \
+#define GRADWIRE_CARD_SUITE(Name)                            \
+  using Name = ::gradwire::testing::Suite<struct Name##Tag>; \
   INSTANTIATE_TEST_SUITE_P(, Name, ::testing::Bool(), ::gradwire::testing::NameOfPass)
 
 #endif  // GRADWIRE_TESTS_GPU_CARDS_H_

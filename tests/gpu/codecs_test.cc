@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -36,8 +37,9 @@ Encoded EncodeOn(at::Device device, const std::string& spec, const at::Tensor& v
     options.addend = values.flip(0).mul(0.5).to(device);
     options.remainder = at::zeros_like(x);
   }
-  Encoded encoded{EncodeTensor(*ParseCodec(spec).value(), x, options).value(), options.remainder,
-                  at::zeros_like(x)};
+  const auto segments = EncodeTensor(*ParseCodec(spec).value(), x, options);
+  if (!segments) throw std::runtime_error("finite values were refused");
+  Encoded encoded{*segments, options.remainder, at::zeros_like(x)};
   AddSegments(encoded.segments, 1, encoded.decoded);
   return encoded;
 }

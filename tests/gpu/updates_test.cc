@@ -34,6 +34,12 @@ namespace {
 constexpr double kRate = 0.01;
 constexpr double kRounding = 2e-5;
 
+// A narrow weight is its master, rounded.
+double HalfAStep(at::ScalarType type) {
+  if (type == at::kHalf) return 0x1p-11;
+  return type == at::kBFloat16 ? 0x1p-8 : 0;
+}
+
 // The replicas of each parameter.
 using Model = std::vector<std::vector<at::Tensor>>;
 
@@ -87,13 +93,9 @@ class Pair {
     for (size_t i = 0; i < model_.size(); ++i) {
       SCOPED_TRACE(::testing::Message() << "parameter " << i);
       const at::Tensor& first = model_[i][0];
-      // A narrow weight is its master, rounded.
-      const double half_a_step = first.scalar_type() == at::kHalf       ? 0x1p-11
-                                 : first.scalar_type() == at::kBFloat16 ? 0x1p-8
-                                                                        : 0;
       const at::Tensor expected =
           at::tensor(at::ArrayRef(references_[i].weights())).view(first.sizes());
-      EXPECT_TRUE(Near(first, expected, kRounding + half_a_step));
+      EXPECT_TRUE(Near(first, expected, kRounding + HalfAStep(first.scalar_type())));
       for (const at::Tensor& each : model_[i]) {
         EXPECT_TRUE(Equal(each, first));
         EXPECT_TRUE(AllZero(each.grad()));
