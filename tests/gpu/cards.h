@@ -39,8 +39,10 @@ inline std::string NameOfPass(const ::testing::TestParamInfo<bool>& info) {
 
 }  // namespace gradwire::testing
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared.
 #define GRADWIRE_CARD_SUITE(Name)                            \
   using Name = ::gradwire::testing::Suite<struct Name##Tag>; \
   INSTANTIATE_TEST_SUITE_P(, Name, ::testing::Bool(), ::gradwire::testing::NameOfPass)
+// NOLINTEND(bugprone-macro-parentheses)
 
 #endif  // GRADWIRE_TESTS_GPU_CARDS_H_
