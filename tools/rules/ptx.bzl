@@ -19,30 +19,31 @@ _FLAGS = [
 ]
 
 def ptx(name, src, hdrs, function):
-    """Writes NAME.ptx, and NAME.cc to hold it in the library.
+    """Writes STEM.ptx from STEM.cu, and STEM.cc to hold it in the library.
 
     Args:
-      name: that of the files, with no extension.
+      name: that of the rule that writes the PTX.
       src: the kernels.
       hdrs: every header of the project that `src` includes.
-      function: what NAME.cc defines, and NAME.h declares. It returns the text.
+      function: what STEM.cc defines, and STEM.h declares. It returns the text.
     """
+    stem = src.removesuffix(".cu")
     root = native.package_relative_label(name).workspace_root or "."
     native.genrule(
-        name = name + "_ptx",
+        name = name,
         srcs = [src] + hdrs,
-        outs = [name + ".ptx"],
+        outs = [stem + ".ptx"],
         cmd = "%s/bin/clang-22 %s -iquote %s -iquote $(GENDIR)/%s -S $(location %s) -o $@" %
               (CLANG, " ".join(_FLAGS), root, root, src),
     )
     native.genrule(
         name = name + "_source",
-        srcs = [name + ".ptx"],
-        outs = [name + ".cc"],
+        srcs = [stem + ".ptx"],
+        outs = [stem + ".cc"],
         cmd = """{
           echo '#include "%s/%s.h"'
           echo 'const char* gradwire::%s() { return R"ptx('
           cat $<
           echo ')ptx"; }'
-        } >$@""" % (native.package_name(), name, function),
+        } >$@""" % (native.package_name(), stem, function),
     )
