@@ -67,11 +67,9 @@ void MultiplyInParallel(const Product& whole) {
     for (int64_t nth = first; nth < end; ++nth) {
       const size_t row = Cut(whole.rows, kProductRows, nth / across, down);
       const size_t column = Cut(whole.columns, kProductColumns, nth % across, across);
-      Multiply({Cut(whole.rows, kProductRows, nth / across + 1, down) - row,
-                Cut(whole.columns, kProductColumns, nth % across + 1, across) - column, whole.depth,
-                whole.left.From(row, 0), whole.right.From(0, column),
-                whole.bias != nullptr ? whole.bias + column : nullptr,
-                whole.out + row * whole.out_row_step + column, whole.out_row_step});
+      const size_t height = Cut(whole.rows, kProductRows, nth / across + 1, down) - row;
+      const size_t width = Cut(whole.columns, kProductColumns, nth % across + 1, across) - column;
+      Multiply(whole.Part(row, height, column, width));
     }
   });
 }

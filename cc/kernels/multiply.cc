@@ -139,11 +139,8 @@ HWY_NOINLINE void SumRows(const Product& part, MatrixView addend) {
 void SumBlock(const Product& block, bool first, Packed& packed) {
   Pack<kColumns>(block.right, block.depth, block.columns, packed.right.data());
   for (size_t row = 0; row < block.rows; row += kRows) {
-    Product part = block;
-    part.rows = std::min(kRows, block.rows - row);
-    part.left = block.left.From(row, 0);
+    Product part = block.Part(row, std::min(kRows, block.rows - row), 0, block.columns);
     part.right.data = packed.right.data();
-    part.out += row * block.out_row_step;
     const MatrixView addend =
         first ? MatrixView{block.bias, 0, 1} : MatrixView{part.out, part.out_row_step, 1};
     if (block.left.column_step == 1) {
@@ -162,13 +159,14 @@ void SumBlock(const Product& block, bool first, Packed& packed) {
 void MultiplyHere(const Product& product) {
   thread_local const auto packed = std::make_unique<Packed>();
   for (size_t column = 0; column < product.columns; column += kBlockColumns) {
+    const Product strip =
+        product.Part(0, product.rows, column, std::min(kBlockColumns, product.columns - column));
     for (size_t k = 0; k < product.depth; k += kDepth) {
-      SumBlock(
-          {product.rows, std::min(kBlockColumns, product.columns - column),
-           std::min(kDepth, product.depth - k), product.left.From(0, k),
-           product.right.From(k, column), product.bias != nullptr ? product.bias + column : nullptr,
-           product.out + column, product.out_row_step},
-          k == 0, *packed);
+      Product block = strip;
+      block.depth = std::min(kDepth, product.depth - k);
+      block.left = strip.left.From(0, k);
+      block.right = strip.right.From(k, 0);
+      SumBlock(block, k == 0, *packed);
     }
   }
 }

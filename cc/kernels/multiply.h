@@ -17,6 +17,18 @@ struct MatrixView {
 };
 
 struct Product {
+  // Returns the product that makes this rectangle of the result.
+  Product Part(size_t row, size_t height, size_t column, size_t width) const {
+    return {height,
+            width,
+            depth,
+            left.From(row, 0),
+            right.From(0, column),
+            bias != nullptr ? bias + column : nullptr,
+            out + row * out_row_step + column,
+            out_row_step};
+  }
+
   size_t rows;
   size_t columns;
   // At least 1.
