@@ -13,6 +13,9 @@ final class Agreement {
    */
   private static final double TOLERANCE = 0.05;
 
+  /** How far apart a number may be that both sides compute, and only round differently. */
+  static final double ROUNDING = 1e-3;
+
   private Agreement() {}
 
   static void check(List<NDArray> ours, List<NDArray> theirs, Runnable moveBoth) {
@@ -33,7 +36,7 @@ final class Agreement {
 
   /** Checks a number that each side has worked out, such as how far its weights moved. */
   static void check(double ours, double theirs) {
-    check(ours, theirs, 1e-3);
+    check(ours, theirs, ROUNDING);
   }
 
   static void check(double ours, double theirs, double tolerance) {

@@ -35,9 +35,7 @@ final class BatchSuite {
     Path arrays = Files.createTempFile("gradwire-bench", ".npz");
     try {
       if (workload.isModule()) {
-        try (Ranks tracer =
-            Ranks.alone(
-                Machine.torch("training/minilm.py", module.toString()).toArray(String[]::new))) {
+        try (Ranks tracer = Ranks.alone(Machine.torch("training/minilm.py", module.toString()))) {
           tracer.read();
         }
         System.setProperty(Workload.MODULE, module.toString());
@@ -68,7 +66,7 @@ final class BatchSuite {
   private static List<Comparison> race(Workload workload, Path arrays) throws IOException {
     String size = Long.toString(workload.batch.get(0));
     // A traced module cannot turn its dropout off.
-    double tolerance = workload.isModule() ? 0.05 : 1e-3;
+    double tolerance = workload.isModule() ? 0.05 : Agreement.ROUNDING;
     try (Race race =
         new Race(TrainingWorker.command(workload, Side.FAST, Timed.BATCH, false), tolerance)) {
       race.add("djl", TrainingWorker.command(workload, Side.STOCK, Timed.BATCH, false));

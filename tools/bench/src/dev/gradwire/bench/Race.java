@@ -20,14 +20,14 @@ final class Race implements AutoCloseable {
 
   /** The peers' losses must be within {@code tolerance} of ours. */
   Race(List<String> command, double tolerance) throws IOException {
-    ours = Ranks.alone(command.toArray(String[]::new));
+    ours = Ranks.alone(command);
     loss = ours.read()[0];
     this.tolerance = tolerance;
   }
 
   /** A name may come several times, and then its fastest counts. */
   void add(String name, List<String> command) throws IOException {
-    Ranks peer = Ranks.alone(command.toArray(String[]::new));
+    Ranks peer = Ranks.alone(command);
     peers.put(peer, new Comparison(name, "ms"));
     Agreement.check(loss, peer.read()[0], tolerance);
   }

@@ -49,7 +49,11 @@ final class Ranks implements AutoCloseable {
   }
 
   static Ranks alone(String... command) throws IOException {
-    return new Ranks(1, LOOPBACK, rank -> List.of(command));
+    return alone(List.of(command));
+  }
+
+  static Ranks alone(List<String> command) throws IOException {
+    return new Ranks(1, LOOPBACK, rank -> command);
   }
 
   /** Times two jobs whose answers are milliseconds, and then a result that they must agree on. */

@@ -53,7 +53,9 @@ final class StepSuite {
 
   private static List<Comparison> inOwnJvms(Workload workload) throws IOException {
     try (Race race =
-        new Race(TrainingWorker.command(workload, Side.LISTENER, Timed.STEP, false), 1e-3)) {
+        new Race(
+            TrainingWorker.command(workload, Side.LISTENER, Timed.STEP, false),
+            Agreement.ROUNDING)) {
       race.add("djl", TrainingWorker.command(workload, Side.STOCK, Timed.STEP, false));
       race.add("djl-huge", TrainingWorker.command(workload, Side.STOCK, Timed.STEP, true));
       return race.run();

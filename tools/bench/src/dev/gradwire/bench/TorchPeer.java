@@ -18,7 +18,7 @@ final class TorchPeer {
     try (Training ours = new Training(workload, StepSuite.adam(), true)) {
       double moved = recordFirstStep(ours, file);
       List<String> command = Machine.torch("training/torch_worker.py", file.toString());
-      try (Ranks theirs = Ranks.alone(command.toArray(String[]::new))) {
+      try (Ranks theirs = Ranks.alone(command)) {
         Agreement.check(moved, theirs.read()[0]);
         return List.of(
             Comparison.inTurns(
