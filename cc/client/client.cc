@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
@@ -221,6 +222,9 @@ absl::Status Client::Judge(Tries& tries, const absl::Status& failure) {
 }
 
 absl::Status Client::Await(absl::FunctionRef<bool()> done) {
+  const absl::Cleanup report = [this, start = env_.Now()] {
+    if (cluster_.on_wait) cluster_.on_wait(env_.Now() - start);
+  };
   do {
     const absl::MutexLock lock(&mutex_);
     env_.Await(mutex_, [&, seen = stalls_]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {

@@ -67,6 +67,9 @@ struct Cluster {
 
   // For a simulation. Null is the machine's own.
   Env* env = nullptr;
+
+  // Told by a thread that has waited for the job, how long that was.
+  std::function<void(absl::Duration)> on_wait;
 };
 
 }  // namespace gradwire

@@ -7,9 +7,12 @@
 #include <ATen/ops/batch_norm.h>
 #include <ATen/ops/conv2d.h>
 #include <ATen/ops/dropout.h>
+#include <ATen/ops/gelu.h>
 #include <ATen/ops/linear.h>
+#include <ATen/ops/linspace.h>
 #include <ATen/ops/native_dropout.h>
 #include <ATen/ops/ones.h>
+#include <ATen/ops/scaled_dot_product_attention.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/InferenceMode.h>
 #include <gtest/gtest.h>
@@ -20,8 +23,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
+#include <random>
 #include <vector>
 
+#include "cc/kernels/multiply.h"
 #include "cc/testing/tensors.h"
 
 namespace gradwire {
@@ -146,11 +152,13 @@ std::vector<at::Tensor> BothPasses(const Function& function, std::vector<at::Ten
   return all;
 }
 
-void ExpectAsLibTorch(const Function& function, const std::vector<at::Tensor>& inputs) {
+void ExpectAsLibTorch(const Function& function, const std::vector<at::Tensor>& inputs,
+                      double tolerance = 2e-4) {
   const std::vector<at::Tensor> expected = BothPasses(function, inputs);
   const FastOperators fast(kAnyLayout);
   const std::vector<at::Tensor> actual = BothPasses(function, inputs);
-  for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(Near(actual[i], expected[i], 2e-4)) << i;
+  for (size_t i = 0; i < actual.size(); ++i)
+    EXPECT_TRUE(Near(actual[i], expected[i], tolerance)) << i;
 }
 
 TEST(FastProductsTest, LinearLayersAgreeWithLibTorch) {
@@ -236,6 +244,173 @@ TEST(FastLayoutsTest, LayoutsChangeOnlyIfAllAllowItAndNeverInTorchScript) {
                      at::conv2d(x, weight).flatten(1), 1e-4));
   const FastOperators careful;
   EXPECT_TRUE(at::conv2d(x, weight).is_contiguous());
+}
+
+TEST(FastConvolutionTest, AgreesWithLibTorchForAnyShapeAndLayout) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed)
+  std::mt19937 random(1);
+  const auto draw = [&](int64_t low, int64_t high) {
+    return std::uniform_int_distribution<int64_t>(low, high)(random);
+  };
+  for (int turn = 0; turn < 40; ++turn) {
+    const int64_t in = draw(16, 90);
+    const int64_t out = draw(30, 150);
+    // Some have more tiles than go through at once.
+    const int64_t side = turn % 10 == 0 ? 50 : 3;
+    const std::vector<int64_t> padding = {draw(0, 2), draw(0, 2)};
+    const auto layout = [&] {
+      return draw(0, 1) == 0 ? at::MemoryFormat::Contiguous : at::MemoryFormat::ChannelsLast;
+    };
+    const std::vector<at::Tensor> inputs = {
+        Random({draw(2, 5), in, side + draw(0, 12), side + draw(0, 12)}, 1).contiguous(layout()),
+        Random({out, in, 3, 3}, 2).div(30).contiguous(layout()), Random({out}, 3)};
+    SCOPED_TRACE(c10::str(inputs[0].sizes(), out, " ", padding));
+    const Function convolve = [&](const auto& x) {
+      return at::conv2d(x[0], x[1], x[2], 1, padding);
+    };
+    const std::vector<at::Tensor> expected = BothPasses(convolve, inputs);
+    const FastOperators fast;
+    const std::vector<at::Tensor> actual = BothPasses(convolve, inputs);
+    EXPECT_EQ(actual[0].strides(), expected[0].strides());
+    for (size_t i = 0; i < actual.size(); ++i) {
+      EXPECT_LT(actual[i].sub(expected[i]).abs().max().item<float>(),
+                2e-5 * expected[i].abs().max().item<float>())
+          << i;
+    }
+  }
+}
+
+TEST(FastConvolutionTest, HasSecondDerivativesAndRefusesWrongShapes) {
+  const at::Tensor x = Random({4, 32, 8, 8}, 1);
+  const at::Tensor weight = Random({48, 32, 3, 3}, 2).div(30);
+  ExpectAsLibTorch(
+      [](const auto& own) {
+        return torch::autograd::grad({at::conv2d(own[0], own[1]).tanh().sum()}, {own[0]}, {}, true,
+                                     /*create_graph=*/true)[0];
+      },
+      {x, weight}, 1e-3);
+  const FastOperators fast;
+  EXPECT_THROW(at::conv2d(x, weight, Random({47}, 3)), c10::Error);
+  EXPECT_THROW(at::conv2d(x.narrow(1, 0, 31), weight), c10::Error);
+  EXPECT_THROW(at::conv2d(x.narrow(2, 0, 2), weight), c10::Error);
+}
+
+TEST(FastGeluTest, AgreesWithLibTorch) {
+  const Function gelu = [](const auto& x) { return at::gelu(x[0]); };
+  for (const at::Tensor& x : {at::linspace(-20, 20, 100003), Random({7, 5}, 1).t(),
+                              testing::Floats({0, -0.0F, 1e18, -1e18, NAN})})
+    ExpectAsLibTorch(gelu, {x}, 3e-6);
+  ExpectAsLibTorch([](const auto& x) { return at::gelu(x[0], "tanh"); }, {Random({50}, 1)}, 0);
+}
+
+// Draws what fast dropout draws, since the mask is not part of what LibTorch can check.
+at::Tensor AttendPlainly(const std::vector<at::Tensor>& x, at::Tensor mask, double dropout) {
+  at::Tensor scores = x[0].matmul(x[1].mT()).div(std::sqrt(x[0].size(3)));
+  if (mask.defined() && mask.scalar_type() == at::kBool) {
+    scores = scores.masked_fill(mask.logical_not(), -1e30);
+    return Seeded(scores.softmax(-1).mul(mask), dropout).matmul(x[2]);
+  }
+  return Seeded((mask.defined() ? scores.add(mask) : scores).softmax(-1), dropout).matmul(x[2]);
+}
+
+TEST(FastAttentionTest, AgreesWithItsFormulaForAnyMaskToTheSecondOrder) {
+  const FastOperators fast(kAnyLayout);
+  for (const int64_t queries : {17, 200}) {
+    const std::vector<at::Tensor> inputs = {Random({2, queries, 3, 10}, 1).transpose(1, 2),
+                                            Random({2, 3, 37, 10}, 2),
+                                            Random({2, 3, 10, 37}, 3).mT()};
+    const at::Tensor causal = at::ones({queries, 37}, at::kBool).tril();
+    // In the third, some queries see no key at all.
+    for (const at::Tensor& mask :
+         {at::Tensor(), Random({2, 1, 1, 37}, 4), Random({queries, 37}, 4).gt(1.7),
+          Random({37, queries}, 4).t(), causal}) {
+      for (const double dropout : {0.0, 0.3}) {
+        const Function plain = [&](const auto& x) { return AttendPlainly(x, mask, dropout); };
+        const Function fused = [&](const auto& x) {
+          const bool is_causal = mask.is_same(causal);
+          at::manual_seed(1);
+          return at::scaled_dot_product_attention(
+              x[0], x[1], x[2], is_causal || !mask.defined() ? std::nullopt : std::optional(mask),
+              dropout, is_causal);
+        };
+        const auto expect_alike = [&](const Function& first, const Function& second) {
+          const std::vector<at::Tensor> expected = BothPasses(first, inputs);
+          const std::vector<at::Tensor> actual = BothPasses(second, inputs);
+          for (size_t i = 0; i < actual.size(); ++i)
+            EXPECT_TRUE(Near(actual[i], expected[i], 2e-4)) << i << ", " << dropout;
+        };
+        const auto slope = [](const Function& function) {
+          return [&](const std::vector<at::Tensor>& x) {
+            return torch::autograd::grad({function(x).tanh().sum()}, {x[1]}, {}, true, true)[0];
+          };
+        };
+        expect_alike(plain, fused);
+        if (dropout > 0) expect_alike(slope(plain), slope(fused));
+      }
+    }
+  }
+}
+
+TEST(FastAttentionTest, KeepsNaNsAndRefusesWrongShapes) {
+  const FastOperators fast;
+  const at::Tensor x = Random({1, 2, 20, 8}, 1);
+  const auto attend = [&](const at::Tensor& key, const std::optional<at::Tensor>& mask = {}) {
+    return at::scaled_dot_product_attention(x, key, x, mask, 0.1);
+  };
+  at::Tensor spoiled = x.clone();
+  spoiled[0][1][19][0] = NAN;
+  EXPECT_EQ(attend(spoiled).isnan().sum().item<int64_t>(), 20 * 8);
+  EXPECT_TRUE(attend(x).is_contiguous());
+  EXPECT_THROW(attend(x.narrow(3, 0, 7)), c10::Error);
+  EXPECT_THROW(attend(x, Random({20, 19}, 2)), c10::Error);
+}
+
+using Precision = FastOperators::Precision;
+
+at::Tensor Narrowed(const at::Tensor& x) { return x.to(at::kBFloat16).to(at::kFloat); }
+
+TEST(MixedPrecisionTest, RoundsTheFactorsOfBothPassesAndKeepsFloat32) {
+  const Function linear = [](const auto& x) { return at::linear(x[0], x[1]); };
+  const at::Tensor x = Random({70, 81}, 1);
+  const at::Tensor weight = Random({66, 81}, 2);
+  const at::Tensor given = Narrowed(Random({70, 66}, 9));
+  const std::vector<at::Tensor> expected = {Narrowed(x).mm(Narrowed(weight).t()),
+                                            given.mm(Narrowed(weight)), given.t().mm(Narrowed(x))};
+  const std::vector<at::Tensor> stock = BothPasses(linear, {x, weight});
+  for (const Precision precision : {Precision::kMixedAnywhere, Precision::kCastAnywhere}) {
+    const FastOperators mixed({false, precision});
+    const std::vector<at::Tensor> actual = BothPasses(linear, {x, weight});
+    for (size_t i = 0; i < actual.size(); ++i) {
+      EXPECT_EQ(actual[i].scalar_type(), at::kFloat);
+      // LibTorch's kernels also round the result.
+      EXPECT_TRUE(Near(actual[i], expected[i], 1.0 / 256)) << i;
+      EXPECT_FALSE(Near(actual[i], stock[i], 1.0 / 256)) << i;
+    }
+    EXPECT_THROW(x.mm(weight), c10::Error);
+  }
+  EXPECT_TRUE(Equal(linear({x, weight}), stock[0]));
+}
+
+TEST(MixedPrecisionTest, CastsConvolutionsAndLeavesAProcessorWithoutBfloat16Alone) {
+  const Function convolve = [](const auto& x) { return at::conv2d(x[0], x[1], x[2], 2); };
+  const std::vector<at::Tensor> inputs = {Random({2, 8, 7, 7}, 1), Random({64, 8, 3, 3}, 2),
+                                          Random({64}, 3)};
+  const at::Tensor x = Random({70, 81}, 1);
+  const FastOperators fast;
+  const std::vector<at::Tensor> expected = BothPasses(convolve, inputs);
+  const at::Tensor product = x.mm(x.t());
+  {
+    const FastOperators mixed({false, Precision::kMixed});
+    EXPECT_NE(x.mm(x.t()).equal(product), HasBfloat16Products());
+  }
+  const FastOperators mixed({false, Precision::kCastAnywhere});
+  const std::vector<at::Tensor> actual = BothPasses(convolve, inputs);
+  for (size_t i = 0; i < actual.size(); ++i) {
+    EXPECT_EQ(actual[i].scalar_type(), at::kFloat);
+    const auto error = actual[i].sub(expected[i]).norm().div(expected[i].norm()).item<double>();
+    EXPECT_GT(error, 1e-4) << i;
+    EXPECT_LT(error, 2e-2) << i;
+  }
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include <optional>
 #include <utility>
 
+#include "cc/engine/products.h"
 #include "cc/engine/replacement.h"
 
 namespace gradwire {

@@ -1,6 +1,8 @@
 // LibTorch's float32 products go to MKL, which is tuned for Intel's processors. On AMD's, they go
 // to Gradwire's own. The backward pass is made of the same operators.
 
+#include "cc/engine/products.h"
+
 #include <ATen/Parallel.h>
 #include <ATen/ops/addmm_cpu_dispatch.h>
 #include <ATen/ops/bmm_cpu_dispatch.h>
@@ -13,20 +15,11 @@
 #include <cstdint>
 
 #include "cc/engine/replacement.h"
-#include "cc/kernels/multiply.h"
 
 namespace gradwire {
 namespace {
 
-// With a shorter side, most of each tile would be padding.
-constexpr int64_t kShortestSide = 16;
 constexpr int64_t kLeastForAThread = 1 << 18;
-
-// Of a matrix, or of the first in a batch.
-MatrixView ViewOf(const at::Tensor& matrix) {
-  return {matrix.const_data_ptr<float>(), static_cast<size_t>(matrix.stride(-2)),
-          static_cast<size_t>(matrix.stride(-1))};
-}
 
 Product ProductOf(const at::Tensor& left, const at::Tensor& right, const at::Tensor& out) {
   const auto columns = static_cast<size_t>(out.size(-1));
@@ -35,9 +28,10 @@ Product ProductOf(const at::Tensor& left, const at::Tensor& right, const at::Ten
           static_cast<size_t>(left.size(-1)),
           ViewOf(left),
           ViewOf(right),
-          nullptr,
           out.mutable_data_ptr<float>(),
-          columns};
+          columns,
+          {},
+          NarrowsOnCpu()};
 }
 
 bool AreWorthIt(const at::Tensor& left, const at::Tensor& right, int64_t dimensions) {
@@ -82,7 +76,7 @@ at::Tensor Times(const at::Tensor& left, const at::Tensor& right, const at::Tens
   const at::Tensor second = swaps ? left.t() : right;
   at::Tensor out = at::empty({first.size(0), second.size(1)}, left.options());
   Product product = ProductOf(first, second, out);
-  if (bias.defined() && !swaps) product.bias = bias.const_data_ptr<float>();
+  if (bias.defined() && !swaps) product.addend = {bias.const_data_ptr<float>(), 0, 1};
   MultiplyInParallel(product);
   if (!swaps) return out;
   out = out.t().contiguous();
@@ -95,9 +89,8 @@ at::Tensor Mm(const at::Tensor& left, const at::Tensor& right) {
 
 at::Tensor Addmm(const at::Tensor& bias, const at::Tensor& left, const at::Tensor& right,
                  const at::Scalar& beta, const at::Scalar& alpha) {
-  const bool is_usual = AreWorthIt(left, right, 2) && MayReplace(bias) &&
-                        bias.sizes().equals({right.size(1)}) && bias.is_contiguous() &&
-                        beta.equal(1) && alpha.equal(1);
+  const bool is_usual =
+      AreWorthIt(left, right, 2) && IsRowOf(bias, right.size(1)) && beta.equal(1) && alpha.equal(1);
   return is_usual ? Times(left, right, bias) : at::cpu::addmm(bias, left, right, beta, alpha);
 }
 
@@ -105,19 +98,13 @@ at::Tensor Bmm(const at::Tensor& left, const at::Tensor& right) {
   if (!AreWorthIt(left, right, 3) || left.size(0) != right.size(0))
     return at::cpu::bmm(left, right);
   at::Tensor out = at::empty({left.size(0), left.size(1), right.size(2)}, left.options());
-  const auto nth = [&, first = ProductOf(left, right, out)](int64_t i) {
+  MultiplyAll(out.size(0), [&, first = ProductOf(left, right, out)](int64_t i) {
     Product product = first;
     product.left.data += i * left.stride(0);
     product.right.data += i * right.stride(0);
     product.out += i * out.stride(0);
     return product;
-  };
-  // Whole matrices go round for as long as every thread gets one.
-  const int64_t dealt = out.size(0) - out.size(0) % at::get_num_threads();
-  at::parallel_for(0, dealt, 1, [&](int64_t first, int64_t end) {
-    for (int64_t i = first; i < end; ++i) Multiply(nth(i));
   });
-  for (int64_t i = dealt; i < out.size(0); ++i) MultiplyInParallel(nth(i));
   return out;
 }
 
@@ -127,8 +114,21 @@ bool HasOwnProducts() {
   return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
 
+MatrixView ViewOf(const at::Tensor& matrix) {
+  return {matrix.const_data_ptr<float>(), static_cast<size_t>(matrix.stride(-2)),
+          static_cast<size_t>(matrix.stride(-1))};
+}
+
+void MultiplyAll(int64_t count, absl::FunctionRef<Product(int64_t)> nth) {
+  // Whole products go round for as long as every thread gets one.
+  const int64_t dealt = count - count % at::get_num_threads();
+  at::parallel_for(0, dealt, 1, [&](int64_t first, int64_t end) {
+    for (int64_t i = first; i < end; ++i) Multiply(nth(i));
+  });
+  for (int64_t i = dealt; i < count; ++i) MultiplyInParallel(nth(i));
+}
+
 void ReplaceProducts(torch::Library& library) {
-  if (!HasOwnProducts()) return;
   library.impl("mm", TORCH_FN(Mm));
   library.impl("addmm", TORCH_FN(Addmm));
   library.impl("bmm", TORCH_FN(Bmm));

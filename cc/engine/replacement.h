@@ -6,6 +6,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cstdint>
+
 namespace torch {
 class Library;
 }
@@ -18,13 +20,23 @@ bool MayReplace(const at::Tensor& input);
 // Whether the result may also have another layout than LibTorch's.
 bool MayChangeLayout(const at::Tensor& input);
 
-// Whether matrix products are replaced on this processor.
-bool HasOwnProducts();
+// Whether `bias` is such a tensor too, with `size` elements side by side.
+bool IsRowOf(const at::Tensor& bias, int64_t size);
 
+// Whether products on the CPU are to compute in bfloat16.
+bool NarrowsOnCpu();
+
+// Whether `input` is an ordinary float32 tensor that LibTorch's kernels are to get in bfloat16.
+bool MayCast(const at::Tensor& input);
+
+void ReplaceAttention(torch::Library& library);
+void ReplaceConvolutions(torch::Library& library);
 void ReplaceDropout(torch::Library& library);
 void ReplaceDropoutWithMask(torch::Library& library);
+void ReplaceGelu(torch::Library& library);
 void ReplaceLayouts(torch::Library& library);
 void ReplaceProducts(torch::Library& library);
+void ReplaceWithCasts(torch::Library& library);
 
 }  // namespace gradwire
 

@@ -5,6 +5,7 @@
 #include "cc/base/status_macros.h"
 #include "cc/codec/compression.h"
 #include "cc/codec/rule_names.h"
+#include "cc/engine/pass_clock.h"
 #include "cc/jni/binding.h"
 #include "cc/jni/methods.h"
 #include "cc/jni/word_reader.h"
@@ -48,9 +49,11 @@ absl::StatusOr<RunOptions> ToRunOptions(const proto::RunSpec& spec) {
     GRADWIRE_ASSIGN_OR_RETURN(options.compression, Compression::Parse(spec.compression()));
   }
   options.release_gradients = spec.release_gradients();
+  options.lazy_zeros = true;
   options.seed = spec.seed();
   if (spec.has_cluster()) options.cluster = ToCluster(spec.cluster());
   options.cluster.interrupted = IsInterrupted;
+  options.cluster.on_wait = PassClock::NoteWait;
   return options;
 }
 

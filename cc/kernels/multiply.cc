@@ -33,7 +33,88 @@ constexpr size_t kDepth = 256;
 struct alignas(64) Packed {
   std::array<float, kDepth * kBlockColumns> right;
   std::array<float, kBlockRows * kDepth> left;
+  std::array<float, kDepth * kBlockColumns> pairs;
 };
+
+using Floats = hn::Vec<decltype(kFloats)>;
+
+// A product that narrows holds two bfloat16 in the place of each float, and so has half the depth.
+// These three add the products of what a lane holds.
+struct Singly {
+  static HWY_INLINE Floats Add(Floats a, Floats b, Floats sum) { return hn::MulAdd(a, b, sum); }
+};
+
+struct InPairs {
+  static HWY_INLINE Floats Add(Floats a, Floats b, Floats sum) {
+    const hn::Repartition<hwy::bfloat16_t, decltype(kFloats)> halves;
+    const auto first = hn::BitCast(halves, a);
+    const auto second = hn::BitCast(halves, b);
+    sum = hn::MulAdd(hn::PromoteOddTo(kFloats, first), hn::PromoteOddTo(kFloats, second), sum);
+    return hn::MulAdd(hn::PromoteEvenTo(kFloats, first), hn::PromoteEvenTo(kFloats, second), sum);
+  }
+};
+
+#if HWY_TARGET == HWY_AVX3
+// Highway has this instruction only in a target that the build leaves out.
+struct InPairsAtOnce {
+  static HWY_INLINE Floats Add(Floats a, Floats b, Floats sum) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+};
+#else
+using InPairsAtOnce = InPairs;
+#endif
+
+// Rounds to the nearest bfloat16, which the upper half then holds.
+template <class Vector>
+HWY_INLINE auto Rounded(Vector values) {
+  const hn::RebindToUnsigned<hn::DFromV<Vector>> words;
+  const auto bits = hn::BitCast(words, values);
+  const auto is_odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+  return hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(values)), hn::Set(words, 0x7FC00000),
+                        hn::Add(hn::Add(bits, is_odd), hn::Set(words, 0x7FFF)));
+}
+
+template <class Tag>
+HWY_INLINE void StorePairs(Tag d, hn::Vec<Tag> even, hn::Vec<Tag> odd, float* to) {
+  const auto upper = hn::And(Rounded(odd), hn::Set(hn::RebindToUnsigned<Tag>(), 0xFFFF0000));
+  hn::StoreU(hn::BitCast(d, hn::Or(hn::ShiftRight<16>(Rounded(even)), upper)), d, to);
+}
+
+// Joins each two of a matrix's `depth` rows into one, and returns that matrix, which is in `to`.
+MatrixView Pair(MatrixView from, size_t depth, size_t columns, float* HWY_RESTRICT to) {
+  const MatrixView pairs =
+      from.column_step == 1 ? MatrixView{to, columns, 1} : MatrixView{to, 1, (depth + 1) / 2};
+  size_t done = 0;
+  if (from.column_step == 1) {
+    for (; done + 1 < depth; done += 2) {
+      ForEachVector(columns, [&](auto d, size_t j) HWY_ATTR {
+        StorePairs(d, hn::LoadU(d, from.From(done, j).data),
+                   hn::LoadU(d, from.From(done + 1, j).data), to + done / 2 * columns + j);
+      });
+    }
+  } else if (from.row_step == 1) {
+    done = depth / (2 * kLanes) * (2 * kLanes);
+    for (size_t j = 0; j < columns; ++j) {
+      for (size_t k = 0; k < done; k += 2 * kLanes) {
+        const Floats first = hn::LoadU(kFloats, from.From(k, j).data);
+        const Floats second = hn::LoadU(kFloats, from.From(k + kLanes, j).data);
+        StorePairs(kFloats, hn::ConcatEven(kFloats, second, first),
+                   hn::ConcatOdd(kFloats, second, first), to + j * pairs.column_step + k / 2);
+      }
+    }
+  }
+  const hn::CappedTag<float, 1> one;
+  for (; done < depth; done += 2) {
+    for (size_t j = 0; j < columns; ++j) {
+      StorePairs(one, hn::Set(one, *from.From(done, j).data),
+                 hn::Set(one, done + 1 < depth ? *from.From(done + 1, j).data : 0),
+                 to + done / 2 * pairs.row_step + j * pairs.column_step);
+    }
+  }
+  return pairs;
+}
 
 // Lays a matrix of `depth` rows out as strips of kWidth columns. Zeros fill up the last.
 template <size_t kWidth>
@@ -75,12 +156,12 @@ struct Tile {
 };
 
 // Element (i, k) of the left matrix is left[i][k * kLeftStep].
-template <size_t kLeftStep, size_t... kRow>
+template <class Lanes, size_t kLeftStep, size_t... kRow>
 HWY_INLINE void SumTile(const std::array<const float*, kRows>& left, const float* right,
                         size_t depth, const Tile& tile, std::index_sequence<kRow...> /*rows*/) {
   // NOLINTBEGIN(modernize-avoid-c-arrays): the compiler keeps these in registers.
-  hn::Vec<decltype(kFloats)> low[] = {(void(kRow), hn::Zero(kFloats))...};
-  hn::Vec<decltype(kFloats)> high[] = {(void(kRow), hn::Zero(kFloats))...};
+  Floats low[] = {(void(kRow), hn::Zero(kFloats))...};
+  Floats high[] = {(void(kRow), hn::Zero(kFloats))...};
   // NOLINTEND(modernize-avoid-c-arrays)
   (__builtin_prefetch(tile.out + kRow * tile.row_step + kColumns - 1, 1), ...);
   HWY_UNROLL(4)
@@ -89,8 +170,8 @@ HWY_INLINE void SumTile(const std::array<const float*, kRows>& left, const float
     const auto second = hn::Load(kFloats, right + k * kColumns + kLanes);
     auto factor = first;
     ((factor = hn::Set(kFloats, left[kRow][k * kLeftStep]),
-      low[kRow] = hn::MulAdd(factor, first, low[kRow]),
-      high[kRow] = hn::MulAdd(factor, second, high[kRow])),
+      low[kRow] = Lanes::Add(factor, first, low[kRow]),
+      high[kRow] = Lanes::Add(factor, second, high[kRow])),
      ...);
   }
   if (tile.addend.data != nullptr) {
@@ -105,8 +186,8 @@ HWY_INLINE void SumTile(const std::array<const float*, kRows>& left, const float
 }
 
 // A product of at most kRows rows, whose right matrix is packed.
-template <size_t kLeftStep>
-HWY_NOINLINE void SumRows(const Product& part, MatrixView addend) {
+template <class Lanes, size_t kLeftStep>
+HWY_NOINLINE void SumRows(const Product& part) {
   std::array<const float*, kRows> left;
   for (size_t i = 0; i < kRows; ++i) left[i] = part.left.From(std::min(i, part.rows - 1), 0).data;
   const size_t tiles = (part.columns + kColumns - 1) / kColumns;
@@ -119,9 +200,9 @@ HWY_NOINLINE void SumRows(const Product& part, MatrixView addend) {
     const size_t first = nth * kColumns;
     const size_t width = std::min(kColumns, part.columns - first);
     const bool is_whole = part.rows == kRows && width == kColumns;
-    const MatrixView own = addend.data != nullptr ? addend.From(0, first) : addend;
+    const MatrixView own = part.addend.data != nullptr ? part.addend.From(0, first) : part.addend;
     std::array<float, kRows * kColumns> edge;
-    SumTile<kLeftStep>(
+    SumTile<Lanes, kLeftStep>(
         left, part.right.data + first * part.depth, part.depth,
         is_whole ? Tile{part.out + first, part.out_row_step, own} : Tile{edge.data(), kColumns, {}},
         std::make_index_sequence<kRows>());
@@ -135,38 +216,52 @@ HWY_NOINLINE void SumRows(const Product& part, MatrixView addend) {
   }
 }
 
-// A product of one block's depth and columns. Unless it is the `first`, it adds to its output.
-void SumBlock(const Product& block, bool first, Packed& packed) {
-  Pack<kColumns>(block.right, block.depth, block.columns, packed.right.data());
-  for (size_t row = 0; row < block.rows; row += kRows) {
-    Product part = block.Part(row, std::min(kRows, block.rows - row), 0, block.columns);
-    part.right.data = packed.right.data();
-    const MatrixView addend =
-        first ? MatrixView{block.bias, 0, 1} : MatrixView{part.out, part.out_row_step, 1};
-    if (block.left.column_step == 1) {
-      SumRows<1>(part, addend);
-      continue;
+// A product of at most kBlockRows rows, whose right matrix is packed.
+template <class Lanes>
+void SumBand(const Product& band, Packed& packed) {
+  const bool packs = band.left.column_step != 1;
+  if (packs) Pack<kRows>(band.left.Transposed(), band.depth, band.rows, packed.left.data());
+  for (size_t row = 0; row < band.rows; row += kRows) {
+    Product part = band.Part(row, std::min(kRows, band.rows - row), 0, band.columns);
+    if (packs) {
+      part.left = {&packed.left[row * band.depth], 1, kRows};
+      SumRows<Lanes, kRows>(part);
+    } else {
+      SumRows<Lanes, 1>(part);
     }
-    if (row % kBlockRows == 0) {
-      Pack<kRows>({part.left.data, part.left.column_step, part.left.row_step}, block.depth,
-                  std::min(kBlockRows, block.rows - row), packed.left.data());
-    }
-    part.left = {&packed.left[row % kBlockRows * block.depth], 1, kRows};
-    SumRows<kRows>(part, addend);
+  }
+}
+
+// A product of one block's depth and columns.
+void SumBlock(const Product& block, Packed& packed) {
+  const auto narrowed = [&](MatrixView from, size_t columns) {
+    return block.narrows ? Pair(from, block.depth, columns, packed.pairs.data()) : from;
+  };
+  const size_t depth = block.narrows ? (block.depth + 1) / 2 : block.depth;
+  Pack<kColumns>(narrowed(block.right, block.columns), depth, block.columns, packed.right.data());
+  const auto in_pairs = HasBfloat16Products() ? SumBand<InPairsAtOnce> : SumBand<InPairs>;
+  for (size_t row = 0; row < block.rows; row += kBlockRows) {
+    Product band = block.Part(row, std::min(kBlockRows, block.rows - row), 0, block.columns);
+    band.depth = depth;
+    band.left = narrowed(band.left.Transposed(), band.rows).Transposed();
+    band.right.data = packed.right.data();
+    (block.narrows ? in_pairs : SumBand<Singly>)(band, packed);
   }
 }
 
 void MultiplyHere(const Product& product) {
-  thread_local const auto packed = std::make_unique<Packed>();
+  // Pages that are never written take no memory.
+  thread_local const std::unique_ptr<Packed> packed(new Packed);
+  const size_t depth = product.narrows ? 2 * kDepth : kDepth;
   for (size_t column = 0; column < product.columns; column += kBlockColumns) {
     const Product strip =
         product.Part(0, product.rows, column, std::min(kBlockColumns, product.columns - column));
-    for (size_t k = 0; k < product.depth; k += kDepth) {
-      Product block = strip;
-      block.depth = std::min(kDepth, product.depth - k);
+    for (size_t k = 0; k < product.depth; k += depth) {
+      Product block = k == 0 ? strip : strip.Adding();
+      block.depth = std::min(depth, product.depth - k);
       block.left = strip.left.From(0, k);
       block.right = strip.right.From(k, 0);
-      SumBlock(block, k == 0, *packed);
+      SumBlock(block, *packed);
     }
   }
 }
@@ -181,6 +276,8 @@ namespace gradwire {
 HWY_EXPORT(MultiplyHere);
 
 void Multiply(const Product& product) { HWY_DYNAMIC_DISPATCH(MultiplyHere)(product); }
+
+bool HasBfloat16Products() { return __builtin_cpu_supports("avx512bf16"); }
 
 }  // namespace gradwire
 #endif

@@ -11,6 +11,8 @@ struct MatrixView {
     return {data + row * row_step + column * column_step, row_step, column_step};
   }
 
+  MatrixView Transposed() const { return {data, column_step, row_step}; }
+
   const float* data;
   size_t row_step;
   size_t column_step;
@@ -19,14 +21,21 @@ struct MatrixView {
 struct Product {
   // Returns the product that makes this rectangle of the result.
   Product Part(size_t row, size_t height, size_t column, size_t width) const {
-    return {height,
-            width,
-            depth,
-            left.From(row, 0),
-            right.From(0, column),
-            bias != nullptr ? bias + column : nullptr,
-            out + row * out_row_step + column,
-            out_row_step};
+    Product part = *this;
+    part.rows = height;
+    part.columns = width;
+    part.left = left.From(row, 0);
+    part.right = right.From(0, column);
+    if (addend.data != nullptr) part.addend = addend.From(row, column);
+    part.out += row * out_row_step + column;
+    return part;
+  }
+
+  // Returns the product that adds to what `out` holds.
+  Product Adding() const {
+    Product adding = *this;
+    adding.addend = {out, out_row_step, 1};
+    return adding;
   }
 
   size_t rows;
@@ -35,10 +44,12 @@ struct Product {
   size_t depth;
   MatrixView left;
   MatrixView right;
-  // Null, or a row that is added to every row.
-  const float* bias;
   float* out;
   size_t out_row_step;
+  // Added to the result, unless its data is null. Its column_step is 1.
+  MatrixView addend = {};
+  // Rounds both factors to bfloat16 first. The sums are float32 all the same.
+  bool narrows = false;
 };
 
 // Work is best cut among threads at multiples of these.
@@ -48,6 +59,9 @@ inline constexpr size_t kProductColumns = 32;
 // Multiplies on this thread. An element's bits depend only on its own row and column, and on
 // whether the processor has fused multiply-add.
 void Multiply(const Product& product);
+
+// Whether the processor multiplies bfloat16. If not, a product that narrows is the slower one.
+bool HasBfloat16Products();
 
 }  // namespace gradwire
 

@@ -1,11 +1,13 @@
 #include "cc/kernels/multiply.h"
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <random>
 #include <vector>
 
@@ -34,7 +36,8 @@ struct Matrix {
 void MultiplyPlainly(const Product& p) {
   for (size_t i = 0; i < p.rows; ++i) {
     for (size_t j = 0; j < p.columns; ++j) {
-      float& sum = p.out[i * p.out_row_step + j] = p.bias[j];
+      float& sum = p.out[i * p.out_row_step + j] =
+          p.addend.data != nullptr ? *p.addend.From(i, j).data : 0;
       for (size_t k = 0; k < p.depth; ++k)
         sum += *p.left.From(i, k).data * *p.right.From(k, j).data;
     }
@@ -55,18 +58,45 @@ TEST(MultiplyTest, IsExactForAnyShapeAndLayoutOnEveryTarget) {
       const Matrix left(rows, depth, random);
       const Matrix right(depth, columns, random);
       std::vector<float> bias(columns);
-      for (float& each : bias) each = turn % 3 == 0 ? 0 : static_cast<float>(random() % 100);
+      for (float& each : bias) each = static_cast<float>(random() % 100);
+      const auto into = [&](std::vector<float>& out) {
+        Product product{rows, columns, depth, left.view, right.view, out.data(), columns + 1};
+        product.narrows = turn % 5 < 2;
+        if (turn % 3 == 1) product.addend = {bias.data(), 0, 1};
+        return turn % 3 == 2 ? product.Adding() : product;
+      };
       std::vector<float> expected(rows * (columns + 1), 0.5F);
       std::vector<float> out = expected;
-      MultiplyPlainly(
-          {rows, columns, depth, left.view, right.view, bias.data(), expected.data(), columns + 1});
-      Multiply({rows, columns, depth, left.view, right.view, turn % 3 == 0 ? nullptr : bias.data(),
-                out.data(), columns + 1});
+      MultiplyPlainly(into(expected));
+      Multiply(into(out));
       ASSERT_EQ(out, expected) << hwy::TargetName(target) << ", " << rows << " x " << depth << " x "
                                << columns;
     }
   }
   hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(MultiplyTest, NarrowingRoundsToTheNearestEvenAndKeepsNaNs) {
+  float payload = 0;
+  const uint32_t all_ones = ~0U;
+  std::memcpy(&payload, &all_ones, sizeof(payload));
+  const std::vector<float> values = {257, 259, 257.5, -1.001F, INFINITY, payload};
+  const std::vector<float> ones(64, 1);
+  for (size_t place = 0; place < ones.size(); ++place) {
+    std::vector<float> left(values.size() * ones.size());
+    for (size_t i = 0; i < values.size(); ++i) left[i * ones.size() + place] = values[i];
+    std::vector<float> out(values.size());
+    Multiply({values.size(),
+              1,
+              ones.size(),
+              {left.data(), ones.size(), 1},
+              {ones.data(), 1, 1},
+              out.data(),
+              1,
+              {},
+              /*narrows=*/true});
+    EXPECT_THAT(out, ::testing::ElementsAre(256, 260, 258, -1, INFINITY, ::testing::IsNan()));
+  }
 }
 
 }  // namespace

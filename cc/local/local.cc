@@ -70,30 +70,30 @@ absl::StatusOr<StepResult> Local::Step(absl::Span<const ParameterStep> parameter
       for (size_t i = 0; i < parameters.size(); ++i) replicas_[i].Release();
     };
     PrefetchHeaders(parameters);
-    GRADWIRE_RETURN_IF_ERROR(Gather(parameters, options.release_gradients));
+    GRADWIRE_RETURN_IF_ERROR(Gather(parameters, options.clearing));
     if (SeparateGradients(parameters.size()))
-      GRADWIRE_RETURN_IF_ERROR(Gather(parameters, options.release_gradients));
+      GRADWIRE_RETURN_IF_ERROR(Gather(parameters, options.clearing));
     GRADWIRE_RETURN_IF_ERROR(MergeTies(parameters));
     Reduce(parameters, fuses);
     GRADWIRE_ASSIGN_OR_RETURN(StepResult result, updater(pushes_));
     if (result.not_finite) {
       for (Replicas& each : replicas_) ClearGradients({&each});
-      ReleaseGradients(replicas_);
+      ReleaseGradients(replicas_, options.clearing);
     } else if (!options.measure_only) {
       BroadcastWeights(unfused_);
       ClearGradients(unfused_);
-      if (options.release_gradients) ReleaseGradients(replicas_);
+      if (options.clearing != Clearing::kZero) ReleaseGradients(replicas_, options.clearing);
     }
     return result;
   });
 }
 
-absl::Status Local::Gather(absl::Span<const ParameterStep> parameters, bool release) {
+absl::Status Local::Gather(absl::Span<const ParameterStep> parameters, Clearing clearing) {
   for (size_t i = 0; i < parameters.size(); ++i) {
     const ParameterStep& each = parameters[i];
     GRADWIRE_RETURN_IF_ERROR(shard_.CheckId(each.id));
     GRADWIRE_RETURN_IF_ERROR(AboutParameter(
-        shard_.NameOf(each.id), replicas_[i].Assign(each.weights, each.gradients, release)));
+        shard_.NameOf(each.id), replicas_[i].Assign(each.weights, each.gradients, clearing)));
   }
   return absl::OkStatus();
 }

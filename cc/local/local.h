@@ -60,7 +60,7 @@ class Local {
                                   const StepOptions& options, bool fuses, Updater updater);
 
  private:
-  absl::Status Gather(absl::Span<const ParameterStep> parameters, bool release);
+  absl::Status Gather(absl::Span<const ParameterStep> parameters, Clearing clearing);
   bool SeparateGradients(size_t parameters);
   absl::Status MergeTies(absl::Span<const ParameterStep> parameters);
   void Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse);

@@ -41,6 +41,9 @@ struct Suspect {
   bool allows_infinity = false;
 };
 
+// What a step leaves in a `.grad` that nothing else holds. See RunOptions.
+enum class Clearing { kZero, kLazyZeros, kRelease };
+
 // What a step does besides the update.
 struct StepOptions {
   // The number of this update, from 1, for formulas that correct a bias.
@@ -52,8 +55,7 @@ struct StepOptions {
   bool check_finite = false;
   // Stops once the gradients have been measured, for a caller that updates the weights by itself.
   bool measure_only = false;
-  // As in RunOptions.
-  bool release_gradients = false;
+  Clearing clearing = Clearing::kZero;
   // A buffer for which the step must be refused, even if its gradients are finite.
   const NotFinite* spoiled = nullptr;
   // If set, every parameter is on a device, and the step is checked but does not wait for that.

@@ -15,6 +15,7 @@
 #include "cc/base/status_macros.h"
 #include "cc/device/bucket.h"
 #include "cc/device/crossing.h"
+#include "cc/engine/lazy_zeros.h"
 #include "cc/tensor/describe.h"
 
 namespace gradwire {
@@ -82,6 +83,10 @@ bool SumsInPlace(const Replicas& each) {
          absl::c_all_of(each.gradients, is_fit);
 }
 
+bool Drops(Clearing clearing, const at::Tensor& weight) {
+  return clearing == Clearing::kRelease || (clearing == Clearing::kLazyZeros && MayBeLazy(weight));
+}
+
 // Unlike ATen's loop, memset does not read the memory before it writes it.
 void ZeroPlainFloats(const at::Tensor& tensor) {
   auto* const values = tensor.mutable_data_ptr<float>();
@@ -97,7 +102,8 @@ at::Tensor Dense(const at::Tensor& gradient, at::ScalarType type) {
 
 }  // namespace
 
-absl::Status Replicas::Assign(TensorSpan given_weights, TensorSpan given_gradients, bool release) {
+absl::Status Replicas::Assign(TensorSpan given_weights, TensorSpan given_gradients,
+                              Clearing clearing) {
   Release();
   if (given_weights.empty()) return Invalid("it has no replicas");
   for (const at::Tensor& weight : given_weights) {
@@ -107,12 +113,12 @@ absl::Status Replicas::Assign(TensorSpan given_weights, TensorSpan given_gradien
     weights.push_back(weight);
     // Tensor::grad() would warn about a tensor that is not a leaf.
     const at::Tensor& own = weight.unsafeGetTensorImpl()->grad();
-    if (!own.defined()) continue;
+    if (!own.defined() || HasLazyZeros(weight)) continue;
     GRADWIRE_RETURN_IF_ERROR(CheckGradient(own, weight));
     GRADWIRE_RETURN_IF_ERROR(CheckWritable("a gradient", own));
     const bool shared = !own.is_sparse() && own.storage().use_count() > 1;
     if (shared) sharing.push_back(weight);
-    if (release && own.use_count() == 1 && !shared) {
+    if (own.use_count() == 1 && !shared && Drops(clearing, weight)) {
       releasing.push_back(weight);
     } else {
       own_gradients.push_back(own);
@@ -214,9 +220,10 @@ void ClearGradients(absl::Span<Replicas* const> parameters) {
   ZeroAll(others);
 }
 
-void ReleaseGradients(absl::Span<const Replicas> parameters) {
+void ReleaseGradients(absl::Span<const Replicas> parameters, Clearing clearing) {
   for (const Replicas& each : parameters) {
-    for (const at::Tensor& weight : each.releasing) weight.mutable_grad().reset();
+    for (const at::Tensor& weight : each.releasing)
+      clearing == Clearing::kRelease ? weight.mutable_grad().reset() : LeaveLazyZeros(weight);
   }
 }
 

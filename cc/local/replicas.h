@@ -6,6 +6,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
+#include "cc/local/push.h"
 #include "cc/optim/update.h"
 #include "cc/tensor/kinds.h"
 
@@ -18,9 +19,9 @@ struct Replicas {
   // Takes the tensors of a step. With no `given_gradients`, the gradients are
   // what the weights' `.grad` hold now. Returns InvalidArgument unless the
   // weights are writable, dense, floating and alike, and the gradients are
-  // floating, dense or sparse COO, and of the same shape. With `release`, a `.grad` that
-  // nothing else holds is to be dropped instead of cleared.
-  absl::Status Assign(TensorSpan given_weights, TensorSpan given_gradients, bool release = false);
+  // floating, dense or sparse COO, and of the same shape.
+  absl::Status Assign(TensorSpan given_weights, TensorSpan given_gradients,
+                      Clearing clearing = Clearing::kZero);
 
   // Makes the replicas of `other`, which has the same shape, replicas of this.
   void Merge(const Replicas& other);
@@ -63,7 +64,7 @@ void BroadcastWeights(absl::Span<Replicas* const> parameters);
 void ClearGradients(absl::Span<Replicas* const> parameters);
 
 // Drops the `.grad` of the weights that are `releasing`.
-void ReleaseGradients(absl::Span<const Replicas> parameters);
+void ReleaseGradients(absl::Span<const Replicas> parameters, Clearing clearing);
 
 }  // namespace gradwire
 

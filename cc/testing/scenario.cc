@@ -179,6 +179,12 @@ Scenario Scenario::Draw(uint64_t seed) {
   // Only a large tensor is encoded on its device.
   if (s.on_devices && dice.OneIn(2)) s.parts.insert("wide");
   s.tunes_engine = dice.OneIn(2);
+  s.mixes_precision = s.tunes_engine && dice.OneIn(2);
+  s.is_timed = dice.OneIn(4);
+  s.lazy_zeros = dice.OneIn(2);
+  s.release_gradients = dice.OneIn(4);
+  // Only a large gradient is left lazy.
+  if (s.lazy_zeros && dice.OneIn(2)) s.parts.insert("wide");
   return s;
 }
 
@@ -193,10 +199,12 @@ std::string Scenario::Describe() const {
       "seed ", seed, ": ", absl::StrJoin(parts, " "), "; \"", traffic.spec, "\", optimizer ",
       optimizer.algorithm.index(), ", clip ", clip.value_or(0), ", skips ", skips, ", local steps ",
       local_steps, ", interval ", interval, ", lossy ", loses_messages, ", on devices ", on_devices,
-      ", own kernel ", own_kernel, ", tuned engine ", tunes_engine, "; NaN at ", nan_at, " on ",
-      nan_rank, nan_in_buffer ? " in a buffer" : "", overflows ? " as an overflow" : "", ", write ",
-      static_cast<int>(write), " at ", write_at, ", unfreezes at ", unfreezes_at,
-      ", writes at the end ", writes_at_end, "; ", absl::StrJoin(launches, ", then ", launch));
+      ", own kernel ", own_kernel, ", tuned engine ", tunes_engine, ", mixed ", mixes_precision,
+      ", timed ", is_timed, ", lazy zeros ", lazy_zeros, ", releases ", release_gradients,
+      "; NaN at ", nan_at, " on ", nan_rank, nan_in_buffer ? " in a buffer" : "",
+      overflows ? " as an overflow" : "", ", write ", static_cast<int>(write), " at ", write_at,
+      ", unfreezes at ", unfreezes_at, ", writes at the end ", writes_at_end, "; ",
+      absl::StrJoin(launches, ", then ", launch));
 }
 
 TensorMap Scenario::NewModel(int rank, at::Device device) const {

@@ -75,8 +75,13 @@ struct Scenario {
   // Whether each worker of the product has a simulated device, and Gradwire's own kernel there.
   bool on_devices = false;
   bool own_kernel = false;
-  // Whether the product runs with the tensor cache and the fast operators.
+  // Whether the product runs with the tensor cache and the fast operators, with mixed precision on
+  // top of those, and with the clock.
   bool tunes_engine = false;
+  bool mixes_precision = false;
+  bool is_timed = false;
+  bool lazy_zeros = false;
+  bool release_gradients = false;
 
   std::vector<Launch> launches;
   int nan_at = -1;

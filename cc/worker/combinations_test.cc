@@ -19,6 +19,7 @@
 #include "absl/time/time.h"
 #include "cc/client/in_process.h"
 #include "cc/engine/fast_operators.h"
+#include "cc/engine/pass_clock.h"
 #include "cc/engine/tensor_cache.h"
 #include "cc/testing/fake_devices.h"
 #include "cc/testing/fake_driver.h"
@@ -74,7 +75,10 @@ class LaunchUnderTest {
     if (s_.interval >= 0) options = testing::Saving(options, folder_, s_.interval);
     options.clip_global_norm = s_.clip;
     options.skip_non_finite = s_.skips;
+    options.lazy_zeros = s_.lazy_zeros;
+    options.release_gradients = s_.release_gradients;
     Cluster& cluster = options.cluster = clusters_[rank];
+    if (s_.is_timed) cluster.on_wait = PassClock::NoteWait;
     cluster.min_workers = 1;
     cluster.start_timeout = cluster.idle_timeout = kPatience;
     if (s_.local_steps > 0) cluster.local_steps = {s_.local_steps, /*outer_rate=*/1, 0};
@@ -234,7 +238,10 @@ TEST(CombinationsTest, EveryRunAgreesWithTheOracleOrIsRefusedByName) {
     const std::string folder = testing::NewFolder();
     testing::UseOwnKernel(scenario.own_kernel);
     const TensorCache cache(scenario.tunes_engine ? TensorCache::kDefaultLimit : 0);
-    const auto operators = scenario.tunes_engine ? std::make_unique<FastOperators>() : nullptr;
+    FastOperators::Options fast;
+    if (scenario.mixes_precision) fast.precision = FastOperators::Precision::kCastAnywhere;
+    const auto operators = scenario.tunes_engine ? std::make_unique<FastOperators>(fast) : nullptr;
+    const auto clock = scenario.is_timed ? std::make_unique<PassClock>() : nullptr;
     const int failures = result.total_part_count();
     for (size_t i = 0; i < expected.size() && result.total_part_count() == failures; ++i)
       LaunchUnderTest(scenario, scenario.launches[i], expected[i], folder).Run();

@@ -44,6 +44,11 @@ absl::Status Refusal(const NotFinite& found, bool is_late = false) {
               "Check the data and the learning rate, or have such steps skipped"));
 }
 
+Clearing ClearingOf(const RunOptions& options) {
+  if (options.release_gradients) return Clearing::kRelease;
+  return options.lazy_zeros ? Clearing::kLazyZeros : Clearing::kZero;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Run>> Run::Create(std::shared_ptr<Local> local, RunOptions options,
@@ -232,7 +237,7 @@ absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters,
                             training_.options.clip_global_norm,
                             checks_finite(),
                             mode == Mode::kMeasureOnly,
-                            training_.options.release_gradients,
+                            ClearingOf(training_.options),
                             spoiled ? &*spoiled : nullptr,
                             suspects ? &*suspects : nullptr};
   absl::StatusOr<StepResult> result =

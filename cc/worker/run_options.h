@@ -49,6 +49,10 @@ struct RunOptions {
   // Has a step leave each `.grad` undefined, as zero_grad() does by default, so that the next
   // backward pass need not add to it. One that the program still holds is zeroed as ever.
   bool release_gradients = false;
+  // Otherwise, frees the large ones on the CPU and leaves zeros that have no memory until they are
+  // written. That saves nearly as much. A pointer to a gradient's data then lasts only for one
+  // step.
+  bool lazy_zeros = false;
 };
 
 }  // namespace gradwire

@@ -66,7 +66,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
         new Options(
             from.toSpec(),
             from.cluster,
-            new Tuning(from.tensorCache, from.fastOperators),
+            new Tuning(from.tensorCache, from.fastOperators, from.mixedPrecision, from.timeReport),
             from.allowDataChange,
             from.ownDataPosition);
     resumeLaterTrainers = from.resumeLaterTrainers;
@@ -157,6 +157,22 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     BlockRun installed = TrainerStore.installedIn(trainer);
     if (installed != null) {
       installed.parameters.writeBack();
+      installed.times.log();
+    }
+  }
+
+  /**
+   * Keeps validation out of the time that {@link Builder#optTimeReport} counts for the data. DJL
+   * calls this.
+   *
+   * @param trainer the trainer that has validated a batch
+   * @param batch the batch
+   */
+  @Override
+  public void onValidationBatch(Trainer trainer, BatchData batch) {
+    BlockRun installed = TrainerStore.installedIn(trainer);
+    if (installed != null) {
+      installed.times.skip();
     }
   }
 
@@ -457,6 +473,8 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     private Cluster cluster = Options.ALONE;
     private long tensorCache = 4L << 30;
     private boolean fastOperators;
+    private boolean mixedPrecision;
+    private boolean timeReport;
     private boolean allowDataChange;
     private boolean ownDataPosition;
     private boolean resumeLaterTrainers;
@@ -503,10 +521,10 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     }
 
     /**
-     * Has each step free the gradients instead of zeroing them, which saves memory and time in the
-     * next backward pass. An array from {@code getGradient()} that is still open is zeroed and
-     * reused as ever. But one that is asked for between a step and the next backward pass is zeros
-     * that belong to no parameter, as it is before the first.
+     * Has each step free all the gradients, where by default it frees only the large ones on the
+     * CPU. An array from {@code getGradient()} that is still open is zeroed and reused as ever. But
+     * one that is asked for between a step and the next backward pass is then zeros that belong to
+     * no parameter, as it is before the first.
      *
      * @param release whether to; false by default
      * @return this builder
@@ -539,6 +557,30 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      */
     public Builder optFastOperators(boolean fast) {
       fastOperators = fast;
+      return this;
+    }
+
+    /**
+     * Computes large matrix products in bfloat16, on a processor or card that has it. The weights,
+     * and all other arrays, stay float32. It implies {@link #optFastOperators}, and reaches as far.
+     *
+     * @param mixed whether to; false by default
+     * @return this builder
+     */
+    public Builder optMixedPrecision(boolean mixed) {
+      mixedPrecision = mixed;
+      return this;
+    }
+
+    /**
+     * Measures where the time goes. Each step adds that to the trainer's metrics, and each epoch
+     * logs it in one line, with the option that would help most.
+     *
+     * @param report whether to; false by default
+     * @return this builder
+     */
+    public Builder optTimeReport(boolean report) {
+      timeReport = report;
       return this;
     }
 

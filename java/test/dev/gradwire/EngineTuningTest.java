@@ -47,7 +47,7 @@ class EngineTuningTest {
       long fresh = TensorCache.getFreshBytes();
       assertArrayEquals(expected, digits.train(trainer, 3));
       assertEquals(fresh, TensorCache.getFreshBytes());
-      assertTrue(TensorCache.getUsedBytes() > 16 * MIB);
+      assertTrue(TensorCache.getUsedBytes() > 12 * MIB);
       assertTrue(TensorCache.getIdleBytes() > 0);
     }
     assertEquals(0, TensorCache.getIdleBytes());
@@ -115,6 +115,68 @@ class EngineTuningTest {
       digits.nextBatch().close();
       digits.nextBatch().close();
       assertArrayEquals(whole, digits.train(Digits.config(saving.build()), 3));
+    }
+  }
+
+  @Test
+  void largeGradientsAreFreedBetweenSteps() {
+    try (Digits digits = large();
+        Trainer trainer = digits.trainer(Digits.config(Gradwire.listener()))) {
+      digits.train(trainer, 2);
+      long between = TensorCache.getUsedBytes();
+      digits.backward(trainer);
+      assertTrue(TensorCache.getUsedBytes() >= between + 4 * MIB);
+    }
+  }
+
+  @Test
+  void aProgramThatHandlesGradientsBetweenStepsCannotTell() {
+    assertClose(meddle(Side.STOCK), meddle(Side.GRADWIRE), Side.ROUNDING);
+  }
+
+  @Test
+  void mixedPrecisionStaysCloseAndResumesToTheBit(@TempDir Path folder) {
+    float[] exact = trainWithSgd(fast(), 0, 4);
+    System.setProperty("gradwire.emulateBfloat16", "true");
+    try {
+      Gradwire.Builder mixed = Gradwire.builder().optMixedPrecision(true);
+      float[] whole = trainWithSgd(mixed, 0, 4);
+      assertFalse(Arrays.equals(exact, whole));
+      assertClose(exact, whole, 5e-3);
+      trainWithSgd(mixed.optCheckpoint(folder, 0).optOwnDataPosition(true), 0, 2);
+      assertArrayEquals(whole, trainWithSgd(mixed, 2, 4));
+    } finally {
+      System.clearProperty("gradwire.emulateBfloat16");
+    }
+  }
+
+  private static float[] trainWithSgd(Gradwire.Builder options, int from, int to) {
+    try (Digits digits = new Digits(Networks.mlp(128, 64, 10))) {
+      for (int step = 0; step < from; step++) {
+        digits.nextBatch().close();
+      }
+      return digits.train(
+          Side.STOCK.config(Optimizers.sgd(0.05f)).addTrainingListeners(options.build()),
+          to - from);
+    }
+  }
+
+  /** Writes to one gradient before each backward pass, and holds another through it. */
+  private static float[] meddle(Side side) {
+    try (Digits digits = large();
+        Trainer trainer = digits.trainer(side.config(Optimizers.sgd(0.05f)))) {
+      digits.train(trainer, 1);
+      for (int step = 0; step < 3; step++) {
+        try (NDArray written = digits.parameter(0).getArray().getGradient()) {
+          written.addi(0.1);
+        }
+        try (NDArray held = digits.parameter(2).getArray().getGradient()) {
+          digits.backward(trainer);
+          held.muli(3);
+        }
+        trainer.step();
+      }
+      return digits.weights();
     }
   }
 

@@ -52,7 +52,7 @@ public final class Native {
   /** Returns what the loaded LibTorch says of its own build. */
   static native byte[] describeLibTorch();
 
-  static native long createTuning(long cacheLimit, boolean fastOperators);
+  static native long createTuning(long cacheLimit, int operators, boolean hasClock);
 
   static native void destroyTuning(long tuning);
 
@@ -60,6 +60,14 @@ public final class Native {
   public static native void readTensorCache(long[] bytes);
 
   public static native void releaseTensorCache();
+
+  /** Gives the milliseconds of the core's {@code PassClock::Lap}, in its order. */
+  public static native void readClock(long tuning, double[] lap);
+
+  public static native boolean hasBfloat16();
+
+  /** Takes the queries, keys and values, with their heads side by side, and then any mask. */
+  public static native long attend(long[] tensors, int heads, double dropout);
 
   /** Takes a serialized {@code dev.gradwire.proto.OptimizerSpec}. */
   static native long createWorker(byte[] optimizer);

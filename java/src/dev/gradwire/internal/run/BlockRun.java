@@ -1,5 +1,6 @@
 package dev.gradwire.internal.run;
 
+import ai.djl.Device;
 import ai.djl.Model;
 import ai.djl.nn.Block;
 import ai.djl.training.dataset.Dataset;
@@ -55,6 +56,7 @@ public final class BlockRun implements AutoCloseable {
   private final Freezing freezing;
   private final NativeRun run;
   private final NativeHandle tuning;
+  public final TimeReport times;
   public final RunProgress progress;
   private final DeferredSteps deferred;
   private final Consumer<BlockRun> onClose;
@@ -112,6 +114,10 @@ public final class BlockRun implements AutoCloseable {
       throw e;
     }
     tuning = options.tuning.apply();
+    times =
+        new TimeReport(
+            options.tuning.reportsTime ? tuning : null,
+            TimeAdvice.of(options, optimizer, placement.devices.stream().anyMatch(Device::isGpu)));
     deferred = new DeferredSteps(run, progress);
     events =
         saves || options.exchanges()
@@ -127,6 +133,7 @@ public final class BlockRun implements AutoCloseable {
   public void step() {
     synchronized (state) {
       checkOpen();
+      times.beforeStep();
       deferred.beforeStep();
       begin(true);
       checkNotInterrupted();
@@ -148,6 +155,7 @@ public final class BlockRun implements AutoCloseable {
       } else {
         events.step(() -> apply(updates));
       }
+      times.afterStep();
       deferred.reportRefusal();
     }
   }
@@ -231,6 +239,7 @@ public final class BlockRun implements AutoCloseable {
         }
         watch.stop();
         run.close();
+        times.close();
         tuning.close();
         if (placement == Placement.IN_PLACE) {
           parameters.manager().ifPresent(state::keepWhileOpen);

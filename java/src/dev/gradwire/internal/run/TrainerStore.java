@@ -87,11 +87,15 @@ public final class TrainerStore extends ParameterStore {
     optimizer.step();
     // The trainer adds the time itself, as "step".
     Metrics metrics = trainer.getMetrics();
-    if (metrics != null && optimizer.options.measuresGradients()) {
+    if (metrics == null) {
+      return;
+    }
+    optimizer.times.addTo(metrics);
+    if (optimizer.options.measuresGradients()) {
       optimizer.takeNorms(norm -> metrics.addMetric("gradient_norm", norm));
       metrics.addMetric("skipped_steps", optimizer.progress.skippedSteps);
     }
-    if (metrics != null && optimizer.options.exchanges()) {
+    if (optimizer.options.exchanges()) {
       metrics.addMetric("bytes_up", optimizer.traffic().getUp());
       metrics.addMetric("bytes_down", optimizer.traffic().getDown());
     }
