@@ -17,6 +17,13 @@ absl::InlinedVector<const proto::Segment*, 8> Commitment::SegmentsOf(uint64_t pa
   return segments;
 }
 
+void Commitment::FreeSegmentsOf(uint64_t part) const {
+  for (const auto& push : pushes) {
+    if (const auto found = push->segments.find(part); found != push->segments.end())
+      found->second = {};
+  }
+}
+
 Reals PartState::Array(const std::string& name, Reals first) {
   if (const auto found = arrays.find(name); found != arrays.end()) return Reals(found->second);
   const c10::InferenceMode ordinary_tensors(false);

@@ -36,9 +36,11 @@ struct StagedPush {
 struct Commitment {
   // What they have for one part, in the order of rank.
   absl::InlinedVector<const proto::Segment*, 8> SegmentsOf(uint64_t part) const;
+  // Frees that, once the part has been updated. Other parts may be in use meanwhile.
+  void FreeSegmentsOf(uint64_t part) const;
 
   proto::Decision decision;
-  std::vector<std::shared_ptr<const StagedPush>> pushes;
+  std::vector<std::shared_ptr<StagedPush>> pushes;
   int64_t update_count = 0;
   // Whether it is the first of its epoch.
   bool begins_view = false;

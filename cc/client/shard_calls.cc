@@ -23,7 +23,7 @@ namespace {
 
 using What = proto::ShardRequest::Read;
 
-constexpr uint64_t kUploadBatchBytes = 64 << 20;
+constexpr uint64_t kUploadBatchBytes = 16 << 20;
 
 Client::Requests ToAll(const Plan& plan, absl::Span<const proto::Decision> decisions,
                        const What& read) {
@@ -177,7 +177,7 @@ absl::StatusOr<ShardReading> ReadShards(Client& client, const What& read) {
 
 absl::StatusOr<std::map<std::string, TensorMap>> ReadOptimizerState(Client& client) {
   const Plan& plan = client.plan();
-  constexpr uint64_t kPartsAtATime = 64;
+  constexpr uint64_t kPartsAtATime = 16;
   const std::vector<absl::string_view> kinds = plan.shard_optimizer.State();
   std::map<std::string, TensorMap> states;
   What read = Reading(What::STATE);

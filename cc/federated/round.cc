@@ -80,6 +80,7 @@ absl::StatusOr<proto::ClientReply> Round::Handle(const proto::ClientRequest& req
 }
 
 void Round::Finish() {
+  last_room_.reset();
   proto::RoundReport& report = context_.report;
   report.set_round(ticket_.round());
   report.set_accepted(accepted_);
@@ -236,7 +237,15 @@ std::pair<size_t, size_t> Round::Limits(double rate) const {
 
 absl::Status Round::Stage(const proto::ClientRequest::Upload& upload, Turn& turn) {
   const auto [most_segments, most_bytes] = Limits(turn.part.rate());
-  if (!turn.room) turn.room = MapPages(most_bytes + 1);
+  if (!turn.room) {
+    // The system takes longer to give fresh pages than an upload takes to fill them.
+    if (last_room_.use_count() != 1 || last_room_bytes_ <= most_bytes) {
+      last_room_.reset();
+      last_room_bytes_ = most_bytes + 1;
+      last_room_ = MapPages(last_room_bytes_);
+    }
+    turn.room = last_room_;
+  }
   for (const proto::Segment& each : upload.segments()) {
     char* const values = turn.room.get() + turn.bytes;
     const size_t length = each.ByteSizeLong();

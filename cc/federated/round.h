@@ -100,6 +100,8 @@ class Round {
   std::map<int64_t, Seat> seats_;
   Turns downloads_;
   Turns uploads_;
+  std::shared_ptr<char> last_room_;
+  size_t last_room_bytes_ = 0;
   int64_t accepted_ = 0;
   size_t closed_ = 0;
 };

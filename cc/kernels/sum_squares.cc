@@ -30,15 +30,21 @@ double SumSquaresHere(absl::Span<const float* const> terms, size_t begin, size_t
   for (auto& vector : vectors) vector = hn::Zero(kDoubles);
   size_t at = begin;
   for (; at + kSums <= end; at += kSums) {
+    hn::Vec<decltype(kFloats)> values[kSums / kLanes];  // NOLINT(modernize-avoid-c-arrays)
     absl::PrefetchToLocalCache(terms[0] + at + kAhead);
     HWY_UNROLL(8)
+    for (size_t i = 0; i < kSums / kLanes; ++i)
+      values[i] = hn::LoadU(kFloats, terms[0] + at + i * kLanes);
+    for (const float* term : terms.subspan(1)) {
+      absl::PrefetchToLocalCache(term + at + kAhead);
+      HWY_UNROLL(8)
+      for (size_t i = 0; i < kSums / kLanes; ++i)
+        values[i] = hn::Add(values[i], hn::LoadU(kFloats, term + at + i * kLanes));
+    }
+    HWY_UNROLL(8)
     for (size_t i = 0; i < kSums / kLanes; ++i) {
-      auto value = hn::LoadU(kFloats, terms[0] + at + i * kLanes);
-      for (const float* term : terms.subspan(1)) {
-        value = hn::Add(value, hn::LoadU(kFloats, term + at + i * kLanes));
-      }
       // A float's square is exact in double, so fusing changes nothing.
-      const auto wide = hn::PromoteTo(kDoubles, value);
+      const auto wide = hn::PromoteTo(kDoubles, values[i]);
       vectors[i] = hn::MulAdd(wide, wide, vectors[i]);
     }
   }

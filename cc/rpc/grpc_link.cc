@@ -111,6 +111,8 @@ class Dialer::GrpcLink : public Link {
       return;
     }
     const bool is_step = requests->back().read().what() == proto::ShardRequest::Read::DOWNLINK;
+    // A worker that takes its moments back makes no more steps, and needs the room.
+    if (requests->back().read().what() == proto::ShardRequest::Read::STATE) pool_.Shrink();
     const auto replies = std::make_shared<ShardReplies>();
     StreamCall call{
         "/gradwire.proto.ShardService/Call", {}, [=](size_t i, grpc::ByteBuffer& bytes) {

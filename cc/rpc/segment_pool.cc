@@ -53,7 +53,12 @@ struct SegmentPool::Spares {
   std::vector<Block> blocks ABSL_GUARDED_BY(mutex);
 };
 
-SegmentPool::SegmentPool() : spares_(std::make_shared<Spares>()) {}
+SegmentPool::SegmentPool() {
+  static auto* const common = new std::pair<absl::Mutex, std::weak_ptr<Spares>>;
+  const absl::MutexLock lock(&common->first);
+  spares_ = common->second.lock();
+  if (!spares_) common->second = spares_ = std::make_shared<Spares>();
+}
 
 void SegmentPool::Adopt(google::protobuf::RepeatedPtrField<proto::Piece>& pieces) const {
   for (proto::Piece& piece : pieces) {

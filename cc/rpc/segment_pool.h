@@ -11,7 +11,8 @@ namespace gradwire {
 //
 // A step holds all that it receives until it commits. Left in gRPC's buffers, that much goes back
 // to the system when it is freed, and is faulted in again by the next step. It also lies in
-// unaligned parts, which every reader would have to join. Safe for concurrent use.
+// unaligned parts, which every reader would have to join. The pools of a process share their spare
+// memory, so a downlink takes what its shard's pushes have left. Safe for concurrent use.
 class SegmentPool {
  public:
   SegmentPool();
@@ -25,7 +26,7 @@ class SegmentPool {
  private:
   struct Spares;
 
-  const std::shared_ptr<Spares> spares_;
+  std::shared_ptr<Spares> spares_;
 };
 
 }  // namespace gradwire

@@ -132,7 +132,6 @@ class Shard::Holding {
         bytes = 0;
       }
     }
-    if (commitment) Release(*commitment);
     return bytes > 0 ? sink(std::move(reply)) : absl::OkStatus();
   }
 
@@ -184,17 +183,6 @@ class Shard::Holding {
     stage.push->update_count = seal.update_count();
     stage.sealed = true;
     return absl::OkStatus();
-  }
-
-  // Frees the pushes of a decision that every slot has applied.
-  void Release(const Commitment& commitment) {
-    const absl::MutexLock lock(&stages_mutex_);
-    if (released_version_ >= commitment.decision.version()) return;
-    released_version_ = commitment.decision.version();
-    for (const auto& each : commitment.pushes) {
-      const std::shared_ptr<StagedPush>& staged = stages_.at(each->id.rank()).push;
-      if (staged == each) staged->segments.clear();
-    }
   }
 
   uint64_t version() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
@@ -301,7 +289,6 @@ class Shard::Holding {
 
   absl::Mutex stages_mutex_ ABSL_ACQUIRED_AFTER(mutex_);
   absl::flat_hash_map<uint32_t, Stage> stages_ ABSL_GUARDED_BY(stages_mutex_);
-  uint64_t released_version_ ABSL_GUARDED_BY(stages_mutex_) = 0;
 };
 
 absl::Status Shard::Handle(const proto::ShardRequest& request, Sink sink, bool use_threads) {

@@ -80,6 +80,8 @@ void Slot::Apply(const Commitment& commitment) {
     square_sum_ = end_.Measure(commitment, state_);
   Update(end_, commitment, state_);
   torn_ = false;
+  // The downlinks of other shards can then arrive in the same memory.
+  commitment.FreeSegmentsOf(index_);
 }
 
 void Slot::Write(const proto::Segment& weights) {

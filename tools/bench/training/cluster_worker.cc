@@ -27,6 +27,8 @@
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/engine/fast_operators.h"
+#include "cc/engine/tensor_cache.h"
 #include "cc/rpc/environment.h"
 #include "cc/rpc/grpc_link.h"
 #include "tools/bench/training/counting_network.h"
@@ -85,6 +87,8 @@ absl::Status TrainEach(Training training, const std::string& folder) {
   GRADWIRE_ASSIGN_OR_RETURN(const ImageSet images, ReadImageSet(folder));
   at::Context::setFlushDenormal(true);
   training.options.release_gradients = true;
+  const TensorCache cache;
+  const FastOperators operators;
   for (std::string spec; std::cin >> spec >> training.rate >> training.options.seed;) {
     GRADWIRE_ASSIGN_OR_RETURN(training.options.compression, Compression::Parse(spec));
     GRADWIRE_ASSIGN_OR_RETURN(Outcome outcome, Train(training, images));

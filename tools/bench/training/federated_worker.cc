@@ -1,7 +1,6 @@
 // The processes that `//tools/bench -- federated` measures. Each answer is a line of numbers.
 //
-//   federated_worker aggregate      For each line of input, checks and averages 50 replies.
-//   federated_worker aggregate one  The same on one thread, as behind gRPC.
+//   federated_worker aggregate      For each line of input, parses, checks and averages 50 replies.
 //   federated_worker draw CLIENTS   For each line, draws 50 clients 1,000 times.
 //   federated_worker serve SETTINGS Serves one round at MASTER_PORT, and gives its peak memory.
 //   federated_worker upload CLIENTS Is all the clients of that round, at once.
@@ -27,6 +26,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -38,7 +38,7 @@
 #include "cc/codec/encoding.h"
 #include "cc/codec/segment.h"
 #include "cc/federated/federated_server.h"
-#include "cc/federated/global_model.h"
+#include "cc/federated/schedule.h"
 #include "cc/federated/spec_text.h"
 #include "cc/federated/transfer.h"
 #include "cc/rpc/environment.h"
@@ -53,6 +53,7 @@ namespace {
 constexpr int kReplies = 50;
 constexpr int kTensors = 10;
 constexpr int64_t kWidth = 1024;
+constexpr size_t kSegmentsInUpload = kTransferBytes / sizeof(float) / kSegmentSize;
 // Every weight starts here, so that the server finds changes of up to 96 plausible.
 constexpr double kStart = 8;
 
@@ -81,6 +82,15 @@ std::vector<proto::Segment> Reply(int client, int64_t width) {
   return segments;
 }
 
+void FillUpload(absl::Span<const proto::Segment> segments, size_t first, int samples,
+                proto::ClientRequest::Upload& upload) {
+  const auto part = segments.subspan(first, kSegmentsInUpload);
+  upload.set_first_segment(first);
+  upload.mutable_segments()->Assign(part.begin(), part.end());
+  upload.set_last(first + part.size() == segments.size());
+  upload.set_samples(samples);
+}
+
 // Answers each line with the milliseconds that `work` takes, and then with what `result` gives.
 absl::Status Repeat(absl::FunctionRef<absl::Status()> work, absl::FunctionRef<double()> result) {
   for (std::string line; std::getline(std::cin, line);) {
@@ -92,30 +102,54 @@ absl::Status Repeat(absl::FunctionRef<absl::Status()> work, absl::FunctionRef<do
   return absl::OkStatus();
 }
 
-absl::Status Aggregate(bool use_threads) {
+// Returns a client's uploads as they cross the network, but for the ticket.
+std::vector<absl::Cord> Uploads(int client) {
+  const std::vector<proto::Segment> segments = Reply(client, kWidth);
+  std::vector<absl::Cord> messages;
+  for (size_t first = 0; first < segments.size(); first += kSegmentsInUpload) {
+    proto::ClientRequest request;
+    request.set_protocol(kFederatedProtocol);
+    request.set_client(client);
+    FillUpload(segments, first, client + 1, *request.mutable_upload());
+    messages.emplace_back(request.SerializeAsString());
+  }
+  return messages;
+}
+
+absl::Status Deliver(FederatedServer& server, int64_t client,
+                     const std::vector<absl::Cord>& uploads) {
+  proto::ClientRequest request;
+  request.set_protocol(kFederatedProtocol);
+  request.set_client(client);
+  request.mutable_poll();
+  GRADWIRE_ASSIGN_OR_RETURN(const proto::ClientReply assigned, server.Handle(request));
+  for (const absl::Cord& bytes : uploads) {
+    // As from gRPC's buffers, the values are not copied.
+    if (!request.ParseFromCord(bytes)) return Invalid("an upload does not parse");
+    *request.mutable_ticket() = assigned.assignment().ticket();
+    GRADWIRE_RETURN_IF_ERROR(server.Handle(request).status());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Aggregate() {
   const auto [spec, weights] = Model();
   proto::Federation settings;
   settings.set_clients(kReplies);
   settings.set_weight_by_samples(true);
-  GRADWIRE_ASSIGN_OR_RETURN(const ModelLayout layout, ModelLayout::Of(spec));
-  GRADWIRE_ASSIGN_OR_RETURN(const Schedule schedule, Schedule::Of(settings));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto model, GlobalModel::Create(layout, schedule, weights));
-  std::vector<SubModelReply> replies;
-  replies.reserve(kReplies);
-  for (int client = 0; client < kReplies; ++client)
-    replies.push_back({Reply(client, kWidth), client + 1});
-  int64_t round = 0;
+  GRADWIRE_ASSIGN_OR_RETURN(const auto server, FederatedServer::Create(spec, weights, settings));
+  std::vector<std::vector<absl::Cord>> uploads(kReplies);
+  for (int client = 0; client < kReplies; ++client) uploads[client] = Uploads(client);
   return Repeat(
       [&] {
-        for (int client = 0; client < kReplies; ++client)
-          GRADWIRE_RETURN_IF_ERROR(model->Add(SubModel(layout, schedule, round, client, 1),
-                                              replies[client], use_threads));
-        model->Apply(round++);
-        return absl::OkStatus();
+        return server
+            ->SimulateRound(
+                [&](int64_t client) { return Deliver(*server, client, uploads[client]); })
+            .status();
       },
       [&] {
-        const at::Tensor some = model->Weights().rbegin()->second.view(-1).narrow(0, 0, 50);
-        return some.sub(kStart).sum().item<double>() / static_cast<double>(round);
+        const at::Tensor some = server->Weights()->rbegin()->second.view(-1).narrow(0, 0, 50);
+        return some.sub(kStart).sum().item<double>() / static_cast<double>(server->round());
       });
 }
 
@@ -188,12 +222,7 @@ absl::Status PlayClient(const FederatedLink& link, int64_t id,
   for (proto::ClientRequest::Upload& upload = *request.mutable_upload();;) {
     GRADWIRE_ASSIGN_OR_RETURN(const proto::ClientReply reply, ask());
     if (reply.next_segment() == segments.size()) return absl::OkStatus();
-    upload.set_first_segment(reply.next_segment());
-    const auto part = absl::MakeSpan(segments).subspan(
-        reply.next_segment(), kTransferBytes / sizeof(float) / kSegmentSize);
-    upload.mutable_segments()->Assign(part.begin(), part.end());
-    upload.set_last(reply.next_segment() + part.size() == segments.size());
-    upload.set_samples(1);
+    FillUpload(segments, reply.next_segment(), 1, upload);
   }
 }
 
@@ -213,7 +242,7 @@ absl::Status Upload(int64_t clients, const Address& address, const Security& sec
 }
 
 absl::Status Run(const std::vector<std::string>& words) {
-  if (!words.empty() && words[0] == "aggregate") return Aggregate(words.size() == 1);
+  if (!words.empty() && words[0] == "aggregate") return Aggregate();
   GRADWIRE_ASSIGN_OR_RETURN(const Security security, SecurityFromEnvironment());
   GRADWIRE_ASSIGN_OR_RETURN(const Address address,
                             Address::Parse("127.0.0.1:" + ProcessEnvironment("MASTER_PORT")));

@@ -8,12 +8,13 @@ from transformers import AutoModel, logging
 
 logging.set_verbosity_error()
 
+NAME = "sentence-transformers/all-MiniLM-L6-v2"
+
 
 class MiniLm(torch.nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        name = "sentence-transformers/all-MiniLM-L6-v2"
-        self.encoder = AutoModel.from_pretrained(name, add_pooling_layer=False)
+        self.encoder = AutoModel.from_pretrained(NAME, add_pooling_layer=False)
         torch.manual_seed(1)
         self.head = torch.nn.Linear(self.encoder.config.hidden_size, 10)
         self.train()
@@ -22,8 +23,12 @@ class MiniLm(torch.nn.Module):  # type: ignore[misc]
         return self.head(self.encoder(tokens, return_dict=False)[0].mean(1))
 
 
-if __name__ == "__main__":
+def trace(model: torch.nn.Module, example: torch.Tensor, path: str) -> None:
+    """Answers with a line once the file is written."""
     warnings.simplefilter("ignore", torch.jit.TracerWarning)
-    example = torch.ones(8, 128, dtype=torch.long)
-    torch.jit.trace(MiniLm(), example, check_trace=False).save(sys.argv[1])
+    torch.jit.trace(model, example, check_trace=False).save(path)
     print(0, flush=True)
+
+
+if __name__ == "__main__":
+    trace(MiniLm(), torch.ones(8, 128, dtype=torch.long), sys.argv[1])

@@ -88,7 +88,16 @@ absl::StatusOr<Outcome> Train(const Training& training, const ImageSet& images) 
   absl::Time start = absl::Now();
   Outcome outcome;
   const auto bytes = [&] { return server->progress().bytes_up + server->progress().bytes_down; };
-  for (int64_t step = 0; step < (training.most_steps > 0 ? training.most_steps : steps); ++step) {
+  const auto has_reached = [&]() -> absl::StatusOr<bool> {
+    const absl::Time paused = absl::Now();
+    const bool reached = cluster.rank == 0 && model.Accuracy(images.test) >= training.target;
+    GRADWIRE_ASSIGN_OR_RETURN(const auto verdicts, server->AllGather(reached ? "stop" : ""));
+    start += absl::Now() - paused;
+    return !verdicts.at(0).empty();
+  };
+  const int64_t most_steps = training.most_steps > 0 ? training.most_steps : steps;
+  bool is_done = false;
+  for (int64_t step = 0; step < most_steps && !is_done; ++step) {
     const absl::Time step_start = absl::Now();
     const uint64_t bytes_before = bytes();
     if (step % in_epoch == 0) order = at::randperm(size, generator, at::kLong);
@@ -102,13 +111,13 @@ absl::StatusOr<Outcome> Train(const Training& training, const ImageSet& images) 
     outcome.step_seconds.push_back(absl::ToDoubleSeconds(absl::Now() - step_start));
     outcome.last_step_bytes = bytes() - bytes_before;
     if (training.test_every == 0 || (step + 1) % training.test_every != 0) continue;
-    const absl::Time paused = absl::Now();
-    const bool reached = cluster.rank == 0 && model.Accuracy(images.test) >= training.target;
-    GRADWIRE_ASSIGN_OR_RETURN(const auto verdicts, server->AllGather(reached ? "stop" : ""));
-    start += absl::Now() - paused;
-    if (!verdicts.at(0).empty()) break;
+    GRADWIRE_ASSIGN_OR_RETURN(const bool seems_done, has_reached());
+    if (!seems_done) continue;
+    // The last exchange moves the weights, and it is those that count.
+    GRADWIRE_RETURN_IF_ERROR(server->Finish());
+    GRADWIRE_ASSIGN_OR_RETURN(is_done, has_reached());
   }
-  GRADWIRE_RETURN_IF_ERROR(server->Finish());
+  if (!is_done) GRADWIRE_RETURN_IF_ERROR(server->Finish());
   outcome.seconds = absl::ToDoubleSeconds(absl::Now() - start);
   outcome.accuracy = model.Accuracy(images.test);
   outcome.progress = server->progress();

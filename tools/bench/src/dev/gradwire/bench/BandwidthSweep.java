@@ -23,7 +23,7 @@ final class BandwidthSweep {
     for (int megabits : MEGABITS) {
       // A fast link needs more steps, for their noise and their warming up.
       String steps = Integer.toString(Math.max(9, Math.min(61, megabits / 10)));
-      try (ShapedLink link = new ShapedLink(megabits);
+      try (ShapedLink link = new ShapedLink(megabits, 0);
           Ranks job = link.start(ClusterSuite.inTheClear("pace", ClusterSuite.FASHION, steps))) {
         double dense = measure(job, "exact", megabits);
         for (String spec : CodecSuite.SPECS) {

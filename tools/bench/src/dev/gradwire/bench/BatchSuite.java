@@ -25,12 +25,17 @@ final class BatchSuite {
             Workload.RESNET50,
             Workload.TRANSFORMER,
             Workload.MINILM)) {
-      cases.add(new Case("batch/adam/" + each.label(), () -> compare(each)));
+      cases.add(new Case("batch/adam/" + each.label(), () -> compare(each, each)));
     }
+    cases.add(
+        new Case(
+            "batch/adam/transformer-fused",
+            () -> compare(Workload.TRANSFORMER_FUSED, Workload.TRANSFORMER)));
     return cases;
   }
 
-  private static List<Comparison> compare(Workload workload) throws IOException {
+  /** Gradwire trains {@code own}, and the peers {@code workload}. */
+  private static List<Comparison> compare(Workload own, Workload workload) throws IOException {
     Path module = Files.createTempFile("gradwire-bench", ".pt");
     Path arrays = Files.createTempFile("gradwire-bench", ".npz");
     try {
@@ -41,7 +46,7 @@ final class BatchSuite {
         System.setProperty(Workload.MODULE, module.toString());
       }
       save(workload, arrays);
-      return race(workload, arrays);
+      return race(own, workload, arrays);
     } finally {
       Files.delete(module);
       Files.delete(arrays);
@@ -63,15 +68,17 @@ final class BatchSuite {
     }
   }
 
-  private static List<Comparison> race(Workload workload, Path arrays) throws IOException {
+  private static List<Comparison> race(Workload own, Workload workload, Path arrays)
+      throws IOException {
     String size = Long.toString(workload.batch.get(0));
     // A traced module cannot turn its dropout off.
     double tolerance = workload.isModule() ? 0.05 : Agreement.ROUNDING;
     try (Race race =
-        new Race(TrainingWorker.command(workload, Side.FAST, Timed.BATCH, false), tolerance)) {
+        new Race(TrainingWorker.command(own, Side.FAST, Timed.BATCH, false), tolerance)) {
       race.add("djl", TrainingWorker.command(workload, Side.STOCK, Timed.BATCH, false));
       race.add("djl-huge", TrainingWorker.command(workload, Side.STOCK, Timed.BATCH, true));
       race.add("listener", TrainingWorker.command(workload, Side.LISTENER, Timed.BATCH, false));
+      race.add("mixed", TrainingWorker.command(own, Side.MIXED, Timed.BATCH, false), 0.05);
       String[] args = {"batch", workload.label(), arrays.toString(), size};
       race.add("torch", Machine.torch(SCRIPT, args));
       race.add("torch", Machine.withJemalloc(Machine.torch(SCRIPT, args)));

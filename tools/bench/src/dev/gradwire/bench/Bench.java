@@ -28,6 +28,8 @@ public final class Bench implements Callable<Integer> {
               StepSuite.cases(),
               "batch",
               BatchSuite.cases(),
+              "epoch",
+              EpochSuite.cases(),
               "wire",
               WireSuite.cases(),
               "codec",

@@ -11,6 +11,7 @@ final class ClusterSuite {
   private static final String WORKER = Machine.file("training/cluster_worker");
   private static final double MIB = 1 << 20;
   private static final double MODEL_MIB = 64;
+  private static final double HUGE_MIB = 191;
   private static final double TOPK_MIB = MODEL_MIB * 0.01 * (32 + 8.1) / 32;
 
   private ClusterSuite() {}
@@ -18,6 +19,8 @@ final class ClusterSuite {
   static List<Case> cases() {
     List<Case> cases = new ArrayList<>();
     cases.add(new Case("cluster/dense", ClusterSuite::denseStep));
+    cases.add(new Case("cluster/dense-java", ClusterSuite::denseStepInJava));
+    cases.add(new Case("cluster/memory", ClusterSuite::memory));
     for (String spec : List.of("exact", "topk:0.01")) {
       cases.add(new Case("cluster/tls/" + spec, () -> encryptedStep(spec)));
     }
@@ -30,17 +33,37 @@ final class ClusterSuite {
     }
     cases.addAll(SimulatedCluster.cases());
     TimeToAccuracy race = new TimeToAccuracy();
-    cases.add(new Case("cluster/100mbit", () -> race.run(100)));
-    cases.add(new Case("cluster/1gbit", () -> race.run(1000)));
+    cases.add(new Case("cluster/100mbit", () -> race.run(100, 20)));
+    cases.add(new Case("cluster/1gbit", () -> race.run(1000, 1)));
     cases.addAll(BandwidthSweep.cases());
     return cases;
   }
 
   private static List<Comparison> denseStep() throws IOException {
-    List<String> gloo = Machine.torch("training/gloo_worker.py");
-    try (Ranks ours = stepping(2, "exact");
-        Ranks theirs = new Ranks(2, Ranks.LOOPBACK, rank -> gloo)) {
-      return List.of(ours.against("gloo", theirs));
+    List<Comparison> rows = new ArrayList<>();
+    for (String peer : List.of("gloo", "zero")) {
+      List<String> gloo = Machine.torch("training/gloo_worker.py", peer);
+      try (Ranks ours = stepping(2, "exact");
+          Ranks theirs = new Ranks(2, Ranks.LOOPBACK, rank -> gloo)) {
+        rows.add(ours.against(peer, theirs));
+      }
+    }
+    return rows;
+  }
+
+  private static List<Comparison> denseStepInJava() throws IOException {
+    try (Ranks ours = new Ranks(2, Ranks.LOOPBACK, rank -> ClusterWorker.command("steps"));
+        Ranks theirs = stepping(2, "exact")) {
+      return List.of(ours.against("cpp", theirs));
+    }
+  }
+
+  private static List<Comparison> memory() throws IOException {
+    try (Ranks job = new Ranks(2, Ranks.LOOPBACK, rank -> ClusterWorker.command("memory"))) {
+      double[] answer = job.read();
+      return List.of(
+          Comparison.once("model", "MiB", answer[0], HUGE_MIB).within("peak"),
+          Comparison.once("model", "MiB", answer[0] - answer[1], HUGE_MIB).within("growth"));
     }
   }
 

@@ -13,8 +13,7 @@ final class FederatedSuite {
   static List<Case> cases() {
     String mixed = "rates {rate: 1} rates {rate: 0.25 share: 4} ";
     return List.of(
-        new Case("federated/aggregate", () -> aggregate(WORKER, "aggregate")),
-        new Case("federated/one-thread", () -> aggregate(WORKER, "aggregate", "one")),
+        new Case("federated/aggregate", FederatedSuite::aggregate),
         new Case("federated/draw", FederatedSuite::draw),
         new Case("federated/memory/50-full", () -> memory(50, "")),
         new Case("federated/memory/50-random", () -> memory(50, mixed + "scheme: RANDOM")),
@@ -22,8 +21,8 @@ final class FederatedSuite {
         new Case("federated/memory/500-fedadam", () -> memory(500, "optimizer: FEDADAM")));
   }
 
-  private static List<Comparison> aggregate(String... command) throws IOException {
-    try (Ranks ours = Ranks.alone(command);
+  private static List<Comparison> aggregate() throws IOException {
+    try (Ranks ours = Ranks.alone(WORKER, "aggregate");
         Ranks theirs =
             Ranks.alone(Machine.python("flower"), Machine.file("training/flower_worker.py"))) {
       return List.of(ours.against("flower", theirs));

@@ -2,7 +2,9 @@ package dev.gradwire.bench;
 
 import ai.djl.engine.Engine;
 import ai.djl.pytorch.jni.JniUtils;
+import java.io.BufferedReader;
 import java.io.IOException;
+import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -65,9 +67,32 @@ final class Machine {
   /** The command for a script of PyTorch, whose large tensors get huge pages as our state does. */
   static List<String> torch(String script, String... args) throws IOException {
     List<String> words =
-        new ArrayList<>(List.of("env", "THP_MEM_ALLOC_ENABLE=1", python("torch"), file(script)));
+        new ArrayList<>(List.of("env", hugePages(true), python("torch"), file(script)));
     words.addAll(List.of(args));
     return words;
+  }
+
+  /** The command for one of this package's classes in a JVM of its own, with these variables. */
+  static List<String> java(Class<?> main, List<String> variables, String... args) {
+    List<String> words = new ArrayList<>(List.of("env"));
+    words.addAll(variables);
+    words.add(Path.of(System.getProperty("java.home"), "bin", "java").toString());
+    for (String name : List.of("gradwire.runfiles", Workload.MODULE)) {
+      words.add("-D" + name + "=" + System.getProperty(name));
+    }
+    words.add("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
+    words.addAll(List.of("-cp", System.getProperty("java.class.path"), main.getName()));
+    words.addAll(List.of(args));
+    return words;
+  }
+
+  /** The variable that tells LibTorch whether to ask for huge pages. */
+  static String hugePages(boolean on) {
+    return "THP_MEM_ALLOC_ENABLE=" + (on ? 1 : 0);
+  }
+
+  static BufferedReader input() {
+    return new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
   }
 
   /** Gives a command of {@link #torch} jemalloc, which then keeps its memory, on huge pages. */

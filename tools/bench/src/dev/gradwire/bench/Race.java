@@ -27,9 +27,14 @@ final class Race implements AutoCloseable {
 
   /** A name may come several times, and then its fastest counts. */
   void add(String name, List<String> command) throws IOException {
+    add(name, command, tolerance);
+  }
+
+  /** The same for a peer that rounds more. */
+  void add(String name, List<String> command, double ownTolerance) throws IOException {
     Ranks peer = Ranks.alone(command);
     peers.put(peer, new Comparison(name, "ms"));
-    Agreement.check(loss, peer.read()[0], tolerance);
+    Agreement.check(loss, peer.read()[0], ownTolerance);
   }
 
   /** Has them all take turns, and returns the times. */

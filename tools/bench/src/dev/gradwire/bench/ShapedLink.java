@@ -4,24 +4,26 @@ import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
 
-/** Two network namespaces and a full-duplex link of limited speed. It needs root and iproute2. */
+/**
+ * Two network namespaces and a full-duplex link of limited speed, which may have a delay in each
+ * direction. It needs root and iproute2.
+ */
 final class ShapedLink implements AutoCloseable {
   private static final String FIRST_HOST = "10.0.0.1";
 
   private final List<String> namespaces = new ArrayList<>();
 
-  ShapedLink(int megabits) throws IOException {
+  /** Null with no delay. */
+  private Ranks delayLine;
+
+  ShapedLink(int megabits, int delayMillis) throws IOException {
     try {
       for (int end = 0; end < 2; end++) {
         String name = "gradwire-" + ProcessHandle.current().pid() + "-" + end;
         run("ip netns add " + name);
         namespaces.add(name);
       }
-      run(
-          "ip link add wire netns "
-              + namespaces.get(0)
-              + " type veth peer wire netns "
-              + namespaces.get(1));
+      join(delayMillis);
       for (int end = 0; end < 2; end++) {
         String inside = " -n " + namespaces.get(end);
         run("ip" + inside + " address add 10.0.0." + (end + 1) + "/24 dev wire");
@@ -41,6 +43,21 @@ final class ShapedLink implements AutoCloseable {
       close();
       throw new IOException("a shaped link needs root and iproute2: " + e.getMessage(), e);
     }
+  }
+
+  private void join(int delayMillis) throws IOException {
+    String first = namespaces.get(0);
+    String second = namespaces.get(1);
+    if (delayMillis == 0) {
+      run("ip link add wire netns " + first + " type veth peer wire netns " + second);
+      return;
+    }
+    String program = Machine.file("delay_line");
+    String delay = Integer.toString(delayMillis);
+    delayLine = Ranks.alone("ip", "netns", "exec", first, program, delay, "wire", "other");
+    delayLine.read();
+    run("ip -n " + first + " link set dev other netns " + second);
+    run("ip -n " + second + " link set dev other name wire");
   }
 
   /** Starts a job of two processes, one at each end. */
@@ -65,6 +82,9 @@ final class ShapedLink implements AutoCloseable {
 
   @Override
   public void close() throws IOException {
+    if (delayLine != null) {
+      delayLine.close();
+    }
     for (String name : namespaces) {
       run("ip netns delete " + name);
     }

@@ -15,6 +15,7 @@ final class TimeToAccuracy {
       List.of("topk:0.01,values=bf16", "int4;send=gradient", "int8");
   private static final List<String> HOOKS =
       List.of("plain", "fp16", "powersgd:2", "powersgd:4", "powersgd:8", "powersgd:16");
+  private static final double TARGET = 0.85;
   private static final int TIMED_SEEDS = 3;
   private static final int SECONDS = 0;
   private static final int ACCURACY = 1;
@@ -25,8 +26,8 @@ final class TimeToAccuracy {
   private final Side dense = new Side(List.of("exact"));
   private final Side ddp = new Side(HOOKS);
 
-  List<Comparison> run(int megabits) throws IOException {
-    try (ShapedLink link = new ShapedLink(megabits)) {
+  List<Comparison> run(int megabits, int delayMillis) throws IOException {
+    try (ShapedLink link = new ShapedLink(megabits, delayMillis)) {
       Racer own = ours.fastestOn(link);
       Racer peer = ddp.fastestOn(link);
       Comparison race = new Comparison("ddp", "s");
@@ -69,7 +70,7 @@ final class TimeToAccuracy {
           Racer best = null;
           for (String rate : RATES) {
             double[] answer = report(method, rate, job.ask(method, rate, "0"));
-            if (answer[ACCURACY] >= 0.85 && (best == null || answer[STEPS] < best.steps)) {
+            if (answer[ACCURACY] >= TARGET && (best == null || answer[STEPS] < best.steps)) {
               best = new Racer(method, rate, answer[STEPS]);
             }
           }
@@ -96,8 +97,7 @@ final class TimeToAccuracy {
     double seconds(ShapedLink link, int seed) throws IOException {
       try (Ranks job = link.start(command(method, "train"))) {
         double[] answer = report(method, rate, job.ask(method, rate, Integer.toString(seed)));
-        // The last exchange moves the weights a little.
-        if (answer[ACCURACY] < 0.845) {
+        if (answer[ACCURACY] < TARGET) {
           throw new IllegalStateException(method + " ended at " + answer[ACCURACY]);
         }
         return answer[SECONDS];

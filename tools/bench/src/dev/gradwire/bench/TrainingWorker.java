@@ -3,10 +3,6 @@ package dev.gradwire.bench;
 import dev.gradwire.Gradwire;
 import java.io.BufferedReader;
 import java.io.IOException;
-import java.io.InputStreamReader;
-import java.nio.charset.StandardCharsets;
-import java.nio.file.Path;
-import java.util.ArrayList;
 import java.util.List;
 
 /**
@@ -19,8 +15,18 @@ final class TrainingWorker {
   enum Side {
     STOCK,
     LISTENER,
-    /** With every option that saves time. */
-    FAST
+    FAST,
+    MIXED;
+
+    List<Gradwire> listeners() {
+      return this == STOCK
+          ? List.of()
+          : List.of(
+              Gradwire.builder()
+                  .optFastOperators(this == FAST)
+                  .optMixedPrecision(this == MIXED)
+                  .build());
+    }
   }
 
   enum Timed {
@@ -31,33 +37,15 @@ final class TrainingWorker {
   private TrainingWorker() {}
 
   static List<String> command(Workload workload, Side side, Timed timed, boolean hugePages) {
-    List<String> words =
-        new ArrayList<>(List.of("env", "THP_MEM_ALLOC_ENABLE=" + (hugePages ? 1 : 0)));
-    words.add(Path.of(System.getProperty("java.home"), "bin", "java").toString());
-    for (String name : List.of("gradwire.runfiles", Workload.MODULE)) {
-      words.add("-D" + name + "=" + System.getProperty(name));
-    }
-    words.addAll(
-        List.of(
-            "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-            "-cp",
-            System.getProperty("java.class.path")));
-    words.addAll(
-        List.of(TrainingWorker.class.getName(), workload.name(), side.name(), timed.name()));
-    return words;
+    List<String> variables = List.of(Machine.hugePages(hugePages));
+    return Machine.java(
+        TrainingWorker.class, variables, workload.name(), side.name(), timed.name());
   }
 
   public static void main(String[] args) throws IOException {
     Machine.flushDenormals();
-    Side side = Side.valueOf(args[1]);
-    boolean isFast = side == Side.FAST;
-    List<Gradwire> listeners =
-        side == Side.STOCK
-            ? List.of()
-            : List.of(
-                Gradwire.builder().optFastOperators(isFast).optReleaseGradients(isFast).build());
-    BufferedReader input =
-        new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+    List<Gradwire> listeners = Side.valueOf(args[1]).listeners();
+    BufferedReader input = Machine.input();
     try (Training training = new Training(Workload.valueOf(args[0]), StepSuite.adam(), listeners)) {
       System.out.println(training.firstLoss());
       while (input.readLine() != null) {

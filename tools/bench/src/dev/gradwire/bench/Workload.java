@@ -27,11 +27,14 @@ enum Workload {
   DEEP(new Shape(64, 1, 28, 28), () -> layers(100)),
   RESNET(new Shape(8, 3, 64, 64), () -> resNet(18, 64)),
   RESNET50(new Shape(16, 3, 96, 96), () -> resNet(50, 96)),
-  TRANSFORMER(new Shape(8, 128), Workload::transformer),
+  TRANSFORMER(new Shape(8, 128), () -> transformer(false)),
+  TRANSFORMER_FUSED(TRANSFORMER.batch, () -> transformer(true)),
   /** Its block is the TorchScript module in the file that {@link #MODULE} names. */
   MINILM(new Shape(8, 128), null),
   WIDE(new Shape(64, 1, 28, 28), () -> Networks.mlp(4096, 3328, 10)),
   WIDE_32(new Shape(32, 1, 28, 28), WIDE.factory),
+  /** It has 191 MiB. */
+  HUGE(WIDE.batch, () -> Networks.mlp(6688, 6688, 10)),
   TENSORS_1000(DEEP.batch, () -> layers(499)),
   TENSORS_10000(DEEP.batch, () -> layers(4999));
 
@@ -103,7 +106,7 @@ enum Workload {
         .build();
   }
 
-  private static Block transformer() {
+  private static Block transformer(boolean fused) {
     SequentialBlock net =
         new SequentialBlock()
             .add(
@@ -112,7 +115,10 @@ enum Workload {
                     .setEmbeddingSize(256)
                     .build());
     for (int layer = 0; layer < 4; layer++) {
-      net.add(new TransformerEncoderBlock(256, 4, 1024, 0.1f, Activation::gelu));
+      net.add(
+          fused
+              ? new dev.gradwire.nn.TransformerEncoderBlock(256, 4, 1024, 0.1f, Activation::gelu)
+              : new TransformerEncoderBlock(256, 4, 1024, 0.1f, Activation::gelu));
     }
     return net.add(x -> new NDList(x.head().mean(new int[] {1})))
         .add(Linear.builder().setUnits(10).build());
