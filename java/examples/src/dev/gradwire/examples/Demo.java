@@ -17,14 +17,14 @@ import picocli.CommandLine.Spec;
 @Command(
     name = "demo",
     description =
-        "Trains one network twice from the same weights, with stock DJL and with Gradwire, an epoch"
-            + " of each in turn.",
+        "Trains one network twice from the same weights, with stock DJL and with Gradwire, and"
+            + " times an epoch of each.",
     footer = "%nExample:%n  tools/bazel run //:demo -- --data ~/fashion-mnist")
 public final class Demo implements Callable<Integer> {
-  /** By default there are enough epochs for about this many steps. */
-  private static final int DEFAULT_STEPS = 900;
+  private static final int BATCH = 32;
 
-  private static final int LARGE_DATA_SET = 10_000;
+  @Option(names = "--model", paramLabel = "NAME", description = "resnet50, the default, or mlp.")
+  private DemoModel network = DemoModel.RESNET50;
 
   @Option(
       names = "--data",
@@ -32,8 +32,8 @@ public final class Demo implements Callable<Integer> {
       description = "A folder of MNIST or Fashion-MNIST IDX files. Default: the UCI digits.")
   private Path data;
 
-  @Option(names = "--epochs", paramLabel = "N", description = "Default: about 900 steps' worth.")
-  private Integer epochs;
+  @Option(names = "--epochs", paramLabel = "N", description = "Default: 2.")
+  private int epochs = 2;
 
   @Option(
       names = {"-h", "--help"},
@@ -50,12 +50,12 @@ public final class Demo implements Callable<Integer> {
   }
 
   static CommandLine commandLine() {
-    return new CommandLine(new Demo());
+    return new CommandLine(new Demo()).setCaseInsensitiveEnumValuesAllowed(true);
   }
 
   @Override
   public Integer call() throws TranslateException {
-    if (epochs != null && epochs < 1) {
+    if (epochs < 1) {
       throw new ParameterException(spec.commandLine(), "--epochs must be at least 1");
     }
     try {
@@ -82,42 +82,39 @@ public final class Demo implements Callable<Integer> {
 
   private void compare(Images train, Images test, PrintWriter out)
       throws IOException, TranslateException {
-    int batchSize = train.count() < LARGE_DATA_SET ? 32 : 128;
-    int rounds =
-        epochs != null ? epochs : (int) Math.ceil(1.0 * DEFAULT_STEPS * batchSize / train.count());
     out.printf(
-        "Training an MLP %d-1024-512-%d with Adam on %s: %,d images in batches of %d, and %,d to"
-            + " test.%n%n",
-        train.imageShape().size(),
-        train.classes(),
+        "Training %s with Adam on %s: %,d images in batches of %d, and %,d to test.%n%n",
+        network.description,
         data == null ? "the UCI digits" : data,
         train.count(),
-        batchSize,
+        BATCH,
         test.count());
+    DemoRun stock = train(false, train, test, out);
+    DemoRun ours = train(true, train, test, out);
 
-    try (DemoRun stock = new DemoRun(false, train, test, batchSize);
-        DemoRun ours = new DemoRun(true, train, test, batchSize)) {
-      for (int epoch = 1; epoch <= rounds; epoch++) {
-        out.printf("epoch %2d of %d", epoch, rounds);
-        for (DemoRun run : List.of(stock, ours)) {
-          run.epoch();
-          out.printf("   %s %5.1f%%", run.name, run.testPercent());
-        }
-        out.println();
-      }
-
-      out.printf("%n%-10s %15s %13s %15s%n", "", "test accuracy", "time a step", "time an epoch");
-      for (DemoRun run : List.of(stock, ours)) {
-        out.printf(
-            "%-10s %14.1f%% %10.2f ms %13.2f s%n",
-            run.name, run.testPercent(), run.stepMillis.median(), run.epochSeconds.median());
-      }
+    out.printf("%n%-10s %15s %15s %13s%n", "", "test accuracy", "time an epoch", "time a step");
+    for (DemoRun run : List.of(stock, ours)) {
       out.printf(
-          "%-10s %15s %12.1fx %14.1fx%n",
-          "speed-up",
-          "",
-          stock.stepMillis.median() / ours.stepMillis.median(),
-          stock.epochSeconds.median() / ours.epochSeconds.median());
+          "%-10s %14.1f%% %13.2f s %10.2f ms%n",
+          run.name, run.testPercent, run.epochSeconds.median(), run.stepMillis.median());
+    }
+    out.printf(
+        "%-10s %15s %14.1fx %12.1fx%n",
+        "speed-up",
+        "",
+        stock.epochSeconds.median() / ours.epochSeconds.median(),
+        stock.stepMillis.median() / ours.stepMillis.median());
+  }
+
+  /** One run at a time, since an open trainer of Gradwire's would speed up the other too. */
+  private DemoRun train(boolean useGradwire, Images train, Images test, PrintWriter out)
+      throws IOException, TranslateException {
+    try (DemoRun run = new DemoRun(useGradwire, network, train, test, BATCH)) {
+      for (int epoch = 1; epoch <= epochs; epoch++) {
+        run.epoch();
+        out.printf("epoch %d of %d with %s: %.1f%%%n", epoch, epochs, run.name, run.testPercent);
+      }
+      return run;
     }
   }
 }

@@ -14,6 +14,7 @@ import ai.djl.training.listener.EvaluatorTrainingListener;
 import ai.djl.training.loss.Loss;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.translate.TranslateException;
+import ai.djl.util.RandomUtils;
 import dev.gradwire.Gradwire;
 import java.io.IOException;
 
@@ -24,15 +25,16 @@ final class DemoRun implements AutoCloseable {
   final String name;
   final Samples stepMillis = new Samples();
   final Samples epochSeconds = new Samples();
+  double testPercent;
 
   private final Model model = Model.newInstance("demo");
   private final Trainer trainer;
   private final Dataset trainingSet;
   private final Dataset testSet;
 
-  DemoRun(boolean useGradwire, Images train, Images test, int batchSize) {
+  DemoRun(boolean useGradwire, DemoModel network, Images train, Images test, int batchSize) {
     name = useGradwire ? "Gradwire" : "stock DJL";
-    model.setBlock(Networks.mlp(1024, 512, Math.max(train.classes(), test.classes())));
+    model.setBlock(network.create(train.imageShape(), Math.max(train.classes(), test.classes())));
 
     DefaultTrainingConfig config =
         new DefaultTrainingConfig(Loss.softmaxCrossEntropyLoss())
@@ -40,12 +42,11 @@ final class DemoRun implements AutoCloseable {
             .addEvaluator(new Accuracy())
             .addTrainingListeners(new EvaluatorTrainingListener());
     if (useGradwire) {
-      // Unlike Gradwire.listener(), this never falls back to the stock server.
-      config.addTrainingListeners(Gradwire.builder().build());
+      config.addTrainingListeners(Gradwire.builder().optFastOperators(true).build());
     }
     trainer = model.newTrainer(config);
     Engine.getInstance().setRandomSeed(SEED);
-    trainer.initialize(new Shape(1).addAll(train.imageShape()));
+    trainer.initialize(new Shape(batchSize).addAll(train.imageShape()));
 
     trainingSet = dataset(train, train.brightest(), batchSize);
     testSet = dataset(test, train.brightest(), batchSize);
@@ -54,6 +55,7 @@ final class DemoRun implements AutoCloseable {
   /** Trains for an epoch, and then tests. */
   void epoch() throws IOException, TranslateException {
     // Both runs shuffle alike.
+    RandomUtils.RANDOM.setSeed(SEED + epochSeconds.count());
     Engine.getInstance().setRandomSeed(SEED + epochSeconds.count());
     long start = System.nanoTime();
     for (Batch batch : trainer.iterateDataset(trainingSet)) {
@@ -64,10 +66,7 @@ final class DemoRun implements AutoCloseable {
     epochSeconds.add((System.nanoTime() - start) / 1e9);
     EasyTrain.evaluateDataset(trainer, testSet);
     trainer.notifyListeners(listener -> listener.onEpoch(trainer));
-  }
-
-  double testPercent() {
-    return 100.0 * trainer.getTrainingResult().getValidateEvaluation("Accuracy");
+    testPercent = 100.0 * trainer.getTrainingResult().getValidateEvaluation("Accuracy");
   }
 
   @Override

@@ -36,7 +36,7 @@ class DemoTest {
 
   @Test
   void bothRunsLearnTheDigits() {
-    assertEquals(0, run("--epochs", "3"));
+    assertEquals(0, run("--model", "mlp", "--epochs", "3"));
     assertTrue(accuracy("stock DJL") > 90, output.toString());
     assertEquals(accuracy("stock DJL"), accuracy("Gradwire"), 1.5, output.toString());
   }
