@@ -11,8 +11,9 @@ namespace gradwire {
 absl::InlinedVector<const proto::Segment*, 8> Commitment::SegmentsOf(uint64_t part) const {
   absl::InlinedVector<const proto::Segment*, 8> segments;
   for (const auto& push : pushes) {
-    if (const auto found = push->segments.find(part); found != push->segments.end())
-      segments.push_back(&found->second);
+    const auto found = push->segments.find(part);
+    if (found == push->segments.end()) continue;
+    if (const std::optional<proto::Segment>& segment = found->second) segments.push_back(&*segment);
   }
   return segments;
 }
@@ -20,7 +21,7 @@ absl::InlinedVector<const proto::Segment*, 8> Commitment::SegmentsOf(uint64_t pa
 void Commitment::FreeSegmentsOf(uint64_t part) const {
   for (const auto& push : pushes) {
     if (const auto found = push->segments.find(part); found != push->segments.end())
-      found->second = {};
+      found->second.reset();
   }
 }
 

@@ -25,8 +25,8 @@ namespace gradwire {
 // What one shard has of one worker's push.
 struct StagedPush {
   proto::PushId id;
-  // By the part's number in the job.
-  absl::flat_hash_map<uint64_t, proto::Segment> segments;
+  // By the part's number in the job. One that has been applied is empty.
+  absl::flat_hash_map<uint64_t, std::optional<proto::Segment>> segments;
   // By the tensor's number.
   absl::flat_hash_map<uint32_t, double> rates;
   int64_t update_count = 0;

@@ -238,8 +238,11 @@ at::Tensor Attend(const at::Tensor& query, const at::Tensor& key, const at::Tens
 
   if (!Fit(query, key, value) || !(dropout >= 0 && dropout < 1)) return original();
   const bool moves = MayChangeLayout(query);
-  // With no dropout LibTorch has a fused kernel too, whose layout a program may count on.
-  if (dropout == 0 && (!moves || is_causal)) return original();
+  // With no dropout LibTorch has a fused kernel too, whose layout a program may count on. It
+  // skips what a causal mask hides, and shares one head among threads.
+  const bool is_faster =
+      HasOwnProducts() && !is_causal && query.size(0) * query.size(1) >= at::get_num_threads();
+  if (dropout == 0 && !(moves && is_faster)) return original();
   const std::vector<int64_t> scores = {query.size(0), query.size(1), query.size(2), key.size(2)};
   at::Tensor mask = given_mask.value_or(at::Tensor());
   if (mask.defined() && (is_causal || !Fits(mask, scores))) return original();

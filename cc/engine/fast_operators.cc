@@ -44,15 +44,19 @@ void Register(Key key, std::initializer_list<void (*)(torch::Library&)> replacem
 }
 
 void RegisterReplacements() {
-  Register(Key::AutogradCPU, {ReplaceDropout, ReplaceLayouts});
+  Register(Key::AutogradCPU, {ReplaceAttention, ReplaceDropout, ReplaceLayouts});
   Register(Key::CPU, {ReplaceDropoutWithMask, ReplaceGelu});
-  if (!HasOwnProducts()) return;
-  Register(Key::AutogradCPU, {ReplaceAttention});
-  Register(Key::CPU, {ReplaceProducts, ReplaceConvolutions});
+  if (HasOwnProducts()) Register(Key::CPU, {ReplaceProducts, ReplaceConvolutions});
 }
 
 // Every device passes this key, after autograd.
 void RegisterCasts() { Register(Key::BackendSelect, {ReplaceWithCasts}); }
+
+bool MayEverCast(Precision precision) {
+  return precision == Precision::kMixed
+             ? HasBfloat16Products() || at::detail::getCUDAHooks().hasCUDA()
+             : precision != Precision::kFloat32;
+}
 
 // Any other key makes it sparse, negated, named or the like.
 bool IsOrdinary(const at::Tensor& input, c10::DispatchKeySet keys) {
@@ -69,7 +73,7 @@ FastOperators::FastOperators(Options options) : options_(options) {
   static std::once_flag replaced;
   static std::once_flag cast;
   std::call_once(replaced, RegisterReplacements);
-  if (options_.precision != Precision::kFloat32) std::call_once(cast, RegisterCasts);
+  if (MayEverCast(options_.precision)) std::call_once(cast, RegisterCasts);
   if (!options_.may_change_layouts) ++keeping_layouts;
   ++Asking(options_.precision);
   ++holders;

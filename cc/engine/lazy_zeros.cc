@@ -141,7 +141,8 @@ bool HasLargeGradient(const at::Tensor& weight) {
 bool MayBeLazy(const at::Tensor& weight) {
   if (!HasLargeGradient(weight)) return false;
   const Zeros* const zeros = ZerosOf(weight);
-  return zeros == nullptr || !zeros->were_used();
+  // LibTorch gives a weight only one such hook, and the program may have taken its place.
+  return zeros != nullptr ? !zeros->were_used() : torch::autograd::impl::hooks(weight).empty();
 }
 
 void LeaveLazyZeros(const at::Tensor& weight) {

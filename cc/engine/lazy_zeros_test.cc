@@ -87,6 +87,14 @@ TEST(LazyZerosTest, StayDenseAndDefinedWhateverComes) {
   EXPECT_EQ(weight.grad().sum().item<float>(), 300);
 }
 
+TEST(LazyZerosTest, GiveWayToAHookOfThePrograms) {
+  const at::Tensor weight = Cleared();
+  weight.register_hook([](const at::Tensor& gradient) { return gradient.mul(2); });
+  weight.sum().backward();
+  EXPECT_TRUE(weight.grad().eq(2).all().item<bool>());
+  EXPECT_FALSE(MayBeLazy(weight));
+}
+
 TEST(LazyZerosTest, TakeTheGradientsOfSeveralThreads) {
   const at::Tensor weight = Cleared();
   for (int step = 0; step < 30; ++step) {

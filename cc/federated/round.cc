@@ -239,7 +239,7 @@ absl::Status Round::Stage(const proto::ClientRequest::Upload& upload, Turn& turn
   const auto [most_segments, most_bytes] = Limits(turn.part.rate());
   if (!turn.room) {
     // The system takes longer to give fresh pages than an upload takes to fill them.
-    if (last_room_.use_count() != 1 || last_room_bytes_ <= most_bytes) {
+    if (last_room_.use_count() != 1 || last_room_bytes_ != most_bytes + 1) {
       last_room_.reset();
       last_room_bytes_ = most_bytes + 1;
       last_room_ = MapPages(last_room_bytes_);

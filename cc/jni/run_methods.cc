@@ -49,7 +49,7 @@ absl::StatusOr<RunOptions> ToRunOptions(const proto::RunSpec& spec) {
     GRADWIRE_ASSIGN_OR_RETURN(options.compression, Compression::Parse(spec.compression()));
   }
   options.release_gradients = spec.release_gradients();
-  options.lazy_zeros = true;
+  options.lazy_zeros = spec.lazy_zeros();
   options.seed = spec.seed();
   if (spec.has_cluster()) options.cluster = ToCluster(spec.cluster());
   options.cluster.interrupted = IsInterrupted;

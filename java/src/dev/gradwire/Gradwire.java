@@ -538,7 +538,8 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      * Sets how much idle memory the {@link TensorCache} may keep while a trainer is open. With
      * several, the largest limit holds.
      *
-     * @param bytes the limit, or 0 to leave the engine's memory alone; 4 GiB by default
+     * @param bytes the limit, or 0 to leave the engine's memory alone, that of the gradients too; 4
+     *     GiB by default
      * @return this builder
      */
     public Builder optTensorCache(long bytes) {
@@ -723,6 +724,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     }
 
     private RunSpec toSpec() {
+      spec.setLazyZeros(tensorCache > 0);
       spec.setCluster(cluster.spec).setTimeoutMillis(Duration.ofMinutes(10).toMillis());
       if (timeout != null) {
         spec.setTimeoutMillis(timeout.toMillis());

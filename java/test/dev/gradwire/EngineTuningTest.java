@@ -23,6 +23,7 @@ import dev.gradwire.testing.Digits;
 import dev.gradwire.testing.Optimizers;
 import dev.gradwire.testing.Side;
 import java.nio.ByteBuffer;
+import java.nio.FloatBuffer;
 import java.nio.file.Path;
 import java.util.Arrays;
 import org.junit.jupiter.api.Test;
@@ -130,6 +131,22 @@ class EngineTuningTest {
   }
 
   @Test
+  void withNoCacheAGradientKeepsItsMemory() {
+    try (Digits digits = large();
+        Trainer trainer =
+            digits.trainer(Digits.config(Gradwire.builder().optTensorCache(0).build()))) {
+      digits.backward(trainer);
+      FloatBuffer direct;
+      try (NDArray gradient = digits.parameter(2).getArray().getGradient()) {
+        direct = gradient.toByteBuffer(true).asFloatBuffer();
+      }
+      trainer.step();
+      direct.put(0, 7);
+      assertEquals(7, digits.parameter(2).getArray().getGradient().getFloat(0, 0));
+    }
+  }
+
+  @Test
   void aProgramThatHandlesGradientsBetweenStepsCannotTell() {
     assertClose(meddle(Side.STOCK), meddle(Side.GRADWIRE), Side.ROUNDING);
   }
@@ -151,7 +168,13 @@ class EngineTuningTest {
   }
 
   private static float[] trainWithSgd(Gradwire.Builder options, int from, int to) {
-    try (Digits digits = new Digits(Networks.mlp(128, 64, 10))) {
+    // Some processors round only a product whose every side is at least 64.
+    try (Digits digits =
+        new Digits(
+            new SequentialBlock()
+                .add(x -> new NDList(x.head().repeat(0, 4)))
+                .add(Networks.mlp(128, 64, 10))
+                .add(x -> new NDList(x.head().get("::4"))))) {
       for (int step = 0; step < from; step++) {
         digits.nextBatch().close();
       }

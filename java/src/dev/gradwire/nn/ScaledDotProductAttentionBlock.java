@@ -5,12 +5,13 @@ import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.types.DataType;
 import ai.djl.ndarray.types.Shape;
 import ai.djl.nn.AbstractBlock;
+import ai.djl.nn.core.Linear;
 import ai.djl.training.ParameterStore;
 import ai.djl.util.PairList;
 
 /**
- * DJL's attention block with a fused operator, which keeps no array of all the scores. It takes the
- * same inputs and masks, and reads and writes the same parameters.
+ * DJL's attention block with LibTorch's fused operator, or with Gradwire's under the fast
+ * operators. It takes the same inputs and masks, and reads and writes the same parameters.
  */
 public final class ScaledDotProductAttentionBlock extends AbstractBlock {
   private final FusedAttention attention;
@@ -29,13 +30,49 @@ public final class ScaledDotProductAttentionBlock extends AbstractBlock {
     return new Builder();
   }
 
+  /**
+   * Returns the layer that makes the keys.
+   *
+   * @return the layer
+   */
+  public Linear getKeyProjection() {
+    return attention.stock.getKeyProjection();
+  }
+
+  /**
+   * Returns the layer that makes the queries.
+   *
+   * @return the layer
+   */
+  public Linear getQueryProjection() {
+    return attention.stock.getQueryProjection();
+  }
+
+  /**
+   * Returns the layer that makes the values.
+   *
+   * @return the layer
+   */
+  public Linear getValueProjection() {
+    return attention.stock.getValueProjection();
+  }
+
+  /**
+   * Returns the layer that makes the output.
+   *
+   * @return the layer
+   */
+  public Linear getResultProjection() {
+    return attention.stock.getResultProjection();
+  }
+
   @Override
   public Shape[] getOutputShapes(Shape[] inputShapes) {
     return attention.stock.getOutputShapes(inputShapes);
   }
 
   @Override
-  protected void initializeChildBlocks(NDManager manager, DataType type, Shape... inputShapes) {
+  public void initializeChildBlocks(NDManager manager, DataType type, Shape... inputShapes) {
     attention.stock.initializeChildBlocks(manager, type, inputShapes);
   }
 

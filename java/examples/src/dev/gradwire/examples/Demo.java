@@ -92,17 +92,18 @@ public final class Demo implements Callable<Integer> {
     DemoRun stock = train(false, train, test, out);
     DemoRun ours = train(true, train, test, out);
 
-    out.printf("%n%-10s %15s %15s %13s%n", "", "test accuracy", "time an epoch", "time a step");
+    // The first epoch of all also warms the JVM up.
+    out.printf("%n%-10s %15s %15s %13s%n", "", "test accuracy", "fastest epoch", "time a step");
     for (DemoRun run : List.of(stock, ours)) {
       out.printf(
           "%-10s %14.1f%% %13.2f s %10.2f ms%n",
-          run.name, run.testPercent, run.epochSeconds.median(), run.stepMillis.median());
+          run.name, run.testPercent, run.epochSeconds.quantile(0), run.stepMillis.median());
     }
     out.printf(
         "%-10s %15s %14.1fx %12.1fx%n",
         "speed-up",
         "",
-        stock.epochSeconds.median() / ours.epochSeconds.median(),
+        stock.epochSeconds.quantile(0) / ours.epochSeconds.quantile(0),
         stock.stepMillis.median() / ours.stepMillis.median());
   }
 

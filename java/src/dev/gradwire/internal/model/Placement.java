@@ -13,7 +13,7 @@ import org.slf4j.LoggerFactory;
 /** Where a trainer wants its replicas. */
 public final class Placement {
   /** No copies: each parameter trains where its own array is. */
-  public static final Placement IN_PLACE = new Placement(List.of(), null, null);
+  public static final Placement IN_PLACE = new Placement(List.of(), null, null, false);
 
   private static final Logger logger = LoggerFactory.getLogger(Placement.class);
 
@@ -25,7 +25,12 @@ public final class Placement {
   /** The trainer's executor, if it is taken away and only loads data. Otherwise null. */
   public final ExecutorService loader;
 
-  private Placement(List<Device> devices, NDManager manager, ExecutorService loader) {
+  /** Whether the trainer was given an executor, and so loads its data ahead. */
+  public final boolean loadsAhead;
+
+  private Placement(
+      List<Device> devices, NDManager manager, ExecutorService loader, boolean loadsAhead) {
+    this.loadsAhead = loadsAhead;
     this.loader = loader;
     this.devices = devices;
     this.manager = manager;
@@ -52,6 +57,7 @@ public final class Placement {
           "The devices take their passes in turn, since DJL does not wait for those on an executor."
               + " Gradwire.fit and Gradwire.shard still load data on it.");
     }
-    return new Placement(devices, trainer.getManager(), loader);
+    return new Placement(
+        devices, trainer.getManager(), loader, trainer.getExecutorService().isPresent());
   }
 }

@@ -1,6 +1,5 @@
 package dev.gradwire.internal.run;
 
-import ai.djl.Device;
 import ai.djl.Model;
 import ai.djl.nn.Block;
 import ai.djl.training.dataset.Dataset;
@@ -117,7 +116,7 @@ public final class BlockRun implements AutoCloseable {
     times =
         new TimeReport(
             options.tuning.reportsTime ? tuning : null,
-            TimeAdvice.of(options, optimizer, placement.devices.stream().anyMatch(Device::isGpu)));
+            new TimeAdvice(options, optimizer, placement));
     deferred = new DeferredSteps(run, progress);
     events =
         saves || options.exchanges()

@@ -1,11 +1,14 @@
 package dev.gradwire.internal.run;
 
+import ai.djl.Device;
 import ai.djl.training.optimizer.Optimizer;
 import dev.gradwire.internal.djl.OptimizerSettings;
 import dev.gradwire.internal.jni.Native;
 import dev.gradwire.internal.jni.Options;
 import dev.gradwire.internal.jni.Tuning.Operators;
+import dev.gradwire.internal.model.Placement;
 import dev.gradwire.internal.run.TimeReport.Part;
+import dev.gradwire.proto.RunSpec;
 import java.util.function.ToDoubleFunction;
 
 /** Names what would save the most of a run's time. Immutable. */
@@ -13,44 +16,45 @@ final class TimeAdvice {
   /** A smaller share is not worth a change. */
   private static final double LEAST = 0.15;
 
-  /** Null if the run does all that it can for them. */
-  private final String forPasses;
+  /** For the data, the passes, the step and the waiting. Null where nothing is left to try. */
+  private final String[] cures;
 
-  private final String forStep;
-  private final String forWaiting;
-
-  TimeAdvice(String forPasses, String forStep, String forWaiting) {
-    this.forPasses = forPasses;
-    this.forStep = forStep;
-    this.forWaiting = forWaiting;
+  TimeAdvice(Options options, Optimizer optimizer, Placement placement) {
+    cures =
+        new String[] {
+          placement.loadsAhead
+              ? "cheaper transforms, or more threads in the executor that loads the data"
+              : "optExecutorService() on the training config, which loads data ahead",
+          forPasses(options.tuning.operators, placement.devices.stream().anyMatch(Device::isGpu)),
+          OptimizerSettings.isNative(optimizer)
+              ? "larger batches, so that there are fewer steps"
+              : "one of DJL's own optimizers, which Gradwire accelerates",
+          forWaiting(options.spec) + ", unless another worker is slower than this one"
+        };
   }
 
-  static TimeAdvice of(Options options, Optimizer optimizer, boolean isOnCard) {
-    Operators operators = options.tuning.operators;
-    String forPasses = null;
-    if (operators == Operators.STOCK && !isOnCard) {
-      forPasses = "optFastOperators(true)";
-    } else if (operators.compareTo(Operators.MIXED) < 0 && (isOnCard || Native.hasBfloat16())) {
-      forPasses = "optMixedPrecision(true)";
+  private static String forPasses(Operators operators, boolean isOnCard) {
+    if (operators.compareTo(Operators.MIXED) >= 0) {
+      return null;
     }
-    return new TimeAdvice(
-        forPasses,
-        OptimizerSettings.isNative(optimizer)
-            ? "larger batches, so that there are fewer steps"
-            : "one of DJL's own optimizers, which Gradwire accelerates",
-        options.spec.getCompression().isEmpty()
-            ? "optCompression, unless another worker is slower than this one"
-            : "optLocalSteps on the cluster, unless another worker is slower than this one");
+    if (isOnCard) {
+      return "optMixedPrecision(true), if the card has bfloat16";
+    }
+    if (operators == Operators.STOCK) {
+      return "optFastOperators(true)";
+    }
+    return Native.hasBfloat16() ? "optMixedPrecision(true)" : null;
+  }
+
+  private static String forWaiting(RunSpec spec) {
+    if (spec.getCompression().isEmpty()) {
+      return "optCompression";
+    }
+    return spec.getCluster().hasLocalSteps() ? "more local steps" : "optLocalSteps on the cluster";
   }
 
   /** {@code shares} add up to 1. */
   String on(ToDoubleFunction<Part> shares) {
-    String[] cures = {
-      "optExecutorService() on the training config, which loads data ahead",
-      forPasses,
-      forStep,
-      forWaiting
-    };
     // The first and last can go altogether, and the others by about a third.
     double[] gains = {
       shares.applyAsDouble(Part.DATA),

@@ -43,12 +43,18 @@ final class ClusterSuite {
     List<Comparison> rows = new ArrayList<>();
     for (String peer : List.of("gloo", "zero")) {
       List<String> gloo = Machine.torch("training/gloo_worker.py", peer);
-      try (Ranks ours = stepping(2, "exact");
-          Ranks theirs = new Ranks(2, Ranks.LOOPBACK, rank -> gloo)) {
-        rows.add(ours.against(peer, theirs));
-      }
+      Comparison glibc = besideGloo(peer, gloo);
+      Comparison jemalloc = besideGloo(peer, Machine.withJemalloc(gloo));
+      rows.add(glibc.ratio() <= jemalloc.ratio() ? glibc : jemalloc);
     }
     return rows;
+  }
+
+  private static Comparison besideGloo(String peer, List<String> command) throws IOException {
+    try (Ranks ours = stepping(2, "exact");
+        Ranks theirs = new Ranks(2, Ranks.LOOPBACK, rank -> command)) {
+      return ours.against(peer, theirs);
+    }
   }
 
   private static List<Comparison> denseStepInJava() throws IOException {

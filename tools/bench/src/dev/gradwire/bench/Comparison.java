@@ -53,8 +53,12 @@ final class Comparison {
     return String.format(ROW, "case", "peer", "unit", "ours", "theirs", "theirs/ours");
   }
 
+  double ratio() {
+    return theirs.median() / ours.median();
+  }
+
   String toRow(String name) {
-    String ratio = round(theirs.median() / ours.median()).toPlainString();
+    String ratio = round(ratio()).toPlainString();
     return String.format(ROW, name + suffix, peer, unit, summary(ours), summary(theirs), ratio);
   }
 

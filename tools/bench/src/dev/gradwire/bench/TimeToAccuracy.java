@@ -54,17 +54,29 @@ final class TimeToAccuracy {
       if (racers.isEmpty()) {
         tune();
       }
-      try (Ranks job = link.start(command(methods.get(0), "pace"))) {
-        for (Racer each : racers) {
-          each.expectedMillis = each.steps * job.ask(each.method, each.rate, "0")[STEP_MILLIS];
-          System.err.printf("%s should take %.1f s%n", each.method, each.expectedMillis / 1000);
-        }
+      racers.forEach(each -> each.expectedMillis = Double.POSITIVE_INFINITY);
+      pace(link, false);
+      if (HOOKS.equals(methods)) {
+        pace(link, true);
       }
       return racers.stream().min(Comparator.comparing(each -> each.expectedMillis)).orElseThrow();
     }
 
+    private void pace(ShapedLink link, boolean jemalloc) throws IOException {
+      try (Ranks job = link.start(command(methods.get(0), "pace", jemalloc))) {
+        for (Racer each : racers) {
+          double millis = each.steps * job.ask(each.method, each.rate, "0")[STEP_MILLIS];
+          System.err.printf("%s should take %.1f s%n", each.method, millis / 1000);
+          if (millis < each.expectedMillis) {
+            each.expectedMillis = millis;
+            each.jemalloc = jemalloc;
+          }
+        }
+      }
+    }
+
     private void tune() throws IOException {
-      List<String> command = command(methods.get(0), "train");
+      List<String> command = command(methods.get(0), "train", false);
       try (Ranks job = new Ranks(2, Ranks.LOOPBACK, rank -> command)) {
         for (String method : methods) {
           Racer best = null;
@@ -87,6 +99,7 @@ final class TimeToAccuracy {
     final String rate;
     final double steps;
     double expectedMillis;
+    boolean jemalloc;
 
     Racer(String method, String rate, double steps) {
       this.method = method;
@@ -95,7 +108,7 @@ final class TimeToAccuracy {
     }
 
     double seconds(ShapedLink link, int seed) throws IOException {
-      try (Ranks job = link.start(command(method, "train"))) {
+      try (Ranks job = link.start(command(method, "train", jemalloc))) {
         double[] answer = report(method, rate, job.ask(method, rate, Integer.toString(seed)));
         if (answer[ACCURACY] < TARGET) {
           throw new IllegalStateException(method + " ended at " + answer[ACCURACY]);
@@ -105,10 +118,13 @@ final class TimeToAccuracy {
     }
   }
 
-  private static List<String> command(String method, String mode) throws IOException {
-    return HOOKS.contains(method)
-        ? Machine.torch("training/ddp_worker.py", mode, ClusterSuite.FASHION)
-        : ClusterSuite.inTheClear(mode, ClusterSuite.FASHION);
+  private static List<String> command(String method, String mode, boolean jemalloc)
+      throws IOException {
+    if (!HOOKS.contains(method)) {
+      return ClusterSuite.inTheClear(mode, ClusterSuite.FASHION);
+    }
+    List<String> words = Machine.torch("training/ddp_worker.py", mode, ClusterSuite.FASHION);
+    return jemalloc ? Machine.withJemalloc(words) : words;
   }
 
   private static double[] report(String method, String rate, double[] answer) {
