@@ -110,9 +110,10 @@ class Dialer::GrpcLink : public Link {
       done(ShardReplies());
       return;
     }
-    const bool is_step = requests->back().read().what() == proto::ShardRequest::Read::DOWNLINK;
+    const proto::ShardRequest::Read& read = requests->back().read();
+    const bool is_step = read.what() == proto::ShardRequest::Read::DOWNLINK;
     // A worker that takes its moments back makes no more steps, and needs the room.
-    if (requests->back().read().what() == proto::ShardRequest::Read::STATE) pool_.Shrink();
+    if (read.what() == proto::ShardRequest::Read::STATE && read.first_part() == 0) pool_.Shrink();
     const auto replies = std::make_shared<ShardReplies>();
     StreamCall call{
         "/gradwire.proto.ShardService/Call", {}, [=](size_t i, grpc::ByteBuffer& bytes) {

@@ -1,5 +1,7 @@
 #include "cc/rpc/segment_pool.h"
 
+#include <malloc.h>
+
 #include <cstddef>
 #include <cstdlib>
 #include <utility>
@@ -75,8 +77,12 @@ void SegmentPool::Adopt(google::protobuf::RepeatedPtrField<proto::Piece>& pieces
 }
 
 void SegmentPool::Shrink() const {
-  const absl::MutexLock lock(&spares_->mutex);
-  spares_->blocks.clear();
+  {
+    const absl::MutexLock lock(&spares_->mutex);
+    spares_->blocks.clear();
+  }
+  // What is left is gRPC's buffers, spread over an arena for each of its threads.
+  malloc_trim(0);
 }
 
 }  // namespace gradwire

@@ -20,7 +20,7 @@ class SegmentPool {
   // Moves the values of the large pieces here. They may outlive this.
   void Adopt(google::protobuf::RepeatedPtrField<proto::Piece>& pieces) const;
 
-  // Frees the memory that is not in use.
+  // Frees the memory that is not in use, and what gRPC's buffers have left behind.
   void Shrink() const;
 
  private:

@@ -109,7 +109,7 @@ class ShardService : public proto::ShardService::Service {
       for (; stream->Read(&request); any = true) {
         if (request.has_push()) pool_.Adopt(*request.mutable_pieces());
         GRADWIRE_RETURN_IF_ERROR(gate_.server->shard.Handle(request, send));
-        if (request.has_open() || request.has_close()) ReturnLastJobsMemory();
+        if (request.has_open() || request.has_close()) pool_.Shrink();
       }
       // A message that does not parse looks like the end of the stream.
       return any && !stream->Read(&request) ? absl::OkStatus()
@@ -118,12 +118,6 @@ class ShardService : public proto::ShardService::Service {
   }
 
  private:
-  void ReturnLastJobsMemory() const {
-    pool_.Shrink();
-    // What is left is gRPC's buffers, spread over an arena for each of its threads.
-    malloc_trim(0);
-  }
-
   const Gate gate_;
   const SegmentPool pool_;
 };

@@ -41,6 +41,7 @@
 #include "cc/federated/schedule.h"
 #include "cc/federated/spec_text.h"
 #include "cc/federated/transfer.h"
+#include "cc/rpc/client_token.h"
 #include "cc/rpc/environment.h"
 #include "cc/rpc/federated_dial.h"
 #include "cc/rpc/grpc_link.h"
@@ -231,8 +232,9 @@ absl::Status Upload(int64_t clients, const Address& address, const Security& sec
                                                                  {0.25, Reply(0, kWidth / 4)}};
   std::vector<std::future<absl::Status>> all;
   for (int64_t id = 0; id < clients; ++id) {
-    GRADWIRE_ASSIGN_OR_RETURN(FederatedLink link,
-                              DialFederatedServer(address.ToString(), security));
+    Security own = security;
+    own.token = ClientToken(security.token, id);
+    GRADWIRE_ASSIGN_OR_RETURN(FederatedLink link, DialFederatedServer(address.ToString(), own));
     all.push_back(
         std::async(std::launch::async, PlayClient, std::move(link), id, std::cref(replies)));
   }

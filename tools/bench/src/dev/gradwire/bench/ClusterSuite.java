@@ -68,8 +68,9 @@ final class ClusterSuite {
     try (Ranks job = new Ranks(2, Ranks.LOOPBACK, rank -> ClusterWorker.command("memory"))) {
       double[] answer = job.read();
       return List.of(
-          Comparison.once("model", "MiB", answer[0], HUGE_MIB).within("peak"),
-          Comparison.once("model", "MiB", answer[0] - answer[1], HUGE_MIB).within("growth"));
+          Comparison.once("model", "MiB", answer[0], HUGE_MIB).within("empty"),
+          Comparison.once("model", "MiB", answer[1], HUGE_MIB).within("training"),
+          Comparison.once("model", "MiB", answer[2], HUGE_MIB).within("closing"));
     }
   }
 

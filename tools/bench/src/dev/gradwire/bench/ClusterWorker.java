@@ -17,8 +17,8 @@ import java.util.List;
 
 /**
  * A JVM in a job with no compression. With {@code steps} it answers as {@code cluster_worker steps}
- * does. With {@code memory} it trains a large model, and answers with its peak memory and with what
- * it had before it made the model, in MiB.
+ * does. With {@code memory} it trains a large model, and answers with its peak memory in MiB:
+ * before it made the model, after training, and after closing.
  */
 final class ClusterWorker {
   private static final int ELEMENTS = 1 << 24;
@@ -38,12 +38,14 @@ final class ClusterWorker {
       return;
     }
     double before = Machine.peakMemory();
+    double whileTraining;
     try (Training training = new Training(Workload.HUGE, StepSuite.adam(), List.of(gradwire))) {
       for (int batch = 0; batch < 12; batch++) {
         training.batch();
       }
+      whileTraining = Machine.peakMemory();
     }
-    System.out.println(Machine.peakMemory() + " " + before);
+    System.out.println(before + " " + whileTraining + " " + Machine.peakMemory());
   }
 
   private static void steps(Gradwire gradwire) throws IOException {
