@@ -205,7 +205,8 @@ class DataPositionsTest {
       spec.getClusterBuilder().setRank(rank).setWorkers(workers);
       Cluster cluster = Cluster.builder().setRank(rank, workers).build();
       data =
-          new DataPositions(new Options(spec.build(), cluster, new Tuning(0, false), false, false));
+          new DataPositions(
+              new Options(spec.build(), cluster, new Tuning(0, false, false, false), false, false));
       if (start != null) {
         data.restore(start, () -> {}, start.getJoinedLate());
       }
