@@ -236,7 +236,8 @@ at::Tensor Attend(const at::Tensor& query, const at::Tensor& key, const at::Tens
                                                     is_causal, scale, groups_queries);
   };
 
-  if (!Fit(query, key, value) || !(dropout >= 0 && dropout < 1)) return original();
+  const bool is_share = dropout >= 0 && dropout < 1;
+  if (!is_share || !Fit(query, key, value)) return original();
   const bool moves = MayChangeLayout(query);
   // With no dropout LibTorch has a fused kernel too, whose layout a program may count on. It
   // skips what a causal mask hides, and shares one head among threads.

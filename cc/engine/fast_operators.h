@@ -1,6 +1,8 @@
 #ifndef GRADWIRE_CC_ENGINE_FAST_OPERATORS_H_
 #define GRADWIRE_CC_ENGINE_FAST_OPERATORS_H_
 
+#include <cstdint>
+
 namespace gradwire {
 
 // While one of these exists, some of LibTorch's operators for float32 on the CPU are replaced by
@@ -9,7 +11,7 @@ namespace gradwire {
 class FastOperators {
  public:
   // What large matrix products and convolutions compute in. All tensors stay float32.
-  enum class Precision {
+  enum class Precision : uint8_t {
     kFloat32,
     // bfloat16 on a processor or card that has it, and float32 elsewhere.
     kMixed,

@@ -304,7 +304,7 @@ TEST(FastGeluTest, AgreesWithLibTorch) {
 }
 
 // Draws what fast dropout draws, since the mask is not part of what LibTorch can check.
-at::Tensor AttendPlainly(const std::vector<at::Tensor>& x, at::Tensor mask, double dropout) {
+at::Tensor AttendPlainly(const std::vector<at::Tensor>& x, const at::Tensor& mask, double dropout) {
   at::Tensor scores = x[0].matmul(x[1].mT()).div(std::sqrt(x[0].size(3)));
   if (mask.defined() && mask.scalar_type() == at::kBool) {
     scores = scores.masked_fill(mask.logical_not(), -1e30);
@@ -357,7 +357,7 @@ TEST(FastAttentionTest, KeepsNaNsAndRefusesWrongShapes) {
   const auto attend = [&](const at::Tensor& key, const std::optional<at::Tensor>& mask = {}) {
     return at::scaled_dot_product_attention(x, key, x, mask, 0.1);
   };
-  at::Tensor spoiled = x.clone();
+  const at::Tensor spoiled = x.clone();
   spoiled[0][1][19][0] = NAN;
   EXPECT_EQ(attend(spoiled).isnan().sum().item<int64_t>(), 20 * 8);
   EXPECT_TRUE(attend(x).is_contiguous());

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -14,12 +15,12 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-thread_local absl::Duration waited;
+thread_local int64_t nanos_waited = 0;
 
 }  // namespace
 
 struct PassClock::State {
-  enum class Phase { kOutside, kForward, kBackward };
+  enum class Phase : uint8_t { kOutside, kForward, kBackward };
 
   absl::Duration Until(Clock::time_point time) {
     return absl::FromChrono(time - std::exchange(mark, time));
@@ -71,12 +72,12 @@ void Tell(void (PassClock::State::*event)()) {
 }
 
 // Autograd numbers the nodes that it records on a thread.
-thread_local uint64_t nodes_seen = at::sequence_number::peek();
+thread_local std::optional<uint64_t> nodes_seen;
 thread_local int nodes_running = 0;
 
 bool HasRecorded() {
   const uint64_t nodes = at::sequence_number::peek();
-  return std::exchange(nodes_seen, nodes) != nodes;
+  return std::exchange(nodes_seen, nodes).value_or(nodes) != nodes;
 }
 
 std::unique_ptr<at::ObserverContext> AtStart(const at::RecordFunction& function) {
@@ -106,7 +107,7 @@ PassClock::PassClock() : state_(std::make_unique<State>()) {
   }
   clocks.all.insert(state_.get());
   HasRecorded();
-  waited = absl::ZeroDuration();
+  nanos_waited = 0;
 }
 
 PassClock::~PassClock() {
@@ -120,10 +121,10 @@ PassClock::Lap PassClock::Read() {
   const std::scoped_lock lock(TheClocks().mutex);
   state_->EndBackward();
   state_->lap.rest += state_->Until(Clock::now());
-  state_->lap.waiting = std::exchange(waited, absl::ZeroDuration());
+  state_->lap.waiting = absl::Nanoseconds(std::exchange(nanos_waited, 0));
   return std::exchange(state_->lap, {});
 }
 
-void PassClock::NoteWait(absl::Duration time) { waited += time; }
+void PassClock::NoteWait(absl::Duration time) { nanos_waited += absl::ToInt64Nanoseconds(time); }
 
 }  // namespace gradwire

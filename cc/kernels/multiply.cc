@@ -63,7 +63,7 @@ struct InPairsAtOnce {
   }
 };
 #else
-using InPairsAtOnce = InPairs;
+struct InPairsAtOnce : InPairs {};
 #endif
 
 // Rounds to the nearest bfloat16, which the upper half then holds.
@@ -250,8 +250,7 @@ void SumBlock(const Product& block, Packed& packed) {
 }
 
 void MultiplyHere(const Product& product) {
-  // Pages that are never written take no memory.
-  thread_local const std::unique_ptr<Packed> packed(new Packed);
+  thread_local const auto packed = std::make_unique<Packed>();
   const size_t depth = product.narrows ? 2 * kDepth : kDepth;
   for (size_t column = 0; column < product.columns; column += kBlockColumns) {
     const Product strip =

@@ -8,10 +8,11 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 
 namespace gradwire {
 
-enum class Winograd {
+enum class Winograd : uint8_t {
   kInputToPoints,
   kFilterToPoints,
   kPointsToOutput,

@@ -42,7 +42,7 @@ struct Suspect {
 };
 
 // What a step leaves in a `.grad` that nothing else holds. See RunOptions.
-enum class Clearing { kZero, kLazyZeros, kRelease };
+enum class Clearing : uint8_t { kZero, kLazyZeros, kRelease };
 
 // What a step does besides the update.
 struct StepOptions {
