@@ -31,6 +31,11 @@ constexpr auto kChannelsLast = at::MemoryFormat::ChannelsLast;
 
 int64_t Ceil(int64_t size, int64_t unit) { return (size + unit - 1) / unit; }
 
+// The height and width of a convolution's result.
+Pixel OutputOf(const at::Tensor& images, Sizes padding) {
+  return {images.size(2) + 2 * padding[0] - 2, images.size(3) + 2 * padding[1] - 2};
+}
+
 // The tiles of a batch of outputs, numbered row by row.
 struct Tiling {
   Tiling(int tile_side, int64_t images, Pixel pixels)
@@ -173,10 +178,9 @@ at::Tensor Convolve(const Tiling& tiles, const at::Tensor& images, Pixel padding
                     const Planes& filters, const float* bias) {
   const size_t in = images.size(1);
   const size_t out = filters.columns();
-  const at::Tensor result =
-      at::empty({images.size(0), static_cast<int64_t>(out), images.size(2) + 2 * padding[0] - 2,
-                 images.size(3) + 2 * padding[1] - 2},
-                images.options(), kChannelsLast);
+  const Pixel area = OutputOf(images, padding);
+  const at::Tensor result = at::empty({images.size(0), static_cast<int64_t>(out), area[0], area[1]},
+                                      images.options(), kChannelsLast);
   const int64_t length = RunLength(tiles, images.size(1) + result.size(1));
   const Planes inputs(tiles, length, images.size(1));
   const Planes outputs(tiles, length, result.size(1));
@@ -254,7 +258,7 @@ std::optional<Tiling> Plan(const at::Tensor& input, const at::Tensor& weight, Si
                     !transposed && groups == 1 && AreBoth(stride, 1, 1) &&
                     AreBoth(dilation, 1, 1) && AreBoth(padding, 0, 2);
   if (!fits) return std::nullopt;
-  const Pixel pixels = {input.size(2) + 2 * padding[0] - 2, input.size(3) + 2 * padding[1] - 2};
+  const Pixel pixels = OutputOf(input, padding);
   if (!AreBoth(pixels, 1, INT64_MAX)) return std::nullopt;
   return Cheapest(input.size(0), pixels, weight.size(1), weight.size(0));
 }
@@ -288,9 +292,9 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> Backward(
     bool transposed, Sizes output_padding, int64_t groups, std::array<bool, 3> wanted) {
   const std::optional<Tiling> tiles =
       Plan(input, weight, stride, padding, dilation, transposed, groups);
+  const Pixel area = tiles ? OutputOf(input, padding) : Pixel{};
   if (!tiles || !MayReplace(given) ||
-      !given.sizes().equals({input.size(0), weight.size(0), input.size(2) + 2 * padding[0] - 2,
-                             input.size(3) + 2 * padding[1] - 2})) {
+      !given.sizes().equals({input.size(0), weight.size(0), area[0], area[1]})) {
     return at::native::convolution_backward(given, input, weight, bias_sizes, stride, padding,
                                             dilation, transposed, output_padding, groups, wanted);
   }

@@ -66,14 +66,12 @@ struct InPairsAtOnce {
 struct InPairsAtOnce : InPairs {};
 #endif
 
-// Rounds to the nearest bfloat16, which the upper half then holds.
+// As RoundedToBfloat16, but a NaN stays one.
 template <class Vector>
 HWY_INLINE auto Rounded(Vector values) {
   const hn::RebindToUnsigned<hn::DFromV<Vector>> words;
-  const auto bits = hn::BitCast(words, values);
-  const auto is_odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
   return hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(values)), hn::Set(words, 0x7FC00000),
-                        hn::Add(hn::Add(bits, is_odd), hn::Set(words, 0x7FFF)));
+                        RoundedToBfloat16(values));
 }
 
 template <class Tag>

@@ -45,12 +45,9 @@ void FromFloat16Here(const uint16_t* halves, size_t size, float* out) {
 
 void ToBfloat16Here(const float* values, size_t size, uint16_t* out) {
   ForEachVector(size, [=](auto d, size_t at) HWY_ATTR {
-    const hn::RebindToUnsigned<decltype(d)> words;
     const hn::Rebind<uint16_t, decltype(d)> halves;
-    const auto bits = hn::BitCast(words, Within(hn::LoadU(d, values + at), 0x1.FEp127F));
-    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
-    const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(bits, odd), hn::Set(words, 0x7FFF)));
-    hn::StoreU(hn::TruncateTo(halves, rounded), halves, out + at);
+    const auto rounded = RoundedToBfloat16(Within(hn::LoadU(d, values + at), 0x1.FEp127F));
+    hn::StoreU(hn::TruncateTo(halves, hn::ShiftRight<16>(rounded)), halves, out + at);
   });
 }
 

@@ -30,6 +30,15 @@ HWY_INLINE auto Keys(Vector floats) {
   return hn::BitCast(hn::RebindToSigned<hn::DFromV<Vector>>(), hn::Abs(floats));
 }
 
+// A float's bits, with the nearest bfloat16 in their upper half. It must not be a NaN.
+template <class Vector>
+HWY_INLINE auto RoundedToBfloat16(Vector floats) {
+  const hn::RebindToUnsigned<hn::DFromV<Vector>> words;
+  const auto bits = hn::BitCast(words, floats);
+  const auto is_odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+  return hn::Add(hn::Add(bits, is_odd), hn::Set(words, 0x7FFF));
+}
+
 }  // namespace gradwire::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -114,9 +114,9 @@ public final class BlockRun implements AutoCloseable {
     }
     tuning = options.tuning.apply();
     times =
-        new TimeReport(
-            options.tuning.reportsTime ? tuning : null,
-            new TimeAdvice(options, optimizer, placement));
+        options.tuning.reportsTime
+            ? new TimeReport(tuning, new TimeAdvice(options, optimizer, placement))
+            : TimeReport.off();
     deferred = new DeferredSteps(run, progress);
     events =
         saves || options.exchanges()

@@ -50,6 +50,10 @@ public final class TimeReport {
     this.advice = advice;
   }
 
+  static TimeReport off() {
+    return new TimeReport(null, null);
+  }
+
   /** Counts the time since the last call as {@link Part#OTHER}, as after a validation batch. */
   public void skip() {
     takeAs(Part.OTHER);
