@@ -6,6 +6,7 @@
 #include "cc/base/file_system.h"            // IWYU pragma: export
 #include "cc/base/status_macros.h"          // IWYU pragma: export
 #include "cc/base/string_stream.h"          // IWYU pragma: export
+#include "cc/checkpoint/serving.h"          // IWYU pragma: export
 #include "cc/client/in_process.h"           // IWYU pragma: export
 #include "cc/codec/codec_spec.h"            // IWYU pragma: export
 #include "cc/codec/codecs.h"                // IWYU pragma: export
@@ -18,6 +19,7 @@
 #include "cc/federated/spec_builders.h"     // IWYU pragma: export
 #include "cc/federated/spec_text.h"         // IWYU pragma: export
 #include "cc/optim/optimizer.h"             // IWYU pragma: export
+#include "cc/optim/recipe.h"                // IWYU pragma: export
 #include "cc/rpc/client_token.h"            // IWYU pragma: export
 #include "cc/rpc/environment.h"             // IWYU pragma: export
 #include "cc/rpc/federated_dial.h"          // IWYU pragma: export

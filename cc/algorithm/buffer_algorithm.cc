@@ -118,7 +118,8 @@ class BufferShardEnd : public ShardEnd {
  public:
   using ShardEnd::ShardEnd;
 
-  void Apply(const Commitment& commitment, PartState& state) const override {
+  void Apply(const Commitment& commitment, absl::Span<PartState> parts) const override {
+    PartState& state = parts[0];
     const auto pushed = commitment.SegmentsOf(state.index);
     state.sends_whole = !pushed.empty() || commitment.decision.settles();
     if (pushed.empty()) return;

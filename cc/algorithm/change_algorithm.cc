@@ -5,6 +5,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
 #include "absl/algorithm/container.h"
@@ -88,6 +89,14 @@ const char* NeedsGradients(const Compression& compression) {
   return nullptr;
 }
 
+// The shards keep the average, and move it as far at once as `period` steps would.
+Optimizer WithEmaOf(const Optimizer& inner, int64_t period, Optimizer outer) {
+  if (!inner.ema_decay) return outer;
+  outer.ema_decay = std::pow(*inner.ema_decay, period);
+  outer.begin_count = inner.begin_count;
+  return outer;
+}
+
 struct Change : AlgorithmWith<ChangeWorkerEnd, ChangeShardEnd> {
   const char* AskedBy(const Plan& plan) const override {
     if (plan.spec.local_steps() > 0) return "local steps";
@@ -109,16 +118,23 @@ struct Change : AlgorithmWith<ChangeWorkerEnd, ChangeShardEnd> {
     compression.send = Compression::Send::kChange;
     plan.terms.workers_optimize = plan.terms.needs_settling = true;
     plan.terms.period = std::max<int64_t>(plan.spec.local_steps(), 1);
+    Optimizer outer{Sgd{}};
+    if (plan.spec.local_steps() > 0 && plan.spec.outer_momentum() != 0)
+      outer = {Nag{plan.spec.outer_momentum()}};
+    GRADWIRE_RETURN_IF_ERROR(Annotate("the outer optimizer", outer.Validate()));
     for (Plan::Tensor& tensor : plan.tensors) {
+      // The shards cannot tell whose turn a change is from.
+      if (tensor.optimizer.ema_decay && plan.spec.takes_turns()) {
+        return Invalid(
+            "an average of the weights under several optimizers cannot be combined with "
+            "send=change or local steps. Say send=gradient");
+      }
+      tensor.optimizer = WithEmaOf(tensor.optimizer, plan.terms.period, outer);
       Rule& rule = tensor.rule;
       rule.up_feedback = rule.up->loss() != Codec::Loss::kNone;
       rule.down_feedback =
           rule.down->loss() != Codec::Loss::kNone && compression.down.feedback.value_or(true);
     }
-    plan.shard_optimizer = {Sgd{}};
-    if (plan.spec.local_steps() > 0 && plan.spec.outer_momentum() != 0)
-      plan.shard_optimizer = {Nag{plan.spec.outer_momentum()}};
-    GRADWIRE_RETURN_IF_ERROR(Annotate("the outer optimizer", plan.shard_optimizer.Validate()));
     return Algorithm::Adapt(plan);
   }
 };

@@ -49,9 +49,11 @@ class MemoryShardEnd : public ParameterShardEnd {
  public:
   using ParameterShardEnd::ParameterShardEnd;
 
-  void Apply(const Commitment& commitment, PartState& state) const override {
-    if (commitment.begins_view) state.arrays.erase(kMeanMemory);
-    ParameterShardEnd::Apply(commitment, state);
+  void Apply(const Commitment& commitment, absl::Span<PartState> parts) const override {
+    for (PartState& state : parts) {
+      if (commitment.begins_view) state.arrays.erase(kMeanMemory);
+    }
+    ParameterShardEnd::Apply(commitment, parts);
   }
 
  protected:

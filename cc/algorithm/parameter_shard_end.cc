@@ -1,12 +1,10 @@
 #include "cc/algorithm/parameter_shard_end.h"
 
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/from_blob.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/string_view.h"
@@ -17,9 +15,8 @@
 #include "cc/kernels/flush_denormals.h"
 #include "cc/kernels/sum_squares.h"
 #include "cc/local/push.h"
-#include "cc/optim/aten_pass.h"
 #include "cc/optim/optimizer.h"
-#include "cc/optim/simd_kernel.h"
+#include "cc/tensor/host_memory.h"
 #include "proto/cluster.pb.h"
 #include "proto/compressed.pb.h"
 
@@ -29,10 +26,6 @@ namespace {
 constexpr const char* kAverage = "exchange-average";
 
 thread_local RealScratch sum_room;
-
-at::Tensor AsTensor(Reals values) {
-  return at::from_blob(values.doubles(), {static_cast<int64_t>(values.size())}, at::kDouble);
-}
 
 // Returns every push's values, or none unless all are plain floats.
 absl::InlinedVector<Reals, 8> PlainPushes(const Commitment& commitment, const PartState& state) {
@@ -55,33 +48,12 @@ size_t Sum(const Commitment& commitment, const PartState& state, Reals sum) {
   return count;
 }
 
-void Optimize(const Optimizer& optimizer, int64_t count, double rate,
-              absl::Span<const Reals> gradients, Reals weights, PartState& state) {
-  if (weights.wide()) {
-    std::vector<at::Tensor> arrays;
-    for (const absl::string_view name : optimizer.State())
-      arrays.push_back(AsTensor(state.Array(std::string(name))));
-    AtenPass pass(optimizer);
-    pass.Add({rate, {AsTensor(gradients[0])}, {AsTensor(weights)}, {}}, arrays, {});
-    pass.Run(optimizer, count, {});
-    return;
-  }
-  absl::InlinedVector<float*, 8> terms;
-  for (const Reals& each : gradients) terms.push_back(each.floats());
-  absl::InlinedVector<float*, 3> arrays;
-  for (const absl::string_view name : optimizer.State())
-    arrays.push_back(state.Array(std::string(name)).floats());
-  RunSimdJobs(optimizer, count,
-              {{{weights.size(), terms, {weights.floats()}, arrays, {}}, rate, 0}}, 0,
-              weights.size());
-}
-
 }  // namespace
 
 bool ParameterShardEnd::IsUsable(const DecodedSegment& pushed) const {
   // The size of what a worker measures is for that worker to judge.
   if (!plan_.terms.shards_measure) return pushed.IsFinite();
-  return !IsUnusable(SquareSum(pushed.values()), tensor_.type, plan_.shard_optimizer,
+  return !IsUnusable(SquareSum(pushed.values()), tensor_.type, tensor_.optimizer,
                      plan_.shards_clip());
 }
 
@@ -97,9 +69,38 @@ std::optional<double> ParameterShardEnd::Measure(const Commitment& commitment,
   return Sum(commitment, state, sum) == 0 ? 0 : weight * weight * SquareSum(sum);
 }
 
-void ParameterShardEnd::Apply(const Commitment& commitment, PartState& state) const {
+void ParameterShardEnd::Apply(const Commitment& commitment, absl::Span<PartState> parts) const {
   const ScopedFlushDenormals flush;
   const std::optional<double> rate = Rate(commitment);
+  if (rate && !commitment.decision.settles() && tensor_.optimizer.IsWhole()) {
+    StepWhole(commitment, *rate, parts);
+    return;
+  }
+  for (PartState& state : parts) ApplyToPart(commitment, rate, state);
+}
+
+void ParameterShardEnd::StepWhole(const Commitment& commitment, double rate,
+                                  absl::Span<PartState> parts) const {
+  const at::Tensor gradient = HostEmpty(tensor_.shape, tensor_.type);
+  double factor = 1;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const Reals sum = SegmentOf(Reals(gradient), i);
+    if (Sum(commitment, parts[i], sum) == 0) ZeroReals(sum);
+    factor = Reduce(commitment, sum, parts[i]);
+  }
+  const PartUpdate update = UpdateFor(commitment, rate, factor);
+  const at::Tensor whole = update.RunWhole(gradient, parts);
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const Reals updated = SegmentOf(Reals(whole), i);
+    update.MoveEma(updated, parts[i]);
+    UpdateAndSend(plan_, commitment, parts[i], [&](Reals weights) { CopyReals(updated, weights); });
+    Average(commitment, parts[i]);
+    Conclude(commitment, /*stepped=*/true, parts[i]);
+  }
+}
+
+void ParameterShardEnd::ApplyToPart(const Commitment& commitment, std::optional<double> rate,
+                                    PartState& state) const {
   const bool settles = commitment.decision.settles();
   const auto plain = rate && !settles && state.type == at::kFloat && ReducesBySum()
                          ? PlainPushes(commitment, state)
@@ -119,10 +120,16 @@ void ParameterShardEnd::Apply(const Commitment& commitment, PartState& state) co
       if (rate) Step(commitment, *rate, factor, {sum}, state);
     }
   }
+  Conclude(commitment, rate.has_value(), state);
+}
+
+void ParameterShardEnd::Conclude(const Commitment& commitment, bool stepped,
+                                 PartState& state) const {
   state.touched = true;
-  state.written = state.written && !rate;
-  state.sends_whole |= settles || (commitment.begins_view &&
-                                   plan_.compression.downlink != Compression::Downlink::kGradient);
+  state.written = state.written && !stepped;
+  state.sends_whole |=
+      commitment.decision.settles() ||
+      (commitment.begins_view && plan_.compression.downlink != Compression::Downlink::kGradient);
   if (state.sends_whole) ForgetKnown(state);
 }
 
@@ -146,13 +153,23 @@ double ParameterShardEnd::Factor(const Commitment& commitment) const {
 
 void ParameterShardEnd::Step(const Commitment& commitment, double rate, double factor,
                              absl::Span<const Reals> gradients, PartState& state) const {
-  const proto::Decision& decision = commitment.decision;
-  Optimizer optimizer = plan_.shard_optimizer;
-  optimizer.rescale *= factor * (decision.has_clip_factor() ? decision.clip_factor() : 1);
+  const uint64_t first = plan_.parts[state.index].index * kSegmentSize;
   UpdateAndSend(plan_, commitment, state, [&](Reals weights) {
-    Optimize(optimizer, commitment.update_count, rate, gradients, weights, state);
+    UpdateFor(commitment, rate, factor).Run(gradients, first, weights, state);
   });
+  Average(commitment, state);
+}
 
+PartUpdate ParameterShardEnd::UpdateFor(const Commitment& commitment, double rate,
+                                        double factor) const {
+  const proto::Decision& decision = commitment.decision;
+  PartUpdate update{tensor_.optimizer, commitment.update_count, rate};
+  update.optimizer.rescale *= factor * (decision.has_clip_factor() ? decision.clip_factor() : 1);
+  return update;
+}
+
+void ParameterShardEnd::Average(const Commitment& commitment, PartState& state) const {
+  const proto::Decision& decision = commitment.decision;
   const std::optional<int64_t>& from = plan_.compression.average_from;
   if (!from || decision.position().steps() < *from) return;
   const int64_t before = (decision.position().steps() - *from) / plan_.terms.period;

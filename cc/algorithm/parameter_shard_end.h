@@ -5,6 +5,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
+#include "cc/algorithm/part_update.h"
 #include "cc/algorithm/shard_end.h"
 #include "cc/codec/decoding.h"
 #include "cc/plan/plan.h"
@@ -22,7 +23,7 @@ class ParameterShardEnd : public ShardEnd {
   bool IsUsable(const DecodedSegment& pushed) const override;
   std::optional<double> Measure(const Commitment& commitment,
                                 const PartState& state) const override;
-  void Apply(const Commitment& commitment, PartState& state) const override;
+  void Apply(const Commitment& commitment, absl::Span<PartState> parts) const override;
   void AfterWrite(PartState& state) const override;
   const char* Result(const PartState& state) const override;
 
@@ -39,8 +40,14 @@ class ParameterShardEnd : public ShardEnd {
   virtual bool ReducesBySum() const { return true; }
 
  private:
+  void ApplyToPart(const Commitment& commitment, std::optional<double> rate,
+                   PartState& state) const;
+  void StepWhole(const Commitment& commitment, double rate, absl::Span<PartState> parts) const;
   void Step(const Commitment& commitment, double rate, double factor,
             absl::Span<const Reals> gradients, PartState& state) const;
+  PartUpdate UpdateFor(const Commitment& commitment, double rate, double factor) const;
+  void Average(const Commitment& commitment, PartState& state) const;
+  void Conclude(const Commitment& commitment, bool stepped, PartState& state) const;
   void Settle(const Commitment& commitment, Reals sum, PartState& state) const;
 };
 

@@ -5,6 +5,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include "cc/base/pages.h"
+#include "cc/optim/small_moments.h"
 
 namespace gradwire {
 
@@ -34,6 +35,13 @@ Reals PartState::Array(const std::string& name, Reals first) {
       [bytes](void* memory) { DeletePages(memory, bytes); }, type);
   first.empty() ? ZeroReals(Reals(tensor)) : CopyReals(first, Reals(tensor));
   return Reals(arrays[name] = tensor);
+}
+
+void* PartState::Moment(const std::string& name, MomentFormat format) {
+  auto found = arrays.find(name);
+  if (found == arrays.end())
+    found = arrays.emplace(name, NewMoment(format, static_cast<int64_t>(length), at::kCPU)).first;
+  return found->second.mutable_data_ptr();
 }
 
 }  // namespace gradwire

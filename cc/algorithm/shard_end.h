@@ -12,8 +12,10 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
+#include "absl/types/span.h"
 #include "cc/checkpoint/state_names.h"
 #include "cc/codec/decoding.h"
+#include "cc/kernels/moments.h"
 #include "cc/plan/plan.h"
 #include "cc/tensor/reals.h"
 #include "cc/tensor/tensor_map.h"
@@ -53,6 +55,8 @@ struct PartState {
 
   // Returns an array, which starts as `first` or else as zeros. Throws for want of memory.
   Reals Array(const std::string& name, Reals first = {});
+  // The same for a small moment. Its bytes are in `arrays` as those of a tensor.
+  void* Moment(const std::string& name, MomentFormat format);
 
   // Among all the job's parts.
   uint64_t index;
@@ -70,8 +74,8 @@ struct PartState {
   std::map<uint32_t, proto::Segment> downlinks;
 };
 
-// A shard's end of one tensor's traffic: the arithmetic of a step, one part at a time, on the
-// calling thread. It has no state of its own, and so is safe for concurrent use.
+// A shard's end of one tensor's traffic: the arithmetic of a step, on the calling thread. It has no
+// state of its own, and so is safe for concurrent use.
 class ShardEnd {
  public:
   // `plan` must outlive this.
@@ -88,7 +92,8 @@ class ShardEnd {
   }
   // Reduces the pushes, updates the state, and sets its downlink, which is empty before. One that
   // settles may write to no array but the weights.
-  virtual void Apply(const Commitment& commitment, PartState& state) const = 0;
+  // It is given one part or, if the optimizer needs that, all the tensor's.
+  virtual void Apply(const Commitment& commitment, absl::Span<PartState> parts) const = 0;
   // Follows a write of the programs' to the weights.
   virtual void AfterWrite(PartState& /*state*/) const {}
   // The name of the array that training would end with.

@@ -92,6 +92,10 @@ class PosixFileSystem : public FileSystem {
     return absl::OkStatus();
   }
 
+  absl::Status Link(const std::string& from, const std::string& to) override {
+    return link(from.c_str(), to.c_str()) == 0 ? absl::OkStatus() : Failure("link", to);
+  }
+
   absl::Status Remove(const std::string& path) override {
     return std::remove(path.c_str()) == 0 ? absl::OkStatus() : Failure("remove", path);
   }

@@ -41,6 +41,11 @@ class FileSystem {
   // Atomically, replacing any file at `to`.
   virtual absl::Status Rename(const std::string& from, const std::string& to) = 0;
 
+  // Gives a file a second name, which must be new. Many file systems cannot.
+  virtual absl::Status Link(const std::string& /*from*/, const std::string& to) {
+    return absl::UnimplementedError("cannot link " + to);
+  }
+
   // Removes a file or an empty directory.
   virtual absl::Status Remove(const std::string& path) = 0;
 

@@ -21,7 +21,7 @@ namespace {
 // What is on a device may be read after the fence that this returns.
 Fence Copy(const Checkpoint& live, Checkpoint& snapshot) {
   Fence arrived;
-  Checkpoint old = std::exchange(snapshot, {live.run, {}, live.may_be_infinite});
+  Checkpoint old = std::exchange(snapshot, {live.run, {}, live.may_be_infinite, live.frozen});
   absl::flat_hash_map<const c10::TensorImpl*, at::Tensor> copied;
   absl::flat_hash_set<const c10::TensorImpl*> reused;
   for (const auto& [part, tensors] : live.parts) {

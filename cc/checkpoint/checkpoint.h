@@ -14,6 +14,8 @@ namespace gradwire {
 inline constexpr const char* kModelPart = "model";
 inline constexpr const char* kOptimizerPart = "optimizer";
 inline constexpr const char* kRandomPart = "random";
+// Only on disk. In memory its tensors are in the model's part.
+inline constexpr const char* kFrozenPart = "frozen";
 
 // A run's state at the boundary between two steps.
 struct Checkpoint {
@@ -22,7 +24,14 @@ struct Checkpoint {
   std::map<std::string, TensorMap> parts;
   // The model's tensors that are meant to hold a NaN or an infinity. It is not stored.
   std::set<std::string> may_be_infinite;
+  // The model's tensors that do not train, and so may be as the last checkpoint has them.
+  std::set<std::string> frozen;
 };
+
+// The part that a part's tensors belong to, once they have been read.
+inline std::string PartInMemory(const std::string& stored) {
+  return stored == kFrozenPart ? kModelPart : stored;
+}
 
 }  // namespace gradwire
 

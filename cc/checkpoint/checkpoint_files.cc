@@ -1,7 +1,9 @@
 #include "cc/checkpoint/checkpoint_files.h"
 
 #include <cstddef>
+#include <map>
 #include <optional>
+#include <utility>
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
@@ -44,7 +46,65 @@ struct SummingSource : ByteSource {
   absl::crc32c_t crc{0};
 };
 
-absl::StatusOr<proto::Manifest> ReadManifest(FileSystem& files, const std::string& path) {
+// Fails at the first byte that the source does not have.
+struct ComparingSink : ByteSink {
+  explicit ComparingSink(ByteSource& with) : source(with) {}
+
+  absl::Status Append(absl::string_view bytes) override {
+    buffer.resize(bytes.size());
+    GRADWIRE_ASSIGN_OR_RETURN(const size_t read, source.Read(buffer.data(), buffer.size()));
+    return read == bytes.size() && buffer == bytes ? absl::OkStatus() : absl::AbortedError("");
+  }
+
+  ByteSource& source;
+  std::string buffer;
+};
+
+// Reading the old file shows both that the weights are the same and that it is not damaged.
+absl::StatusOr<proto::Manifest::Part> ShareFrozen(FileSystem& files, const std::string& path,
+                                                  const TensorMap& tensors,
+                                                  const std::string& previous) {
+  GRADWIRE_ASSIGN_OR_RETURN(const auto old, files.Open(PartPath(previous, kFrozenPart)));
+  ComparingSink comparing(*old);
+  SummingSink sink(comparing);
+  GRADWIRE_RETURN_IF_ERROR(WriteTensorFile(tensors, sink));
+  if (old->Remaining() != 0) return absl::AbortedError("");
+  GRADWIRE_RETURN_IF_ERROR(
+      files.Link(PartPath(previous, kFrozenPart), PartPath(path, kFrozenPart)));
+  proto::Manifest::Part part;
+  part.set_name(kFrozenPart);
+  part.set_crc32c(static_cast<uint32_t>(sink.crc));
+  return part;
+}
+
+// Frozen weights get a part of their own, unless they are too few to matter.
+std::map<std::string, TensorMap> StoredParts(const Checkpoint& checkpoint) {
+  constexpr size_t kLeastFrozenBytes = 1 << 20;
+  std::map<std::string, TensorMap> parts = checkpoint.parts;
+  const auto model = parts.find(kModelPart);
+  if (model == parts.end()) return parts;
+  TensorMap frozen;
+  size_t bytes = 0;
+  for (const std::string& name : checkpoint.frozen) {
+    if (auto tensor = model->second.extract(name)) {
+      bytes += tensor.mapped().nbytes();
+      frozen.insert(std::move(tensor));
+    }
+  }
+  parts[bytes >= kLeastFrozenBytes ? kFrozenPart : kModelPart].merge(frozen);
+  return parts;
+}
+
+absl::Status CopyBytes(ByteSource& source, ByteSink& sink) {
+  std::string buffer(size_t{1} << 20, '\0');
+  for (;;) {
+    GRADWIRE_ASSIGN_OR_RETURN(const size_t read, source.Read(buffer.data(), buffer.size()));
+    if (read == 0) return absl::OkStatus();
+    GRADWIRE_RETURN_IF_ERROR(sink.Append({buffer.data(), read}));
+  }
+}
+
+absl::StatusOr<proto::Manifest> ReadManifestFile(FileSystem& files, const std::string& path) {
   GRADWIRE_ASSIGN_OR_RETURN(const auto file, files.Open(path));
   const uint64_t size = file->Remaining().value_or(0);
   if (size > kMaxManifestBytes)
@@ -64,23 +124,32 @@ std::string PartPath(const std::string& path, const std::string& part) {
 }
 
 absl::Status WriteCheckpoint(FileSystem& files, const std::string& path,
-                             const Checkpoint& checkpoint) {
+                             const Checkpoint& checkpoint, const std::string& previous) {
   proto::Manifest manifest;
   *manifest.mutable_run() = checkpoint.run;
   for (const auto& [name, tensors] : checkpoint.parts) manifest.add_parts()->set_name(name);
   GRADWIRE_RETURN_IF_ERROR(EncodeManifest(manifest).status());  // Before a name is used.
-
-  for (proto::Manifest::Part& part : *manifest.mutable_parts()) {
-    GRADWIRE_ASSIGN_OR_RETURN(
-        part, WritePart(files, path, part.name(), checkpoint.parts.at(part.name())));
-  }
+  GRADWIRE_ASSIGN_OR_RETURN(const auto parts, WriteParts(files, path, checkpoint, previous));
+  manifest.mutable_parts()->Assign(parts.begin(), parts.end());
   return WriteManifest(files, path, manifest);
 }
 
-absl::StatusOr<proto::Manifest::Part> WritePart(FileSystem& files, const std::string& path,
-                                                const std::string& name, const TensorMap& tensors) {
-  return WritePart(files, path, name,
-                   [&](ByteSink& sink) { return WriteTensorFile(tensors, sink); });
+absl::StatusOr<std::vector<proto::Manifest::Part>> WriteParts(FileSystem& files,
+                                                              const std::string& path,
+                                                              const Checkpoint& checkpoint,
+                                                              const std::string& previous) {
+  std::vector<proto::Manifest::Part> written;
+  for (const auto& part : StoredParts(checkpoint)) {
+    absl::StatusOr<proto::Manifest::Part> done;
+    if (part.first == kFrozenPart && !previous.empty())
+      done = ShareFrozen(files, path, part.second, previous);
+    if (!done.ok()) {
+      done = WritePart(files, path, part.first,
+                       [&](ByteSink& sink) { return WriteTensorFile(part.second, sink); });
+    }
+    GRADWIRE_ASSIGN_OR_RETURN(written.emplace_back(), std::move(done));
+  }
+  return written;
 }
 
 absl::StatusOr<proto::Manifest::Part> WritePart(
@@ -105,6 +174,21 @@ absl::Status WriteManifest(FileSystem& files, const std::string& path,
   return files.SyncDirectory(path);
 }
 
+absl::StatusOr<proto::Manifest> ReadManifest(FileSystem& files, const std::string& path) {
+  return ReadManifestFile(files, absl::StrCat(path, "/", kManifestFile));
+}
+
+absl::Status CopyCheckpoint(FileSystem& files, const std::string& from, const std::string& to,
+                            const proto::Manifest& manifest) {
+  for (const proto::Manifest::Part& part : manifest.parts()) {
+    if (files.Link(PartPath(from, part.name()), PartPath(to, part.name())).ok()) continue;
+    GRADWIRE_ASSIGN_OR_RETURN(const auto source, files.Open(PartPath(from, part.name())));
+    const auto copy = [&](ByteSink& sink) { return CopyBytes(*source, sink); };
+    GRADWIRE_RETURN_IF_ERROR(WritePart(files, to, part.name(), copy).status());
+  }
+  return WriteManifest(files, to, manifest);
+}
+
 bool IsDamage(const absl::Status& status) {
   return !absl::IsUnimplemented(status) && !absl::IsPermissionDenied(status) &&
          !absl::IsResourceExhausted(status);
@@ -113,8 +197,7 @@ bool IsDamage(const absl::Status& status) {
 absl::StatusOr<proto::RunState> VisitCheckpoint(
     FileSystem& files, const std::string& path,
     absl::FunctionRef<absl::Status(const std::string& part, ByteSource& source)> read) {
-  GRADWIRE_ASSIGN_OR_RETURN(const proto::Manifest manifest,
-                            ReadManifest(files, absl::StrCat(path, "/", kManifestFile)));
+  GRADWIRE_ASSIGN_OR_RETURN(const proto::Manifest manifest, ReadManifest(files, path));
   for (const proto::Manifest::Part& part : manifest.parts()) {
     const std::string part_path = PartPath(path, part.name());
     GRADWIRE_ASSIGN_OR_RETURN(const auto file, files.Open(part_path));
@@ -131,7 +214,8 @@ absl::StatusOr<proto::RunState> VisitCheckpoint(
 absl::StatusOr<Checkpoint> ReadCheckpoint(FileSystem& files, const std::string& path) {
   Checkpoint checkpoint;
   const auto read = [&](const std::string& part, ByteSource& source) -> absl::Status {
-    GRADWIRE_ASSIGN_OR_RETURN(checkpoint.parts[part], ReadTensorFile(source, kOnlyTheFileLimits));
+    GRADWIRE_ASSIGN_OR_RETURN(TensorMap tensors, ReadTensorFile(source, kOnlyTheFileLimits));
+    checkpoint.parts[PartInMemory(part)].merge(tensors);
     return absl::OkStatus();
   };
   GRADWIRE_ASSIGN_OR_RETURN(checkpoint.run, VisitCheckpoint(files, path, read));

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <limits>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -29,19 +30,30 @@ inline constexpr ReadLimits kOnlyTheFileLimits = {std::numeric_limits<uint64_t>:
 // Returns the path of a part's tensor file in the checkpoint at `path`.
 std::string PartPath(const std::string& path, const std::string& part);
 
-// Writes into the existing folder `path`, and syncs every file and the folder.
+// Writes into the existing folder `path`, and syncs every file and the folder. If the checkpoint at
+// `previous` has the same frozen weights, both then share that file.
 absl::Status WriteCheckpoint(FileSystem& files, const std::string& path,
-                             const Checkpoint& checkpoint);
+                             const Checkpoint& checkpoint, const std::string& previous = "");
 
-// The two steps of that, for a checkpoint that has several writers.
-absl::StatusOr<proto::Manifest::Part> WritePart(FileSystem& files, const std::string& path,
-                                                const std::string& name, const TensorMap& tensors);
+// The steps of that, for a checkpoint that has several writers.
+absl::StatusOr<std::vector<proto::Manifest::Part>> WriteParts(FileSystem& files,
+                                                              const std::string& path,
+                                                              const Checkpoint& checkpoint,
+                                                              const std::string& previous);
 // `write` must give its sink one whole tensor file.
 absl::StatusOr<proto::Manifest::Part> WritePart(
     FileSystem& files, const std::string& path, const std::string& name,
     absl::FunctionRef<absl::Status(ByteSink& sink)> write);
 absl::Status WriteManifest(FileSystem& files, const std::string& path,
                            const proto::Manifest& manifest);
+
+// Reads the manifest of the checkpoint at `path`. Errors name the file.
+absl::StatusOr<proto::Manifest> ReadManifest(FileSystem& files, const std::string& path);
+
+// Makes the existing folder `to` a checkpoint with this manifest, and with the parts of the one at
+// `from`. It shares their files where it can.
+absl::Status CopyCheckpoint(FileSystem& files, const std::string& from, const std::string& to,
+                            const proto::Manifest& manifest);
 
 // Whether a checkpoint that gave this error is damaged. If not, going back to an
 // older one would throw good work away.

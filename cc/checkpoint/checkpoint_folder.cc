@@ -14,6 +14,7 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint_files.h"
+#include "cc/tensor/tensor_file.h"
 
 namespace gradwire {
 namespace {
@@ -114,13 +115,55 @@ absl::StatusOr<std::optional<Checkpoint>> CheckpointFolder::ReadNewest(Warn warn
 }
 
 absl::Status CheckpointFolder::Write(const Checkpoint& checkpoint) {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::string previous, Newest());
   GRADWIRE_ASSIGN_OR_RETURN(const std::string name, Begin(checkpoint.run.step()));
-  if (absl::Status status = WriteCheckpoint(files_, absl::StrCat(path_, "/", name), checkpoint);
+  if (absl::Status status =
+          WriteCheckpoint(files_, absl::StrCat(path_, "/", name), checkpoint, previous);
       !status.ok()) {
     Discard(name);  // It only frees space, and the next write tries again.
     return status;
   }
-  return Publish(name);
+  return Publish(name, checkpoint.run.has_metric());
+}
+
+absl::Status CheckpointFolder::AddCopy(const std::string& path) {
+  const auto scan = [](const std::string& /*part*/, ByteSource& source) {
+    return ScanTensorFile(source, kOnlyTheFileLimits).status();
+  };
+  GRADWIRE_RETURN_IF_ERROR(VisitCheckpoint(files_, path, scan).status());
+  GRADWIRE_ASSIGN_OR_RETURN(proto::Manifest manifest, ReadManifest(files_, path));
+  manifest.mutable_run()->clear_metric();
+  return Add(path, manifest);
+}
+
+absl::Status CheckpointFolder::Add(const std::string& from, const proto::Manifest& manifest) {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::string name, Begin(manifest.run().step()));
+  GRADWIRE_RETURN_IF_ERROR(CopyCheckpoint(files_, from, absl::StrCat(path_, "/", name), manifest));
+  return Rename(name);
+}
+
+absl::Status CheckpointFolder::KeepAsBest(const std::string& path) {
+  GRADWIRE_ASSIGN_OR_RETURN(const proto::Manifest manifest, ReadManifest(files_, path));
+  GRADWIRE_RETURN_IF_ERROR(files_.CreateDirectory(BestFolder(path_)));
+  GRADWIRE_RETURN_IF_ERROR(files_.SyncDirectory(path_));
+  return CheckpointFolder(files_, BestFolder(path_), /*keep=*/1, nullptr).Add(path, manifest);
+}
+
+absl::StatusOr<std::string> CheckpointFolder::Newest() const {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> paths, ListCheckpoints(files_, path_));
+  return paths.empty() ? "" : paths[0];
+}
+
+absl::StatusOr<std::optional<double>> CheckpointFolder::BestMetric() const {
+  const absl::StatusOr<std::vector<std::string>> paths = ListCheckpoints(files_, BestFolder(path_));
+  if (absl::IsNotFound(paths.status())) return std::nullopt;
+  GRADWIRE_RETURN_IF_ERROR(paths.status());
+  if (paths->empty()) return std::nullopt;
+  const absl::StatusOr<proto::Manifest> manifest = ReadManifest(files_, paths->front());
+  if (manifest.ok()) return manifest->run().metric();
+  if (absl::IsDataLoss(manifest.status()) || absl::IsNotFound(manifest.status()))
+    return std::nullopt;
+  return manifest.status();
 }
 
 absl::StatusOr<std::string> CheckpointFolder::Begin(int64_t step, uint64_t tag) {
@@ -134,7 +177,14 @@ absl::StatusOr<std::string> CheckpointFolder::Begin(int64_t step, uint64_t tag) 
   return name;
 }
 
-absl::Status CheckpointFolder::Publish(const std::string& name) {
+absl::Status CheckpointFolder::Publish(const std::string& name, bool is_best) {
+  // First, since a run that resumed from this checkpoint would never offer it again.
+  absl::Status status = is_best ? KeepAsBest(absl::StrCat(path_, "/", name)) : absl::OkStatus();
+  status.Update(Rename(name));
+  return status;
+}
+
+absl::Status CheckpointFolder::Rename(const std::string& name) {
   GRADWIRE_RETURN_IF_ERROR(
       files_.Rename(absl::StrCat(path_, "/", name), absl::StrCat(path_, "/", StemOf(name))));
   GRADWIRE_RETURN_IF_ERROR(files_.SyncDirectory(path_));

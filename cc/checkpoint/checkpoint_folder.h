@@ -23,6 +23,9 @@ using Warn = absl::FunctionRef<void(absl::string_view message)>;
 absl::StatusOr<std::vector<std::string>> ListCheckpoints(FileSystem& files,
                                                          const std::string& folder);
 
+// Returns the path of a folder like any run's, within this one, that has only the best checkpoint.
+inline std::string BestFolder(const std::string& folder) { return folder + "/best"; }
+
 // What a run is told when it passes a checkpoint over, and when none is left.
 std::string DamagedWarning(absl::string_view path, const absl::Status& damage);
 absl::Status NoGoodCheckpoint(absl::string_view folder, absl::string_view problems);
@@ -43,14 +46,23 @@ class CheckpointFolder {
   // holds only damaged ones, and Unimplemented on meeting a newer format.
   absl::StatusOr<std::optional<Checkpoint>> ReadNewest(Warn warn);
 
-  // Durably adds a checkpoint, and then removes all but the last few.
+  // Durably adds a checkpoint, and then removes all but the last few. One that has a metric also
+  // becomes the best.
   absl::Status Write(const Checkpoint& checkpoint);
 
-  // The first and last steps of that. Begin makes a folder to write into, and
+  // The same for a copy of the checkpoint at `path`, which is verified first, and has no metric.
+  absl::Status AddCopy(const std::string& path);
+
+  // Returns the path of the newest checkpoint, or an empty one.
+  absl::StatusOr<std::string> Newest() const;
+  // Returns the metric of the best checkpoint, unless there is none that is good.
+  absl::StatusOr<std::optional<double>> BestMetric() const;
+
+  // The first and last steps of Write. Begin makes a folder to write into, and
   // returns its name. Publish makes it a checkpoint, and Discard removes it. Where a writer that
   // has been given up may still be at work, each try needs a `tag` of its own, which is not 0.
   absl::StatusOr<std::string> Begin(int64_t step, uint64_t tag = 0);
-  absl::Status Publish(const std::string& name);
+  absl::Status Publish(const std::string& name, bool is_best = false);
   void Discard(const std::string& name) { RemoveFolder(name).IgnoreError(); }
 
   // Keeps a checkpoint, by its path, from counting among those that are kept.
@@ -59,6 +71,9 @@ class CheckpointFolder {
  private:
   CheckpointFolder(FileSystem& files, std::string path, int keep, std::unique_ptr<FileLock> lock);
 
+  absl::Status Add(const std::string& from, const proto::Manifest& manifest);
+  absl::Status KeepAsBest(const std::string& path);
+  absl::Status Rename(const std::string& name);
   absl::Status RemoveOld();
   absl::Status RemovePartial();
   absl::Status RemoveFolder(const std::string& name);

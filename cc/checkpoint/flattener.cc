@@ -12,6 +12,7 @@
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/state_names.h"
 #include "cc/codec/segment.h"
+#include "cc/optim/optimizer.h"
 #include "cc/tensor/kinds.h"
 
 namespace gradwire {
@@ -20,7 +21,7 @@ absl::Status Flattener::Add(const std::string& part, TensorMap tensors) {
   const c10::InferenceMode ordinary_tensors(false);
   if (absl::StartsWith(part, kShardPart)) return AddShard(tensors);
   if (absl::StartsWith(part, kWorkerPart)) return AddWorker(part, tensors);
-  result_.parts[part] = std::move(tensors);
+  result_.parts[PartInMemory(part)].merge(tensors);
   return absl::OkStatus();
 }
 
@@ -37,7 +38,7 @@ Checkpoint Flattener::Finish() && {
     const auto state = optimizer.lower_bound(name + "/");
     if (stored.dtype() != weights.dtype() && state != optimizer.end() &&
         StateKey::Parse(state->first).parameter == name) {
-      optimizer[name + "/master"] = weights;
+      optimizer[absl::StrCat(name, "/", kMasterState)] = weights;
     }
     stored = weights.to(stored.scalar_type());
   }
@@ -49,6 +50,7 @@ Checkpoint Flattener::Finish() && {
     if (own->second.exchange().attempts() == run.exchange().attempts())
       *run.mutable_data() = own->second.data();
     *run.mutable_listeners() = own->second.listeners();
+    if (own->second.has_loss_scale()) *run.mutable_loss_scale() = own->second.loss_scale();
     if (own->second.has_java_random()) run.set_java_random(own->second.java_random());
   }
   if (run.has_exchange()) run.mutable_exchange()->clear_by_rank();
@@ -60,7 +62,7 @@ absl::Status Flattener::AddShard(const TensorMap& tensors) {
     const auto [parameter, state, segment] = StateKey::Parse(name, /*of_segment=*/true);
     if (IsReshaped(parameter)) continue;
     const bool is_optimizer = state != kWeightsState && state != kResidualState;
-    if (is_optimizer &&
+    if (is_optimizer && state != kEmaState &&
         (result_.run.exchange().sends_change() || absl::StartsWith(state, kExchangeStatePrefix)))
       continue;
     TensorMap* const own = state == kWeightsState ? &shared_ : &unsent_;
@@ -96,7 +98,8 @@ absl::Status Flattener::AddWorker(const std::string& part, const TensorMap& tens
     if (!has_unsent || shared == states.end()) continue;
     GRADWIRE_ASSIGN_OR_RETURN(const at::Tensor unsent,
                               Entry(unsent_, key.parameter, key.parameter));
-    const auto master = tensors.find(absl::StrCat(kOptimizerPrefix, key.parameter, "/master"));
+    const auto master =
+        tensors.find(absl::StrCat(kOptimizerPrefix, key.parameter, "/", kMasterState));
     const at::Tensor& own = master == tensors.end() ? replica : master->second;
     if (own.sizes() != unsent.sizes() || shared->second.sizes() != unsent.sizes()) {
       return absl::DataLossError(absl::StrCat("\"", name, "\" does not fit its parameter"));

@@ -16,8 +16,8 @@ namespace gradwire {
 
 // Turns any checkpoint into that of a worker that trains alone, a part at a time.
 // Changes of the weights that were not yet sent are added to them. Memories,
-// residuals of gradients, averages and the outer optimizer's state are dropped. State that does not
-// fit the model is DataLoss. Not safe for concurrent use.
+// residuals of gradients, the compression's averages and the outer optimizer's state are dropped.
+// State that does not fit the model is DataLoss. Not safe for concurrent use.
 class Flattener {
  public:
   // The result has the random state and the position in the data of this worker.

@@ -11,7 +11,7 @@
 
 namespace gradwire {
 
-inline constexpr uint32_t kCheckpointVersion = 1;
+inline constexpr uint32_t kCheckpointVersion = 2;
 inline constexpr size_t kMaxManifestBytes = size_t{1} << 28;
 
 // Returns the bytes of the file, or InvalidArgument for a bad part name or size.

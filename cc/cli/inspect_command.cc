@@ -17,6 +17,7 @@
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint_files.h"
 #include "cc/checkpoint/checkpoint_folder.h"
+#include "cc/checkpoint/serving.h"
 #include "cc/cli/commands.h"
 #include "cc/tensor/safetensors.h"
 #include "cc/tensor/tensor_file.h"
@@ -108,11 +109,12 @@ absl::StatusOr<proto::Inspection> Inspect(const std::string& path) {
 
 // Atomically writes the weights and buffers of what was inspected to `to`, as
 // safetensors.
-absl::Status ExportWeights(const proto::Inspection& inspection, const std::string& to) {
-  const std::string from = inspection.kind() == kCheckpoint
-                               ? PartPath(inspection.path(), kModelPart)
-                               : inspection.path();
-  GRADWIRE_ASSIGN_OR_RETURN(const auto source, FileSystem::Posix().Open(from));
+absl::Status Export(const proto::Inspection& inspection, const std::string& to,
+                    const WeightChoice& choice) {
+  if (inspection.kind() == kCheckpoint) return ExportWeights(inspection.path(), to, choice);
+  if (choice.ema || choice.module_names || !choice.prefix.empty())
+    return Invalid("--ema, --module_names and --prefix are for checkpoints, and this is a file");
+  GRADWIRE_ASSIGN_OR_RETURN(const auto source, FileSystem::Posix().Open(inspection.path()));
   GRADWIRE_ASSIGN_OR_RETURN(const TensorMap weights,
                             (inspection.kind() == kSafetensors ? ReadSafetensors : ReadTensorFile)(
                                 *source, kOnlyTheFileLimits));
@@ -134,6 +136,11 @@ std::string FormatInspection(const proto::Inspection& inspection) {
     const proto::RunState& run = inspection.run();
     absl::StrAppend(&out, "step ", run.step(), ", with ", run.skipped_steps(), " skipped\n");
     absl::StrAppend(&out, "optimizer: ", run.optimizer().ShortDebugString(), "\n");
+    for (const proto::OptimizerGroup& group : run.groups()) {
+      absl::StrAppend(&out, "optimizer of ", group.parameters_size(),
+                      " parameters: ", group.optimizer().ShortDebugString(), "\n");
+    }
+    if (run.has_metric()) absl::StrAppend(&out, "metric: ", run.metric(), "\n");
     for (const proto::DataPosition& data : run.data()) {
       if (data.batches().empty()) continue;
       absl::StrAppend(&out, "data: ", data.batches_size() - 1, " epochs and ",
@@ -160,7 +167,9 @@ absl::StatusOr<int> Run(const std::string& path, const Arguments& arguments) {
                                                         ? ToJsonLine(inspection)
                                                         : FormatInspection(inspection));
   std::cout << text;
-  if (!export_to.empty()) GRADWIRE_RETURN_IF_ERROR(ExportWeights(inspection, export_to));
+  const WeightChoice choice{arguments.Has("ema"), std::string(arguments.Text("prefix")),
+                            arguments.Has("module_names")};
+  if (!export_to.empty()) GRADWIRE_RETURN_IF_ERROR(Export(inspection, export_to, choice));
   const bool all_good = absl::c_all_of(inspection.checkpoints(),
                                        [](const auto& each) { return each.error().empty(); });
   if (!all_good) return absl::DataLossError("some checkpoints cannot be read");
@@ -170,6 +179,10 @@ absl::StatusOr<int> Run(const std::string& path, const Arguments& arguments) {
 absl::StatusOr<Command::Action> Prepare(const Arguments& arguments) {
   if (arguments.positional().size() != 1)
     return Invalid("it takes one path, and got ", arguments.positional().size());
+  for (const char* option : {"ema", "module_names", "prefix"}) {
+    if (arguments.Has(option) && !arguments.Has("export_weights"))
+      return Invalid("--", option, " needs --export_weights");
+  }
   return [=] { return Run(arguments.positional()[0], arguments); };
 }
 
@@ -178,13 +191,16 @@ absl::StatusOr<Command::Action> Prepare(const Arguments& arguments) {
 Command InspectCommand() {
   return {"inspect",
           "Verifies checkpoints and tensor files, and lists what they hold.",
-          "PATH [--json] [--export_weights FILE]",
+          "PATH [--json] [--export_weights FILE [--ema] [--module_names] [--prefix TEXT]]",
           "Verifies a run's checkpoint folder, one checkpoint, a tensor file or a safetensors\n"
           "file, and lists what it holds. The exit status is 1 if anything is damaged.",
           {{"json", "", "Prints one line of JSON, as proto/inspect.proto describes."},
            {"export_weights", "FILE",
             "Writes the weights and buffers to FILE as safetensors. From a run's folder they are "
-            "those of the newest good checkpoint."}},
+            "those of the newest good checkpoint."},
+           {"ema", "", "Exports the moving averages of the weights."},
+           {"module_names", "", "Exports a TorchScript module under its own names, without DJL's."},
+           {"prefix", "TEXT", "Exports only the names that start with TEXT, and leaves that out."}},
           {"gradwire inspect ckpt --export_weights model.safetensors"},
           Prepare};
 }

@@ -186,7 +186,7 @@ void Exchange::BindEnd(uint32_t number) {
   const Plan::Tensor& tensor = plan_.tensors[number];
   const bool may_have_master = plan_.terms.workers_optimize && tensor.own_type != tensor.type;
   ends_[number]->Bind(model.replicas, may_have_master && model.id
-                                          ? local_.shard().GetState(*model.id)["master"]
+                                          ? local_.shard().GetState(*model.id)[kMasterState]
                                           : at::Tensor());
 }
 
@@ -218,6 +218,12 @@ absl::Status Exchange::TakeInputs(Push push) {
 }
 
 absl::StatusOr<StepResult> Exchange::OptimizeOnShards(const StepOptions& options) {
+  // Not in place: a step that yields to a meeting starts again from the same gradients.
+  const auto scale = [&](double factor) {
+    for (Input& input : inputs_)
+      input.gradient = input.gradient.to(plan_.tensors[input.tensor].type).mul(factor);
+  };
+  if (options.divisor != 1) scale(1 / options.divisor);
   StepResult result;
   const auto measured = [&](double square_sum) {
     result.gradient_norm = std::sqrt(square_sum);
@@ -230,18 +236,13 @@ absl::StatusOr<StepResult> Exchange::OptimizeOnShards(const StepOptions& options
     for (const Input& input : inputs_) squares.Add({&input.gradient, 1});
     const absl::Span<const double> sums = FetchSums(squares);
     for (size_t i = 0; i < sums.size() && !not_finite; ++i) {
-      if (IsUnusable(sums[i], inputs_[i].gradient.scalar_type(), plan_.shard_optimizer,
+      if (IsUnusable(sums[i], inputs_[i].gradient.scalar_type(),
+                     plan_.tensors[inputs_[i].tensor].optimizer,
                      options.clip_global_norm.has_value()))
         not_finite = inputs_[i].tensor;
     }
-    const double rescale = plan_.shard_optimizer.rescale;
-    measured(rescale * rescale * absl::c_accumulate(sums, 0.0));
-    if (!not_finite && result.clip_factor < 1) {
-      // Not in place: a step that yields to a meeting starts again from the same gradients.
-      for (Input& input : inputs_)
-        input.gradient =
-            input.gradient.to(plan_.tensors[input.tensor].type).mul(result.clip_factor);
-    }
+    measured(plan_.rescale * plan_.rescale * absl::c_accumulate(sums, 0.0));
+    if (!not_finite && result.clip_factor < 1) scale(result.clip_factor);
   }
   if (options.spoiled != nullptr && !not_finite) {
     // As in a step alone, a gradient is named before the buffer that the same batch has spoiled.

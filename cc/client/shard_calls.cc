@@ -42,7 +42,7 @@ double SquareSumIn(const Client::Replies& replies, const Plan& plan) {
   }
   double total = 0;
   for (const auto& [index, sum] : sums) total += sum;
-  return total * plan.shard_optimizer.rescale * plan.shard_optimizer.rescale;
+  return total * plan.rescale * plan.rescale;
 }
 
 absl::StatusOr<double> Measure(Client& client, absl::Span<const proto::Decision> decisions) {
@@ -150,8 +150,8 @@ absl::StatusOr<ShardReading> ReadShards(Client& client, const What& read) {
                             client.Call(ToAll(plan, client.decisions(), read)));
   client.MarkApplied();
   // If the job has gone on without this worker, each shard may have answered at another step.
-  if (plan.spec.servers() > 0 &&
-      (read.what() == What::WEIGHTS || read.what() == What::RESULT || read.what() == What::SETTLED))
+  if (plan.spec.servers() > 0 && (read.what() == What::WEIGHTS || read.what() == What::RESULT ||
+                                  read.what() == What::SETTLED || read.what() == What::EMA))
     GRADWIRE_RETURN_IF_ERROR(client.Confirm());
 
   std::vector<proto::Piece> pieces;
@@ -178,22 +178,34 @@ absl::StatusOr<ShardReading> ReadShards(Client& client, const What& read) {
 absl::StatusOr<std::map<std::string, TensorMap>> ReadOptimizerState(Client& client) {
   const Plan& plan = client.plan();
   constexpr uint64_t kPartsAtATime = 16;
-  const std::vector<absl::string_view> kinds = plan.shard_optimizer.State();
+  const bool has_any = absl::c_any_of(
+      plan.tensors, [](const Plan::Tensor& each) { return !each.optimizer.State().empty(); });
   std::map<std::string, TensorMap> states;
   What read = Reading(What::STATE);
   read.set_parts(kPartsAtATime);
-  for (uint64_t first = 0; !kinds.empty() && first < plan.parts.size(); first += kPartsAtATime) {
+  for (uint64_t first = 0; has_any && first < plan.parts.size(); first += kPartsAtATime) {
     read.set_first_part(first);
     GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(client, read));
     for (const proto::Piece& piece : reading.pieces) {
       const Plan::Tensor& tensor = plan.TensorOf(piece.index());
       const bool is_master =
           at::isReducedFloatingType(tensor.own_type) && piece.state() == kWeightsState;
-      if (!is_master && !absl::c_linear_search(kinds, piece.state())) continue;
-      PlacePiece(plan, piece, states[tensor.name][is_master ? "master" : piece.state()]);
+      if (!is_master && !absl::c_linear_search(tensor.optimizer.State(), piece.state())) continue;
+      PlacePiece(plan, piece, states[tensor.name][is_master ? kMasterState : piece.state()]);
     }
   }
   return states;
+}
+
+absl::StatusOr<TensorMap> ReadEma(Client& client) {
+  const Plan& plan = client.plan();
+  TensorMap averages;
+  if (absl::c_none_of(plan.tensors, [](const auto& each) { return each.optimizer.ema_decay; }))
+    return averages;
+  GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(client, Reading(What::EMA)));
+  for (const proto::Piece& piece : reading.pieces)
+    PlacePiece(plan, piece, averages[plan.TensorOf(piece.index()).name]);
+  return averages;
 }
 
 TensorMap StateTensors(const Plan& plan, absl::Span<const proto::Piece> pieces) {

@@ -85,6 +85,9 @@ absl::StatusOr<ShardReading> ReadShards(Client& client, const proto::ShardReques
 // little more than that at any time.
 absl::StatusOr<std::map<std::string, TensorMap>> ReadOptimizerState(Client& client);
 
+// Returns the average of each parameter that has one, by name.
+absl::StatusOr<TensorMap> ReadEma(Client& client);
+
 // Returns copies of pieces of state that have been checked, as PARAMETER/STATE@SEGMENT.
 TensorMap StateTensors(const Plan& plan, absl::Span<const proto::Piece> pieces);
 

@@ -70,6 +70,10 @@ inline Quad AtMost(const Quad& a, double bound) {
   });
 }
 
+inline Quad Sign(const Quad& a) {
+  return ForLanes([&](int i) { return Choose(a.at[i] > 0, 1, Choose(a.at[i] < 0, -1, a.at[i])); });
+}
+
 inline Four<uint16_t> Narrow(const Quad& values, Type type) {
   return ForLanes([&](int i) {
     const float value = values.at[i];

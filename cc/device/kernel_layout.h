@@ -55,6 +55,7 @@ struct Step {
   Address factor;
   double rate;
   double correction;
+  double epsilon_scale;
   double rescale;
   // Negative if there is none.
   double clip;

@@ -21,6 +21,9 @@ std::vector<JNINativeMethod> OperationMethods();
 // Those that step, save and resume a run.
 std::vector<JNINativeMethod> RunMethods();
 
+// Checkpoints, from outside their run.
+std::vector<JNINativeMethod> ServingMethods();
+
 // Those that write and read messages and files, and those behind Codec and Compression.
 std::vector<JNINativeMethod> WireMethods();
 

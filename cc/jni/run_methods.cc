@@ -50,6 +50,7 @@ absl::StatusOr<RunOptions> ToRunOptions(const proto::RunSpec& spec) {
   }
   options.release_gradients = spec.release_gradients();
   options.lazy_zeros = spec.lazy_zeros();
+  if (spec.scales_loss()) options.loss_scaling.emplace();
   options.seed = spec.seed();
   if (spec.has_cluster()) options.cluster = ToCluster(spec.cluster());
   options.cluster.interrupted = IsInterrupted;
@@ -82,6 +83,10 @@ absl::Status Dispatch(const proto::RunEvent& event, ModelSpan model, Run& run) {
       return run.Flush(model, event.state(), /*exiting=*/true);
     case Event::LEND_RESULT:
       return run.LendResult(model);
+    case Event::LEND_EMA:
+      return run.LendEma(model);
+    case Event::KEEP_IF_BEST:
+      return run.KeepIfBest(model, event.state(), event.lower_is_better());
     case Event::FINISH:
       return run.Finish(model, event.state());
     case Event::END:
@@ -121,7 +126,7 @@ absl::StatusOr<std::unique_ptr<JavaRun>> CreateRun(std::shared_ptr<Local>& worke
 
 jint Report(const Run& run, const StepResult& result, jdoubleArray measured) {
   const std::array<jdouble, 4> values = {result.not_finite ? -1 : result.gradient_norm.value_or(-1),
-                                         result.clip_factor,
+                                         result.clip_factor / run.divisor(),
                                          static_cast<jdouble>(run.position().steps()),
                                          static_cast<jdouble>(run.position().skipped_steps())};
   Jni()->SetDoubleArrayRegion(measured, 0, values.size(), values.data());
@@ -137,7 +142,8 @@ jint CatchUp(JavaRun& self, jdoubleArray measured) {
 }
 
 absl::StatusOr<jint> Step(JavaRun& self, jlong count, jobjectArray names, jlongArray words,
-                          jint length, jint mode, jdoubleArray measured) {
+                          jint length, jint mode, double batches, bool is_last,
+                          jdoubleArray measured) {
   return WithWords(self, words, length, [&](Run& run) -> absl::StatusOr<jint> {
     WordReader& reader = self.reader;
     const std::vector<ModelTensor> model =
@@ -149,8 +155,9 @@ absl::StatusOr<jint> Step(JavaRun& self, jlong count, jobjectArray names, jlongA
                            absl::bit_cast<double>(reader.Word()), reader.Tensors(),
                            reader.Tensors()});
     }
-    GRADWIRE_ASSIGN_OR_RETURN(const StepResult result, run.Step(self.step, count, buffers, model,
-                                                                static_cast<Run::Mode>(mode)));
+    GRADWIRE_ASSIGN_OR_RETURN(const StepResult result,
+                              run.Step(self.step, count, buffers, model,
+                                       {static_cast<Run::Mode>(mode), batches, is_last}));
     return Report(run, result, measured);
   });
 }
@@ -170,6 +177,8 @@ absl::Status Tell(JavaRun& self, const proto::RunEvent& event,
 }
 
 proto::RunReport TakeReport(JavaRun& self) { return self.run->Call(std::mem_fn(&Run::TakeReport)); }
+
+double TakeLossScale(JavaRun& self) { return self.run->Call(std::mem_fn(&Run::TakeLossScale)); }
 
 bool IsAtRest(JavaRun& self) { return self.run->Call(std::mem_fn(&Run::IsAtRest)); }
 
@@ -207,6 +216,7 @@ std::vector<JNINativeMethod> RunMethods() {
       Method<Destroy<JavaRun>>("destroyRun"),
       Method<Step>("step"),
       Method<CatchUp>("catchUp"),
+      Method<TakeLossScale>("takeLossScale"),
       Method<Mark>("mark"),
       Method<Tell>("tell"),
       Method<IsAtRest>("isAtRest"),

@@ -9,6 +9,7 @@
 #include "cc/local/replicas.h"
 #include "cc/optim/optimizer_proto.h"
 #include "proto/optimizer.pb.h"
+#include "proto/run.pb.h"
 
 namespace gradwire::jni {
 namespace {
@@ -24,6 +25,55 @@ absl::StatusOr<std::unique_ptr<SharedLocal>> CreateWorker(const proto::Optimizer
 
 absl::StatusOr<jint> Declare(SharedLocal& worker, const std::string& name) {
   return worker->shard().Declare(name);
+}
+
+absl::StatusOr<Group> ToGroup(const proto::RuleRequest::Group& message) {
+  Group group{{message.names().begin(), message.names().end()}};
+  for (const int kind : message.kinds()) group.kinds.push_back(static_cast<ParameterKind>(kind));
+  if (message.has_optimizer()) {
+    GRADWIRE_ASSIGN_OR_RETURN(group.optimizer, OptimizerFromProto(message.optimizer()));
+  }
+  if (message.has_rate_scale()) group.rate_scale = message.rate_scale();
+  if (message.has_weight_decay()) group.weight_decay = message.weight_decay();
+  if (message.has_codec()) group.codec = message.codec();
+  return group;
+}
+
+absl::StatusOr<Recipe> ToRecipe(const proto::RuleRequest::Recipe& message) {
+  GRADWIRE_ASSIGN_OR_RETURN(const Optimizer optimizer, OptimizerFromProto(message.optimizer()));
+  Recipe recipe(optimizer, message.name());
+  for (const proto::RuleRequest::Group& group : message.groups()) {
+    GRADWIRE_ASSIGN_OR_RETURN(recipe.groups.emplace_back(), ToGroup(group));
+  }
+  if (message.has_layer_decay()) recipe.layer_decay = message.layer_decay();
+  return recipe;
+}
+
+absl::StatusOr<proto::RuleReply> Follow(SharedLocal& worker, const proto::RuleRequest& request) {
+  std::vector<Recipe> recipes;
+  for (const proto::RuleRequest::Recipe& each : request.recipes()) {
+    GRADWIRE_ASSIGN_OR_RETURN(Recipe recipe, ToRecipe(each));
+    recipes.push_back(std::move(recipe));
+  }
+  std::vector<ParameterId> ids;
+  std::vector<ParameterFacts> parameters;
+  for (const proto::RuleRequest::Parameter& each : request.parameters()) {
+    ids.push_back(each.id());
+    parameters.push_back({each.name(), {each.shape().begin(), each.shape().end()}});
+    if (each.has_kind()) parameters.back().kind = static_cast<ParameterKind>(each.kind());
+  }
+  GRADWIRE_ASSIGN_OR_RETURN(const auto rules, worker->Follow(recipes, ids, parameters));
+  proto::RuleReply reply;
+  for (const ParameterRule& rule : rules) {
+    reply.add_recipes(rule.recipe);
+    reply.add_groups(rule.group);
+  }
+  reply.set_table(DescribeRules(parameters, rules));
+  return reply;
+}
+
+bool NeedsState(SharedLocal& worker, jint id) {
+  return !worker->shard().OptimizerOf(id).State().empty();
 }
 
 bool HasState(SharedLocal& worker, jint id) { return !worker->shard().GetState(id).empty(); }
@@ -60,8 +110,10 @@ std::vector<JNINativeMethod> WorkerMethods() {
       Method<at::show_config>("describeLibTorch"),
       Method<CreateWorker>("createWorker"),
       Method<Destroy<SharedLocal>>("destroyWorker"),
+      Method<NeedsState>("needsState"),
       Method<HasState>("hasState"),
       Method<Declare>("declare"),
+      Method<Follow>("follow"),
       Method<AnyHasGradient>("anyHasGradient"),
       Method<Reduce>("reduce"),
       Method<Broadcast>("broadcastAndClear"),

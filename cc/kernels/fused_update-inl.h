@@ -60,24 +60,30 @@ inline Lanes AtMost(const Lanes& a, double bound) {
   return Lanes(hn::IfThenElse(hn::Gt(a.raw, high.raw), high.raw, a.raw));
 }
 
+// Zero stays zero, and a NaN a NaN.
+inline Lanes Sign(const Lanes& a) {
+  const auto is_number = hn::Gt(hn::Abs(a.raw), hn::Zero(Floats()));
+  return Lanes(hn::IfThenElse(is_number, hn::CopySignToAbs(hn::Set(Floats(), 1), a.raw), a.raw));
+}
+
 // Loads and stores a whole vector at `offset`.
 struct WholeVector {
-  HWY_INLINE Lanes Load(const float* array) const {
-    return Lanes(hn::LoadU(Floats(), array + offset));
+  HWY_INLINE Lanes Load(const void* array) const {
+    return Lanes(hn::LoadU(Floats(), static_cast<const float*>(array) + offset));
   }
-  HWY_INLINE void Store(const Lanes& value, float* array) const {
-    hn::StoreU(value.raw, Floats(), array + offset);
+  HWY_INLINE void Store(const Lanes& value, void* array) const {
+    hn::StoreU(value.raw, Floats(), static_cast<float*>(array) + offset);
   }
   size_t offset;
 };
 
 // Loads and stores the first `count` lanes at `offset`, and touches no more.
 struct PartVector {
-  HWY_INLINE Lanes Load(const float* array) const {
-    return Lanes(hn::LoadN(Floats(), array + offset, count));
+  HWY_INLINE Lanes Load(const void* array) const {
+    return Lanes(hn::LoadN(Floats(), static_cast<const float*>(array) + offset, count));
   }
-  HWY_INLINE void Store(const Lanes& value, float* array) const {
-    hn::StoreN(value.raw, Floats(), array + offset, count);
+  HWY_INLINE void Store(const Lanes& value, void* array) const {
+    hn::StoreN(value.raw, Floats(), static_cast<float*>(array) + offset, count);
   }
   size_t offset;
   size_t count;
@@ -92,10 +98,10 @@ struct SingleReplica {
     for (size_t i = 0; i != kStateCount; ++i) state[i] = arrays.state[i];
   }
 
-  std::array<float*, 1> gradients;
-  std::array<float*, 1> weights;
-  std::array<float*, 1> cleared;
-  std::array<float*, kStateCount> state;
+  std::array<void*, 1> gradients;
+  std::array<void*, 1> weights;
+  std::array<void*, 1> cleared;
+  std::array<void*, kStateCount> state;
 };
 
 template <class Formula, class Arrays, class Vector, size_t... kState>
@@ -114,11 +120,11 @@ HWY_INLINE void UpdateVector(const Formula& formula, const Arrays& arrays, Vecto
   formula(gradient, weight, state[kState]...);
 
   (vector.Store(state[kState], arrays.state[kState]), ...);
-  for (float* array : arrays.cleared) vector.Store(zero, array);
-  for (float* array : arrays.weights) vector.Store(weight, array);
+  for (void* array : arrays.cleared) vector.Store(zero, array);
+  for (void* array : arrays.weights) vector.Store(weight, array);
 }
 
-// Updates elements [begin, end) of `arrays`, which must have `kStateCount`
+// Updates elements [begin, end) of `arrays`, which must be float32 and have `kStateCount`
 // state arrays, by `formula(gradient, weight, state...)`. An element's result
 // does not depend on where the range is cut. The arguments are copies so that
 // the compiler can see that no store changes them.

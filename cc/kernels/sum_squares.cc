@@ -1,5 +1,6 @@
 #include "cc/kernels/sum_squares.h"
 
+#include <algorithm>
 #include <array>
 
 #include "absl/base/prefetch.h"
@@ -74,6 +75,18 @@ double SumSquares(absl::Span<const float* const> terms, size_t begin, size_t end
   if (terms.empty()) return 0;
   const ScopedFlushDenormals flush;
   return HWY_DYNAMIC_DISPATCH(SumSquaresHere)(terms, begin, end);
+}
+
+double SumSquares(HalfType type, absl::Span<const void* const> terms, size_t begin, size_t end) {
+  const ScopedFlushDenormals flush;
+  alignas(64) std::array<float, 1024> wide;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  double total = 0;
+  for (; begin < end; begin += wide.size()) {
+    const size_t size = std::min(wide.size(), end - begin);
+    SumHalves(type, terms, begin, size, wide.data());
+    total += HWY_DYNAMIC_DISPATCH(SumSquaresHere)({wide.data()}, 0, size);
+  }
+  return total;
 }
 
 }  // namespace gradwire

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "absl/types/span.h"
+#include "cc/kernels/halves.h"
 
 namespace gradwire {
 
@@ -11,6 +12,9 @@ namespace gradwire {
 // elements [begin, end), taken in double. It is finite unless an element is not,
 // and has the same bits at every vector width.
 double SumSquares(absl::Span<const float* const> terms, size_t begin, size_t end);
+
+// The same for 16-bit arrays.
+double SumSquares(HalfType type, absl::Span<const void* const> terms, size_t begin, size_t end);
 
 }  // namespace gradwire
 

@@ -7,18 +7,18 @@
 
 namespace gradwire {
 
-// The memory of one parameter in a fused update. Every array has `size` floats.
+// The memory of one parameter in a fused update. Every array has `size` elements.
 // Two arrays may be the same, but must not overlap otherwise.
 struct UpdateArrays {
   size_t size = 0;
   // Summed in order. None at all is a gradient of zero.
-  absl::Span<float* const> gradients;
+  absl::Span<void* const> gradients;
   // The first is read, and all are written.
-  absl::Span<float* const> weights;
+  absl::Span<void* const> weights;
   // Read and written.
-  absl::Span<float* const> state;
+  absl::Span<void* const> state;
   // Set to zero.
-  absl::Span<float* const> cleared;
+  absl::Span<void* const> cleared;
 };
 
 }  // namespace gradwire

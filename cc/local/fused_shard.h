@@ -1,25 +1,23 @@
 #ifndef GRADWIRE_CC_LOCAL_FUSED_SHARD_H_
 #define GRADWIRE_CC_LOCAL_FUSED_SHARD_H_
 
-#include <ATen/core/DimVector.h>
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
-#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/string_view.h"
 #include "cc/device/pinned.h"
 #include "cc/local/push.h"
-#include "cc/optim/aten_pass.h"
-#include "cc/optim/kernel_pass.h"
 #include "cc/optim/optimizer.h"
-#include "cc/optim/simd_pass.h"
+#include "cc/optim/parameter_state.h"
+#include "cc/optim/passes.h"
+#include "cc/optim/rules.h"
 #include "cc/optim/update.h"
 #include "cc/tensor/square_sums.h"
 #include "cc/tensor/tensor_map.h"
@@ -33,13 +31,10 @@ namespace gradwire {
 class FusedShard {
  public:
   // `optimizer` must be valid.
-  explicit FusedShard(const Optimizer& optimizer)
-      : optimizer_(optimizer),
-        state_names_(optimizer.State()),
-        kernel_(optimizer),
-        aten_(optimizer) {}
+  explicit FusedShard(const Optimizer& optimizer) : usual_(PassesFor(optimizer)) {}
 
-  const Optimizer& optimizer() const { return optimizer_; }
+  // That of a parameter with no rule. Every other must have its `rescale` and `begin_count`.
+  const Optimizer& optimizer() const { return usual_.optimizer(); }
 
   // Adds a parameter. Its first step fixes its shape and type, and makes its
   // state. Returns AlreadyExists if the name is taken.
@@ -49,9 +44,15 @@ class FusedShard {
   // Returns NotFound unless a parameter has this id.
   absl::Status CheckId(ParameterId id) const;
 
+  // A parameter that has any state keeps the optimizer which made that.
+  void SetRule(ParameterId id, const ParameterRule& rule);
+  const Optimizer& OptimizerOf(ParameterId id) const { return slots_[id].passes->optimizer(); }
+  double RateScaleOf(ParameterId id) const { return slots_[id].rate_scale; }
+  const std::string& CodecOf(ParameterId id) const { return slots_[id].codec; }
+
   // Whether it sums, writes and clears every replica of `update` by itself. Throws as KernelPass
   // does.
-  bool Fuses(const Update& update) { return SimdPass::Takes(update) || kernel_.Takes(update); }
+  bool Fuses(ParameterId id, const Update& update) { return slots_[id].passes->Fuses(update); }
 
   // Checks `push` and stages it, in place of any staged before. Changes no weight or state. Each
   // update must be one that it Fuses or that AtenPass takes, and its tensors must stay as they are
@@ -67,41 +68,37 @@ class FusedShard {
   // Forgets what is staged.
   void Abort();
 
-  // Returns a parameter's state, by the names in Optimizer::State and "master".
-  // These are the live tensors. There are none before its first step.
-  TensorMap GetState(ParameterId id) const;
-
-  // Returns InvalidArgument unless `state` is empty, or is what GetState would
-  // return for a parameter like `weight`.
-  absl::Status CheckState(const at::Tensor& weight, const TensorMap& state) const;
+  // As in ParameterState. There is nothing before a parameter's first step.
+  TensorMap GetState(ParameterId id) const { return slots_[id].state.Named(OptimizerOf(id)); }
+  absl::Status CheckState(ParameterId id, const at::Tensor& weight, const TensorMap& state) const {
+    return ParameterState::Check(OptimizerOf(id), weight, state);
+  }
 
   // Takes over `state`, which CheckState has accepted, in place of any before.
-  void SetState(ParameterId id, const at::Tensor& weight, const TensorMap& state);
+  void SetState(ParameterId id, const at::Tensor& weight, const TensorMap& state) {
+    slots_[id].state = {OptimizerOf(id), weight, state};
+  }
 
  private:
   struct Slot {
     std::string name;
-    // Unset until the first step.
-    std::optional<at::ScalarType> type;
-    at::DimVector shape;
-    std::optional<at::Device> device;
-    std::vector<at::Tensor> state;
-    // The state's memory, if it is float32 on the host. Kept here so that a step
-    // need not read the tensors' headers, which are seldom in the cache.
-    absl::InlinedVector<float*, 3> floats;
-    // The float32 copy of a narrower weight.
-    at::Tensor master;
+    Passes* passes;
+    double rate_scale = 1;
+    std::string codec;
+    ParameterState state;
     // The last call of Prepare that named this parameter.
     int64_t last_push = 0;
   };
 
-  absl::Status Check(const Update& update, const Slot& slot);
-  void PlaceState(const at::Tensor& weight, Slot& slot) const;
-  StepResult MeasureOnHost(Push push, std::optional<double> max_norm);
+  Passes& PassesFor(const Optimizer& optimizer);
+  absl::Status Check(const Update& update, const Slot& slot) const;
+  std::vector<SquareSums::Started> StartKernelSums();
+  StepResult MeasureOnHost(Push push, const StepOptions& options);
   StepResult MeasureOnDevices(Push push, const StepOptions& options);
 
-  const Optimizer optimizer_;
-  const std::vector<absl::string_view> state_names_;
+  // By the optimizer's message.
+  std::map<std::string, Passes> passes_;
+  Passes& usual_;
   std::vector<Slot> slots_;
   absl::flat_hash_set<std::string> names_;
   int64_t pushes_ = 0;
@@ -111,9 +108,6 @@ class FusedShard {
   Gate staged_gate_;
   Resident limits_;
   SquareSums squares_;
-  SimdPass simd_;
-  KernelPass kernel_;
-  AtenPass aten_;
 };
 
 }  // namespace gradwire

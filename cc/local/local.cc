@@ -49,6 +49,19 @@ absl::StatusOr<std::shared_ptr<Local>> Local::Create(const Optimizer& optimizer)
   return std::make_shared<Local>(optimizer);
 }
 
+absl::StatusOr<std::vector<ParameterRule>> Local::Follow(
+    absl::Span<const Recipe> recipes, absl::Span<const ParameterId> ids,
+    absl::Span<const ParameterFacts> parameters) {
+  for (const ParameterId id : ids) GRADWIRE_RETURN_IF_ERROR(shard_.CheckId(id));
+  GRADWIRE_ASSIGN_OR_RETURN(std::vector<ParameterRule> rules, FindRules(recipes, parameters));
+  for (size_t i = 0; i < ids.size(); ++i) {
+    shard_.SetRule(ids[i], rules[i]);
+    rules[i].optimizer = shard_.OptimizerOf(ids[i]);
+  }
+  takes_turns_ = recipes.size() > 1;
+  return rules;
+}
+
 absl::StatusOr<StepResult> Local::Step(absl::Span<const ParameterStep> parameters,
                                        const StepOptions& options) {
   committed_ = false;
@@ -143,12 +156,14 @@ void Local::Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse) {
   for (size_t i = 0; i < parameters.size(); ++i) {
     Replicas& each = replicas_[i];
     if (each.weights.empty()) continue;
-    Update update{parameters[i].rate, each.gradients, each.weights, each.own_gradients};
-    if (!can_fuse || !shard_.Fuses(update)) {
+    const ParameterId id = parameters[i].id;
+    Update update{parameters[i].rate * shard_.RateScaleOf(id), each.gradients, each.weights,
+                  each.own_gradients};
+    if (!can_fuse || !shard_.Fuses(id, update)) {
       unfused_.push_back(&each);
       update = {update.rate, {&each.sum, 1}, update.weights.first(1), {}};
     }
-    pushes_.push_back({parameters[i].id, update});
+    pushes_.push_back({id, update});
   }
   SumGradients(unfused_);
   if (unfused_.empty()) return;

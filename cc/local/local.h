@@ -14,6 +14,7 @@
 #include "cc/local/replicas.h"
 #include "cc/local/tie_finder.h"
 #include "cc/optim/optimizer.h"
+#include "cc/optim/rules.h"
 #include "cc/tensor/kinds.h"
 
 namespace gradwire {
@@ -44,6 +45,15 @@ class Local {
 
   // Has the parameters' names and state.
   FusedShard& shard() { return shard_; }
+  const FusedShard& shard() const { return shard_; }
+
+  // Gives the parameters of a whole model their rules, and returns those. The first recipe must be
+  // of this one's optimizer. It fails as FindRules does.
+  absl::StatusOr<std::vector<ParameterRule>> Follow(absl::Span<const Recipe> recipes,
+                                                    absl::Span<const ParameterId> ids,
+                                                    absl::Span<const ParameterFacts> parameters);
+  // Whether there were several recipes, whose steps are each of their own parameters.
+  bool takes_turns() const { return takes_turns_; }
 
   // Updates `parameters` in the fused pass, and zeroes their replicas' `.grad`. Parameters that are
   // the same view of the same memory are updated once, as the first of them. Bad input gives
@@ -66,6 +76,7 @@ class Local {
   void Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse);
 
   FusedShard shard_;
+  bool takes_turns_ = false;
   bool committed_ = false;
 
   // Room for a step, kept so that the next allocates nothing.

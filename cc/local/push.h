@@ -61,6 +61,10 @@ struct StepOptions {
   // If set, every parameter is on a device, and the step is checked but does not wait for that.
   // These buffers are checked with it. See StepResult::deferred.
   const std::vector<Suspect>* defers = nullptr;
+  // What the gradients are divided by first: the scale of the loss, and the batches that they sum.
+  double divisor = 1;
+  // Whether this process keeps any average of the weights. In a job the shards do.
+  bool keeps_ema = true;
 };
 
 // The parameters of one step. Those that it leaves out are frozen for that step.

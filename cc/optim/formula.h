@@ -17,13 +17,17 @@
 // Formula calls `use(StateNames(...), update)` once. `update(step, gradient, weight, state...)`
 // changes the weight and the state in place. It is generic over its values, and so serves for SIMD
 // vectors, for lists of ATen tensors and for a GPU's registers. Values have + - * / with each
-// other, `scalar * value`, `value + scalar`, += and -= of a value, *= of a scalar, Sqrt, AtLeast
-// and AtMost.
+// other, `scalar * value`, `value + scalar`, += and -= of a value, *= of a scalar, Sqrt, Sign,
+// AtLeast and AtMost.
 //
 // Formula runs on the GPU too, where there is no library to call. An algorithm that depends on the
-// number of the update has one more function, whose result `step` then brings:
+// number of the update has one more function, which sets what `step` then brings:
 //
-//   double Correction(int64_t count) const;
+//   void Correct(int64_t count, StepSettings& step) const;
+//
+// One that needs a whole tensor, as for its norm, says `static constexpr bool kIsWhole = true`. Its
+// update is given a copy of the weight, and makes a direction of that. Its overload of Change, in
+// whole_tensors.cc, says how far the weight then moves.
 
 #include <array>
 #include <cstddef>
@@ -63,7 +67,9 @@ struct StepSettings {
   }
 
   double rate;
+  // For the bias of Adam's moments: what its step and its epsilon are multiplied by.
   double correction;
+  double epsilon_scale;
   // Each is unset where it would change nothing.
   std::optional<double> rescale;
   std::optional<double> clip;

@@ -45,21 +45,25 @@ struct Call {
 
   void operator()(const Nag& nag) const { RunSgd(-step.rate, nag.momentum, true, -1); }
 
+  void operator()(const TorchSgd& sgd) const {
+    RunSgd(1, sgd.momentum, sgd.nesterov && sgd.momentum > 0, step.rate);
+  }
+
   // After so many steps the operator corrects no bias, so the rate can.
-  template <bool kDecoupled>
-  void operator()(const BasicAdam<kDecoupled>& adam) const {
+  template <bool kDecoupled, bool kLikeTorch>
+  void operator()(const BasicAdam<kDecoupled, kLikeTorch>& adam) const {
     const std::vector<at::Tensor> steps(operands.weights.size(),
                                         at::full({}, 1e30, operands.weights[0].options()));
     const double decay = step.weight_decay.value_or(0);
     if constexpr (kDecoupled) {
       at::_fused_adamw_(operands.weights, operands.gradients, operands.state[0], operands.state[1],
                         {}, steps, step.rate * step.correction, adam.beta1, adam.beta2,
-                        decay / step.correction, adam.epsilon,
+                        decay / step.correction, step.epsilon_scale * adam.epsilon,
                         /*amsgrad=*/false, /*maximize=*/false, Divisor(), Skip());
     } else {
       at::_fused_adam_(operands.weights, operands.gradients, operands.state[0], operands.state[1],
                        {}, steps, step.rate * step.correction, adam.beta1, adam.beta2, decay,
-                       adam.epsilon,
+                       step.epsilon_scale * adam.epsilon,
                        /*amsgrad=*/false, /*maximize=*/false, Divisor(), Skip());
     }
   }

@@ -20,7 +20,9 @@ void Update(const Block& block, const Table& table, const Step& given, const Alg
   const double rescale =
       given.rescale * (given.factor != 0 ? *Block::template At<const double>(given.factor) : 1);
   const StepSettings step{
-      __builtin_isnan(tile.row.rate) != 0 ? given.rate : tile.row.rate, given.correction,
+      __builtin_isnan(tile.row.rate) != 0 ? given.rate : tile.row.rate,
+      given.correction,
+      given.epsilon_scale,
       rescale == 1 ? std::nullopt : std::optional(rescale),
       given.clip < 0 ? std::nullopt : std::optional(given.clip),
       given.weight_decay == 0 ? std::nullopt : std::optional(given.weight_decay)};

@@ -43,9 +43,7 @@ void KernelPass::Card::Launch(Driver::Kernel kernel, uint32_t blocks,
 }
 
 KernelPass::KernelPass(const Optimizer& optimizer)
-    : entry_(absl::StrCat("Update",
-                          std::visit([](auto algorithm) { return decltype(algorithm)::kName; },
-                                     optimizer.algorithm))) {}
+    : entry_(absl::StrCat("Update", optimizer.Name())) {}
 
 bool KernelPass::Takes(const Update& update) {
   const at::Tensor& weight = update.weights[0];
@@ -92,10 +90,10 @@ void KernelPass::Run(const Optimizer& optimizer, int64_t count, const Gate& gate
   for (Card& card : cards_) {
     if (card.table.tiles() == 0) continue;
     const Gate own = gate.On(card.device);
-    const kernel::Step step{AddressOf(own.skip),   AddressOf(own.factor),
-                            card.table.rate(),     optimizer.AtCount(count).correction,
-                            optimizer.rescale,     optimizer.clip.value_or(-1),
-                            optimizer.weight_decay};
+    const StepSettings settings = optimizer.AtCount(count);
+    const kernel::Step step{AddressOf(own.skip),         AddressOf(own.factor),  card.table.rate(),
+                            settings.correction,         settings.epsilon_scale, optimizer.rescale,
+                            optimizer.clip.value_or(-1), optimizer.weight_decay};
     std::visit(
         [&](const auto& algorithm) {
           card.Launch(card.update, card.table.tiles(), card.table.Place(card.device), step,

@@ -19,11 +19,24 @@ struct Optimizer {
   // Returns InvalidArgument, naming the setting, if one is out of range.
   absl::Status Validate() const;
 
+  // That of the algorithm.
+  absl::string_view Name() const;
+
   // The names of the arrays that the algorithm keeps for each parameter.
   std::vector<absl::string_view> State() const;
 
   // The settings of update number `count`, but for the rate.
   StepSettings AtCount(int64_t count) const;
+
+  // Whether an element's update depends on the rest of its tensor.
+  bool IsWhole() const;
+  // Whether its state is Adam's two moments, which can be kept in fewer bits.
+  bool IsAdam() const;
+
+  // How far update number `count` moves the average towards the weights.
+  double EmaRate(int64_t count) const {
+    return count - 1 <= begin_count ? 1 : 1 - ema_decay.value_or(1);
+  }
 
   // Hands the formula to `use`; see formula.h.
   template <class Use>
@@ -40,7 +53,16 @@ struct Optimizer {
   std::optional<double> clip;
   // The number of updates that count as already done.
   int64_t begin_count = 0;
+  // Keeps each of Adam's moments in 32, 16 or 8 bits. Muon passes it on to its AdamW.
+  int moment_bits = 32;
+  // Keeps an exponential moving average of the weights, of which each step leaves this share.
+  std::optional<double> ema_decay;
 };
+
+// Beside those of Optimizer::State, a parameter may have the float32 copy of a narrower weight, and
+// the average of its weights.
+inline constexpr const char* kMasterState = "master";
+inline constexpr const char* kEmaState = "ema";
 
 }  // namespace gradwire
 

@@ -79,6 +79,9 @@ proto::OptimizerSpec OptimizerToProto(const Optimizer& optimizer) {
   if (optimizer.clip) message.set_clip(*optimizer.clip);
   message.set_weight_decay(optimizer.weight_decay);
   message.set_begin_count(optimizer.begin_count);
+  if (optimizer.moment_bits != Optimizer().moment_bits)
+    message.set_moment_bits(optimizer.moment_bits);
+  if (optimizer.ema_decay) message.set_ema_decay(*optimizer.ema_decay);
   return message;
 }
 
@@ -90,6 +93,8 @@ absl::StatusOr<Optimizer> OptimizerFromProto(const proto::OptimizerSpec& message
   if (message.has_rescale()) optimizer.rescale = message.rescale();
   if (message.has_clip()) optimizer.clip = message.clip();
   optimizer.begin_count = message.begin_count();
+  if (message.has_moment_bits()) optimizer.moment_bits = message.moment_bits();
+  if (message.has_ema_decay()) optimizer.ema_decay = message.ema_decay();
   return optimizer;
 }
 

@@ -25,10 +25,19 @@ void RunJobs(const Optimizer& optimizer, int64_t count, absl::Span<const SimdJob
   optimizer.Formula([&](auto names, const auto& update) {
     for (const auto* job = first; job != jobs.end() && job->start < end; ++job) {
       step.rate = job->rate;
-      FusedUpdate<std::tuple_size_v<decltype(names)>>(
-          [update, step](auto&... values) GRADWIRE_FORMULA { update(step, values...); },
-          job->arrays, std::max(begin, job->start) - job->start,
-          std::min(end - job->start, job->arrays.size));
+      const auto apply = [&](const UpdateArrays& arrays, size_t from, size_t to) {
+        FusedUpdate<std::tuple_size_v<decltype(names)>>(
+            [update, step](auto&... values) GRADWIRE_FORMULA { update(step, values...); }, arrays,
+            from, to);
+      };
+      const size_t from = std::max(begin, job->start) - job->start;
+      const size_t to = std::min(end - job->start, job->arrays.size);
+      if (IsDirect(optimizer, *job)) {
+        apply(job->arrays, from, to);
+      } else {
+        UpdateInTiles(optimizer, count, *job, from, to,
+                      [&](const UpdateArrays& tile) { apply(tile, 0, tile.size); });
+      }
     }
   });
 }

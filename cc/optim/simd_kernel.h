@@ -5,18 +5,10 @@
 #include <cstdint>
 
 #include "absl/types/span.h"
-#include "cc/kernels/update_arrays.h"
 #include "cc/optim/optimizer.h"
+#include "cc/optim/simd_job.h"
 
 namespace gradwire {
-
-// One parameter's part in an update.
-struct SimdJob {
-  UpdateArrays arrays;
-  double rate = 0;
-  // Where its first element lies on a line that all the jobs share.
-  size_t start = 0;
-};
 
 // Applies update number `count` to the elements that lie in [begin, end) on the
 // line. `jobs` are in order of `start`. Runs on the calling thread, with the

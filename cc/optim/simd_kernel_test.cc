@@ -25,9 +25,9 @@ struct Parameter {
       : weights(std::move(start)), gradient(weights.size()), state{gradient, gradient, gradient} {}
 
   void Run(const Optimizer& optimizer, int64_t count, double rate) {
-    const std::array<float*, 1> own = {gradient.data()};
-    const std::array<float*, 1> values = {weights.data()};
-    const std::array<float*, 3> arrays = {state[0].data(), state[1].data(), state[2].data()};
+    const std::array<void*, 1> own = {gradient.data()};
+    const std::array<void*, 1> values = {weights.data()};
+    const std::array<void*, 3> arrays = {state[0].data(), state[1].data(), state[2].data()};
     const SimdJob job{{weights.size(), own, values, arrays, own}, rate, 0};
     RunSimdJobs(optimizer, count, {job}, 0, weights.size());
   }
@@ -108,8 +108,8 @@ TEST(SimdKernelTest, TouchesOnlyItsRange) {
   OnEveryTarget([&] {
     std::vector<float> weights(64, 1);
     std::vector<float> gradient(64, 1);
-    const std::array<float*, 1> own = {gradient.data()};
-    const std::array<float*, 1> values = {weights.data()};
+    const std::array<void*, 1> own = {gradient.data()};
+    const std::array<void*, 1> values = {weights.data()};
     RunSimdJobs({Sgd{}}, 1, {SimdJob{{64, own, values, {}, own}, 1, 100}}, 103, 140);
     for (size_t i = 0; i < 64; ++i) {
       const float expected = i >= 3 && i < 40 ? 0 : 1;

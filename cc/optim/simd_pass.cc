@@ -1,6 +1,5 @@
 #include "cc/optim/simd_pass.h"
 
-#include "absl/algorithm/container.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/shares.h"
 
@@ -17,9 +16,9 @@ constexpr size_t kChunkBlocks = 64;
 }  // namespace
 
 bool SimdPass::Takes(const Update& update) {
-  return absl::c_all_of(update.weights, IsPlainFloats) &&
-         absl::c_all_of(update.gradients, IsPlainFloats) &&
-         absl::c_all_of(update.cleared, IsPlainFloats);
+  const at::ScalarType type = update.weights[0].scalar_type();
+  return SuitSimd(update.weights, type) && SuitSimd(update.gradients, type) &&
+         SuitSimd(update.cleared, type);
 }
 
 void SimdPass::Reset(size_t tensors) {
@@ -30,18 +29,21 @@ void SimdPass::Reset(size_t tensors) {
   blocks_ = 0;
 }
 
-void SimdPass::Add(const Update& update, absl::Span<float* const> state) {
+void SimdPass::Add(const Update& update, const StateAddresses& state) {
   const auto data = [&](TensorSpan tensors) {
     for (const at::Tensor& tensor : tensors) {
-      pointers_.push_back(static_cast<float*>(tensor.mutable_data_ptr()));
+      pointers_.push_back(tensor.mutable_data_ptr());
     }
     return absl::MakeConstSpan(pointers_).last(tensors.size());
   };
   const auto size = static_cast<size_t>(update.weights[0].numel());
   jobs_.push_back(
-      {{size, data(update.gradients), data(update.weights), state, data(update.cleared)},
+      {{size, data(update.gradients), data(update.weights), state.arrays, data(update.cleared)},
        update.rate,
-       blocks_ * kBlockSize});
+       blocks_ * kBlockSize,
+       HalfTypeOf(update.weights[0].scalar_type()),
+       state.master,
+       state.ema});
   blocks_ += (size + kBlockSize - 1) / kBlockSize;
 
   for (const TensorSpan tensors : {update.weights, update.cleared}) {
@@ -50,6 +52,7 @@ void SimdPass::Add(const Update& update, absl::Span<float* const> state) {
 }
 
 void SimdPass::Run(const Optimizer& optimizer, int64_t count) const {
+  if (jobs_.empty()) return;
   // Autograd must learn of the writes, to refuse a graph that is now stale.
   for (c10::TensorImpl* tensor : written_) tensor->bump_version();
   ForEachChunk(blocks_, kChunkBlocks, [&](size_t begin, size_t end) {

@@ -5,6 +5,7 @@
 #include <ATen/ops/_foreach_clamp_min.h>
 #include <ATen/ops/_foreach_div.h>
 #include <ATen/ops/_foreach_mul.h>
+#include <ATen/ops/_foreach_sign.h>
 #include <ATen/ops/_foreach_sqrt.h>
 #include <ATen/ops/_foreach_sub.h>
 #include <ATen/ops/_fused_sgd.h>
@@ -60,6 +61,8 @@ void operator*=(TensorBatch& a, double b) {
 }
 
 TensorBatch Sqrt(const TensorBatch& a) { return {at::_foreach_sqrt(a.tensors)}; }
+
+TensorBatch Sign(const TensorBatch& a) { return {at::_foreach_sign(a.tensors)}; }
 
 TensorBatch AtLeast(const TensorBatch& a, double bound) {
   return {at::_foreach_clamp_min(a.tensors, bound)};

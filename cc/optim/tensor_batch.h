@@ -26,6 +26,7 @@ void operator+=(TensorBatch& a, const TensorBatch& b);
 void operator-=(TensorBatch& a, const TensorBatch& b);
 void operator*=(TensorBatch& a, double b);
 TensorBatch Sqrt(const TensorBatch& a);
+TensorBatch Sign(const TensorBatch& a);
 TensorBatch AtLeast(const TensorBatch& a, double bound);
 TensorBatch AtMost(const TensorBatch& a, double bound);
 

@@ -4,14 +4,17 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/codec/codec_spec.h"
 #include "cc/codec/codecs.h"
 #include "cc/codec/segment.h"
 #include "cc/kernels/philox.h"
 #include "cc/optim/optimizer_proto.h"
+#include "cc/optim/small_moments.h"
 #include "cc/tensor/element_type.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/norm.h"
@@ -38,20 +41,62 @@ absl::Status CheckRanges(const proto::JobSpec& spec) {
   if (spec.local_steps() > 0 && (spec.outer_rate() <= 0 || !std::isfinite(spec.outer_rate()))) {
     return Invalid("the outer rate must be above 0, but is ", spec.outer_rate());
   }
+  if (spec.takes_turns() && spec.staleness() != 0)
+    return Invalid("several optimizers cannot be combined with staleness above 0");
   return spec.has_clip_global_norm() ? CheckMaxNorm(spec.clip_global_norm()) : absl::OkStatus();
 }
 
-Rule RuleFor(const Compression& compression, const std::string& name, int64_t size) {
-  const auto has_feedback = [](const Direction& direction, const Codec& codec) {
-    return codec.loss() != Codec::Loss::kNone &&
-           direction.feedback.value_or(codec.loss() == Codec::Loss::kBiased);
-  };
-  const Codec& up = compression.up.For(name, size);
-  const Codec& down = compression.down.For(name, size);
-  return {&up, &down, has_feedback(compression.up, up), has_feedback(compression.down, down)};
+absl::StatusOr<Optimizer> ValidOptimizer(const proto::OptimizerSpec& spec) {
+  GRADWIRE_ASSIGN_OR_RETURN(const Optimizer optimizer, OptimizerFromProto(spec));
+  GRADWIRE_RETURN_IF_ERROR(optimizer.Validate());
+  return optimizer;
 }
 
-absl::StatusOr<Plan::Tensor> PlanTensor(const Compression& compression,
+// The optimizers and codecs that the job's groups have.
+class Groups {
+ public:
+  // Adds the codecs to the uplink's rules, so that the algorithms know of them.
+  static absl::StatusOr<Groups> Read(const proto::JobSpec& spec, Compression& compression) {
+    Groups groups;
+    GRADWIRE_ASSIGN_OR_RETURN(groups.usual, ValidOptimizer(spec.optimizer()));
+    for (const proto::OptimizerGroup& group : spec.groups()) {
+      GRADWIRE_ASSIGN_OR_RETURN(const Optimizer optimizer, ValidOptimizer(group.optimizer()));
+      for (const std::string& name : group.parameters()) groups.optimizers_[name] = optimizer;
+    }
+    for (const proto::JobSpec::Tensor& each : spec.tensors()) {
+      if (each.codec().empty() || groups.codecs_.contains(each.codec())) continue;
+      GRADWIRE_ASSIGN_OR_RETURN(const CodecPtr codec, ParseCodec(each.codec()));
+      groups.codecs_[each.codec()] = codec.get();
+      compression.up.rules.push_back({codec, "(a group)"});
+    }
+    return groups;
+  }
+
+  const Optimizer& OptimizerOf(const std::string& name) const {
+    const auto found = optimizers_.find(name);
+    return found == optimizers_.end() ? usual : found->second;
+  }
+
+  Rule RuleOf(const proto::JobSpec::Tensor& tensor, int64_t size,
+              const Compression& compression) const {
+    const auto has_feedback = [](const Direction& direction, const Codec& codec) {
+      return codec.loss() != Codec::Loss::kNone &&
+             direction.feedback.value_or(codec.loss() == Codec::Loss::kBiased);
+    };
+    const Codec& up = tensor.codec().empty() ? compression.up.For(tensor.name(), size)
+                                             : *codecs_.at(tensor.codec());
+    const Codec& down = compression.down.For(tensor.name(), size);
+    return {&up, &down, has_feedback(compression.up, up), has_feedback(compression.down, down)};
+  }
+
+  Optimizer usual;
+
+ private:
+  absl::flat_hash_map<std::string, Optimizer> optimizers_;
+  absl::flat_hash_map<std::string, const Codec*> codecs_;
+};
+
+absl::StatusOr<Plan::Tensor> PlanTensor(const Compression& compression, const Groups& groups,
                                         const proto::JobSpec::Tensor& spec) {
   static const CodecPtr& exact = *new CodecPtr(Exact());
   GRADWIRE_ASSIGN_OR_RETURN(const ElementType type, ElementTypeFromWire(spec.type()));
@@ -67,8 +112,10 @@ absl::StatusOr<Plan::Tensor> PlanTensor(const Compression& compression,
                       type.scalar,
                       floating ? ComputeType(type.scalar) : at::kDouble,
                       {exact.get(), exact.get()}};
-  if (tensor.is_parameter())
-    tensor.rule = RuleFor(compression, spec.name(), static_cast<int64_t>(size));
+  if (!tensor.is_parameter()) return tensor;
+  tensor.rule = groups.RuleOf(spec, static_cast<int64_t>(size), compression);
+  tensor.optimizer = groups.OptimizerOf(spec.name());
+  GRADWIRE_RETURN_IF_ERROR(CheckMomentsSuit(tensor.optimizer, tensor.type));
   return tensor;
 }
 
@@ -80,13 +127,14 @@ absl::StatusOr<Plan> Plan::Draft(proto::JobSpec spec, double max_shard_bytes) {
   plan.shards = spec.servers() > 0 ? spec.servers() : spec.workers();
   plan.synchronous = spec.staleness() == 0;
   GRADWIRE_ASSIGN_OR_RETURN(plan.compression, Compression::Parse(spec.compression()));
-  GRADWIRE_ASSIGN_OR_RETURN(plan.shard_optimizer, OptimizerFromProto(spec.optimizer()));
-  GRADWIRE_RETURN_IF_ERROR(plan.shard_optimizer.Validate());
-
+  if (spec.takes_turns() && plan.compression.average_from)
+    return Invalid("several optimizers cannot be combined with the compression's averaging");
+  GRADWIRE_ASSIGN_OR_RETURN(const Groups groups, Groups::Read(spec, plan.compression));
+  plan.rescale = groups.usual.rescale;
   double bytes = 0;
   size_t parts = 0;
   for (const proto::JobSpec::Tensor& each : spec.tensors()) {
-    absl::StatusOr<Tensor> tensor = PlanTensor(plan.compression, each);
+    absl::StatusOr<Tensor> tensor = PlanTensor(plan.compression, groups, each);
     if (!tensor.ok()) return AboutTensor(each.name(), tensor.status());
     bytes +=
         static_cast<double>(tensor->size) * static_cast<double>(c10::elementSize(tensor->type));

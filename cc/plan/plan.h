@@ -15,7 +15,7 @@
 namespace gradwire {
 
 // The version of cluster.proto's protocol.
-inline constexpr uint32_t kProtocolVersion = 3;
+inline constexpr uint32_t kProtocolVersion = 4;
 
 inline constexpr int64_t kAsynchronous = -1;
 inline constexpr int kMaxWorkers = 65536;
@@ -36,7 +36,8 @@ struct Rule {
   bool down_feedback = false;
 };
 
-// The unit of state, which one shard holds whole. It is a segment of a tensor.
+// The unit of state, which one shard holds whole. It is a segment of a tensor. If the optimizer
+// needs a whole tensor, one shard holds all of its parts.
 struct Part {
   uint32_t tensor;
   // Within its tensor.
@@ -76,6 +77,8 @@ struct Plan {
     at::ScalarType type;
     Rule rule;
     size_t first_part = 0;
+    // What the shards run: the parameter's own, unless the algorithm gives them another.
+    Optimizer optimizer;
   };
   enum class Stream : uint8_t { kUplink, kDownlink, kParticipation };
 
@@ -96,8 +99,8 @@ struct Plan {
   uint32_t shards = 1;
   bool synchronous = true;
   Terms terms;
-  // The job's own, unless the algorithm gives the shards another.
-  Optimizer shard_optimizer;
+  // That of all the job's optimizers.
+  double rescale = 1;
   std::vector<Tensor> tensors;
   std::vector<Part> parts;
 };

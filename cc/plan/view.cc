@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 
+#include "cc/codec/segment.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {
@@ -11,20 +12,24 @@ namespace gradwire {
 // Lays the parts on a line, and cuts it evenly. What trains has a line of its own, since frozen
 // tensors cost nothing in a step.
 View View::Deal(const Plan& plan) {
-  const auto for_each_part = [&](const auto& visit) {
+  // Visits each set of parts that must stay together.
+  const auto for_each_set = [&](const auto& visit) {
     for (const Part& part : plan.parts) {
       const Plan::Tensor& tensor = plan.tensors[part.tensor];
-      visit(tensor.role == proto::JobSpec::Tensor::TRAINED ? 0 : 1,
-            static_cast<double>(part.length * c10::elementSize(tensor.type)));
+      const bool is_whole = tensor.optimizer.IsWhole();
+      if (is_whole && part.index > 0) continue;
+      const size_t length = is_whole ? tensor.size : part.length;
+      visit(tensor.role == proto::JobSpec::Tensor::TRAINED ? 0 : 1, SegmentCount(length),
+            static_cast<double>(length * c10::elementSize(tensor.type)));
     }
   };
   std::array<double, 2> totals{};
-  for_each_part([&](size_t line, double bytes) { totals[line] += bytes; });
+  for_each_set([&](size_t line, size_t /*parts*/, double bytes) { totals[line] += bytes; });
   View view;
   std::array<double, 2> done{};
-  for_each_part([&](size_t line, double bytes) {
+  for_each_set([&](size_t line, size_t parts, double bytes) {
     const auto shard = static_cast<uint32_t>((done[line] + bytes / 2) / totals[line] * plan.shards);
-    view.holders.push_back(std::min(shard, plan.shards - 1));
+    view.holders.insert(view.holders.end(), parts, std::min(shard, plan.shards - 1));
     done[line] += bytes;
   });
   return view;

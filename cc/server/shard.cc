@@ -45,7 +45,9 @@ class Shard::Holding {
       if (view.holders[index] != shard) continue;
       const uint32_t number = plan_->parts[index].tensor;
       if (!ends_.contains(number)) ends_[number] = NewShardEnd(*plan_, number);
-      by_index_[index] = &slots_.emplace_back(*plan_, *ends_[number], index);
+      if (slots_.empty() || slots_.back().limit() <= index)
+        slots_.emplace_back(*plan_, *ends_[number], index);
+      by_index_[index] = &slots_.back();
     }
   }
 
@@ -113,9 +115,7 @@ class Shard::Holding {
       Slot& each =
           slots_[(turn + request.rank() * slots_.size() / plan_->spec.workers()) % slots_.size()];
       if (commitment) each.Apply(*commitment);
-      if (reply != nullptr &&
-          (read.what() != What::STATE || each.index() - read.first_part() < read.parts()))
-        each.Read(read.what(), request.rank(), last, *reply);
+      if (reply != nullptr) each.Read(read, request.rank(), last, *reply);
     };
     if (use_threads) ForEachInParallel(slots_.size(), [&](size_t turn) { visit(turn, nullptr); });
     proto::ShardReply reply;
@@ -142,9 +142,9 @@ class Shard::Holding {
     writes_ = request.write().serial();
     for (const proto::Piece& piece : request.pieces()) {
       GRADWIRE_ASSIGN_OR_RETURN(Slot* const each, Find(piece));
-      GRADWIRE_RETURN_IF_ERROR(CheckSegment(piece.segment(), plan_->parts[each->index()].length));
+      GRADWIRE_RETURN_IF_ERROR(CheckSegment(piece.segment(), plan_->parts[piece.index()].length));
       if (current_) each->Apply(*current_);
-      each->Write(piece.segment());
+      each->Write(piece.index(), piece.segment());
     }
     return absl::OkStatus();
   }
@@ -262,10 +262,7 @@ class Shard::Holding {
         GRADWIRE_ASSIGN_OR_RETURN(const std::shared_ptr<const Commitment> commitment,
                                   Resolve(decision));
         measured_.Clear();
-        for (const Slot& each : slots_) {
-          if (const std::optional<double> sum = each.Measure(*commitment))
-            (*measured_.mutable_square_sums())[each.index()] = *sum;
-        }
+        for (const Slot& each : slots_) each.Measure(*commitment, measured_);
         measured_version_ = decision.version();
       }
       reply = measured_;

@@ -14,6 +14,8 @@
 #include "cc/checkpoint/state_names.h"
 #include "cc/codec/decoding.h"
 #include "cc/codec/encoding.h"
+#include "cc/codec/segment.h"
+#include "cc/optim/small_moments.h"
 #include "cc/tensor/reals.h"
 
 namespace gradwire {
@@ -25,97 +27,144 @@ using What = proto::ShardRequest::Read;
 constexpr size_t kMostCommonArrays = 16;
 constexpr size_t kLongestName = 64;
 
-void Update(const ShardEnd& end, const Commitment& commitment, PartState& state) {
-  state.sends_whole = false;
-  state.downlinks.clear();
-  end.Apply(commitment, state);
+void Update(const ShardEnd& end, const Commitment& commitment, absl::Span<PartState> parts) {
+  for (PartState& state : parts) {
+    state.sends_whole = false;
+    state.downlinks.clear();
+  }
+  end.Apply(commitment, parts);
 }
 
 }  // namespace
 
+Slot::Slot(const Plan& plan, const ShardEnd& end, uint64_t first)
+    : plan_(plan),
+      end_(end),
+      tensor_(plan.TensorOf(first)),
+      first_(first),
+      limit_(first + (tensor_.optimizer.IsWhole() ? SegmentCount(tensor_.size) : 1)),
+      square_sums_(limit_ - first_) {
+  for (uint64_t index = first_; index < limit_; ++index)
+    parts_.push_back({index, plan.parts[index].length, tensor_.type});
+}
+
 absl::Status Slot::Load(const proto::Piece& piece) {
   const std::string& name = piece.state();
   const absl::MutexLock lock(&mutex_);
+  PartState& state = parts_[piece.index() - first_];
   const bool is_algorithms = absl::StartsWith(name, kExchangeStatePrefix) &&
                              name.size() <= kLongestName &&
-                             state_.arrays.size() < plan_.spec.workers() + kMostCommonArrays;
+                             state.arrays.size() < plan_.spec.workers() + kMostCommonArrays;
+  const bool is_optimizers = absl::c_linear_search(tensor_.optimizer.State(), name) ||
+                             (name == kEmaState && tensor_.optimizer.ema_decay);
   if (!name.empty() && name != kWeightsState && name != kResidualState && !is_algorithms &&
-      !absl::c_linear_search(plan_.shard_optimizer.State(), name))
+      !is_optimizers)
     return Invalid("this job has no state named ", Quoted(name));
   GRADWIRE_ASSIGN_OR_RETURN(const DecodedSegment decoded,
-                            DecodedSegment::Of(piece.segment(), state_.length));
-  if (name.empty() && state_.arrays.count(kWeightsState) > 0) return absl::OkStatus();
-  decoded.CopyTo(state_.Array(name.empty() ? kWeightsState : name));
-  state_.touched |= !name.empty();
+                            DecodedSegment::Of(piece.segment(), state.length));
+  if (name.empty() && state.arrays.count(kWeightsState) > 0) return absl::OkStatus();
+  if (const std::optional<MomentFormat> format = SmallFormat(tensor_.optimizer, name)) {
+    std::vector<float> values(state.length);
+    decoded.CopyTo(Reals(values.data(), values.size()));
+    PackMoments(*format, values.data(), values.size(), /*dither=*/0, state.Moment(name, *format));
+  } else {
+    decoded.CopyTo(state.Array(name.empty() ? kWeightsState : name));
+  }
+  state.touched |= !name.empty();
   return absl::OkStatus();
 }
 
 bool Slot::loaded() const {
   const absl::MutexLock lock(&mutex_);
-  return state_.arrays.count(kWeightsState) > 0;
+  return absl::c_all_of(parts_,
+                        [](const PartState& each) { return each.arrays.count(kWeightsState) > 0; });
 }
 
 size_t Slot::bytes() const {
   const absl::MutexLock lock(&mutex_);
-  return state_.arrays.size() * state_.length * c10::elementSize(state_.type);
+  size_t total = 0;
+  for (const PartState& state : parts_) {
+    for (const auto& [name, array] : state.arrays) total += array.nbytes();
+  }
+  return total;
 }
 
-std::optional<double> Slot::Measure(const Commitment& commitment) const {
+void Slot::Measure(const Commitment& commitment, proto::ShardReply& reply) const {
   const absl::MutexLock lock(&mutex_);
-  return end_.Measure(commitment, state_);
+  for (const PartState& state : parts_) {
+    if (const std::optional<double> sum = end_.Measure(commitment, state))
+      (*reply.mutable_square_sums())[state.index] = *sum;
+  }
 }
 
 void Slot::Apply(const Commitment& commitment) {
   const absl::MutexLock lock(&mutex_);
   if (torn_) {
-    throw std::runtime_error(absl::StrCat("update ", version_, " of \"",
-                                          plan_.TensorOf(index_).name,
+    throw std::runtime_error(absl::StrCat("update ", version_, " of \"", tensor_.name,
                                           "\" failed half way, probably for want of memory"));
   }
   if (version_ >= commitment.decision.version()) return;
   version_ = commitment.decision.version();
   torn_ = true;
   // It leaves the pushes in the cache for the update.
-  if (plan_.terms.shards_measure && !plan_.shards_clip())
-    square_sum_ = end_.Measure(commitment, state_);
-  Update(end_, commitment, state_);
+  for (size_t i = 0; plan_.terms.shards_measure && !plan_.shards_clip() && i < parts_.size(); ++i)
+    square_sums_[i] = end_.Measure(commitment, parts_[i]);
+  Update(end_, commitment, absl::MakeSpan(parts_));
   torn_ = false;
   // The downlinks of other shards can then arrive in the same memory.
-  commitment.FreeSegmentsOf(index_);
+  for (const PartState& state : parts_) commitment.FreeSegmentsOf(state.index);
 }
 
-void Slot::Write(const proto::Segment& weights) {
+void Slot::Write(uint64_t index, const proto::Segment& weights) {
   const absl::MutexLock lock(&mutex_);
-  CopySegment(weights, state_.Array(kWeightsState));
-  state_.touched = state_.written = true;
-  end_.AfterWrite(state_);
+  PartState& state = parts_[index - first_];
+  CopySegment(weights, state.Array(kWeightsState));
+  state.touched = state.written = true;
+  end_.AfterWrite(state);
 }
 
 void Slot::CopyInto(Snapshot& snapshot) const {
   const absl::MutexLock lock(&mutex_);
-  snapshot.Add(index_, Saved());
+  for (const PartState& state : parts_) snapshot.Add(state.index, Saved(state));
 }
 
-TensorMap Slot::Saved() const {
-  const bool is_copied = plan_.TensorOf(index_).role == proto::JobSpec::Tensor::COPIED;
-  return state_.touched && !is_copied ? state_.arrays : TensorMap();
+// Small moments travel in full, and Load packs them again.
+TensorMap Slot::Saved(const PartState& state) const {
+  if (!state.touched || tensor_.role == proto::JobSpec::Tensor::COPIED) return {};
+  TensorMap arrays = state.arrays;
+  for (auto& [name, array] : arrays)
+    array = WidenState(array, name, static_cast<int64_t>(state.length));
+  return arrays;
 }
 
-void Slot::Read(What::What what, uint32_t rank, const Commitment& last,
+void Slot::Read(const What& read, uint32_t rank, const Commitment& last,
                 proto::ShardReply& reply) const {
   const absl::MutexLock lock(&mutex_);
-  std::optional<PartState> settled;
+  What::What what = read.what();
+  std::vector<PartState> settled;
   if (what == What::SETTLED) {
-    settled = state_;
-    settled->arrays.erase(kWeightsState);
-    settled->Array(kWeightsState, Reals(state_.arrays.at(kWeightsState)));
-    Update(end_, last, *settled);
+    settled = parts_;
+    for (size_t i = 0; i < parts_.size(); ++i) {
+      settled[i].arrays.erase(kWeightsState);
+      settled[i].Array(kWeightsState, Reals(parts_[i].arrays.at(kWeightsState)));
+    }
+    Update(end_, last, absl::MakeSpan(settled));
     what = What::DOWNLINK;
   }
-  const PartState& state = settled ? *settled : state_;
+  for (const PartState& state : settled.empty() ? parts_ : settled) {
+    const std::optional<double>& sum = square_sums_[state.index - first_];
+    if (what == What::DOWNLINK && state.touched && sum)
+      (*reply.mutable_square_sums())[state.index] = *sum;
+    if (what != What::STATE || state.index - read.first_part() < read.parts())
+      ReadPart(what, rank, state, reply);
+  }
+}
+
+void Slot::ReadPart(What::What what, uint32_t rank, const PartState& state,
+                    proto::ShardReply& reply) const {
   const auto add = [&](proto::Segment segment) -> proto::Piece& {
     proto::Piece& piece = *reply.add_pieces();
-    piece.set_index(index_);
+    piece.set_index(state.index);
     *piece.mutable_segment() = std::move(segment);
     return piece;
   };
@@ -126,9 +175,10 @@ void Slot::Read(What::What what, uint32_t rank, const Commitment& last,
 
   if (what == What::NOTHING || what == What::SNAPSHOT || (!state.touched && what != What::WEIGHTS))
     return;
-  if (what == What::DOWNLINK && square_sum_) (*reply.mutable_square_sums())[index_] = *square_sum_;
   if (what == What::STATE) {
-    for (const auto& [name, array] : Saved()) add_array(array).set_state(name);
+    for (const auto& [name, array] : Saved(state)) add_array(array).set_state(name);
+  } else if (what == What::EMA) {
+    if (state.arrays.count(kEmaState) > 0) add_array(state.arrays.at(kEmaState));
   } else if (what != What::DOWNLINK || state.sends_whole || !plan_.synchronous) {
     add_array(state.arrays.at(what == What::RESULT ? end_.Result(state) : kWeightsState))
         .set_whole(true);

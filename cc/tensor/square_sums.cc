@@ -22,6 +22,7 @@ constexpr size_t kPieceSize = 16384;
 
 void SquareSums::Reset() {
   terms_.clear();
+  half_terms_.clear();
   pieces_.clear();
   elements_ = 0;
   others_.clear();
@@ -33,26 +34,36 @@ void SquareSums::Add(TensorSpan terms) {
   const size_t position = sums_.size();
   sums_.push_back(0);
   if (terms.empty() || terms[0].numel() == 0) return;
-  if (!absl::c_all_of(terms, IsPlainFloats)) {
+  if (!SuitSimd(terms, terms[0].scalar_type())) {
     others_.push_back(terms[0].is_sparse() ? terms[0].coalesce().values() : terms[0]);
     other_positions_.push_back(position);
     return;
   }
   const auto size = static_cast<size_t>(terms[0].numel());
+  const std::optional<HalfType> half = HalfTypeOf(terms[0].scalar_type());
   for (size_t begin = 0; begin < size; begin += kPieceSize) {
-    pieces_.push_back({position, terms_.size(), terms.size(), begin,
-                       std::min(size, begin + kPieceSize), elements_ + begin, 0});
+    pieces_.push_back({position, half ? half_terms_.size() : terms_.size(), terms.size(), begin,
+                       std::min(size, begin + kPieceSize), elements_ + begin, 0, half});
   }
-  for (const at::Tensor& term : terms) terms_.push_back(term.const_data_ptr<float>());
+  for (const at::Tensor& term : terms) {
+    half ? half_terms_.push_back(term.const_data_ptr())
+         : terms_.push_back(term.const_data_ptr<float>());
+  }
   elements_ += size;
+}
+
+double SquareSums::SumOf(const Piece& piece) const {
+  if (!piece.half)
+    return SumSquares({&terms_[piece.first_term], piece.terms}, piece.begin, piece.end);
+  return SumSquares(*piece.half, {&half_terms_[piece.first_term], piece.terms}, piece.begin,
+                    piece.end);
 }
 
 absl::Span<const double> SquareSums::Finish(absl::Span<const Started> started) {
   ForEachChunk(elements_, kPieceSize, [&](size_t begin, size_t end) {
     auto piece =
         absl::c_partition_point(pieces_, [&](const Piece& each) { return each.place < begin; });
-    for (; piece != pieces_.end() && piece->place < end; ++piece)
-      piece->sum = SumSquares({&terms_[piece->first_term], piece->terms}, piece->begin, piece->end);
+    for (; piece != pieces_.end() && piece->place < end; ++piece) piece->sum = SumOf(*piece);
   });
   for (const Piece& piece : pieces_) sums_[piece.tensor] += piece.sum;
   for (const auto& [sums, positions] : started) {

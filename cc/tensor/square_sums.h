@@ -4,9 +4,11 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "absl/types/span.h"
+#include "cc/kernels/halves.h"
 #include "cc/tensor/kinds.h"
 
 namespace gradwire {
@@ -27,17 +29,17 @@ class SquareSums {
   // Forgets what was added.
   void Reset();
 
-  // Adds the tensor that is the sum of `terms`: any number of plain floats of
-  // one size, or one floating tensor of any kind. They must live until Run.
+  // Adds the tensor that is the sum of `terms`: any number of one size that SuitSimd,
+  // or one floating tensor of any kind. They must live until Run.
   void Add(TensorSpan terms);
 
   // Returns a sum for each call of Add, valid until Reset. Throws what ATen does, as its two halves
   // do.
   absl::Span<const double> Run() { return Finish(Start()); }
 
-  // Starts the sums of all but the plain floats and the empty tensors, and does not wait.
+  // Starts the sums of all but those and the empty tensors, and does not wait.
   std::vector<Started> Start() const;
-  // Sums the plain floats, and takes the rest from `started`, which may stand in for any tensor.
+  // Sums those that SuitSimd, and takes the rest from `started`, which may stand in for any tensor.
   absl::Span<const double> Finish(absl::Span<const Started> started);
 
  private:
@@ -51,9 +53,14 @@ class SquareSums {
     // Of its first element, among those of all the tensors.
     size_t place;
     double sum;
+    std::optional<HalfType> half;
   };
 
+  double SumOf(const Piece& piece) const;
+
+  // Of the pieces that are float32, and of the others.
   std::vector<const float*> terms_;
+  std::vector<const void*> half_terms_;
   std::vector<Piece> pieces_;
   size_t elements_ = 0;
   std::vector<at::Tensor> others_;

@@ -110,6 +110,13 @@ absl::Status FakeFileSystem::Rename(const std::string& from, const std::string& 
   return absl::OkStatus();
 }
 
+absl::Status FakeFileSystem::Link(const std::string& from, const std::string& to) {
+  GRADWIRE_ASSIGN_OR_RETURN(const auto node, Find(from));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto parent, Find(Parent(to)));
+  parent->entries[Name(to)] = node;
+  return absl::OkStatus();
+}
+
 absl::Status FakeFileSystem::Remove(const std::string& path) {
   GRADWIRE_ASSIGN_OR_RETURN(const auto node, Find(path));
   GRADWIRE_ASSIGN_OR_RETURN(const auto parent, Find(Parent(path)));

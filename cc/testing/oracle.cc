@@ -19,7 +19,6 @@ namespace gradwire::testing {
 namespace {
 
 using Outcome = ExpectedAttempt::Outcome;
-// With no weight decay an update does not depend on the weights, so these start from zeros.
 using Optimizers = std::map<std::string, ReferenceOptimizer>;
 
 struct Worker {
@@ -33,6 +32,7 @@ struct Job {
   int64_t steps = 0;
   // The number of workers that it was launched with.
   int size = 0;
+  TensorMap averages;
 };
 
 bool HasOwnValue(const std::string& name) { return name != "first_again" && name != "buffer.view"; }
@@ -108,17 +108,30 @@ double Clip(TensorMap& gradients, std::optional<double> most) {
 
 void Update(const Scenario& s, Worker& worker, const TensorMap& gradients, int64_t steps) {
   const c10::NoGradGuard no_grad;
-  Optimizer optimizer = s.optimizer;
-  optimizer.begin_count = steps;
   for (const auto& [name, gradient] : gradients) {
+    Optimizer optimizer = name == "first" ? s.first_optimizer.value_or(s.optimizer) : s.optimizer;
+    if (name == "last") optimizer.weight_decay = s.last_decay.value_or(0);
+    optimizer.begin_count = steps;
+    const at::Tensor wide = worker.model[name].to(at::kDouble).contiguous();
+    const auto* first = wide.const_data_ptr<double>();
+    const std::vector<double> weights(first, first + wide.numel());
     ReferenceOptimizer& reference =
-        worker.optimizers.try_emplace(name, optimizer, std::vector<double>(gradient.numel()))
-            .first->second;
-    const at::Tensor before = at::tensor(at::ArrayRef(reference.weights()));
-    reference.Step(gradient.to(at::kFloat).contiguous().const_data_ptr<float>(), kScenarioRate);
-    worker.model[name].add_((at::tensor(at::ArrayRef(reference.weights())) - before)
-                                .view(gradient.sizes())
-                                .to(at::kFloat));
+        worker.optimizers.try_emplace(name, optimizer, weights, wide.size(0)).first->second;
+    reference.SetWeights(weights);
+    reference.Step(gradient.to(at::kFloat).contiguous().const_data_ptr<float>(),
+                   kScenarioRate * (name == "last" ? s.last_rate_scale : 1));
+    worker.model[name].copy_(at::tensor(at::ArrayRef(reference.weights())).view(wide.sizes()));
+  }
+}
+
+// `shared` is what all the workers last had in common.
+void MoveAverages(const Scenario& s, Job& job, const TensorMap& shared) {
+  const double decay = std::pow(s.optimizer.ema_decay.value_or(0), std::max(s.local_steps, 1));
+  for (const auto& [name, weight] : job.workers.begin()->second.model) {
+    if (!HasOwnValue(name) || !weight.requires_grad()) continue;
+    const at::Tensor before =
+        job.averages.try_emplace(name, shared.at(name).detach()).first->second;
+    job.averages[name] = before + (job.steps == 1 ? 1 : 1 - decay) * (weight.detach() - before);
   }
 }
 
@@ -165,6 +178,7 @@ class Run {
     TakeFirstChange(job_, merged_);
     Merge(job_);
     expected.end = ModelsOf(job_);
+    expected.averages = job_.averages;
     return expected;
   }
 
@@ -227,6 +241,7 @@ class Run {
       if (s_.local_steps == 0 || job_.steps % s_.local_steps == 0) {
         TakeFirstChange(job_, merged_);
         Merge(job_);
+        MoveAverages(s_, job_, before.workers.begin()->second.model);
         merged_ = ModelsOf(job_);
       }
     }

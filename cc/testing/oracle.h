@@ -30,6 +30,8 @@ struct ExpectedLaunch {
   // From the first on. They stop at a write that is refused.
   std::vector<ExpectedAttempt> attempts;
   std::map<int, TensorMap> end;
+  // Of the weights that have any.
+  TensorMap averages;
 };
 
 // Works out a scenario from the manual's formulas, on one thread, with no shards, messages or

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <type_traits>
 #include <utility>
 #include <variant>
 
@@ -26,13 +28,44 @@ struct Element {
     w += nag.momentum * a - lr * g;
   }
 
-  template <bool kDecoupled>
-  void operator()(const BasicAdam<kDecoupled>& adam) const {
-    const double g = kDecoupled ? Clip(raw) : Decayed();
-    if (kDecoupled) w -= lr * shared.weight_decay * w;
+  void operator()(const TorchSgd& sgd) const {
+    const double g = Decayed();
+    a = sgd.momentum * a + g;
+    w -= lr * (sgd.nesterov ? g + sgd.momentum * a : a);
+  }
+
+  template <class Settings>
+  double AdamStep(const Settings& adam, double g, bool like_torch) const {
     a = adam.beta1 * a + (1 - adam.beta1) * g;
     b = adam.beta2 * b + (1 - adam.beta2) * g * g;
-    w -= lr * correction * a / (std::sqrt(b) + adam.epsilon);
+    const double mean = a / first_bias;
+    const double root = std::sqrt(second_bias);
+    return like_torch ? mean / (std::sqrt(b) / root + adam.epsilon)
+                      : mean * root / (std::sqrt(b) + adam.epsilon);
+  }
+
+  template <bool kDecoupled, bool kLikeTorch>
+  void operator()(const BasicAdam<kDecoupled, kLikeTorch>& adam) const {
+    const double g = kDecoupled ? Clip(raw) : Decayed();
+    if (kDecoupled) w -= lr * shared.weight_decay * w;
+    w -= lr * AdamStep(adam, g, kLikeTorch);
+  }
+
+  void operator()(const Lion& lion) const {
+    const double blend = lion.beta1 * a + (1 - lion.beta1) * Clip(raw);
+    if (std::abs(blend) < 1e-7) slack += 2 * lr;
+    w -= lr * ((blend == 0 ? 0 : std::copysign(1, blend)) + shared.weight_decay * w);
+    a = lion.beta2 * a + (1 - lion.beta2) * Clip(raw);
+  }
+
+  // These two leave their direction in `c`.
+  void operator()(const Lamb& lamb) const {
+    c = AdamStep(lamb, Clip(raw), /*like_torch=*/true) + shared.weight_decay * w;
+  }
+
+  void operator()(const Muon& muon) const {
+    a = muon.momentum * a + (1 - muon.momentum) * Clip(raw);
+    c = muon.nesterov ? (1 - muon.momentum) * Clip(raw) + muon.momentum * a : a;
   }
 
   void operator()(const Adagrad& adagrad) const {
@@ -62,41 +95,94 @@ struct Element {
   }
 
   const Optimizer& shared;
-  double lr, correction, raw;
-  double &w, &a, &b, &c;
+  double lr, first_bias, second_bias, raw;
+  double &w, &a, &b, &c, &slack;
 };
 
 template <class Algorithm>
-double BiasCorrection(const Algorithm& /*algorithm*/, double /*t*/) {
-  return 1;
+std::pair<double, double> Biases(const Algorithm& algorithm, double t) {
+  if constexpr (kIsAdam<Algorithm> || std::is_same_v<Algorithm, Lamb>) {
+    return {1 - std::pow(algorithm.beta1, t), 1 - std::pow(algorithm.beta2, t)};
+  } else {
+    return {1, 1};
+  }
 }
 
-template <bool kDecoupled>
-double BiasCorrection(const BasicAdam<kDecoupled>& adam, double t) {
-  return std::sqrt(1 - std::pow(adam.beta2, t)) / (1 - std::pow(adam.beta1, t));
+double Norm(const std::vector<double>& values) {
+  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
+}
+
+// With A = X X', five times X = a X + b A X + c A A X. It is the same whichever side is longer.
+std::vector<double> NewtonSchulz(std::vector<double> x, size_t rows) {
+  const size_t columns = x.size() / rows;
+  const double norm = std::max(Norm(x), 1e-7);
+  for (double& each : x) each /= norm;
+  for (int turn = 0; turn < 5; ++turn) {
+    std::vector<double> gram(rows * rows);
+    for (size_t i = 0; i < gram.size(); ++i) {
+      const double* row = &x[i / rows * columns];
+      gram[i] = std::inner_product(row, row + columns, &x[i % rows * columns], 0.0);
+    }
+    const auto times_gram = [&](const std::vector<double>& right) {
+      std::vector<double> product(right.size());
+      for (size_t i = 0; i < gram.size(); ++i) {
+        for (size_t j = 0; j < columns; ++j)
+          product[i / rows * columns + j] += gram[i] * right[i % rows * columns + j];
+      }
+      return product;
+    };
+    const std::vector<double> once = times_gram(x);
+    const std::vector<double> twice = times_gram(once);
+    for (size_t i = 0; i < x.size(); ++i)
+      x[i] = 3.4445 * x[i] - 4.7750 * once[i] + 2.0315 * twice[i];
+  }
+  return x;
 }
 
 }  // namespace
 
-ReferenceOptimizer::ReferenceOptimizer(const Optimizer& optimizer, std::vector<double> weights)
+ReferenceOptimizer::ReferenceOptimizer(const Optimizer& optimizer, std::vector<double> weights,
+                                       size_t rows)
     : optimizer_(optimizer),
       count_(optimizer.begin_count),
       weights_(std::move(weights)),
       first_(weights_.size()),
       second_(weights_.size()),
-      third_(weights_.size()) {}
+      third_(weights_.size()),
+      slack_(weights_.size()),
+      rows_(rows) {}
 
 void ReferenceOptimizer::Step(const float* gradient, double rate) {
   const auto t = static_cast<double>(++count_);
   std::visit(
       [&](const auto& algorithm) {
-        const double correction = BiasCorrection(algorithm, t);
+        const auto [first_bias, second_bias] = Biases(algorithm, t);
         for (size_t i = 0; i < weights_.size(); ++i) {
-          Element{optimizer_,  rate,      correction, optimizer_.rescale * gradient[i],
-                  weights_[i], first_[i], second_[i], third_[i]}(algorithm);
+          Element{optimizer_,  rate,      first_bias, second_bias, optimizer_.rescale * gradient[i],
+                  weights_[i], first_[i], second_[i], third_[i],   slack_[i]}(algorithm);
         }
       },
       optimizer_.algorithm);
+  if (optimizer_.IsWhole()) StepWhole(third_, rate);
+  if (!optimizer_.ema_decay) return;
+  if (ema_.empty()) ema_ = weights_;
+  for (size_t i = 0; i < ema_.size(); ++i)
+    ema_[i] = *optimizer_.ema_decay * ema_[i] + (1 - *optimizer_.ema_decay) * weights_[i];
+}
+
+void ReferenceOptimizer::StepWhole(std::vector<double> direction, double rate) {
+  double scale = 1;
+  if (const auto* muon = std::get_if<Muon>(&optimizer_.algorithm)) {
+    const auto rows = static_cast<double>(rows_);
+    const double columns = static_cast<double>(weights_.size()) / rows;
+    scale = muon->match_adam ? 0.2 * std::sqrt(std::max(rows, columns))
+                             : std::sqrt(std::max(1.0, rows / columns));
+    direction = NewtonSchulz(std::move(direction), rows_);
+    for (double& weight : weights_) weight *= 1 - rate * optimizer_.weight_decay;
+  } else if (Norm(weights_) > 0 && Norm(direction) > 0) {
+    scale = Norm(weights_) / Norm(direction);
+  }
+  for (size_t i = 0; i < weights_.size(); ++i) weights_[i] -= rate * scale * direction[i];
 }
 
 std::vector<NamedOptimizer> EveryOptimizer() {
@@ -111,6 +197,11 @@ std::vector<NamedOptimizer> EveryOptimizer() {
            {"RmsProp", {RmsProp{}}},
            {"RmsPropCentered", {RmsProp{0.95, 0.5, 1e-6, true}}},
            {"Adadelta", {Adadelta{0.9, 1e-6}}},
+           {"TorchSgd", {TorchSgd{0.9}}},
+           {"TorchSgdNesterov", {TorchSgd{0.8, true}}},
+           {"TorchAdam", {TorchAdam{0.9, 0.999, 1e-3}}},
+           {"TorchAdamW", {TorchAdamW{0.8, 0.99, 1e-3}}},
+           {"Lion", {Lion{}}},
        }) {
     all.push_back(each);
     each.name += "WithSettings";

@@ -108,6 +108,24 @@ void DrawEvents(Dice& dice, Scenario& s) {
   }
 }
 
+void DrawRecipe(Dice& dice, Scenario& s) {
+  if (dice.OneIn(2)) s.optimizer.ema_decay = 0.75;
+  if (dice.OneIn(2)) s.last_rate_scale = 0.5;
+  s.scales_loss = dice.OneIn(4);
+  // Where changes are held back, an update must not depend on the weights.
+  if (s.traffic.holds_back) return;
+  if (dice.OneIn(2)) s.last_decay = 0.25;
+  if (s.traffic.tolerance != kRounding) return;
+  s.first_has_codec = absl::StrContains(s.traffic.spec, "send=") && dice.OneIn(2);
+  const std::array<AnyFormula, 5> others = {TorchSgd{0.5, true}, TorchAdamW{0.9, 0.999, 0.01},
+                                            Lamb{0.9, 0.999, 0.01}, Muon{}, Lion{}};
+  if (dice.OneIn(2)) s.first_optimizer = {others[dice.Between(0, others.size() - 1)], 0.1};
+  if (!s.first_optimizer && s.optimizer.IsAdam() && dice.OneIn(3)) {
+    s.optimizer.moment_bits = dice.OneIn(2) ? 16 : 8;
+    s.traffic.tolerance = s.optimizer.moment_bits == 16 ? 5e-3 : 5e-2;
+  }
+}
+
 // The program computes on the host, so that it rounds alike wherever its model is.
 template <class Use>
 void OnHostAndBack(const at::Tensor& buffer, const Use& use) {
@@ -185,6 +203,7 @@ Scenario Scenario::Draw(uint64_t seed) {
   s.release_gradients = dice.OneIn(4);
   // Only a large gradient is left lazy.
   if (s.lazy_zeros && dice.OneIn(2)) s.parts.insert("wide");
+  DrawRecipe(dice, s);
   return s;
 }
 
@@ -197,11 +216,14 @@ std::string Scenario::Describe() const {
   };
   return absl::StrCat(
       "seed ", seed, ": ", absl::StrJoin(parts, " "), "; \"", traffic.spec, "\", optimizer ",
-      optimizer.algorithm.index(), ", clip ", clip.value_or(0), ", skips ", skips, ", local steps ",
-      local_steps, ", interval ", interval, ", lossy ", loses_messages, ", on devices ", on_devices,
-      ", own kernel ", own_kernel, ", tuned engine ", tunes_engine, ", mixed ", mixes_precision,
-      ", timed ", is_timed, ", lazy zeros ", lazy_zeros, ", releases ", release_gradients,
-      "; NaN at ", nan_at, " on ", nan_rank, nan_in_buffer ? " in a buffer" : "",
+      optimizer.Name(), " in ", optimizer.moment_bits, " bits, average ",
+      optimizer.ema_decay.value_or(0), ", first ", first_optimizer.value_or(optimizer).Name(),
+      first_has_codec ? " with a codec" : "", ", last ", last_decay.value_or(0), " at ",
+      last_rate_scale, ", scales ", scales_loss, ", clip ", clip.value_or(0), ", skips ", skips,
+      ", local steps ", local_steps, ", interval ", interval, ", lossy ", loses_messages,
+      ", on devices ", on_devices, ", own kernel ", own_kernel, ", tuned engine ", tunes_engine,
+      ", mixed ", mixes_precision, ", timed ", is_timed, ", lazy zeros ", lazy_zeros, ", releases ",
+      release_gradients, "; NaN at ", nan_at, " on ", nan_rank, nan_in_buffer ? " in a buffer" : "",
       overflows ? " as an overflow" : "", ", write ", static_cast<int>(write), " at ", write_at,
       ", unfreezes at ", unfreezes_at, ", writes at the end ", writes_at_end, "; ",
       absl::StrJoin(launches, ", then ", launch));
@@ -254,7 +276,7 @@ void Scenario::Prepare(TensorMap& model, int attempt, int rank) const {
   if (write == Write::kOneSided && rank == 0) model["last"].add_(0.25);
 }
 
-void Scenario::Backward(TensorMap& model, int attempt, int rank) const {
+void Scenario::Backward(TensorMap& model, int attempt, int rank, double loss_scale) const {
   const at::Tensor batch = 3 * Random({6, 4}, seed + 1000 + uint64_t{10} * attempt + rank) + 20;
   const bool spoiled = attempt == nan_at && rank == nan_rank;
   const at::Tensor seen = spoiled && !overflows ? batch * std::nan("") : batch;
@@ -274,7 +296,7 @@ void Scenario::Backward(TensorMap& model, int attempt, int rank) const {
   loss = loss + (traffic.holds_back ? output.mul(x.select(1, 0)) : (output - 1).square()).mean();
   if (model.count("wide") > 0)
     loss = loss + model["wide"].cpu().dot(Random({70000}, attempt + rank)) * 0.01;
-  (spoiled && overflows ? loss * 1e28 : loss).backward();
+  ((spoiled && overflows ? loss * 1e28 : loss) * loss_scale).backward();
 }
 
 void Scenario::Conclude(TensorMap& model) const {

@@ -56,7 +56,7 @@ struct Scenario {
   // What the program does to its model before an attempt.
   void Prepare(TensorMap& model, int attempt, int rank) const;
   // Runs a batch forward and backward.
-  void Backward(TensorMap& model, int attempt, int rank) const;
+  void Backward(TensorMap& model, int attempt, int rank, double loss_scale = 1) const;
   // What it does after its last step.
   void Conclude(TensorMap& model) const;
 
@@ -65,6 +65,13 @@ struct Scenario {
   std::set<std::string> parts;
 
   Optimizer optimizer;
+  // Of the groups of "first" and "last", and what the rate of "last" is multiplied by.
+  std::optional<Optimizer> first_optimizer;
+  std::optional<double> last_decay;
+  double last_rate_scale = 1;
+  // Whether "first" has a codec of its own, which loses nothing.
+  bool first_has_codec = false;
+  bool scales_loss = false;
   Traffic traffic{};
   std::optional<double> clip;
   bool skips = false;

@@ -4,6 +4,7 @@
 
 #include <ATen/core/Formatting.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/ones.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -43,6 +44,21 @@ constexpr absl::Duration kPatience = absl::Seconds(30);
 
 struct Death {};
 
+Recipe RecipeOf(const Scenario& s) {
+  Recipe recipe(s.optimizer);
+  Group& first = recipe.AddNames("first*");
+  first.optimizer = s.first_optimizer;
+  if (s.first_has_codec) first.codec = "randomk:1";
+  Group& last = recipe.AddNames("last");
+  last.weight_decay = s.last_decay;
+  last.rate_scale = s.last_rate_scale;
+  return recipe;
+}
+
+double LossScaleOf(ParameterServer& server) {
+  return server.ScaleLoss(at::ones({})).item<double>();
+}
+
 class LaunchUnderTest {
  public:
   LaunchUnderTest(const Scenario& scenario, const Launch& launch, const ExpectedLaunch& expected,
@@ -75,6 +91,7 @@ class LaunchUnderTest {
     if (s_.interval >= 0) options = testing::Saving(options, folder_, s_.interval);
     options.clip_global_norm = s_.clip;
     options.skip_non_finite = s_.skips;
+    if (s_.scales_loss) options.loss_scaling = {1024, /*growth_interval=*/2};
     options.lazy_zeros = s_.lazy_zeros;
     options.release_gradients = s_.release_gradients;
     Cluster& cluster = options.cluster = clusters_[rank];
@@ -128,11 +145,13 @@ class LaunchUnderTest {
   void Train(int rank, bool is_back) {
     TensorMap model = s_.NewModel(rank, s_.on_devices ? testing::FakeDevice(rank) : at::kCPU);
     bool owes_refusal = false;
-    const auto server = ParameterServer::Create(s_.optimizer, OptionsOf(rank, is_back)).value();
+    const auto server = ParameterServer::Create(RecipeOf(s_), OptionsOf(rank, is_back)).value();
     for (const auto& [name, tensor] : model) {
       ASSERT_OK(testing::IsBuffer(name) ? server->RegisterBuffer(name, {tensor})
                                         : server->Register(name, {tensor}));
     }
+    // So that Muon takes no other matrix for the head.
+    ASSERT_OK(server->Register("head.weight", {head_.clone()}));
     ASSERT_OK(server->Resume());
     if (!is_back) {
       const std::string state = server->progress().user_state;
@@ -153,26 +172,40 @@ class LaunchUnderTest {
     if (launch_.crashes) throw Death();
     if (&launch_ == &s_.launches.back()) s_.Conclude(model);
     ASSERT_OK(server->Finish());
+    if (s_.optimizer.ema_decay) {
+      ASSERT_OK(server->WithEma([&] { ExpectAverages(model); }));
+    }
     ASSERT_TRUE(Matches(model, expected_.end.at(rank), /*settled=*/true));
+  }
+
+  void ExpectAverages(const TensorMap& model) const {
+    // The shards average what has reached them, from the weights that they had.
+    if (s_.traffic.holds_back ||
+        (s_.local_steps > 0 &&
+         (s_.write != Scenario::Write::kNone || s_.launches.size() > 1 || s_.unfreezes_at >= 0)))
+      return;
+    for (const auto& [name, average] : expected_.averages)
+      EXPECT_TRUE(testing::Near(model.at(name), average, s_.traffic.tolerance)) << name;
   }
 
   void Attempt(ParameterServer& server, TensorMap& model, int attempt, int rank,
                bool& owes_refusal) {
     const ExpectedAttempt& expected = expected_.attempts.at(attempt - expected_.first_attempt);
     s_.Prepare(model, attempt, rank);
-    s_.Backward(model, attempt, rank);
+    s_.Backward(model, attempt, rank, LossScaleOf(server));
     server.SetUserState(std::to_string(attempt + 1));
     absl::Status status = server.Step(testing::kScenarioRate);
     if (expected.outcome == Outcome::kWriteRefused) {
       // A worker in the midst of its local steps hears of it at the next exchange.
       for (int more = 1; status.ok() && more < s_.local_steps; ++more) {
-        s_.Backward(model, attempt + more, rank);
+        s_.Backward(model, attempt + more, rank, LossScaleOf(server));
         status = server.Step(testing::kScenarioRate);
       }
       ASSERT_THAT(status, testing::FailsWith(absl::StatusCode::kFailedPrecondition, "\"last\""));
       throw Death();
     }
-    const bool is_refused = expected.outcome == Outcome::kNotFinite && !s_.skips;
+    const bool is_refused = expected.outcome == Outcome::kNotFinite && !s_.skips &&
+                            (!s_.scales_loss || s_.nan_in_buffer);
     // A device that trains alone may leave its refusal to the next step.
     const bool is_late = is_refused && status.ok() && s_.on_devices && launch_.workers == 1;
     if (std::exchange(owes_refusal, is_late) || (is_refused && !is_late)) {
@@ -216,6 +249,7 @@ class LaunchUnderTest {
   const ExpectedLaunch& expected_;
   const std::string folder_;
   const std::vector<Cluster> clusters_;
+  const at::Tensor head_ = at::ones({1, 4});
   absl::Notification wanted_back_;
   absl::Notification knocked_;
 };

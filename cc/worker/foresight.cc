@@ -1,6 +1,5 @@
 #include "cc/worker/foresight.h"
 
-#include <ATen/MemoryOverlap.h>
 #include <ATen/core/Tensor.h>
 
 #include <cstddef>
@@ -17,7 +16,6 @@
 #include "cc/codec/segment.h"
 #include "cc/plan/decision.h"
 #include "cc/plan/plan.h"
-#include "cc/tensor/kinds.h"
 #include "cc/tensor/reals.h"
 
 namespace gradwire {
@@ -105,19 +103,6 @@ absl::Status ReadResult(Client& client, const ModelTies& ties, TensorMap& result
     if (owner && result.count(name) > 0) result[name] = result.at(*owner);
   }
   return absl::OkStatus();
-}
-
-void SwapValues(TensorMap& values, ModelSpan model) {
-  for (const ModelTensor& each : model) {
-    const auto found = values.find(each.name);
-    const at::Tensor& own = each.replicas[0];
-    if (found == values.end() || !own.is_floating_point() || own.sizes() != found->second.sizes() ||
-        at::has_internal_overlap(own) == at::MemOverlap::Yes)
-      continue;
-    at::Tensor before = OnHost(own, own.scalar_type(), /*copy=*/true);
-    Overwrite(own.is_inference() ? own : own.variable_data(), found->second);
-    found->second = std::move(before);
-  }
 }
 
 }  // namespace gradwire

@@ -31,9 +31,6 @@ absl::StatusOr<Foresight> ForeseeAlone(Client& client, const proto::Writes& writ
 // Overwrites copies of the model's tensors with what the shards alone would end with.
 absl::Status ReadResult(Client& client, const ModelTies& ties, TensorMap& result);
 
-// Swaps `values` with those of the model's tensors, unseen by autograd. A second call undoes it.
-void SwapValues(TensorMap& values, ModelSpan model);
-
 }  // namespace gradwire
 
 #endif  // GRADWIRE_CC_WORKER_FORESIGHT_H_

@@ -33,7 +33,7 @@ absl::StatusOr<Payloads> GatherOnce(const Cluster& cluster, std::string purpose,
   if (cluster.IsAlone()) return Payloads{{0, std::move(payload)}};
   RunOptions options;
   options.cluster = cluster;
-  GRADWIRE_ASSIGN_OR_RETURN(const auto plan, PlanJob({}, options, {}));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto plan, PlanJob(Local(Optimizer()), options, {}));
   GRADWIRE_ASSIGN_OR_RETURN(const auto client, Client::Join(cluster, plan, /*recovering=*/false));
   GRADWIRE_ASSIGN_OR_RETURN(const auto all, client->Gather(std::move(purpose), std::move(payload)));
   GRADWIRE_RETURN_IF_ERROR(client->Leave());

@@ -50,6 +50,10 @@ std::string Settings(const Plan& plan) {
                       spec.sum_over_workers() ? "; sum" : "; mean", "; seed ", spec.seed());
 }
 
+bool Same(const google::protobuf::Message& a, const google::protobuf::Message& b) {
+  return google::protobuf::util::MessageDifferencer::Equals(a, b);
+}
+
 // Shards' parts are dealt out among the workers. A worker that hosts one gets its own.
 bool IsMine(uint32_t shard, uint32_t rank, absl::Span<const proto::Contribution> present) {
   return present[shard % present.size()].rank() == rank;
@@ -66,11 +70,11 @@ absl::StatusOr<Checkpoint> Read(FileSystem& files, const std::string& path, cons
         return absl::OkStatus();
       }));
   const proto::JobSpec& spec = client.plan().spec;
-  exactly = run.exchange().in_step() && run.exchange().workers() == spec.workers() &&
-            present.size() == spec.workers() &&
-            run.exchange().settings() == Settings(client.plan()) &&
-            run.exchange().by_rank().contains(client.rank()) &&
-            google::protobuf::util::MessageDifferencer::Equals(run.optimizer(), spec.optimizer());
+  exactly =
+      run.exchange().in_step() && run.exchange().workers() == spec.workers() &&
+      present.size() == spec.workers() && run.exchange().settings() == Settings(client.plan()) &&
+      run.exchange().by_rank().contains(client.rank()) && Same(run.optimizer(), spec.optimizer()) &&
+      absl::c_equal(run.groups(), spec.groups(), Same);
   Checkpoint checkpoint{run, {}};
   Flattener flattener(run, static_cast<int>(client.rank()));
   const auto read = [&](const std::string& part, ByteSource& source) -> absl::Status {
@@ -85,7 +89,7 @@ absl::StatusOr<Checkpoint> Read(FileSystem& files, const std::string& path, cons
     }
     GRADWIRE_ASSIGN_OR_RETURN(TensorMap tensors, ReadTensorFile(source, kOnlyTheFileLimits));
     if (!exactly) return flattener.Add(part, std::move(tensors));
-    const std::string kind = of_worker ? kWorkerPart : part;
+    const std::string kind = of_worker ? kWorkerPart : PartInMemory(part);
     checkpoint.parts[of_shard ? kShardPart : kind].merge(tensors);
     return absl::OkStatus();
   };
@@ -96,9 +100,12 @@ absl::StatusOr<Checkpoint> Read(FileSystem& files, const std::string& path, cons
   for (const auto& [rank, each] : run.exchange().by_rank())
     furthest = std::max(furthest, each.exchange().attempts());
   *checkpoint.run.mutable_optimizer() = run.optimizer();
+  *checkpoint.run.mutable_groups() = run.groups();
   for (const auto& [name, count] : run.parameter_counts()) {
-    (*checkpoint.run.mutable_parameter_counts())[name] =
-        std::max<int64_t>(count + checkpoint.run.update_count() - run.update_count(), 0);
+    // Under several optimizers, the last updates of two workers may be of different ones.
+    const int64_t lead =
+        spec.takes_turns() ? 0 : checkpoint.run.update_count() - run.update_count();
+    (*checkpoint.run.mutable_parameter_counts())[name] = std::max<int64_t>(count + lead, 0);
   }
   *checkpoint.run.mutable_reshaped_buffers() = run.reshaped_buffers();
   *checkpoint.run.mutable_views() = run.views();

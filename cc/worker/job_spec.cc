@@ -23,7 +23,9 @@
 #include "cc/local/model_ties.h"
 #include "cc/optim/optimizer_proto.h"
 #include "cc/tensor/tensor_layout.h"
+#include "cc/worker/loss_scale.h"
 #include "cc/worker/model_state.h"
+#include "cc/worker/optimizer_groups.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {
@@ -68,8 +70,8 @@ Role::Role RoleOf(const ModelTensor& tensor) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<const Plan>> PlanJob(const Optimizer& optimizer,
-                                                    const RunOptions& options, ModelSpan model) {
+absl::StatusOr<std::shared_ptr<const Plan>> PlanJob(const Local& local, const RunOptions& options,
+                                                    ModelSpan model) {
   GRADWIRE_RETURN_IF_ERROR(CheckStorable(model));
   proto::JobSpec spec;
   const ModelTies ties = FindTies(model);
@@ -84,8 +86,13 @@ absl::StatusOr<std::shared_ptr<const Plan>> PlanJob(const Optimizer& optimizer,
     tensor.set_type(layout.type.wire);
     tensor.mutable_shape()->Assign(layout.shape.begin(), layout.shape.end());
     tensor.set_role(RoleOf(*each));
+    if (const std::optional<ParameterId> id = each->id)
+      tensor.set_codec(local.shard().CodecOf(*id));
   }
-  *spec.mutable_optimizer() = OptimizerToProto(optimizer);
+  *spec.mutable_optimizer() = OptimizerToProto(local.shard().optimizer());
+  *spec.mutable_groups() = GroupsOf(model, local.shard());
+  spec.set_takes_turns(local.takes_turns());
+  spec.set_scales_loss(options.loss_scaling.has_value());
   spec.set_compression(options.compression.value_or(Compression()).Spec());
   spec.set_seed(options.seed);
   if (options.clip_global_norm) spec.set_clip_global_norm(*options.clip_global_norm);
@@ -117,20 +124,23 @@ absl::Status CheckJobOptions(const Optimizer& optimizer, const RunOptions& optio
       absl::Milliseconds(1)) {
     return Invalid("a cluster's timeouts must be at least 1 ms");
   }
+  if (options.loss_scaling) GRADWIRE_RETURN_IF_ERROR(CheckLossScaling(*options.loss_scaling));
   // The same program may be run with no launcher.
   if (cluster.IsAlone()) checked.cluster.min_workers = 1;
   if (options.compression) {
     GRADWIRE_RETURN_IF_ERROR(options.compression->Validate());
     GRADWIRE_RETURN_IF_ERROR(CheckBuiltIn(*options.compression));
   }
-  return PlanJob(optimizer, checked, {}).status();
+  return PlanJob(Local(optimizer), checked, {}).status();
 }
 
 absl::Status CheckRules(const Plan& plan) {
   std::vector<std::string> names;
   names.reserve(plan.tensors.size());
   for (const Plan::Tensor& each : plan.tensors) names.push_back(each.name);
-  return CheckRuleNames(plan.compression, names);
+  // The plan's own has the groups' codecs among its rules.
+  GRADWIRE_ASSIGN_OR_RETURN(const auto compression, Compression::Parse(plan.spec.compression()));
+  return CheckRuleNames(compression, names);
 }
 
 }  // namespace gradwire

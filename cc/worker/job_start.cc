@@ -14,6 +14,7 @@
 #include "cc/client/shard_calls.h"
 #include "cc/local/fused_shard.h"
 #include "cc/local/push.h"
+#include "cc/optim/small_moments.h"
 #include "cc/plan/plan.h"
 #include "cc/worker/folder_probe.h"
 #include "cc/worker/job_checkpoints.h"
@@ -22,7 +23,21 @@
 namespace gradwire {
 namespace {
 
+void ForgetWhatShardsKeep(const Plan& plan, ModelSpan model, FusedShard& own) {
+  for (const auto& [name, replicas, id, is_buffer] : model) {
+    if (!id) continue;
+    TensorMap kept = plan.terms.workers_optimize ? own.GetState(*id) : TensorMap();
+    if (kept.erase(kEmaState) > 0 || kept.empty()) own.SetState(*id, replicas[0], kept);
+  }
+}
+
 absl::Status CatchUp(Training& training, Exchange& exchange, ModelSpan model) {
+  if (training.local->takes_turns()) {
+    return absl::FailedPreconditionError(
+        "a worker with several optimizers cannot join a job that is under way, since it cannot "
+        "know "
+        "whose turn it is. Start all the workers again, from the checkpoint");
+  }
   const proto::Welcome& welcome = exchange.client().welcome();
   if (training.folder)
     GRADWIRE_RETURN_IF_ERROR(FolderProbe(training.checkpoint, welcome.job()).Check());
@@ -32,6 +47,7 @@ absl::Status CatchUp(Training& training, Exchange& exchange, ModelSpan model) {
     return Invalid("another worker has sent a bad position in the data");
   run.set_step(position.steps());
   run.set_skipped_steps(position.skipped_steps());
+  *run.mutable_loss_scale() = position.loss_scale();
   run.set_update_count(
       std::max(position.update_count(), training.local->shard().optimizer().begin_count));
   for (const ModelTensor& each : model) {
@@ -48,8 +64,9 @@ absl::Status CatchUp(Training& training, Exchange& exchange, ModelSpan model) {
   return absl::OkStatus();
 }
 
-// Gives the shards this worker's weights, and any optimizer state that `moments` has.
+// Gives the shards this worker's weights, and whatever they keep of the state that `moments` has.
 absl::Status Upload(Exchange& exchange, const FusedShard* moments) {
+  const bool shards_optimize = !exchange.client().plan().terms.workers_optimize;
   PieceBatch batch(exchange.client(), LoadRequest());
   for (uint32_t number = 0; number < exchange.bound().size(); ++number) {
     const Plan::Tensor& tensor = exchange.client().plan().tensors[number];
@@ -57,7 +74,9 @@ absl::Status Upload(Exchange& exchange, const FusedShard* moments) {
     GRADWIRE_RETURN_IF_ERROR(batch.Upload(tensor.first_part, exchange.end(number).Shared()));
     if (moments == nullptr || !id || !tensor.is_parameter()) continue;
     for (const auto& [name, state] : moments->GetState(*id)) {
-      if (name != "master") GRADWIRE_RETURN_IF_ERROR(batch.Upload(tensor.first_part, state, name));
+      if (name == kMasterState || (name != kEmaState && !shards_optimize)) continue;
+      GRADWIRE_RETURN_IF_ERROR(
+          batch.Upload(tensor.first_part, WidenState(state, name, tensor.shape), name));
     }
   }
   return batch.Flush();
@@ -89,9 +108,7 @@ absl::Status StartJob(Training& training, Exchange& exchange, ModelSpan model, b
   }
 
   FusedShard& own = training.local->shard();
-  const bool shards_optimize = !client.plan().terms.workers_optimize;
-  if (leads)
-    GRADWIRE_RETURN_IF_ERROR(Upload(exchange, shards_optimize && !exactly ? &own : nullptr));
+  if (leads) GRADWIRE_RETURN_IF_ERROR(Upload(exchange, exactly ? nullptr : &own));
   GRADWIRE_ASSIGN_OR_RETURN(const auto loaded, client.Gather("loading the shards"));
   // With no checkpoint, another worker's weights cannot stand in for the first one's.
   if (fresh && present[0].rank() != 0) return LostAtStart(0);
@@ -99,9 +116,7 @@ absl::Status StartJob(Training& training, Exchange& exchange, ModelSpan model, b
     if (i >= loaded.size() || loaded[i].rank() != present[i].rank())
       return LostAtStart(present[i].rank());
   }
-  for (const ModelTensor& each : model) {
-    if (each.id && shards_optimize) own.SetState(*each.id, each.replicas[0], {});
-  }
+  ForgetWhatShardsKeep(client.plan(), model, own);
   return exchange.Start(/*pull=*/fresh && !leads, /*unsettled=*/exactly);
 }
 

@@ -64,8 +64,10 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
     status = written.status();
     written.ok() ? void(*report.add_parts() = *written) : void(report = ReportOf(status));
   };
-  for (const auto& [part, tensors] : snapshot.parts) {
-    if (status.ok()) note(WritePart(*options.files, path, part, tensors));
+  if (status.ok()) {
+    const auto parts = WriteParts(*options.files, path, snapshot, folder->Newest().value_or(""));
+    if (!parts.ok()) note(parts.status());
+    for (size_t i = 0; parts.ok() && i < parts->size(); ++i) note((*parts)[i]);
   }
   for (const ShardSnapshot& shard : shards) {
     if (status.ok()) {
@@ -78,6 +80,8 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
   }
   *report.mutable_run() = snapshot.run;
   report.mutable_run()->clear_optimizer();
+  report.mutable_run()->clear_groups();
+  report.mutable_run()->clear_ties();
   report.mutable_run()->clear_parameter_counts();
   GRADWIRE_ASSIGN_OR_RETURN(reports,
                             ShareWithAll(*client, "writing a checkpoint", report, members));
@@ -85,7 +89,8 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
   if (leads && status.ok())
     status = WriteManifest(*options.files, path, JointManifest(snapshot.run, reports, in_step));
   if (leads && !begun.empty())
-    status.ok() ? void(status = folder->Publish(begun)) : folder->Discard(begun);
+    status.ok() ? void(status = folder->Publish(begun, snapshot.run.has_metric()))
+                : folder->Discard(begun);
 
   GRADWIRE_ASSIGN_OR_RETURN(reports,
                             ShareWithAll(*client, kSavedPurpose, ReportOf(status), members));

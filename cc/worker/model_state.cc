@@ -25,6 +25,7 @@
 #include "cc/tensor/describe.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/tensor_layout.h"
+#include "cc/worker/optimizer_groups.h"
 #include "proto/optimizer.pb.h"
 
 namespace gradwire {
@@ -98,6 +99,18 @@ std::vector<Assignment> Assignments(const TensorMap& saved, const proto::RunStat
   return assignments;
 }
 
+// Returns what a parameter can go on with. Moments belong to their algorithm, and an average to
+// none.
+absl::StatusOr<TensorMap> StateToKeep(TensorMap state, const proto::OptimizerSpec& saved,
+                                      const Optimizer& ours, bool allow_change) {
+  if (!allow_change) GRADWIRE_RETURN_IF_ERROR(CheckSameOptimizer(saved, OptimizerToProto(ours)));
+  GRADWIRE_ASSIGN_OR_RETURN(const Optimizer old, OptimizerFromProto(saved));
+  if (old.algorithm.index() == ours.algorithm.index() && old.State() == ours.State()) return state;
+  TensorMap average;
+  average.insert(state.extract(kEmaState));
+  return average;
+}
+
 absl::Status RestoreModel(const Checkpoint& checkpoint, ModelSpan model, FusedShard& shard,
                           bool allow_optimizer_change) {
   const TensorMap saved = PartOf(checkpoint, kModelPart);
@@ -106,14 +119,15 @@ absl::Status RestoreModel(const Checkpoint& checkpoint, ModelSpan model, FusedSh
     GRADWIRE_RETURN_IF_ERROR(
         CheckSameOptimizer(checkpoint.run.optimizer(), OptimizerToProto(shard.optimizer())));
   }
-  GRADWIRE_ASSIGN_OR_RETURN(const Optimizer old, OptimizerFromProto(checkpoint.run.optimizer()));
-  std::map<std::string, TensorMap> state;
-  if (old.algorithm.index() == shard.optimizer().algorithm.index() &&
-      old.State() == shard.optimizer().State()) {
-    state = ByParameter(PartOf(checkpoint, kOptimizerPart));
-  }
+  const SavedOptimizers optimizers(checkpoint.run);
+  std::map<std::string, TensorMap> state = ByParameter(PartOf(checkpoint, kOptimizerPart));
   for (const auto& [name, replicas, id, is_buffer] : model) {
-    GRADWIRE_RETURN_IF_ERROR(AboutParameter(name, shard.CheckState(replicas[0], state[name])));
+    if (!id) continue;
+    absl::StatusOr<TensorMap> kept = StateToKeep(std::move(state[name]), optimizers.Of(name),
+                                                 shard.OptimizerOf(*id), allow_optimizer_change);
+    if (!kept.ok()) return AboutParameter(name, kept.status());
+    GRADWIRE_RETURN_IF_ERROR(AboutParameter(name, shard.CheckState(*id, replicas[0], *kept)));
+    state[name] = *std::move(kept);
   }
   AssignAll(Assignments(saved, checkpoint.run, model));
   for (const ModelTensor& each : model) {
@@ -150,6 +164,7 @@ bool AnyHasGradient(ModelSpan model) {
 void CaptureModel(ModelSpan model, FusedShard& shard, const StepBoundary& boundary,
                   Checkpoint& checkpoint) {
   *checkpoint.run.mutable_optimizer() = OptimizerToProto(shard.optimizer());
+  *checkpoint.run.mutable_groups() = GroupsOf(model, shard);
   checkpoint.parts[kRandomPart] = boundary.random();
   TensorMap& tensors = checkpoint.parts[kModelPart];
   TensorMap& state = checkpoint.parts[kOptimizerPart];
@@ -159,6 +174,12 @@ void CaptureModel(ModelSpan model, FusedShard& shard, const StepBoundary& bounda
     if (boundary.IsSound(each)) checkpoint.may_be_infinite.insert(each.name);
     if (boundary.WasReshaped(each)) checkpoint.run.add_reshaped_buffers(each.name);
     if (!each.is_parameter() && ties.count(each.name) > 0) checkpoint.run.add_views(each.name);
+    if (const auto tie = ties.find(each.name); tie == ties.end()) {
+      if (each.is_parameter() && !each.trains()) checkpoint.frozen.insert(each.name);
+    } else if (const std::optional<std::string>& owner = tie->second;
+               owner && each.is_parameter()) {
+      (*checkpoint.run.mutable_ties())[each.name] = *owner;
+    }
     if (!each.id) continue;
     for (const auto& [kind, tensor] : shard.GetState(*each.id))
       state[absl::StrCat(each.name, "/", kind)] = tensor;

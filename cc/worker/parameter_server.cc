@@ -1,18 +1,25 @@
 #include "cc/worker/parameter_server.h"
 
+#include <c10/core/GradMode.h>
+
 #include <exception>
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/memory/memory.h"
+#include "cc/base/atomic_file.h"
 #include "cc/base/errors.h"
 #include "cc/local/local.h"
 #include "cc/local/model_tensor.h"
 #include "cc/local/push.h"
 #include "cc/local/replicas.h"
+#include "cc/tensor/kinds.h"
+#include "cc/tensor/safetensors.h"
 #include "cc/worker/freezing.h"
 #include "cc/worker/model_state.h"
+#include "cc/worker/recipe_book.h"
 #include "cc/worker/run.h"
 #include "cc/worker/shared_run.h"
 #include "proto/checkpoint.pb.h"
@@ -22,6 +29,8 @@ namespace gradwire {
 
 // What Run cannot see of a C++ program. All of it is read and written in the run's turn.
 struct ParameterServer::State {
+  explicit State(std::vector<Recipe> all) : recipes(std::move(all)) {}
+
   absl::Status Add(Run& run, ModelTensor tensor) {
     if (!names.insert(tensor.name).second)
       return AboutParameter(tensor.name,
@@ -34,22 +43,25 @@ struct ParameterServer::State {
   }
 
   absl::Status Begin(Run& run, bool too_late) {
+    GRADWIRE_RETURN_IF_ERROR(recipes.Follow(model, *local));
     GRADWIRE_RETURN_IF_ERROR(run.Begin(model, too_late));
     begun = true;
     TakeReport(run);
     return run.Record(model, Snapshot(run));
   }
 
-  void TakeReport(Run& run) {
-    const proto::RunReport report = run.TakeReport();
+  proto::RunReport TakeReport(Run& run) {
+    proto::RunReport report = run.TakeReport();
     if (report.has_run()) {
       freezing.Restore(report.run(), model);
+      recipes.Restore(report.run());
       if (!report.joined_late()) user_state = report.run().user_state();
       progress = {0, 0, std::nullopt, user_state};
     }
     progress.bytes_up = report.traffic().up();
     progress.bytes_down = report.traffic().down();
     progress.dense_bytes = report.traffic().dense();
+    return report;
   }
 
   // Returns the run's position, with any step that was deferred.
@@ -63,17 +75,21 @@ struct ParameterServer::State {
     proto::RunState saved;
     if (CatchUp(run).steps() > 0) freezing.Observe(model);
     freezing.Save(saved);
+    recipes.Save(saved);
     saved.set_update_count(run.position().update_count());
     saved.set_user_state(progress.user_state);
     return saved;
   }
 
-  absl::Status Step(Run& run, Schedule schedule) {
+  absl::Status Step(Run& run, std::optional<absl::string_view> optimizer, Schedule schedule) {
+    GRADWIRE_ASSIGN_OR_RETURN(const int recipe, recipes.Find(optimizer));
     if (!begun) GRADWIRE_RETURN_IF_ERROR(Begin(run, /*too_late=*/true));
-    const int64_t next = CatchUp(run).update_count() + 1;
+    GRADWIRE_RETURN_IF_ERROR(recipes.Follow(model, *local));
+    const int64_t next = recipes.CountOf(recipe, CatchUp(run).update_count()) + 1;
     step.clear();
     for (const auto& [name, replicas, id, is_buffer] : model) {
-      if (id && replicas[0].requires_grad()) step.push_back({*id, schedule(name, next), replicas});
+      if (id && replicas[0].requires_grad() && recipes.RecipeOf(*id) == recipe)
+        step.push_back({*id, schedule(name, next), replicas});
     }
     freezing.Observe(model);
     if (run.in_cluster()) {
@@ -82,7 +98,8 @@ struct ParameterServer::State {
       run.SetData(/*fingerprint=*/0, /*epoch=*/0, for_newcomers.SerializeAsString());
     }
     const absl::StatusOr<StepResult> result =
-        run.Step(step, next, model, model, Run::Mode::kMayDefer);
+        run.Step(step, next, model, model, {Run::Mode::kMayDefer, 1, recipes.IsLast(recipe)});
+    if (result.ok() && !result->not_finite && !result->interrupted) recipes.SetCount(recipe, next);
     if (run.exchanges()) TakeReport(run);
     GRADWIRE_RETURN_IF_ERROR(result.status());
     if (!result->interrupted) {
@@ -93,6 +110,7 @@ struct ParameterServer::State {
     return run.TakeRefusal();
   }
 
+  RecipeBook recipes;
   std::shared_ptr<Local> local;
   std::vector<ModelTensor> model;
   absl::flat_hash_set<std::string> names;
@@ -108,8 +126,20 @@ struct ParameterServer::State {
 
 absl::StatusOr<std::unique_ptr<ParameterServer>> ParameterServer::Create(
     const Optimizer& optimizer, const RunOptions& options) {
-  auto state = std::make_unique<State>();
-  GRADWIRE_ASSIGN_OR_RETURN(state->local, Local::Create(optimizer));
+  return Create(Recipe(optimizer), options);
+}
+
+absl::StatusOr<std::unique_ptr<ParameterServer>> ParameterServer::Create(
+    const Recipe& recipe, const RunOptions& options) {
+  return CreateSeveral({recipe}, options);
+}
+
+absl::StatusOr<std::unique_ptr<ParameterServer>> ParameterServer::CreateSeveral(
+    std::vector<Recipe> recipes, const RunOptions& options) {
+  GRADWIRE_RETURN_IF_ERROR(CheckRecipes(recipes));
+  const auto local = std::make_shared<Local>(recipes[0].optimizer);
+  auto state = std::make_unique<State>(std::move(recipes));
+  state->local = local;
   GRADWIRE_ASSIGN_OR_RETURN(state->shared, SharedRun::Create(state->local, options));
   return absl::WrapUnique(new ParameterServer(std::move(state)));
 }
@@ -161,7 +191,76 @@ absl::Status ParameterServer::Step(double rate) {
 }
 
 absl::Status ParameterServer::Step(Schedule schedule) {
-  return state_->shared->Call([&](Run& run) { return state_->Step(run, schedule); });
+  return state_->shared->Call([&](Run& run) { return state_->Step(run, std::nullopt, schedule); });
+}
+
+absl::Status ParameterServer::Step(absl::string_view optimizer, double rate) {
+  return Step(optimizer, [rate](absl::string_view /*name*/, int64_t /*count*/) { return rate; });
+}
+
+absl::Status ParameterServer::Step(absl::string_view optimizer, Schedule schedule) {
+  return state_->shared->Call([&](Run& run) { return state_->Step(run, optimizer, schedule); });
+}
+
+absl::Status ParameterServer::ZeroGradients(absl::string_view optimizer) {
+  return state_->shared->Call([&, &state = *state_](const Run& /*run*/) -> absl::Status {
+    GRADWIRE_ASSIGN_OR_RETURN(const int recipe, state.recipes.Find(optimizer));
+    GRADWIRE_RETURN_IF_ERROR(state.recipes.Follow(state.model, *state.local));
+    const c10::NoGradGuard no_grad;
+    for (const auto& [name, weights, id, is_buffer] : state.model) {
+      if (!id || state.recipes.RecipeOf(*id) != recipe || !weights[0].requires_grad()) continue;
+      Replicas replicas;
+      GRADWIRE_RETURN_IF_ERROR(AboutParameter(name, replicas.Assign(weights, {})));
+      ClearGradients({&replicas});
+    }
+    return absl::OkStatus();
+  });
+}
+
+at::Tensor ParameterServer::ScaleLoss(const at::Tensor& loss) {
+  const double scale = state_->shared->Call([&](Run& run) {
+    state_->CatchUp(run);
+    return run.TakeLossScale();
+  });
+  return scale == 1 ? loss : loss.to(ComputeType(loss.scalar_type())).mul(scale);
+}
+
+absl::StatusOr<std::string> ParameterServer::DescribeGroups() {
+  return state_->shared->Call([&](const Run& /*run*/) -> absl::StatusOr<std::string> {
+    GRADWIRE_RETURN_IF_ERROR(state_->recipes.Follow(state_->model, *state_->local));
+    return state_->recipes.Describe();
+  });
+}
+
+absl::Status ParameterServer::WithEma(absl::FunctionRef<void()> use) {
+  const auto lend = [&](Run& run) {
+    GRADWIRE_RETURN_IF_ERROR(state_->recipes.Follow(state_->model, *state_->local));
+    return run.LendEma(state_->model);
+  };
+  GRADWIRE_RETURN_IF_ERROR(state_->shared->Call(lend));
+  const auto take_back = [&] {
+    return state_->shared->Call([&](Run& run) {
+      run.TakeBack(state_->model);
+      return absl::OkStatus();
+    });
+  };
+  absl::Cleanup if_it_throws = [&] { take_back().IgnoreError(); };
+  use();
+  std::move(if_it_throws).Cancel();
+  return take_back();
+}
+
+absl::Status ParameterServer::SaveEma(const std::string& file) {
+  absl::Status written;
+  GRADWIRE_RETURN_IF_ERROR(WithEma([&] {
+    written = state_->shared->Call([&](const Run& /*run*/) {
+      TensorMap tensors;
+      for (const ModelTensor& each : state_->model) tensors[each.name] = each.replicas[0];
+      return WriteAtomically(FileSystem::Posix(), file,
+                             [&](ByteSink& sink) { return WriteSafetensors(tensors, sink); });
+    });
+  }));
+  return written;
 }
 
 int64_t ParameterServer::count() const {
@@ -174,6 +273,7 @@ ParameterServer::Progress ParameterServer::progress() const {
     Progress progress = state_->progress;
     progress.steps = position.steps();
     progress.skipped_steps = position.skipped_steps();
+    if (position.has_loss_scale()) progress.loss_scale = position.loss_scale().factor();
     return progress;
   });
 }
@@ -185,6 +285,15 @@ void ParameterServer::SetUserState(std::string state) {
 absl::Status ParameterServer::SaveCheckpoint() {
   return state_->shared->Call(
       [&](Run& run) { return run.Save(state_->model, state_->Snapshot(run)); });
+}
+
+absl::StatusOr<bool> ParameterServer::KeepIfBest(double metric, bool lower_is_better) {
+  return state_->shared->Call([&](Run& run) -> absl::StatusOr<bool> {
+    proto::RunState state = state_->Snapshot(run);
+    state.set_metric(metric);
+    GRADWIRE_RETURN_IF_ERROR(run.KeepIfBest(state_->model, std::move(state), lower_is_better));
+    return state_->TakeReport(run).is_best();
+  });
 }
 
 void ParameterServer::RequestCheckpoint() { state_->shared->out_of_turn().RequestCheckpoint(); }

@@ -16,6 +16,8 @@
 #include "absl/strings/string_view.h"
 #include "cc/base/status_macros.h"
 #include "cc/optim/optimizer.h"
+#include "cc/optim/recipe.h"
+#include "cc/tensor/named_tensors.h"
 #include "cc/tensor/tensor_map.h"
 #include "cc/worker/run_options.h"
 
@@ -45,6 +47,8 @@ class ParameterServer {
     uint64_t bytes_up = 0;
     uint64_t bytes_down = 0;
     uint64_t dense_bytes = 0;
+    // What ScaleLoss multiplies by now.
+    double loss_scale = 1;
   };
 
   // The learning rate of a parameter at update number `count`, from 1.
@@ -54,6 +58,15 @@ class ParameterServer {
   // another job is using the checkpoint folder.
   static absl::StatusOr<std::unique_ptr<ParameterServer>> Create(const Optimizer& optimizer,
                                                                  const RunOptions& options = {});
+
+  // A group or a pattern that matches no parameter is InvalidArgument from Resume or the first
+  // step.
+  static absl::StatusOr<std::unique_ptr<ParameterServer>> Create(const Recipe& recipe,
+                                                                 const RunOptions& options = {});
+  // For optimizers that take turns, as a GAN's do, with one checkpoint and one job. Each recipe
+  // needs a name. A checkpoint at the interval waits for a step of the last.
+  static absl::StatusOr<std::unique_ptr<ParameterServer>> CreateSeveral(
+      std::vector<Recipe> recipes, const RunOptions& options = {});
 
   // Does Finish, unless it has, and reports a failure on standard error. In a cluster it then waits
   // for the other workers, which may need this one's shard. But if an exception is
@@ -67,11 +80,13 @@ class ParameterServer {
   // are dense, floating and alike.
   absl::Status Register(std::string name, std::vector<at::Tensor> replicas);
 
-  // Registers each item of a module's named_parameters(), up to the first error.
+  // Registers each item of named_parameters(), of a torch::nn::Module or a TorchScript module, up
+  // to the first error. Each name follows `prefix`.
   template <class NamedTensors>
-  absl::Status RegisterAll(const NamedTensors& parameters) {
+  absl::Status RegisterAll(const NamedTensors& parameters, const std::string& prefix = "") {
     for (const auto& item : parameters) {
-      GRADWIRE_RETURN_IF_ERROR(Register(item.key(), {item.value()}));
+      const auto [name, tensor] = NameAndTensor(item);
+      GRADWIRE_RETURN_IF_ERROR(Register(prefix + name, {tensor}));
     }
     return absl::OkStatus();
   }
@@ -83,9 +98,10 @@ class ParameterServer {
 
   // Registers each item of a module's named_buffers(), up to the first error.
   template <class NamedTensors>
-  absl::Status RegisterAllBuffers(const NamedTensors& buffers) {
+  absl::Status RegisterAllBuffers(const NamedTensors& buffers, const std::string& prefix = "") {
     for (const auto& item : buffers) {
-      GRADWIRE_RETURN_IF_ERROR(RegisterBuffer(item.key(), {item.value()}));
+      const auto [name, tensor] = NameAndTensor(item);
+      GRADWIRE_RETURN_IF_ERROR(RegisterBuffer(prefix + name, {tensor}));
     }
     return absl::OkStatus();
   }
@@ -116,6 +132,23 @@ class ParameterServer {
   // is then dropped, and progress() says where the job stands.
   absl::Status Step(double rate);
   absl::Status Step(Schedule schedule);
+  // The same for the parameters of one among several optimizers, which counts its own updates.
+  absl::Status Step(absl::string_view optimizer, double rate);
+  absl::Status Step(absl::string_view optimizer, Schedule schedule);
+  // Zeroes what another's backward pass has left in the `.grad` of that one's parameters.
+  absl::Status ZeroGradients(absl::string_view optimizer);
+
+  // Returns the loss to call backward on. With RunOptions::loss_scaling every loss must pass here.
+  at::Tensor ScaleLoss(const at::Tensor& loss);
+
+  // Returns a table of the registered parameters, with the optimizer, rate and decay of each.
+  absl::StatusOr<std::string> DescribeGroups();
+
+  // Gives the model the moving averages of its weights while `use` runs, as to validate. That must
+  // not step. Returns FailedPrecondition if no optimizer has an `ema_decay`.
+  absl::Status WithEma(absl::FunctionRef<void()> use);
+  // Atomically writes the model with those averages, as safetensors.
+  absl::Status SaveEma(const std::string& file);
 
   // The optimizer's begin_count, plus the steps that have succeeded. On a GPU, this and progress()
   // wait for the check of the last step.
@@ -129,6 +162,10 @@ class ParameterServer {
   // Saves the state at the end of the last step, and waits until it is durable. In a
   // cluster, every worker must call it at the same step.
   absl::Status SaveCheckpoint();
+
+  // Does that if `metric` beats the best so far, and returns whether. The checkpoint then stays in
+  // the folder "best", within the run's. In a cluster the first worker's metric counts.
+  absl::StatusOr<bool> KeepIfBest(double metric, bool lower_is_better = false);
 
   // Has the next step, on every worker, save a checkpoint and wait for it. It is
   // safe in a signal handler. CheckpointRequested is true until that is done.

@@ -48,13 +48,25 @@ class Problem {
         start_(testing::Random({total_}, 1)),
         noise_(testing::Random({total_ + kSteps}, 2)) {}
 
-  at::Tensor Reference(const Optimizer& optimizer) const {
+  // The weights that the reference ends with, and how far each may rightly be off.
+  struct Expected {
+    ::testing::AssertionResult Matches(const at::Tensor& actual, double tolerance) const {
+      const at::Tensor off = actual.to(at::kDouble) - weights;
+      return Near(weights + off - off.clamp(-slack, slack), weights, tolerance);
+    }
+
+    at::Tensor weights;
+    at::Tensor slack;
+  };
+
+  Expected Reference(const Optimizer& optimizer) const {
     const auto* start = start_.const_data_ptr<float>();
     testing::ReferenceOptimizer reference(optimizer, {start, start + total_});
     for (int step = 0; step < kSteps; ++step) {
       reference.Step(noise_.const_data_ptr<float>() + step, Rate(step));
     }
-    return at::tensor(at::ArrayRef(reference.weights()));
+    return {at::tensor(at::ArrayRef(reference.weights())),
+            at::tensor(at::ArrayRef(reference.slack()))};
   }
 
   // Trains weights and gradients that `place` has copied, and joins the weights.
@@ -100,10 +112,10 @@ TEST_P(ReferenceTest, SimdOnEveryTarget) {
   // Every vector width, a block, and one and two chunks. Together they are more
   // than one thread's cached share, so the pass is cut into chunks.
   const Problem problem(Around({1, 4, 8, 16, 32, 256, 16384, 32768}));
-  const at::Tensor expected = problem.Reference(optimizer_);
+  const Problem::Expected expected = problem.Reference(optimizer_);
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     hwy::SetSupportedTargetsForTest(target);
-    EXPECT_TRUE(Near(problem.Train(optimizer_, Contiguous), expected, kFloatTolerance))
+    EXPECT_TRUE(expected.Matches(problem.Train(optimizer_, Contiguous), kFloatTolerance))
         << hwy::TargetName(target);
   }
   hwy::SetSupportedTargetsForTest(0);
@@ -111,7 +123,7 @@ TEST_P(ReferenceTest, SimdOnEveryTarget) {
 
 TEST_P(ReferenceTest, AtenOnStridedTensorsAgreesWithSimd) {
   const at::Tensor strided = small_.Train(optimizer_, testing::Strided);
-  EXPECT_TRUE(Near(strided, small_.Reference(optimizer_), kFloatTolerance));
+  EXPECT_TRUE(small_.Reference(optimizer_).Matches(strided, kFloatTolerance));
   // ATen's square root is not always the nearest float.
   EXPECT_TRUE(Near(strided, small_.Train(optimizer_, Contiguous), 2e-6));
 }
@@ -119,14 +131,14 @@ TEST_P(ReferenceTest, AtenOnStridedTensorsAgreesWithSimd) {
 TEST_P(ReferenceTest, AtenInFloat64) {
   const at::Tensor result =
       small_.Train(optimizer_, [](const at::Tensor& values) { return values.to(at::kDouble); });
-  EXPECT_TRUE(Near(result, small_.Reference(optimizer_), 1e-12));
+  EXPECT_TRUE(Near(result, small_.Reference(optimizer_).weights, 1e-12));
 }
 
 TEST_P(ReferenceTest, AtenOnAnotherDevice) {
   const Problem problem({7});
   const at::Tensor result = problem.Train(
       optimizer_, [](const at::Tensor& values) { return values.to(testing::FakeDevice(2)); });
-  EXPECT_TRUE(Near(result, problem.Reference(optimizer_), kFloatTolerance));
+  EXPECT_TRUE(problem.Reference(optimizer_).Matches(result, kFloatTolerance));
 }
 
 INSTANTIATE_TEST_SUITE_P(, ReferenceTest, ::testing::ValuesIn(testing::EveryOptimizer()),

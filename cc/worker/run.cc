@@ -23,8 +23,8 @@
 #include "cc/tensor/host_memory.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/norm.h"
-#include "cc/worker/foresight.h"
 #include "cc/worker/job_spec.h"
+#include "cc/worker/loss_scale.h"
 #include "cc/worker/model_state.h"
 
 namespace gradwire {
@@ -60,6 +60,8 @@ absl::StatusOr<std::unique_ptr<Run>> Run::Create(std::shared_ptr<Local> local, R
   training.on_summons = std::move(on_summons);
   training.ballot.mutable_position()->set_update_count(
       training.local->shard().optimizer().begin_count);
+  if (const std::optional<LossScaling>& scaling = training.options.loss_scaling)
+    *training.ballot.mutable_position()->mutable_loss_scale() = StartingScale(*scaling);
   if (!training.options.checkpoint) return run;
 
   const CheckpointOptions& checkpoint = training.checkpoint;
@@ -163,6 +165,7 @@ absl::Status Run::Join(ModelSpan model, bool too_late, const absl::Status& loss)
 
 absl::Status Run::Recover(ModelSpan model) {
   if (!seat_ || !seat_->client().MayRejoin()) return absl::OkStatus();
+  TakeBack(model);
   GRADWIRE_RETURN_IF_ERROR(Rejoin(model));
   return Mark(model);
 }
@@ -200,7 +203,8 @@ absl::Status Run::CheckSeated() const {
 
 bool Run::checks_finite() const {
   const RunOptions& options = training_.options;
-  return options.check_finite || options.skip_non_finite || options.clip_global_norm || exchanges();
+  return options.check_finite || options.skip_non_finite || options.clip_global_norm ||
+         options.loss_scaling || exchanges();
 }
 
 absl::Status Run::Mark(ModelSpan buffers) {
@@ -221,14 +225,15 @@ void Run::SetData(uint32_t fingerprint, uint64_t epoch, std::string position) {
 }
 
 absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters, int64_t count,
-                                     ModelSpan buffers, ModelSpan model, Mode mode) {
+                                     ModelSpan buffers, ModelSpan model, const Turn& turn) {
   CatchUp();
-  GRADWIRE_RETURN_IF_ERROR(torn_);
+  GRADWIRE_RETURN_IF_ERROR(CheckCanStep());
+  divisor_ = turn.batches * loss_scale_.value_or(1);
   finished_ = false;
   Local& local = *training_.local;
   StepBoundary& boundary = training_.boundary;
   const std::optional<std::vector<Suspect>> suspects =
-      mode == Mode::kMayDefer ? PlanToDefer(parameters, buffers) : std::nullopt;
+      turn.mode == Mode::kMayDefer ? PlanToDefer(parameters, buffers) : std::nullopt;
   std::optional<NotFinite> spoiled;
   if (const ModelTensor* buffer =
           checks_finite() && !suspects ? boundary.FindSpoiled(buffers) : nullptr)
@@ -236,15 +241,19 @@ absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters,
   const StepOptions options{count,
                             training_.options.clip_global_norm,
                             checks_finite(),
-                            mode == Mode::kMeasureOnly,
+                            turn.mode == Mode::kMeasureOnly,
                             ClearingOf(training_.options),
                             spoiled ? &*spoiled : nullptr,
-                            suspects ? &*suspects : nullptr};
+                            suspects ? &*suspects : nullptr,
+                            divisor_,
+                            /*keeps_ema=*/!exchanges()};
   absl::StatusOr<StepResult> result =
       exchanges() ? StepInJob(parameters, options, model) : local.Step(parameters, options);
   if (!result.ok())
     return !exchanges() && local.has_committed() ? NoteTorn(result.status()) : result.status();
 
+  if (turn.is_last) loss_scale_.reset();
+  bool goes_on = true;
   if (const std::optional<DeferredStep>& deferred = result->deferred) {
     deferred_ = {*deferred, count};
     if (training_.folder) training_.unsaved = true;
@@ -254,18 +263,37 @@ absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters,
     });
     if (!restored.ok()) return NoteTorn(restored);
   } else if (!result->interrupted) {
-    Count(/*applied=*/!result->not_finite, count);
+    goes_on = Count(result->not_finite, count, turn.is_last);
   }
   if (const std::optional<NotFinite>& not_finite = result->not_finite) {
     std::vector<ModelTensor> all(buffers.begin(), buffers.end());
     for (const ParameterStep& each : parameters)
       all.push_back({"", {each.weights.begin(), each.weights.end()}, each.id});
     boundary.PutBack(BuffersToPutBack(all));
-    if (!training_.options.skip_non_finite) return Refusal(*not_finite);
+    if (!goes_on) return Refusal(*not_finite);
   }
   if (const absl::Status marked = Mark(buffers); !marked.ok()) return NoteTorn(marked);
   if (!result->not_finite && !result->interrupted) boundary.NoteStep();
   return result;
+}
+
+absl::Status Run::CheckCanStep() const {
+  if (loan_) {
+    return absl::FailedPreconditionError(
+        "the model has the average of its weights, and cannot train until it has its own again");
+  }
+  if (training_.options.loss_scaling && !loss_scale_) {
+    return absl::FailedPreconditionError(
+        "this run scales its loss, but that of this step was not scaled. Train with Gradwire.fit, "
+        "or pass each loss through scaleLoss in Java, or ScaleLoss in C++");
+  }
+  return torn_;
+}
+
+double Run::TakeLossScale() {
+  if (!training_.options.loss_scaling) return 1;
+  CatchUp();
+  return loss_scale_.emplace(position().loss_scale().factor());
 }
 
 // A job votes on each step, and a checkpoint must know which step it holds. Those have to wait.
@@ -275,7 +303,7 @@ std::optional<std::vector<Suspect>> Run::PlanToDefer(absl::Span<const ParameterS
     return !each.weights.empty() && each.weights[0].defined() && !each.weights[0].is_cpu();
   };
   const int64_t every = training_.checkpoint.every_steps;
-  if (!checks_finite() || exchanges() || parameters.empty() ||
+  if (!checks_finite() || exchanges() || parameters.empty() || training_.local->takes_turns() ||
       !absl::c_all_of(parameters, is_on_device) || WantsRecord() || CheckpointRequested() ||
       (every > 0 && (position().steps() + 1) % every == 0))
     return std::nullopt;
@@ -293,8 +321,7 @@ std::optional<StepResult> Run::CatchUp() {
     return std::nullopt;
   }
   const std::optional<NotFinite>& not_finite = result->not_finite;
-  Count(/*applied=*/!not_finite, step->second);
-  if (not_finite && !training_.options.skip_non_finite)
+  if (!Count(not_finite, step->second, /*is_last=*/true) && not_finite)
     late_refusal_.Update(Refusal(*not_finite, /*is_late=*/true));
   return *std::move(result);
 }
@@ -331,25 +358,21 @@ absl::StatusOr<StepResult> Run::StepInJob(absl::Span<const ParameterStep> parame
   return StepResult{std::nullopt, 1, std::nullopt, /*interrupted=*/true};
 }
 
-void Run::Count(bool applied, int64_t count) {
+bool Run::Count(const std::optional<NotFinite>& not_finite, int64_t count, bool is_last) {
   proto::Position& now = *training_.ballot.mutable_position();
-  const bool skipped = !applied && training_.options.skip_non_finite;
+  const bool applied = !not_finite;
+  const bool skipped = not_finite && training_.Skips(*not_finite);
+  if (const std::optional<LossScaling>& scaling = training_.options.loss_scaling) {
+    if (applied) *now.mutable_loss_scale() = AfterApplied(*scaling, now.loss_scale());
+    if (not_finite && !not_finite->in_buffer)
+      *now.mutable_loss_scale() = AfterOverflow(now.loss_scale());
+  }
   now.set_attempts(now.attempts() + 1);
   now.set_steps(now.steps() + (applied ? 1 : 0));
   now.set_skipped_steps(now.skipped_steps() + (skipped ? 1 : 0));
   if (applied) now.set_update_count(count);
-  if (!training_.folder) return;
-
-  if (applied || skipped) training_.unsaved = true;
-  const int64_t every = training_.checkpoint.every_steps;
-  // Where a worker can skip a step that the others take, only attempts are the same for all.
-  const Plan* plan = training_.plan.get();
-  const bool skips_alone =
-      seat_ && plan->spec.workers() > 1 && (!plan->synchronous || plan->terms.period > 1);
-  training_.due |=
-      every > 0 && now.attempts() > training_.saved_through &&
-      (skips_alone ? now.attempts() % every == 0 : applied && now.steps() % every == 0);
-  training_.due |= seat_ ? now.attempts() == seat_->save_at() : CheckpointRequested();
+  if (training_.folder) PlanToSave(applied, applied || skipped, is_last);
+  return applied || skipped;
 }
 
 absl::Status Run::NoteTorn(const absl::Status& cause) {
@@ -366,27 +389,6 @@ absl::StatusOr<Payloads> Run::Gather(std::string purpose, std::string payload) {
   GRADWIRE_RETURN_IF_ERROR(CheckSeated());
   GRADWIRE_ASSIGN_OR_RETURN(const auto all, seat_->Gather(purpose, payload));
   return ByRank(all);
-}
-
-absl::StatusOr<TensorMap> Run::Result(ModelSpan model) {
-  TensorMap result;
-  for (const ModelTensor& each : model)
-    result[each.name] = OnHost(each.replicas[0], each.replicas[0].scalar_type(), /*copy=*/true);
-  if (seat_) GRADWIRE_RETURN_IF_ERROR(ReadResult(seat_->client(), training_.ties, result));
-  return result;
-}
-
-absl::Status Run::LendResult(ModelSpan model) {
-  if (!seat_) return absl::OkStatus();
-  GRADWIRE_ASSIGN_OR_RETURN(Foresight result, seat_->Foresee(model));
-  SwapValues(result.values, model);
-  lent_ = std::move(result.values);
-  training_.report.set_lent_only_trained(!result.written);
-  return absl::OkStatus();
-}
-
-void Run::TakeBack(ModelSpan model) {
-  if (std::optional<TensorMap> own = std::exchange(lent_, std::nullopt)) SwapValues(*own, model);
 }
 
 }  // namespace gradwire

@@ -21,6 +21,7 @@
 #include "cc/tensor/tensor_map.h"
 #include "cc/worker/gathering.h"
 #include "cc/worker/late_parameters.h"
+#include "cc/worker/loan.h"
 #include "cc/worker/run_options.h"
 #include "cc/worker/seat.h"
 #include "cc/worker/training.h"
@@ -46,6 +47,15 @@ class Run {
     kMayDefer,
     // As in StepOptions.
     kMeasureOnly,
+  };
+
+  // What only the face knows of a step.
+  struct Turn {
+    Mode mode = Mode::kApply;
+    // How many batches the gradients are the sum of. The step takes their mean.
+    double batches = 1;
+    // False if another of several optimizers is to follow, for which a checkpoint had better wait.
+    bool is_last = true;
   };
 
   // Locks the checkpoint folder, if there is one. Returns InvalidArgument for an option out of
@@ -84,7 +94,11 @@ class Run {
   // back, and returns InvalidArgument unless such steps are skipped. Only a run that exchanges
   // needs the `model`. Once a step has failed half way, the run can neither go on nor be saved.
   absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters, int64_t count,
-                                  ModelSpan buffers, ModelSpan model, Mode mode);
+                                  ModelSpan buffers, ModelSpan model, const Turn& turn);
+  // Returns what the program must multiply the loss of the next step by. It waits as CatchUp does.
+  double TakeLossScale();
+  // What the last step divided its gradients by.
+  double divisor() const { return divisor_; }
 
   // Waits for the check of the last step if that was deferred, counts the step, and returns its
   // result. Until then position() does not have it. A device's failure is kept for the next call.
@@ -109,8 +123,11 @@ class Run {
 
   // Saves, and waits until that is durable. In a cluster every worker must, at the same step.
   absl::Status Save(ModelSpan model, const proto::RunState& state);
-  // The same for a run that is alone, if anything is unsaved. Once its process is `exiting`, it
-  // leaves no write running in the background.
+  // Does Save, and keeps that checkpoint as the best, if the metric of `state` beats that of the
+  // one that is. The report says whether. In a cluster the first worker's metric counts.
+  absl::Status KeepIfBest(ModelSpan model, proto::RunState state, bool lower_is_better);
+  // The same as Save for a run that is alone, if anything is unsaved. Once its process is
+  // `exiting`, it leaves no write running in the background.
   absl::Status Flush(ModelSpan model, const proto::RunState& state, bool exiting = false);
 
   // Returns copies of the weights that training would end with now, less the unsent changes.
@@ -118,6 +135,9 @@ class Run {
   // Gives the model the weights that training would end with now, until TakeBack. Training goes on
   // as if this had not been.
   absl::Status LendResult(ModelSpan model);
+  // The same with the moving averages. Returns FailedPrecondition if it keeps none. No step can be
+  // made meanwhile, and whatever ends or moves the run takes them back.
+  absl::Status LendEma(ModelSpan model);
   void TakeBack(ModelSpan model);
 
   // Waits until every worker is finishing, saves a checkpoint if any has anything unsaved, and
@@ -139,7 +159,7 @@ class Run {
   bool IsSaved() const { return !training_.unsaved && training_.writer.IsDurable(); }
 
   // Answers any summons that is waiting. Returns false if it cannot yet.
-  bool Answer() { return !seat_ || (!lent_ && seat_->Answer()); }
+  bool Answer() { return !seat_ || seat_->Answer(); }
 
   // These three are for any thread, even during another call, and the last two for a signal
   // handler. Has a cluster save its last step, whatever the workers are doing, and then leaves it.
@@ -163,9 +183,13 @@ class Run {
   std::optional<std::vector<Suspect>> PlanToDefer(absl::Span<const ParameterStep> parameters,
                                                   ModelSpan buffers);
   std::string NameOf(const ModelTensor& buffer) const;
-  void Count(bool applied, int64_t count);
+  absl::Status CheckCanStep() const;
+  // Returns false if the step was refused.
+  bool Count(const std::optional<NotFinite>& not_finite, int64_t count, bool is_last);
+  void PlanToSave(bool applied, bool changed, bool is_last);
+  void Lend(const TensorMap& values, ModelSpan model);
   absl::Status NoteTorn(const absl::Status& cause);
-  absl::Status StartSaving(ModelSpan model, const proto::RunState& state);
+  absl::Status StartSaving(ModelSpan model, proto::RunState state);
   absl::Status Wait() { return seat_ ? seat_->Wait() : training_.Wait(); }
 
   Training training_;
@@ -188,8 +212,10 @@ class Run {
   bool abandoned_ = false;
   bool exiting_ = false;
   LateParameters late_;
-  // The model's own values, while it has others.
-  std::optional<TensorMap> lent_;
+  std::optional<Loan> loan_;
+  // What the program has been told to scale its loss by, since the optimizers' last turn.
+  std::optional<double> loss_scale_;
+  double divisor_ = 1;
   std::atomic<uint64_t> requests_ = 0;
   std::atomic<uint64_t> answered_requests_ = 0;
 };

@@ -1,5 +1,8 @@
 // When a Run saves, and how it ends.
 
+#include <cmath>
+#include <vector>
+
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/env.h"
@@ -19,6 +22,25 @@ std::string Introduction(const Cluster& cluster) {
 
 }  // namespace
 
+void Run::PlanToSave(bool applied, bool changed, bool is_last) {
+  const proto::Position& now = position();
+  if (changed) training_.unsaved = true;
+  const int64_t every = training_.checkpoint.every_steps;
+  // Where a worker can skip a step that the others take, only attempts are the same for all.
+  const Plan* plan = training_.plan.get();
+  const bool skips_alone =
+      seat_ && plan->spec.workers() > 1 && (!plan->synchronous || plan->terms.period > 1);
+  const bool at_interval =
+      every > 0 && now.attempts() > training_.saved_through &&
+      (skips_alone ? now.attempts() % every == 0 : applied && now.steps() % every == 0);
+  // It waits for the last turn, but not for longer than another interval.
+  const bool was_waiting = training_.due_after_turns;
+  const bool saves = is_last ? at_interval || was_waiting : at_interval && was_waiting;
+  training_.due_after_turns = !saves && (at_interval || was_waiting);
+  training_.due |= saves;
+  training_.due |= seat_ ? now.attempts() == seat_->save_at() : CheckpointRequested();
+}
+
 bool Run::WantsRecord() const {
   // To record a step would be to wait for it. The next one is then not deferred.
   return training_.folder && !deferred_ &&
@@ -36,17 +58,22 @@ absl::Status Run::Record(ModelSpan model, const proto::RunState& state, bool cha
   return Save(model, state);
 }
 
-absl::Status Run::StartSaving(ModelSpan model, const proto::RunState& state) {
+absl::Status Run::StartSaving(ModelSpan model, proto::RunState state) {
   if (!training_.folder || !begun_)
     return absl::FailedPreconditionError(
         "no checkpoint folder was given, or the run has not begun");
   CatchUp();
   GRADWIRE_RETURN_IF_ERROR(torn_);
+  std::vector<ModelTensor> own;
+  if (loan_) {
+    model = own = loan_->Own(model);
+    state.mutable_views()->Add(loan_->views().begin(), loan_->views().end());
+  }
   if (exchanges()) {
     GRADWIRE_RETURN_IF_ERROR(FollowModel(model));
     return seat_->StartSaving(model, state);
   }
-  Checkpoint checkpoint = training_.Capture(model, state);
+  Checkpoint checkpoint = training_.Capture(model, std::move(state));
   late_.AddTo(checkpoint);
   return training_.StartWriting(
       checkpoint,
@@ -59,6 +86,27 @@ absl::Status Run::Save(ModelSpan model, const proto::RunState& state) {
   absl::Status status = StartSaving(model, state);
   if (!absl::IsDeadlineExceeded(status)) status.Update(Wait());
   return status;
+}
+
+absl::Status Run::KeepIfBest(ModelSpan model, proto::RunState state, bool lower_is_better) {
+  if (!training_.folder || !begun_)
+    return absl::FailedPreconditionError("there is no checkpoint folder to keep the best in");
+  GRADWIRE_ASSIGN_OR_RETURN(const std::optional<double> best, training_.folder->BestMetric());
+  const double metric = state.metric();
+  const bool beats = !best || (lower_is_better ? metric < *best : metric > *best);
+  proto::RunState verdict;
+  if (beats && !std::isnan(metric)) verdict.set_metric(metric);
+  if (in_cluster()) {
+    GRADWIRE_ASSIGN_OR_RETURN(const Payloads all,
+                              Gather("comparing with the best", verdict.SerializeAsString()));
+    if (all.empty() || !verdict.ParseFromString(all.begin()->second))
+      return Invalid("another worker has sent a bad metric");
+  }
+  if (!verdict.has_metric()) return absl::OkStatus();
+  state.set_metric(verdict.metric());
+  GRADWIRE_RETURN_IF_ERROR(Save(model, state));
+  training_.report.set_is_best(true);
+  return absl::OkStatus();
 }
 
 absl::Status Run::Flush(ModelSpan model, const proto::RunState& state, bool exiting) {
@@ -75,6 +123,7 @@ absl::Status Run::Stop() {
 }
 
 absl::Status Run::Finish(ModelSpan model, const proto::RunState& state) {
+  TakeBack(model);
   if (IsAtRest()) return absl::OkStatus();
   if (!exchanges()) return Flush(model, state);
   GRADWIRE_RETURN_IF_ERROR(torn_);
@@ -97,6 +146,7 @@ absl::Status Run::Finish(ModelSpan model, const proto::RunState& state) {
 }
 
 absl::Status Run::End(ModelSpan model, const proto::RunState& state, const proto::Signs& signs) {
+  TakeBack(model);
   if (IsAtRest() || (finished_ && !signs.mid_batch() && !signs.failed())) return absl::OkStatus();
   if (!in_cluster()) return Finish(model, state);
   if (signs.crashed() && !finished_) {
@@ -115,6 +165,7 @@ absl::Status Run::End(ModelSpan model, const proto::RunState& state, const proto
 }
 
 absl::Status Run::Leave(ModelSpan model, bool keep_moments) {
+  TakeBack(model);
   const std::unique_ptr<Seat> seat = std::move(seat_);
   return seat ? seat->Leave(model, keep_moments) : absl::OkStatus();
 }
@@ -126,7 +177,7 @@ void Run::Abandon(absl::string_view reason) {
 }
 
 bool Run::IsAtRest() const {
-  if (seat_) return false;
+  if (seat_ || loan_) return false;
   return in_cluster() ? loss_.ok() || abandoned_ : !training_.unsaved && !training_.writing;
 }
 

@@ -27,6 +27,14 @@ struct CheckpointOptions {
   FileSystem* files = &FileSystem::Posix();
 };
 
+// Multiplies the loss, so that small gradients survive in float16, and has each step divide that
+// out again. A step whose gradients overflow is skipped, and halves the scale.
+struct LossScaling {
+  double initial = 65536;
+  // After so many steps with no overflow the scale is doubled.
+  int64_t growth_interval = 2000;
+};
+
 // How a run trains, apart from its optimizer.
 struct RunOptions {
   // Scales each step's gradients, after the optimizer's rescaling, so that their
@@ -53,6 +61,7 @@ struct RunOptions {
   // written. That saves nearly as much. A pointer to a gradient's data then lasts only for one
   // step.
   bool lazy_zeros = false;
+  std::optional<LossScaling> loss_scaling;
 };
 
 }  // namespace gradwire

@@ -1,5 +1,6 @@
 #include "cc/worker/seat.h"
 
+#include <map>
 #include <optional>
 
 #include "absl/memory/memory.h"
@@ -32,12 +33,17 @@ std::vector<bool> BuffersOf(ModelSpan model) {
 
 // Gives the optimizer's state back to the worker's own shard, where a later trainer finds it.
 absl::Status TakeBackMoments(Client& client, ModelSpan model, FusedShard& own) {
-  if (client.plan().terms.workers_optimize) return absl::OkStatus();
-  GRADWIRE_ASSIGN_OR_RETURN(auto states, ReadOptimizerState(client));
-  for (const ModelTensor& each : model) {
-    const TensorMap& state = states[each.name];
-    if (each.id && own.CheckState(each.replicas[0], state).ok())
-      own.SetState(*each.id, each.replicas[0], state);
+  const bool has_moments = client.plan().terms.workers_optimize;
+  std::map<std::string, TensorMap> states;
+  if (!has_moments) {
+    GRADWIRE_ASSIGN_OR_RETURN(states, ReadOptimizerState(client));
+  }
+  GRADWIRE_ASSIGN_OR_RETURN(TensorMap averages, ReadEma(client));
+  for (const auto& [name, replicas, id, is_buffer] : model) {
+    if (!id || (has_moments && averages.count(name) == 0)) continue;
+    TensorMap state = has_moments ? own.GetState(*id) : std::move(states[name]);
+    if (averages.count(name) > 0) state[kEmaState] = averages[name];
+    if (own.CheckState(*id, replicas[0], state).ok()) own.SetState(*id, replicas[0], state);
   }
   return absl::OkStatus();
 }
@@ -50,8 +56,7 @@ absl::StatusOr<std::unique_ptr<Seat>> Seat::Take(Training& training, ModelSpan m
   RunOptions options = training.options;
   if (!training.in_cluster) options.cluster = InProcessCluster(1)[0];
   if (loss.ok()) {
-    GRADWIRE_ASSIGN_OR_RETURN(training.plan,
-                              PlanJob(training.local->shard().optimizer(), options, model));
+    GRADWIRE_ASSIGN_OR_RETURN(training.plan, PlanJob(*training.local, options, model));
     training.ties = FindTies(model);
   }
   GRADWIRE_ASSIGN_OR_RETURN(
@@ -104,7 +109,7 @@ absl::StatusOr<StepResult> Seat::Step(absl::Span<const ParameterStep> parameters
     return stepped;
   });
   finished_ = false;
-  if (result.ok() && (!result->not_finite || training_.options.skip_non_finite))
+  if (result.ok() && (!result->not_finite || training_.Skips(*result->not_finite)))
     resting_.state.reset();
   if (const std::optional<proto::Verdict> verdict = exchange_.TakeVerdict()) {
     *training_.report.mutable_absent() = verdict->absent();

@@ -66,6 +66,8 @@ class Seat {
   // Keeps what a checkpoint would hold now, for a summons. In a cluster that saves, it must follow
   // Take and each step.
   void Rest(proto::RunState state) { resting_.state = std::move(state); }
+  // Has a summons find the program's tensors in `model`.
+  void Remember(ModelSpan model) { resting_.Remember(model, training_.boundary); }
   // Answers any summons that is waiting. Returns false if it cannot yet.
   bool Answer();
 

@@ -36,6 +36,9 @@ struct Training {
       : local(std::move(own_local)), options(std::move(own_options)) {}
 
   const proto::Position& position() const { return ballot.position(); }
+  // Whether a step that has found this is skipped, and not refused.
+  bool Skips(const NotFinite& found) const;
+
   // Takes the counts of a checkpoint, or of the job that it has joined late, and reports the move.
   void MoveTo(const proto::RunState& run, bool joined_late);
   // Returns a checkpoint of the live tensors, with the program's `state`. None is then due.
@@ -75,6 +78,8 @@ struct Training {
   // No interval makes a checkpoint due until after so many attempts.
   int64_t saved_through = 0;
   bool due = false;
+  // Whether one is due as soon as the optimizers have all had their turns.
+  bool due_after_turns = false;
   // Whether a write has begun whose end the program has not been told of.
   bool writing = false;
   // That of a write which a summons had to wait for.

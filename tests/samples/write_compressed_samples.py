@@ -11,7 +11,15 @@ import pathlib
 import struct
 import sys
 
-from write_samples import bytes_field, crc32c, message, number_field, pack, shape_field, varint
+from write_samples import (
+    bytes_field,
+    crc32c,
+    message,
+    number_field,
+    pack,
+    shape_field,
+    varint,
+)
 
 FORMATS = ["float32", "float64", "float16", "bfloat16", "int8", "int4", "sign", "levels"]
 CODINGS = {"dense": 0, "gaps": 4, "bitmap": 5, "seed": 6}

@@ -9,12 +9,13 @@
 
 namespace gradwire {
 
-// Adam, with weight decay added to the gradient or, if `kDecoupled`, taken from
-// the weight directly. As in DJL, and unlike torch::optim, epsilon is added
-// before the bias correction.
-template <bool kDecoupled>
+// Adam, with weight decay added to the gradient or, if `kDecoupled`, taken from the weight
+// directly. DJL adds epsilon before the bias correction, and PyTorch after it.
+template <bool kDecoupled, bool kLikeTorch = false>
 struct BasicAdam {
-  static constexpr absl::string_view kName = kDecoupled ? "AdamW" : "Adam";
+  static constexpr absl::string_view kDjlName = kDecoupled ? "AdamW" : "Adam";
+  static constexpr absl::string_view kTorchName = kDecoupled ? "TorchAdamW" : "TorchAdam";
+  static constexpr absl::string_view kName = kLikeTorch ? kTorchName : kDjlName;
 
   template <class Visit>
   void Settings(Visit visit) {
@@ -23,9 +24,11 @@ struct BasicAdam {
     visit("epsilon", epsilon, CheckNotNegative);
   }
 
-  double Correction(int64_t count) const {
+  void Correct(int64_t count, StepSettings& step) const {
     const auto t = static_cast<double>(count);
-    return std::sqrt(1 - std::pow(beta2, t)) / (1 - std::pow(beta1, t));
+    const double root = std::sqrt(1 - std::pow(beta2, t));
+    step.correction = root / (1 - std::pow(beta1, t));
+    if (kLikeTorch) step.epsilon_scale = root;
   }
 
   template <class Use>
@@ -39,7 +42,7 @@ struct BasicAdam {
           mean += (1 - beta1) * g;
           variance *= beta2;
           variance += (1 - beta2) * g * g;
-          w -= step.rate * step.correction * mean / (Sqrt(variance) + epsilon);
+          w -= step.rate * step.correction * mean / (Sqrt(variance) + step.epsilon_scale * epsilon);
         });
   }
 
@@ -47,6 +50,11 @@ struct BasicAdam {
   double beta2 = 0.999;
   double epsilon = 1e-8;
 };
+
+template <class Algorithm>
+inline constexpr bool kIsAdam = false;
+template <bool kDecoupled, bool kLikeTorch>
+inline constexpr bool kIsAdam<BasicAdam<kDecoupled, kLikeTorch>> = true;
 
 using Adam = BasicAdam<false>;
 

@@ -1,0 +1,60 @@
+// Uses a run's checkpoints from outside the run. A `path` is a run's folder, where it means the
+// newest good checkpoint; the folder "best" within that; or a single checkpoint. Errors name it.
+
+#ifndef GRADWIRE_CC_CHECKPOINT_SERVING_H_
+#define GRADWIRE_CC_CHECKPOINT_SERVING_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "cc/tensor/named_tensors.h"
+#include "cc/tensor/tensor_map.h"
+
+namespace gradwire {
+
+// Which of a checkpoint's weights are wanted, and under what names.
+struct WeightChoice {
+  // The moving averages, where the run keeps them. It is an error if it keeps none.
+  bool ema = false;
+  // Takes only the names that start so, and leaves that start out.
+  std::string prefix;
+  // Leaves out what DJL's blocks have put before the names of a TorchScript module.
+  bool module_names = false;
+};
+
+// Returns the weights and buffers. A job's include what its workers had not yet sent.
+absl::StatusOr<TensorMap> ReadWeights(const std::string& path, const WeightChoice& choice = {});
+
+// Atomically writes them to `file` as safetensors, which Hugging Face's loaders read.
+absl::Status ExportWeights(const std::string& path, const std::string& file,
+                           const WeightChoice& choice = {});
+
+// Gives each of the model's tensors its value from `weights`, in the type that it has. If one is
+// missing, or a parameter has another shape, it returns FailedPrecondition and changes nothing.
+absl::Status AssignWeights(const TensorMap& weights, const TensorMap& parameters,
+                           const TensorMap& buffers);
+
+// Reads the weights, and assigns them to a torch::nn::Module or a TorchScript module.
+template <class Module>
+absl::Status LoadWeights(const std::string& path, const Module& module,
+                         const WeightChoice& choice = {}) {
+  const absl::StatusOr<TensorMap> weights = ReadWeights(path, choice);
+  if (!weights.ok()) return weights.status();
+  return AssignWeights(*weights, ToMap(module.named_parameters()), ToMap(module.named_buffers()));
+}
+
+// Returns the steps of the checkpoints in a run's folder, the newest first, and last the best
+// one's.
+absl::StatusOr<std::vector<int64_t>> CheckpointSteps(const std::string& folder);
+
+// Has the run in `folder` resume from its checkpoint of `step`, by making a copy of that the
+// newest. It removes nothing. Returns Unavailable if the run is open, and NotFound for another
+// step.
+absl::Status GoBack(const std::string& folder, int64_t step);
+
+}  // namespace gradwire
+
+#endif  // GRADWIRE_CC_CHECKPOINT_SERVING_H_
