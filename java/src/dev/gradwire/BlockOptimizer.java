@@ -1,6 +1,18 @@
 package dev.gradwire;
 
+import ai.djl.ndarray.NDArray;
+import ai.djl.nn.Block;
+import ai.djl.training.optimizer.Optimizer;
+import ai.djl.translate.TranslateException;
+import dev.gradwire.internal.djl.OptimizerSettings;
+import dev.gradwire.internal.djl.RecipePlan;
+import dev.gradwire.internal.djl.SeveralOptimizers;
+import dev.gradwire.internal.run.BatchSteps;
 import dev.gradwire.internal.run.BlockRun;
+import java.io.IOException;
+import java.util.LinkedHashMap;
+import java.util.Map;
+import java.util.Objects;
 import java.util.OptionalDouble;
 
 /**
@@ -45,7 +57,48 @@ public final class BlockOptimizer implements AutoCloseable {
    *     no parameter has ever had a gradient
    */
   public void step() {
-    run.step();
+    run.step("");
+  }
+
+  /**
+   * Does the same for one among several optimizers, which counts its own updates. On a GPU it waits
+   * for the check.
+   *
+   * @param name as given to {@link Builder#add}
+   */
+  public void step(String name) {
+    run.step(Objects.requireNonNull(name, "name"));
+  }
+
+  /**
+   * Zeroes the gradients of one among several optimizers, where another's backward pass has left
+   * any.
+   *
+   * @param name as given to {@link Builder#add}
+   */
+  public void zeroGradients(String name) {
+    run.zeroGradients(Objects.requireNonNull(name, "name"));
+  }
+
+  /**
+   * Does what {@link Gradwire#scaleLoss} does.
+   *
+   * @param loss a loss
+   * @return the loss to call {@code backward} on
+   */
+  public NDArray scaleLoss(NDArray loss) {
+    return BatchSteps.scale(loss, run.takeLossScale());
+  }
+
+  /**
+   * Does what {@link Gradwire#withEma} does.
+   *
+   * @param task what to do with the averaged model
+   * @throws IOException if the task does
+   * @throws TranslateException if the task does
+   */
+  public void withEma(EmaTask task) throws IOException, TranslateException {
+    run.withEma(task);
   }
 
   /**
@@ -113,5 +166,49 @@ public final class BlockOptimizer implements AutoCloseable {
   @Override
   public void close() {
     run.close();
+  }
+
+  /** Builds a {@link BlockOptimizer} of several optimizers. Not safe for concurrent use. */
+  public static final class Builder {
+    private final Gradwire gradwire;
+    private final Map<String, Block> blocks = new LinkedHashMap<>();
+    private final Map<String, RecipePlan> plans = new LinkedHashMap<>();
+
+    Builder(Gradwire gradwire) {
+      this.gradwire = gradwire;
+    }
+
+    /**
+     * Adds an optimizer. Add them in the order of their turns, since a checkpoint at the interval
+     * waits for a step of the last.
+     *
+     * @param name letters, digits and hyphens. In a checkpoint, it and an underscore start the
+     *     names of the block's parameters
+     * @param block the block that it trains
+     * @param optimizer one of DJL's or Gradwire's, or a {@link Recipe}. Only its settings and its
+     *     learning rate are taken
+     * @return this builder
+     */
+    public Builder add(String name, Block block, Optimizer optimizer) {
+      Gradwire.Builder.require(
+          name.matches("[\\p{L}\\p{N}-]+") && !blocks.containsKey(name),
+          "an optimizer needs a name of its own, of letters, digits and hyphens",
+          name);
+      OptimizerSettings.require(optimizer, "Several optimizers need");
+      blocks.put(name, Objects.requireNonNull(block, "block"));
+      plans.put(name, OptimizerSettings.plansOf(optimizer).get(""));
+      return this;
+    }
+
+    /**
+     * Does what {@link Gradwire#newOptimizer} does.
+     *
+     * @return an object whose {@code step(name)} updates one block
+     */
+    public BlockOptimizer build() {
+      Gradwire.Builder.require(
+          plans.size() >= 2, "there must be at least 2 optimizers", plans.size());
+      return gradwire.newOptimizer(SeveralOptimizers.join(blocks), new SeveralOptimizers(plans));
+    }
   }
 }

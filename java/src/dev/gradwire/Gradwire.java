@@ -1,5 +1,6 @@
 package dev.gradwire;
 
+import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
 import ai.djl.nn.Block;
 import ai.djl.training.EasyTrain;
@@ -12,6 +13,7 @@ import ai.djl.training.listener.TrainingListener;
 import ai.djl.training.listener.TrainingListenerAdapter;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.translate.TranslateException;
+import com.google.protobuf.ByteString;
 import dev.gradwire.internal.data.DataPositions;
 import dev.gradwire.internal.data.Splits;
 import dev.gradwire.internal.djl.ListenerState;
@@ -23,8 +25,10 @@ import dev.gradwire.internal.jni.NativeLoader;
 import dev.gradwire.internal.jni.Options;
 import dev.gradwire.internal.jni.Tuning;
 import dev.gradwire.internal.model.Placement;
+import dev.gradwire.internal.run.BatchSteps;
 import dev.gradwire.internal.run.BlockRun;
 import dev.gradwire.internal.run.Fit;
+import dev.gradwire.internal.run.FitPlan;
 import dev.gradwire.internal.run.ShardedDataset;
 import dev.gradwire.internal.run.TrainerStore;
 import dev.gradwire.proto.RunSpec;
@@ -216,16 +220,36 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    */
   public void fit(Trainer trainer, int epochs, Dataset trainingSet, Dataset validationSet)
       throws IOException, TranslateException {
+    fit(trainer, epochs, trainingSet, validationSet, FitOptions.defaults());
+  }
+
+  /**
+   * Does the same, with options.
+   *
+   * @param trainer a trainer that has this listener
+   * @param epochs the number of epochs, counting any that a checkpoint has finished
+   * @param trainingSet the data to train on
+   * @param validationSet the data to validate on after each epoch, or null
+   * @param how how to step and validate
+   * @throws IOException if the data cannot be read
+   * @throws TranslateException if the data cannot be processed
+   */
+  public void fit(
+      Trainer trainer, int epochs, Dataset trainingSet, Dataset validationSet, FitOptions how)
+      throws IOException, TranslateException {
     Dataset training = ShardedDataset.unwrap(trainingSet);
     BlockRun installed = TrainerStore.installedIn(Objects.requireNonNull(trainer, "trainer"));
-    if (!optional && (installed == null || installed.options != options)) {
+    boolean needsOwn = !optional || (installed == null && how != FitOptions.defaults());
+    if (needsOwn && (installed == null || installed.options != options)) {
       throw new IllegalArgumentException(
           "this trainer does not have this listener: add it with addTrainingListeners");
     }
     if (installed == null) {
       EasyTrain.fit(trainer, epochs, training, validationSet);
     } else {
-      new Fit(trainer, installed, training)
+      FitPlan plan =
+          new FitPlan(trainer, how.accumulation, how.validatesEma, how.metric, how.lowerIsBetter);
+      new Fit(trainer, installed, plan, training)
           .run(epochs, validationSet == null ? null : ShardedDataset.unwrap(validationSet));
     }
   }
@@ -263,6 +287,79 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    */
   public void saveCheckpoint() {
     requireLatest().saveCheckpoint();
+  }
+
+  /**
+   * Saves a checkpoint if a metric beats the best so far, and keeps it for {@link
+   * Checkpoints#withBest}. In a cluster every worker must call it, and the first one's metric
+   * counts.
+   *
+   * @param metric of the model as it is. A NaN is never the best
+   * @param lowerIsBetter true for a loss, and false for an accuracy
+   * @return whether it is the best
+   */
+  public boolean keepIfBest(double metric, boolean lowerIsBetter) {
+    return requireLatest().keepIfBest(metric, lowerIsBetter);
+  }
+
+  /**
+   * Sets the program's own state, which the next step, end of an epoch, save or {@link #finish}
+   * records for checkpoints. Closing does not, since an exception may have cut a batch short. In a
+   * cluster each worker has its own.
+   *
+   * @param state at most 1 MiB
+   */
+  public void setUserState(byte[] state) {
+    Builder.require(
+        state.length <= 1 << 20, "a user's state may have at most 1048576 bytes", state.length);
+    requireLatest().progress.userState = ByteString.copyFrom(state);
+  }
+
+  /**
+   * Returns that state. Once the trainer is initialized, it is that of any checkpoint.
+   *
+   * @return a copy, which is empty if none has been set
+   */
+  public byte[] getUserState() {
+    return requireLatest().progress.userState.toByteArray();
+  }
+
+  /**
+   * Gives the model the averages of its weights while a task runs, and then its own again. A
+   * checkpoint that is saved meanwhile has its own.
+   *
+   * <pre>{@code
+   * gradwire.withEma(() -> model.save(folder, "averaged"));
+   * }</pre>
+   *
+   * @param task what to do with the averaged model
+   * @throws GradwireException if the optimizer is not a {@link Recipe} that keeps an average
+   * @throws IOException if the task does
+   * @throws TranslateException if the task does
+   */
+  public void withEma(EmaTask task) throws IOException, TranslateException {
+    requireLatest().withEma(task);
+  }
+
+  /**
+   * Scales a loss, for a loop of one's own under {@link Builder#optLossScaling}.
+   *
+   * @param loss a loss
+   * @return the loss to call {@code backward} on, which is the same one without that option
+   */
+  public NDArray scaleLoss(NDArray loss) {
+    return options.spec.getScalesLoss()
+        ? BatchSteps.scale(loss, requireLatest().takeLossScale())
+        : loss;
+  }
+
+  /**
+   * Says who got what. Call it once the trainer is initialized.
+   *
+   * @return a table of the parameters, with the kind, optimizer, rate, decay and codec of each
+   */
+  public String describeGroups() {
+    return requireLatest().describeGroups();
   }
 
   /**
@@ -367,6 +464,15 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
       }
     }
     return new BlockOptimizer(opened);
+  }
+
+  /**
+   * Starts a run of optimizers that take turns, as a GAN's do, with one checkpoint and one job.
+   *
+   * @return a builder to add them to
+   */
+  public BlockOptimizer.Builder newOptimizers() {
+    return new BlockOptimizer.Builder(this);
   }
 
   /**
@@ -517,6 +623,19 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      */
     public Builder optSkipNonFinite(boolean skip) {
       spec.setSkipNonFinite(skip);
+      return this;
+    }
+
+    /**
+     * Multiplies the loss, so that small gradients survive in float16. The scale starts at 65,536.
+     * A step that overflows is skipped and halves it, and 2,000 that do not double it. Train with
+     * {@link Gradwire#fit}, or pass each loss through {@link Gradwire#scaleLoss}.
+     *
+     * @param scale whether to; false by default
+     * @return this builder
+     */
+    public Builder optLossScaling(boolean scale) {
+      spec.setScalesLoss(scale);
       return this;
     }
 
@@ -733,7 +852,7 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
       return spec.build();
     }
 
-    private static void require(boolean condition, String rule, Object value) {
+    static void require(boolean condition, String rule, Object value) {
       if (!condition) {
         throw new IllegalArgumentException(rule + ", but was given " + value);
       }

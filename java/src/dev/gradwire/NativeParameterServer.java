@@ -74,6 +74,9 @@ public final class NativeParameterServer implements ParameterServer {
 
   private NativeParameterServer(Optimizer optimizer, Optional<Compression> compression) {
     Objects.requireNonNull(optimizer, "optimizer");
+    if (OptimizerSettings.followsRules(optimizer)) {
+      throw OptimizerSettings.needsModel(optimizer);
+    }
     NativeLoader.load();
     this.compression = compression.orElse(null);
     if (compression.isPresent()) {

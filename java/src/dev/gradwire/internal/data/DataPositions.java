@@ -262,6 +262,13 @@ public final class DataPositions {
       return nextEpoch < saved.getBatchesCount() - 1;
     }
 
+    /** Asks whether the epoch has another batch. If not, it still lasts until the step is made. */
+    public boolean hasMoreBeforeStep(Iterator<Batch> batches) {
+      boolean hasMore = batches.hasNext();
+      midEpoch = true;
+      return hasMore;
+    }
+
     /** Records that all of the last epoch's work is done, validation and listeners included. */
     public void finishEpoch() {
       edit(this::addEpoch);

@@ -7,8 +7,11 @@ import ai.djl.training.tracker.Tracker;
 import com.google.protobuf.Descriptors.FieldDescriptor;
 import com.google.protobuf.Message;
 import dev.gradwire.GradwireException;
+import dev.gradwire.Muon;
+import dev.gradwire.Recipe;
 import dev.gradwire.proto.OptimizerSpec;
 import java.util.List;
+import java.util.Map;
 
 /**
  * Reads the settings of optimizers, which have no getters.
@@ -26,7 +29,35 @@ public final class OptimizerSettings {
 
   /** Whether the core can run this optimizer. */
   public static boolean isNative(Optimizer optimizer) {
-    return algorithmOf(optimizer) != null;
+    return algorithmOf(optimizer) != null || followsRules(optimizer);
+  }
+
+  /** Whether it treats the parameters of a model differently, and so must be told of them all. */
+  public static boolean followsRules(Optimizer optimizer) {
+    return optimizer instanceof Recipe
+        || optimizer instanceof Muon
+        || optimizer instanceof SeveralOptimizers;
+  }
+
+  /** Returns what to throw where such an optimizer is given one parameter at a time. */
+  public static GradwireException needsModel(Optimizer optimizer) {
+    return new GradwireException(
+        "a "
+            + optimizer.getClass().getSimpleName()
+            + " needs the whole model, and a ParameterServer sees one parameter at a time. Add a"
+            + " Gradwire listener to the trainer, or use Gradwire.newOptimizer.");
+  }
+
+  /** Returns the recipes of one that {@link #isNative}, by name. An only one has an empty name. */
+  public static Map<String, RecipePlan> plansOf(Optimizer optimizer) {
+    if (optimizer instanceof SeveralOptimizers) {
+      return ((SeveralOptimizers) optimizer).plans;
+    }
+    return Map.of(
+        "",
+        optimizer instanceof Recipe
+            ? new PrivateField(Recipe.class, "plan").get(optimizer, RecipePlan.class)
+            : new RecipePlan(optimizer, of(optimizer), 1));
   }
 
   /** Throws unless the core can run this optimizer. {@code need} says what needs that. */
@@ -45,6 +76,9 @@ public final class OptimizerSettings {
    * For the user's own it returns one with no state, which measures gradients as that sees them.
    */
   public static OptimizerSpec of(Optimizer optimizer) {
+    if (optimizer instanceof Recipe || optimizer instanceof SeveralOptimizers) {
+      return plansOf(optimizer).values().iterator().next().usual();
+    }
     OptimizerSpec.Builder spec =
         OptimizerSpec.newBuilder().setRescale(shared(optimizer, "rescaleGrad", Float.class));
     FieldDescriptor algorithm = algorithmOf(optimizer);
@@ -70,7 +104,7 @@ public final class OptimizerSettings {
     return spec.setField(algorithm, settings.build()).build();
   }
 
-  /** Returns the learning-rate tracker of an optimizer that {@link #isNative}. */
+  /** Returns the learning-rate tracker of an optimizer that the schema has. */
   public static ParameterTracker tracker(Optimizer optimizer) {
     if (optimizer instanceof Adadelta) {
       return Tracker.fixed(1); // It has no rate.

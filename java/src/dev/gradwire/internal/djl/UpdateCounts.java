@@ -27,6 +27,13 @@ public final class UpdateCounts {
 
   /** Returns the count that a step of these parameters has. */
   public int next(List<Update> updates) {
+    if (optimizer instanceof SeveralOptimizers) {
+      // Each has parameters of its own, and counts its own turns.
+      return 1
+          + updates.stream()
+              .map(each -> counts.getOrDefault(each.id, begin))
+              .reduce(begin, Math::max);
+    }
     int maximum = (int) Maximum.HANDLE.get(optimizer);
     // No count is above the maximum, unless nothing has been updated and all are still `begin`.
     for (Update update : updates) {

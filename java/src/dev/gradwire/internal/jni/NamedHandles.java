@@ -39,6 +39,12 @@ public final class NamedHandles {
     return new NamedHandles(byName);
   }
 
+  public static NamedHandles ofArrays(Map<String, NDArray> arrays) {
+    Map<String, Long> byName = new LinkedHashMap<>();
+    arrays.forEach((name, array) -> byName.put(name, Handles.of(name, array)));
+    return new NamedHandles(byName);
+  }
+
   /** Takes the parameters of an initialized model. */
   public static NamedHandles of(Model model) {
     Map<String, Long> byName = new LinkedHashMap<>();

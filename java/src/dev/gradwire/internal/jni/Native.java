@@ -4,6 +4,7 @@ import com.google.protobuf.InvalidProtocolBufferException;
 import com.google.protobuf.Parser;
 import dev.gradwire.GradwireException;
 import java.nio.charset.StandardCharsets;
+import java.nio.file.Path;
 import java.util.Collection;
 import java.util.function.LongConsumer;
 import org.slf4j.Logger;
@@ -31,6 +32,11 @@ public final class Native {
 
   public static byte[] utf8(String text) {
     return text.getBytes(StandardCharsets.UTF_8);
+  }
+
+  public static byte[] utf8(Path file) {
+    // toFile refuses a path in another file system, such as a zip's.
+    return utf8(file.toFile().getAbsolutePath());
   }
 
   public static byte[][] utf8(Collection<String> texts) {
@@ -77,6 +83,12 @@ public final class Native {
   /** Returns the id that steps use for the parameter. */
   static native int declare(long worker, byte[] name);
 
+  /** Takes a serialized {@code RuleRequest}, and returns a serialized {@code RuleReply}. */
+  public static native byte[] follow(long worker, byte[] request);
+
+  /** Returns whether the parameter's optimizer has moments at all. */
+  static native boolean needsState(long worker, int id);
+
   /** Returns whether the optimizer holds anything for the parameter. */
   static native boolean hasState(long worker, int id);
 
@@ -92,7 +104,17 @@ public final class Native {
    * Applies update number {@code count}; {@link NativeRun} writes the words and reads both results.
    */
   static native int step(
-      long run, long count, byte[][] names, long[] words, int length, int mode, double[] measured);
+      long run,
+      long count,
+      byte[][] names,
+      long[] words,
+      int length,
+      int mode,
+      double batches,
+      boolean isLast,
+      double[] measured);
+
+  static native double takeLossScale(long run);
 
   /** Returns both results again for a step that was deferred, once they are known. */
   static native int catchUp(long run, double[] measured);
@@ -178,7 +200,23 @@ public final class Native {
 
   static native long takeFirstTensor(long tensors);
 
-  static native void destroyTensors(long tensors);
+  public static native void destroyTensors(long tensors);
+
+  /** Returns a checkpoint's weights, for the two methods below and for {@link #destroyTensors}. */
+  public static native long readWeights(byte[] path, boolean ema, byte[] prefix);
+
+  public static native long weightNamed(long weights, byte[] name);
+
+  /** Overwrites the parameters, and the buffers of these TorchScript modules. */
+  public static native void assignWeights(
+      long weights, NamedHandles parameters, byte[][] prefixes, long[] modules);
+
+  public static native void exportWeights(byte[] path, boolean ema, byte[] prefix, byte[] file);
+
+  /** Returns a serialized {@code StepList}. */
+  public static native byte[] checkpointSteps(byte[] folder);
+
+  public static native void goBack(byte[] folder, long step);
 
   /** Each converts between a serialized {@code ModelSpec} and its text. */
   public static native byte[] parseModelSpec(byte[] text);

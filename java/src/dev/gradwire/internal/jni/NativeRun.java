@@ -32,6 +32,11 @@ public final class NativeRun extends NativeHandle {
   /** Null unless the run exchanges, when each step needs the whole model. */
   private final Supplier<ModelWords> model;
 
+  /** These two are of the next step, as in the core's {@code Run::Turn}. */
+  public double batches = 1;
+
+  public boolean isLastTurn = true;
+
   private volatile int outcome;
   private final Words words = new Words();
 
@@ -77,6 +82,8 @@ public final class NativeRun extends NativeHandle {
               words.array,
               words.length,
               mode.ordinal(),
+              batches,
+              isLastTurn,
               measured);
     } finally {
       // An array can be the only owner of the Java buffer that holds its elements.
@@ -114,6 +121,12 @@ public final class NativeRun extends NativeHandle {
     return measured[0] >= 0 ? OptionalDouble.of(measured[0]) : OptionalDouble.empty();
   }
 
+  /** Returns what the next step's loss must be multiplied by. No step may be deferred. */
+  public double takeLossScale() {
+    return Native.takeLossScale(handle());
+  }
+
+  /** Returns what the last step multiplied its gradients by. */
   public double clipFactor() {
     return measured[1];
   }

@@ -11,7 +11,7 @@ public final class NativeWorker extends NativeHandle {
   private final Map<String, Integer> ids = new HashMap<>();
   private final Set<String> names = new HashSet<>();
 
-  /** Whether the algorithm has moments at all. */
+  /** False if it is known to hold no memory worth collecting. */
   public final boolean keepsState;
 
   public NativeWorker(OptimizerSpec spec) {
@@ -23,7 +23,11 @@ public final class NativeWorker extends NativeHandle {
     return Native.hasState(handle(), idOf(update));
   }
 
-  int idOf(Update update) {
+  public boolean needsStateOf(Update update) {
+    return Native.needsState(handle(), idOf(update));
+  }
+
+  public int idOf(Update update) {
     if (update.worker != this) {
       update.workerId = lookUp(update);
       update.worker = this;

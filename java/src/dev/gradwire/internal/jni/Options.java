@@ -45,6 +45,7 @@ public final class Options {
     return spec.getClipGlobalNorm() > 0
         || spec.getCheckFinite()
         || spec.getSkipNonFinite()
+        || spec.getScalesLoss()
         || exchanges();
   }
 

@@ -26,7 +26,7 @@ public enum TensorFiles {
       handles[i] = Handles.of(name, array);
     }
     try {
-      Native.writeTensors(utf8(file), this == SAFETENSORS, names, handles);
+      Native.writeTensors(Native.utf8(file), this == SAFETENSORS, names, handles);
     } finally {
       Reference.reachabilityFence(arrays);
     }
@@ -34,7 +34,7 @@ public enum TensorFiles {
 
   public NDList read(NDManager manager, Path file, long[] limits) {
     prepare(manager);
-    long tensors = Native.readTensors(utf8(file), this == SAFETENSORS, limits);
+    long tensors = Native.readTensors(Native.utf8(file), this == SAFETENSORS, limits);
     NDList arrays = new NDList();
     try {
       for (byte[] name; (name = Native.firstTensorName(tensors)) != null; ) {
@@ -68,10 +68,5 @@ public enum TensorFiles {
     try (array) {
       return array.toDevice(manager.getDevice(), true);
     }
-  }
-
-  private static byte[] utf8(Path file) {
-    // toFile refuses a path in another file system, such as a zip's.
-    return Native.utf8(file.toFile().getAbsolutePath());
   }
 }

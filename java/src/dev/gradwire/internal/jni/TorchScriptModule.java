@@ -6,7 +6,7 @@ import ai.djl.pytorch.engine.PtSymbolBlock;
 /** A TorchScript module within a block. Its buffers can be reached only natively. */
 public final class TorchScriptModule {
   /** What the block puts before the names of the module's parameters. */
-  final String prefix;
+  public final String prefix;
 
   public final PtSymbolBlock block;
 

@@ -19,6 +19,8 @@ import dev.gradwire.internal.jni.Update;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.HashSet;
+import java.util.LinkedHashMap;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
@@ -156,7 +158,7 @@ public final class ParameterTable {
   }
 
   public boolean hasModules() {
-    return !findModules("", block, new ArrayList<>()).isEmpty();
+    return !modulesOf(block).isEmpty();
   }
 
   /** Returns what a forward pass changes, as of the last {@link #trainable} or {@link #scan}. */
@@ -196,6 +198,23 @@ public final class ParameterTable {
     return model;
   }
 
+  /** Returns all that is not a buffer, in the block's order and after any that it does not list. */
+  public Map<Parameter, Update> inOrder() {
+    scan();
+    Set<Row> ordered = new LinkedHashSet<>(named);
+    for (Parameter each : new LinkedHashSet<>(block.getParameters().values())) {
+      ordered.remove(row(each));
+      ordered.add(row(each));
+    }
+    Map<Parameter, Update> all = new LinkedHashMap<>();
+    for (Row row : ordered) {
+      if (row.parameter.isInitialized() && (!row.isBuffer() || row.parameter.requiresGradient())) {
+        all.put(row.parameter, row.open());
+      }
+    }
+    return all;
+  }
+
   /** Gives {@code action} each parameter that the last scan found, with its name. */
   void forEach(BiConsumer<String, Parameter> action) {
     for (Row row : named) {
@@ -232,8 +251,12 @@ public final class ParameterTable {
       row.nameOnce(row.parameter.getName());
     }
     unnamed.clear();
-    buffers.modules = findModules("", block, new ArrayList<>());
+    buffers.modules = modulesOf(block);
     scanned = true;
+  }
+
+  static List<TorchScriptModule> modulesOf(Block block) {
+    return findModules("", block, new ArrayList<>());
   }
 
   private static List<TorchScriptModule> findModules(

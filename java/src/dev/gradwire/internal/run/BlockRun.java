@@ -4,6 +4,8 @@ import ai.djl.Model;
 import ai.djl.nn.Block;
 import ai.djl.training.dataset.Dataset;
 import ai.djl.training.optimizer.Optimizer;
+import ai.djl.translate.TranslateException;
+import dev.gradwire.EmaTask;
 import dev.gradwire.GradwireException;
 import dev.gradwire.internal.data.DataPositions;
 import dev.gradwire.internal.djl.CloseWatch;
@@ -26,6 +28,7 @@ import dev.gradwire.proto.Gathered;
 import dev.gradwire.proto.RunEvent.Kind;
 import dev.gradwire.proto.RunReport;
 import dev.gradwire.proto.Traffic;
+import java.io.IOException;
 import java.util.List;
 import java.util.OptionalDouble;
 import java.util.concurrent.ExecutorService;
@@ -58,6 +61,7 @@ public final class BlockRun implements AutoCloseable {
   public final TimeReport times;
   public final RunProgress progress;
   private final DeferredSteps deferred;
+  private final EmaLoan ema;
   private final Consumer<BlockRun> onClose;
 
   /** Each is null in a run whose options do not need it. */
@@ -118,6 +122,7 @@ public final class BlockRun implements AutoCloseable {
             ? new TimeReport(tuning, new TimeAdvice(options, optimizer, placement))
             : TimeReport.off();
     deferred = new DeferredSteps(run, progress);
+    ema = new EmaLoan(run, parameters, updater.worker);
     events =
         saves || options.exchanges()
             ? new RunEvents(
@@ -129,7 +134,8 @@ public final class BlockRun implements AutoCloseable {
     exitHook = saves || options.inCluster() ? new ExitHook(this::atExit, exitMillis) : null;
   }
 
-  public void step() {
+  /** Takes the name of one among several optimizers, or an empty one. */
+  public void step(String name) {
     synchronized (state) {
       checkOpen();
       times.beforeStep();
@@ -137,7 +143,8 @@ public final class BlockRun implements AutoCloseable {
       begin(true);
       checkNotInterrupted();
       checkNotOverwritten();
-      List<Update> updates = parameters.trainable();
+      List<Update> updates = updater.trainable(name, parameters);
+      run.isLastTurn = updater.isLast(name);
       if (!stepped) {
         checkSomeGradientExists(updates);
         checkHasMoments(updates);
@@ -159,6 +166,65 @@ public final class BlockRun implements AutoCloseable {
     }
   }
 
+  /** Has the steps of {@code steps} take the mean of so many batches. */
+  void withMeanOf(double batches, Runnable steps) {
+    run.batches = batches;
+    try {
+      steps.run();
+    } finally {
+      run.batches = 1;
+    }
+  }
+
+  public void zeroGradients(String name) {
+    synchronized (state) {
+      checkOpen();
+      for (Update each : updater.trainable(name, parameters)) {
+        Native.broadcastAndClear(Native.utf8(each.name), Handles.of(each.name, each.weights));
+      }
+    }
+  }
+
+  /** Returns what the next step's loss must be multiplied by. */
+  public double takeLossScale() {
+    if (!options.spec.getScalesLoss()) {
+      return 1;
+    }
+    synchronized (state) {
+      checkOpen();
+      deferred.catchUp();
+      return run.takeLossScale();
+    }
+  }
+
+  public String describeGroups() {
+    synchronized (state) {
+      checkOpen();
+      return updater.describe(parameters);
+    }
+  }
+
+  boolean keepsEma() {
+    return updater.keepsEma();
+  }
+
+  /** The task runs without the step lock, so that the JVM can save and exit meanwhile. */
+  public void withEma(EmaTask task) throws IOException, TranslateException {
+    synchronized (state) {
+      checkOpen();
+      begin(false);
+      updater.follow(parameters);
+      ema.lend();
+    }
+    try {
+      task.run();
+    } finally {
+      synchronized (state) {
+        ema.takeBack();
+      }
+    }
+  }
+
   /** An interrupt is how Spark cancels a task, and workers that keep in step never wait long. */
   private void checkNotInterrupted() {
     if (options.cluster != Options.ALONE && Thread.currentThread().isInterrupted()) {
@@ -170,8 +236,10 @@ public final class BlockRun implements AutoCloseable {
   public void finish() {
     synchronized (state) {
       checkOpen();
+      ema.takeBack();
       // A resumed program passes through the calls that it has made before.
       if (events != null && !(options.exchanges() && progress.data.isOnItsWayBack())) {
+        events.recordUserState();
         events.tellUnlessAtRest(NativeRun.event(Kind.FINISH));
       }
       deferred.catchUp();
@@ -208,16 +276,27 @@ public final class BlockRun implements AutoCloseable {
 
   public void saveCheckpoint() {
     synchronized (state) {
-      checkOpen();
-      if (!options.saves()) {
-        throw new IllegalStateException(
-            "there is no checkpoint folder: set one with optCheckpoint");
-      }
-      begin(false);
-      if (!begun) {
-        throw new IllegalStateException("there is nothing to save until the block is initialized");
-      }
+      checkCanSave();
       events.save();
+    }
+  }
+
+  public boolean keepIfBest(double metric, boolean lowerIsBetter) {
+    synchronized (state) {
+      checkCanSave();
+      // A resumed program passes through the calls that it has made before, with later weights.
+      return !progress.data.isOnItsWayBack() && events.keepIfBest(metric, lowerIsBetter);
+    }
+  }
+
+  private void checkCanSave() {
+    checkOpen();
+    if (!options.saves()) {
+      throw new IllegalStateException("there is no checkpoint folder: set one with optCheckpoint");
+    }
+    begin(false);
+    if (!begun) {
+      throw new IllegalStateException("there is nothing to save until the block is initialized");
     }
   }
 
@@ -257,6 +336,9 @@ public final class BlockRun implements AutoCloseable {
     synchronized (state) {
       checkOpen();
       boolean initialized = parameters.isInitialized();
+      if (initialized) {
+        updater.follow(parameters);
+      }
       if (resumer != null && !resumer.hasStarted()) {
         if (options.inCluster()) {
           lostBeforeJob =
@@ -265,7 +347,7 @@ public final class BlockRun implements AutoCloseable {
         resumer.start(afterForward || !initialized);
         events.record(false);
         if (!options.exchanges()) {
-          parameters.followUnlisted(updater.worker, resumer::claim);
+          parameters.followUnlisted(updater.worker, this::claim);
         }
       }
       if (!afterForward) {
@@ -273,6 +355,11 @@ public final class BlockRun implements AutoCloseable {
       }
       begun = initialized || afterForward;
     }
+  }
+
+  private void claim(ModelWords unlisted) {
+    updater.follow(parameters);
+    resumer.claim(unlisted);
   }
 
   /** Records the buffers of whatever is initialized, for a first step that is refused. */
@@ -296,6 +383,7 @@ public final class BlockRun implements AutoCloseable {
   /** Does what the end of training calls for, which may have come by an exception. */
   public void end() {
     synchronized (state) {
+      ema.takeBack();
       if (!closed && events != null) {
         events.end(false);
       }
@@ -369,7 +457,7 @@ public final class BlockRun implements AutoCloseable {
   SaveHook.Writer saverOf(Model model) {
     Supplier<ModelWords> tensors =
         options.exchanges() ? () -> parameters.model(updater.worker) : null;
-    saver = new ModelSaver(model, state, run, parameters, tensors);
+    saver = new ModelSaver(model, state, run, parameters, tensors, ema);
     if (events != null) {
       events.afterFinish = saver::afterFinish;
     }
@@ -417,6 +505,7 @@ public final class BlockRun implements AutoCloseable {
   }
 
   private void leave() {
+    ema.takeBack();
     if (!closed && events != null) {
       events.leave(false, true);
     }

@@ -6,6 +6,7 @@ import ai.djl.training.dataset.Batch;
 import ai.djl.training.dataset.Dataset;
 import ai.djl.training.listener.EarlyStoppingListener;
 import ai.djl.training.listener.EarlyStoppingListener.EarlyStoppedException;
+import ai.djl.training.listener.EvaluatorTrainingListener;
 import ai.djl.translate.TranslateException;
 import dev.gradwire.GradwireException;
 import dev.gradwire.internal.data.DataPositions;
@@ -24,6 +25,7 @@ public final class Fit {
 
   private final Trainer trainer;
   private final BlockRun run;
+  private final FitPlan plan;
   private final Dataset training;
   private final ExecutorService executor;
   private final DataPositions.Cursor cursor;
@@ -31,7 +33,8 @@ public final class Fit {
   private final EvaluatorSums sums;
   private final boolean inCluster;
 
-  public Fit(Trainer trainer, BlockRun run, Dataset training) {
+  public Fit(Trainer trainer, BlockRun run, FitPlan plan, Dataset training) {
+    this.plan = plan;
     this.trainer = trainer;
     this.run = run;
     this.training = training;
@@ -44,6 +47,7 @@ public final class Fit {
   }
 
   public void run(int epochs, Dataset validation) throws IOException, TranslateException {
+    plan.check(run, validation != null);
     int first = cursor.nextEpoch();
     boolean ended = false;
     try {
@@ -80,7 +84,11 @@ public final class Fit {
               remembered.get(stopped).intValue(), "the checkpoint's run stopped early here");
         }
       } else if (train(batches, first)) {
-        validate(validation);
+        if (plan.validatesEma && validation != null) {
+          run.withEma(() -> validate(validation));
+        } else {
+          validate(validation);
+        }
         endEpoch(stopped);
       }
     }
@@ -94,13 +102,16 @@ public final class Fit {
 
   /** Returns false if the run has been moved to another step, and the cursor with it. */
   private boolean train(Iterator<Batch> batches, int firstEpoch) {
+    BatchSteps steps = new BatchSteps(trainer, run);
     while (batches.hasNext()) {
       try (Batch batch = batches.next()) {
-        EasyTrain.trainBatch(trainer, batch);
+        if (steps.add(batch) < plan.accumulation && cursor.hasMoreBeforeStep(batches)) {
+          continue;
+        }
         if (run.options.saves()) {
           sums.save(remembered);
         }
-        trainer.step();
+        steps.step();
       }
       if (followMove(firstEpoch)) {
         return false;
@@ -155,6 +166,11 @@ public final class Fit {
   }
 
   private void endEpoch(String stopped) {
+    // The listeners clear it.
+    double metric =
+        plan.metric == null
+            ? 0
+            : plan.metric.getAccumulator(EvaluatorTrainingListener.VALIDATE_EPOCH);
     EarlyStoppedException stop = null;
     try {
       trainer.notifyListeners(listener -> listener.onEpoch(trainer));
@@ -177,6 +193,9 @@ public final class Fit {
         ListenerState.save(trainer, remembered);
       }
       run.markBoundary();
+      if (plan.metric != null) {
+        run.keepIfBest(metric, plan.lowerIsBetter);
+      }
     }
     if (stop != null) {
       finish();

@@ -31,13 +31,16 @@ final class ModelSaver implements SaveHook.Writer {
   private final Supplier<ModelWords> tensors;
 
   private final SavedModels files;
+  private final EmaLoan ema;
 
   ModelSaver(
       Model model,
       Object stepLock,
       NativeRun run,
       ParameterTable parameters,
-      Supplier<ModelWords> tensors) {
+      Supplier<ModelWords> tensors,
+      EmaLoan ema) {
+    this.ema = ema;
     this.stepLock = stepLock;
     this.run = run;
     this.parameters = parameters;
@@ -49,7 +52,7 @@ final class ModelSaver implements SaveHook.Writer {
   public void write(Block block, DataOutputStream out) throws IOException {
     synchronized (stepLock) {
       files.noteFolder();
-      ModelWords lent = tensors != null && run.isOpen() ? tensors.get() : null;
+      ModelWords lent = tensors != null && run.isOpen() && !ema.isOut() ? tensors.get() : null;
       boolean isTrained = lent != null && lend(lent);
       try {
         parameters.writeBack();

@@ -92,7 +92,25 @@ final class RunEvents {
     }
   }
 
+  /** Gives the last record what the program has made of its own state since. */
+  void recordUserState() {
+    if (boundary != null && !boundary.getUserState().equals(progress.userState)) {
+      boundary = boundary.toBuilder().setUserState(progress.userState).build();
+      tell(NativeRun.event(Kind.RECORD).setChanged(true), model.get());
+    }
+  }
+
+  boolean keepIfBest(double metric, boolean lowerIsBetter) {
+    recordUserState();
+    RunEvent.Builder event = NativeRun.event(Kind.KEEP_IF_BEST).setLowerIsBetter(lowerIsBetter);
+    event.getStateBuilder().setMetric(metric);
+    RunReport report = tell(event, model.get());
+    progress.data.afterMeeting(report);
+    return report.getIsBest();
+  }
+
   void save() {
+    recordUserState();
     tell(NativeRun.event(Kind.SAVE), model.get());
   }
 
@@ -150,7 +168,7 @@ final class RunEvents {
   private RunReport tell(RunEvent.Builder event, ModelWords tensors) {
     deferred.catchUp();
     if (boundary != null) {
-      counts.save(tensors.arraysByName, event.setState(boundary).getStateBuilder());
+      counts.save(tensors.arraysByName, event.getStateBuilder().mergeFrom(boundary));
     }
     RunReport report = run.tell(event, tensors);
     if (report.getFinished()) {

@@ -1,5 +1,6 @@
 package dev.gradwire.internal.run;
 
+import com.google.protobuf.ByteString;
 import dev.gradwire.internal.data.DataPositions;
 import dev.gradwire.internal.data.JavaRandom;
 import dev.gradwire.internal.djl.ListenerState;
@@ -20,6 +21,7 @@ public final class RunProgress {
 
   public volatile boolean joinedLate;
 
+  public volatile ByteString userState = ByteString.EMPTY;
   public final DataPositions data;
 
   /** See {@link ListenerState}. */
@@ -43,6 +45,7 @@ public final class RunProgress {
         .addAllData(hasJustMoved() ? movedData : data.save())
         .setJavaRandom(JavaRandom.capture())
         .putAllListeners(listeners)
+        .setUserState(userState)
         .build();
   }
 
@@ -91,6 +94,9 @@ public final class RunProgress {
   private RunState takeSteps(RunReport report) {
     steps = report.getRun().getStep();
     skippedSteps = report.getRun().getSkippedSteps();
+    if (!report.getJoinedLate()) {
+      userState = report.getRun().getUserState();
+    }
     return report.getRun();
   }
 

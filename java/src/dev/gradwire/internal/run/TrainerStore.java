@@ -84,7 +84,7 @@ public final class TrainerStore extends ParameterStore {
   @Override
   public void updateAllParameters() {
     BlockRun optimizer = optimizer();
-    optimizer.step();
+    optimizer.step("");
     // The trainer adds the time itself, as "step".
     Metrics metrics = trainer.getMetrics();
     if (metrics == null) {

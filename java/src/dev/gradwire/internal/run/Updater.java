@@ -12,6 +12,7 @@ import dev.gradwire.internal.jni.NativeRun;
 import dev.gradwire.internal.jni.NativeRun.Mode;
 import dev.gradwire.internal.jni.NativeWorker;
 import dev.gradwire.internal.jni.Update;
+import dev.gradwire.internal.model.ParameterTable;
 import java.lang.ref.Reference;
 import java.util.Collection;
 import java.util.List;
@@ -32,6 +33,10 @@ public final class Updater {
   private final ParameterTracker tracker;
 
   private final UpdateCounts counts;
+
+  /** Null unless the optimizer treats some parameters otherwise than the rest. */
+  private final Rules rules;
+
   private float[] rates = {};
 
   /** {@code worker} must have been made for {@code optimizer}. */
@@ -39,7 +44,8 @@ public final class Updater {
     this.optimizer = optimizer;
     this.worker = worker;
     boolean isNative = OptimizerSettings.isNative(optimizer);
-    tracker = isNative ? OptimizerSettings.tracker(optimizer) : null;
+    rules = OptimizerSettings.followsRules(optimizer) ? newRules() : null;
+    tracker = isNative && rules == null ? OptimizerSettings.tracker(optimizer) : rules;
     counts = isNative ? new UpdateCounts(optimizer) : null;
     if (!isNative) {
       logger.warn(
@@ -47,6 +53,49 @@ public final class Updater {
               + " gradients and then calls its update method.",
           optimizer.getClass().getName());
     }
+  }
+
+  /** Gives the block's parameters their rules, as a checkpoint, a job and a step need. */
+  void follow(ParameterTable parameters) {
+    if (rules != null) {
+      rules.follow(parameters);
+    }
+  }
+
+  /** Returns what the optimizer of this name trains now. The only one has an empty name. */
+  List<Update> trainable(String name, ParameterTable parameters) {
+    List<Update> updates = parameters.trainable();
+    if (rules == null && name.isEmpty()) {
+      return updates;
+    }
+    if (rules == null) {
+      throw new IllegalArgumentException(
+          "no optimizer is named \"" + name + "\": this run has only one");
+    }
+    if (!rules.knowsAll(updates)) {
+      rules.follow(parameters);
+    }
+    return rules.select(name, updates);
+  }
+
+  boolean isLast(String name) {
+    return rules == null || rules.isLast(name);
+  }
+
+  boolean keepsEma() {
+    return rules != null && rules.keepsEma();
+  }
+
+  String describe(ParameterTable parameters) {
+    if (counts == null) {
+      throw new GradwireException(
+          "Gradwire does not know what " + optimizer.getClass().getName() + " does");
+    }
+    return (rules == null ? newRules() : rules).follow(parameters);
+  }
+
+  private Rules newRules() {
+    return new Rules(OptimizerSettings.plansOf(optimizer), worker);
   }
 
   /**
@@ -84,10 +133,13 @@ public final class Updater {
    * elsewhere or gone. Otherwise it returns null.
    */
   public Update findLostMoments(Collection<Update> updates) {
-    if (counts == null || !worker.keepsState || updates.stream().anyMatch(worker::hasStateOf)) {
+    if (counts == null || updates.stream().anyMatch(worker::hasStateOf)) {
       return null;
     }
-    return updates.stream().filter(each -> counts.hasUpdated(each.id)).findFirst().orElse(null);
+    return updates.stream()
+        .filter(each -> counts.hasUpdated(each.id) && worker.needsStateOf(each))
+        .findFirst()
+        .orElse(null);
   }
 
   /** To start them from zero while the count goes on would make Adam's next steps too large. */
