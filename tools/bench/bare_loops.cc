@@ -41,6 +41,18 @@ __attribute__((target_clones("avx512f", "avx2", "default"))) void Touch(float* g
   }
 }
 
+__attribute__((target_clones("avx512f", "avx2", "default"))) void Touch(float* gradient,
+                                                                        float* weight, float* mean,
+                                                                        int64_t size) {
+#pragma omp simd
+  for (int64_t i = 0; i < size; ++i) {
+    const float step = 1e-12F * gradient[i];
+    gradient[i] = 0;
+    weight[i] -= step;
+    mean[i] += step;
+  }
+}
+
 }  // namespace
 
 void BareAdd(const float* from, float* to, int64_t size) {
@@ -49,7 +61,8 @@ void BareAdd(const float* from, float* to, int64_t size) {
 
 void BareStep(float* gradient, float* weight, float* mean, float* variance, int64_t size) {
   InChunks(size, [=](int64_t at, int64_t count) {
-    Touch(gradient + at, weight + at, mean + at, variance + at, count);
+    variance == nullptr ? Touch(gradient + at, weight + at, mean + at, count)
+                        : Touch(gradient + at, weight + at, mean + at, variance + at, count);
   });
 }
 

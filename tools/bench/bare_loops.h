@@ -11,7 +11,8 @@ namespace gradwire::bench {
 // Adds one array into another.
 void BareAdd(const float* from, float* to, int64_t size);
 
-// Reads and writes the four arrays of an Adam step, and leaves the gradient zero.
+// Reads and writes the four arrays of an Adam step, and leaves the gradient zero. With a null
+// `variance`, it has the three of a Lion step.
 void BareStep(float* gradient, float* weight, float* mean, float* variance, int64_t size);
 
 }  // namespace gradwire::bench

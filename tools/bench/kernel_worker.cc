@@ -3,11 +3,12 @@
 // For each line of input, does the two pieces of work, and answers with the milliseconds of each.
 //
 //   adam, adam-topk   A step, alone or through the whole pipeline with topk:0.01.
+//   wide              Adam's step on the tensors of that workload, in bfloat16 if `bf16` is 1.
 //   topk, qsgd        Encoding to finished bytes.
 //   topk-feedback     The same with error feedback, into a second residual as a worker does it.
 //   add               A bare loop that adds one array into another.
 //
-// The settings are `size` (2^24), `tensors` (1), `threads` (all) and `avx2` (0).
+// The settings are `size` (2^24), `tensors` (1), `threads` (all), `avx2` (0) and `bf16` (0).
 
 #include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
@@ -24,6 +25,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -56,17 +58,17 @@ at::Tensor Noise(int64_t size) { return at::empty({size}).normal_(); }
 
 at::Tensor Zeros(int64_t size) { return HostZeros({size}, at::kFloat); }
 
-Work Steps(int64_t tensors, int64_t size, const RunOptions& options) {
+Work Steps(const std::vector<int64_t>& sizes, at::ScalarType type, const RunOptions& options) {
   const std::shared_ptr<ParameterServer> server =
       ParameterServer::Create({Adam{}}, options).value();
   std::vector<at::Tensor> weights;
-  for (int64_t i = 0; i < tensors; ++i) {
-    weights.push_back(Noise(size).requires_grad_());
-    weights.back().mutable_grad() = at::empty({size});
-    Require(server->Register(absl::StrCat(i), {weights.back()}));
+  for (const int64_t size : sizes) {
+    weights.push_back(Noise(size).to(type).requires_grad_());
+    weights.back().mutable_grad() = at::empty({size}, type);
+    Require(server->Register(absl::StrCat(weights.size()), {weights.back()}));
   }
-  return [=, gradient = Noise(size)] {
-    for (const at::Tensor& each : weights) each.grad().copy_(gradient);
+  return [=, gradient = Noise(*absl::c_max_element(sizes)).to(type)] {
+    for (const at::Tensor& each : weights) each.grad().copy_(gradient.narrow(0, 0, each.numel()));
     return Time([&] { Require(server->Step(0.001)); });
   };
 }
@@ -88,11 +90,14 @@ Work Feedback(int64_t size) {
   };
 }
 
-Work NamedWork(const std::string& name, int64_t tensors, int64_t size) {
+Work NamedWork(const std::string& name, int64_t tensors, int64_t size, at::ScalarType type) {
+  if (name == "wide")
+    return Steps({int64_t{784} * 4096, 4096, int64_t{4096} * 3328, 3328, int64_t{3328} * 10, 10},
+                 type, {});
   if (name == "adam" || name == "adam-topk") {
     RunOptions options;
     if (name != "adam") options.compression = Compression::Parse("topk:0.01").value();
-    return Steps(tensors, size, options);
+    return Steps(std::vector<int64_t>(tensors, size), type, options);
   }
   if (name == "topk-feedback") return Feedback(size);
   if (name == "add") {
@@ -107,11 +112,15 @@ Work NamedWork(const std::string& name, int64_t tensors, int64_t size) {
 }
 
 Work Parse(const std::string& text) {
-  std::map<std::string, int64_t> settings = {
-      {"size", 1 << 24}, {"tensors", 1}, {"threads", at::get_num_threads()}, {"avx2", 0}};
+  std::map<std::string, int64_t> settings = {{"size", 1 << 24},
+                                             {"tensors", 1},
+                                             {"threads", at::get_num_threads()},
+                                             {"avx2", 0},
+                                             {"bf16", 0}};
   const std::vector<std::string> words = absl::StrSplit(text, absl::ByAnyChar(" ="));
   for (size_t i = 1; i < words.size(); i += 2) settings.at(words[i]) = std::stoll(words.at(i + 1));
-  return [=, work = NamedWork(words[0], settings["tensors"], settings["size"])] {
+  return [=, work = NamedWork(words[0], settings["tensors"], settings["size"],
+                              settings["bf16"] != 0 ? at::kBFloat16 : at::kFloat)] {
     at::set_num_threads(static_cast<int>(settings.at("threads")));
     // Better targets have lower bits.
     hwy::DisableTargets(settings.at("avx2") != 0 ? HWY_AVX2 - 1 : 0);

@@ -71,6 +71,7 @@ extern "C" JNIEXPORT void Java_dev_gradwire_bench_Peers_bareStep(JNIEnv* env, jc
     gradwire::bench::BareStep(
         TensorAt(weight).grad().mutable_data_ptr<float>(),
         TensorAt(weight).mutable_data_ptr<float>(), TensorAt(mean).mutable_data_ptr<float>(),
-        TensorAt(variance).mutable_data_ptr<float>(), TensorAt(weight).numel());
+        variance == 0 ? nullptr : TensorAt(variance).mutable_data_ptr<float>(),
+        TensorAt(weight).numel());
   });
 }

@@ -1,4 +1,4 @@
-"""The peer `torch`, which TorchPeer.java starts: torch_worker.py FILE.
+"""The peer `torch`, which TorchPeer.java starts: torch_worker.py FILE adam|adamw-ema.
 
 It first answers with how far one step moves the weights. Then, for each line of input, it answers
 with the median milliseconds of a burst.
@@ -12,6 +12,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from burst import burst
+from torch.optim import swa_utils
 
 
 def steps(
@@ -37,9 +38,15 @@ def main() -> None:
     arrays = {name: torch.from_numpy(array).clone() for name, array in np.load(sys.argv[1]).items()}
     count = sum(name.startswith("weight") for name in arrays)
     start = [arrays[f"weight{i}"] for i in range(count)]
-    weights = [each.clone().requires_grad_() for each in start]
-    # DJL adds epsilon before the bias correction, and this makes the first steps agree.
-    optimizer = torch.optim.Adam(weights, lr=0.001, eps=1e-8 / math.sqrt(0.001), fused=True)
+    weights = [torch.nn.Parameter(each.clone()) for each in start]
+    if sys.argv[2] == "adam":
+        # DJL adds epsilon before the bias correction, and this makes the first steps agree.
+        optimizer = torch.optim.Adam(weights, lr=0.001, eps=1e-8 / math.sqrt(0.001), fused=True)
+    else:
+        model = torch.nn.ParameterList(weights)
+        optimizer = torch.optim.AdamW(weights, fused=True)
+        average = swa_utils.AveragedModel(model, multi_avg_fn=swa_utils.get_ema_multi_avg_fn(0.999))
+        optimizer.register_step_post_hook(lambda *_: average.update_parameters(model))
     run = steps(weights, [arrays[f"gradient{i}"] for i in range(count)], optimizer)
 
     run()

@@ -16,7 +16,9 @@ final class EpochSuite {
   private EpochSuite() {}
 
   static List<Case> cases() {
-    return List.of(new Case("epoch/minilm", EpochSuite::fineTune));
+    return List.of(
+        new Case("epoch/minilm", EpochSuite::fineTune),
+        new Case("epoch/finetune", FineTuneSuite::compare));
   }
 
   private static List<Comparison> fineTune() throws IOException {

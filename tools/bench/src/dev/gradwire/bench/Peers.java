@@ -26,6 +26,7 @@ final class Peers {
 
   static native void qsgd(long input, int levels, long work, long noise, long norms, long result);
 
+  /** {@code variance} is 0 for an optimizer that has none. */
   static native void bareStep(long weight, long mean, long variance);
 
   private static native void preferHugePages(long untouched);

@@ -5,7 +5,11 @@ import ai.djl.training.LocalParameterServer;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.tracker.Tracker;
 import dev.gradwire.Gradwire;
+import dev.gradwire.Group;
+import dev.gradwire.Lion;
 import dev.gradwire.NativeParameterServer;
+import dev.gradwire.ParameterKind;
+import dev.gradwire.Recipe;
 import dev.gradwire.bench.TrainingWorker.Side;
 import dev.gradwire.bench.TrainingWorker.Timed;
 import dev.gradwire.examples.Samples;
@@ -28,9 +32,9 @@ final class StepSuite {
     for (Workload each : MODELS) {
       String name = "step/adam/" + each.label();
       cases.add(new Case(name, () -> inOwnJvms(each)));
-      cases.add(new Case(name, () -> TorchPeer.compareSteps(each)));
+      cases.add(new Case(name, () -> TorchPeer.compareSteps(each, adam(), "adam")));
     }
-    cases.add(new Case("step/adam/wide", StepSuite::bareLoop));
+    cases.add(new Case("step/adam/wide", () -> bareLoop(adam(), /* hasVariance= */ true)));
     for (Workload each : MODELS) {
       cases.add(
           new Case(
@@ -44,11 +48,60 @@ final class StepSuite {
       cases.add(new Case("step/adam-checked/" + each.label(), () -> checking(each)));
     }
     cases.add(new Case("step/adam-clipped/wide", StepSuite::clipping));
+    cases.addAll(recipeCases());
+    return cases;
+  }
+
+  private static List<Case> recipeCases() {
+    List<Case> cases = new ArrayList<>();
+    for (Workload each : List.of(Workload.DEEP, Workload.WIDE)) {
+      cases.add(new Case("step/groups/" + each.label(), () -> besidePlain(each, threeGroups())));
+    }
+    cases.add(
+        new Case(
+            "step/adam-ema/wide",
+            () -> TorchPeer.compareSteps(Workload.WIDE, averaged(), "adamw-ema")));
+    cases.add(ScaleSuite.inWorker("step/adam-bf16/wide", "plain", "wide bf16=1", "wide"));
+    cases.add(
+        new Case(
+            "step/lion/wide", () -> bareLoop(Lion.builder().build(), /* hasVariance= */ false)));
+    for (int bits : List.of(16, 8)) {
+      cases.add(
+          new Case(
+              "step/adam-" + bits + "bit/wide",
+              () ->
+                  besidePlain(Workload.WIDE, Recipe.builder(adamW()).optMomentBits(bits).build())));
+    }
     return cases;
   }
 
   static Optimizer adam() {
     return Optimizer.adam().build();
+  }
+
+  private static Optimizer adamW() {
+    return Optimizer.adamW().build();
+  }
+
+  private static Optimizer averaged() {
+    return Recipe.builder(adamW()).optLikePyTorch(true).optEma(0.999f).build();
+  }
+
+  /** Each has an optimizer of its own, and so a pass, yet all compute nearly what one does. */
+  private static Optimizer threeGroups() {
+    return Recipe.builder(adamW())
+        .addGroup(Group.ofKinds(ParameterKind.BIAS).withWeightDecay(0))
+        .addGroup(Group.ofNames("02*").withWeightDecay(0.011f).withRateScale(0.9999f))
+        .build();
+  }
+
+  private static List<Comparison> besidePlain(Workload workload, Optimizer recipe)
+      throws IOException {
+    return compare(
+        "plain",
+        new Training(workload, recipe, true),
+        new Training(workload, adamW(), true),
+        Training::timeStep);
   }
 
   private static List<Comparison> inOwnJvms(Workload workload) throws IOException {
@@ -85,12 +138,13 @@ final class StepSuite {
   }
 
   /** The loop works on the trainer's own weights and gradients, and on moments of its own. */
-  private static List<Comparison> bareLoop() throws IOException {
-    try (Training training = new Training(Workload.WIDE, adam(), true)) {
+  private static List<Comparison> bareLoop(Optimizer optimizer, boolean hasVariance)
+      throws IOException {
+    try (Training training = new Training(Workload.WIDE, optimizer, true)) {
       List<Runnable> loops = new ArrayList<>();
       for (NDArray weight : training.weights()) {
         long mean = Peers.zerosOnHugePages(weight);
-        long variance = Peers.zerosOnHugePages(weight);
+        long variance = hasVariance ? Peers.zerosOnHugePages(weight) : 0;
         loops.add(() -> Peers.bareStep(Peers.handle(weight), mean, variance));
       }
       return List.of(

@@ -3,6 +3,7 @@ package dev.gradwire.bench;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDScope;
+import ai.djl.training.optimizer.Optimizer;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.nio.file.Files;
@@ -13,11 +14,13 @@ import java.util.List;
 final class TorchPeer {
   private TorchPeer() {}
 
-  static List<Comparison> compareSteps(Workload workload) throws IOException {
+  /** {@code name} is what torch_worker.py calls the optimizer. */
+  static List<Comparison> compareSteps(Workload workload, Optimizer optimizer, String name)
+      throws IOException {
     Path file = Files.createTempFile("gradwire-bench", ".npz");
-    try (Training ours = new Training(workload, StepSuite.adam(), true)) {
+    try (Training ours = new Training(workload, optimizer, true)) {
       double moved = recordFirstStep(ours, file);
-      List<String> command = Machine.torch("training/torch_worker.py", file.toString());
+      List<String> command = Machine.torch("training/torch_worker.py", file.toString(), name);
       try (Ranks theirs = Ranks.alone(command)) {
         Agreement.check(moved, theirs.read()[0]);
         return List.of(
