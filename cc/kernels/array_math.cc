@@ -33,14 +33,6 @@ void ScaleHere(const float* values, float factor, size_t size, float* out) {
   });
 }
 
-void MoveTowardsHere(const float* target, float rate, size_t size, float* values) {
-  ForEachVector(size, [=](auto d, size_t at) HWY_ATTR {
-    const auto own = hn::LoadU(d, values + at);
-    const auto move = hn::Mul(hn::Set(d, rate), hn::Sub(hn::LoadU(d, target + at), own));
-    hn::StoreU(hn::Add(own, move), d, values + at);
-  });
-}
-
 int32_t LargestKeyHere(const float* values, size_t size) {
   constexpr hn::RebindToSigned<decltype(kFloats)> kKeys;
   auto keys = hn::Zero(kKeys);
@@ -212,7 +204,6 @@ namespace gradwire {
 
 HWY_EXPORT(AddScaledHere);
 HWY_EXPORT(ScaleHere);
-HWY_EXPORT(MoveTowardsHere);
 HWY_EXPORT(LargestKeyHere);
 HWY_EXPORT(MarkAboveHere);
 HWY_EXPORT(AddAndMarkAboveHere);
@@ -228,10 +219,6 @@ void AddScaled(const float* a, float factor, const float* b, size_t size, float*
 
 void Scale(const float* values, float factor, size_t size, float* out) {
   HWY_DYNAMIC_DISPATCH(ScaleHere)(values, factor, size, out);
-}
-
-void MoveTowards(const float* target, float rate, size_t size, float* values) {
-  HWY_DYNAMIC_DISPATCH(MoveTowardsHere)(target, rate, size, values);
 }
 
 int32_t LargestKey(const float* values, size_t size) {

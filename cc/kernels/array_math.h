@@ -17,9 +17,6 @@ void AddScaled(const float* a, float factor, const float* b, size_t size, float*
 // out = factor * values, stopping at the largest float.
 void Scale(const float* values, float factor, size_t size, float* out);
 
-// values += rate * (target - values).
-void MoveTowards(const float* target, float rate, size_t size, float* values);
-
 // A float's key is its bits without the sign. Keys order floats by magnitude, and
 // this one and those above belong to infinities and NaNs.
 inline constexpr int32_t kInfiniteKey = 0x7F800000;

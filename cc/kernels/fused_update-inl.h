@@ -15,6 +15,7 @@
 #include <cstddef>
 #include <utility>
 
+#include "cc/kernels/halves-inl.h"
 #include "cc/kernels/update_arrays.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -22,6 +23,7 @@ namespace gradwire::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
+using Halves = hn::Rebind<uint16_t, Floats>;
 
 // A vector of floats with the arithmetic that formulas are written in.
 //
@@ -74,6 +76,14 @@ struct WholeVector {
   HWY_INLINE void Store(const Lanes& value, void* array) const {
     hn::StoreU(value.raw, Floats(), static_cast<float*>(array) + offset);
   }
+  HWY_INLINE Lanes Load(HalfType type, const void* array) const {
+    const auto* halves = static_cast<const uint16_t*>(array) + offset;
+    return Lanes(Widen(type, Floats(), hn::LoadU(Halves(), halves)));
+  }
+  HWY_INLINE void Store(hn::Vec<Halves> bits, void* array) const {
+    hn::StoreU(bits, Halves(), static_cast<uint16_t*>(array) + offset);
+  }
+
   size_t offset;
 };
 
@@ -85,6 +95,14 @@ struct PartVector {
   HWY_INLINE void Store(const Lanes& value, void* array) const {
     hn::StoreN(value.raw, Floats(), static_cast<float*>(array) + offset, count);
   }
+  HWY_INLINE Lanes Load(HalfType type, const void* array) const {
+    const auto* halves = static_cast<const uint16_t*>(array) + offset;
+    return Lanes(Widen(type, Floats(), hn::LoadN(Halves(), halves, count)));
+  }
+  HWY_INLINE void Store(hn::Vec<Halves> bits, void* array) const {
+    hn::StoreN(bits, Halves(), static_cast<uint16_t*>(array) + offset, count);
+  }
+
   size_t offset;
   size_t count;
 };
@@ -134,7 +152,7 @@ HWY_NOINLINE HWY_FLATTEN void FusedUpdate(const Formula formula, const UpdateArr
   constexpr std::make_index_sequence<kStateCount> kState;
   const size_t lanes = hn::Lanes(Floats());
   size_t offset = begin;
-  if (arrays.gradients.size() == 1 && arrays.weights.size() == 1 && arrays.cleared.size() == 1) {
+  if (arrays.HasOneReplica()) {
     const SingleReplica<kStateCount> single(arrays);
     for (; offset + lanes <= end; offset += lanes) {
       UpdateVector(formula, single, WholeVector{offset}, kState);

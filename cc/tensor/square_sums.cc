@@ -17,12 +17,12 @@ namespace {
 
 // Changing this changes how sums round, and so the bits of a clipped run.
 constexpr size_t kPieceSize = 16384;
+constexpr size_t kChunkSize = kMostPieces * kPieceSize;
 
 }  // namespace
 
 void SquareSums::Reset() {
   terms_.clear();
-  half_terms_.clear();
   pieces_.clear();
   elements_ = 0;
   others_.clear();
@@ -41,31 +41,26 @@ void SquareSums::Add(TensorSpan terms) {
   }
   const auto size = static_cast<size_t>(terms[0].numel());
   const std::optional<HalfType> half = HalfTypeOf(terms[0].scalar_type());
-  for (size_t begin = 0; begin < size; begin += kPieceSize) {
-    pieces_.push_back({position, half ? half_terms_.size() : terms_.size(), terms.size(), begin,
-                       std::min(size, begin + kPieceSize), elements_ + begin, 0, half});
+  for (size_t begin = 0; begin < size; begin += kChunkSize) {
+    pieces_.push_back({position, terms_.size(), terms.size(), begin,
+                       std::min(size, begin + kChunkSize), elements_ + begin, half});
   }
-  for (const at::Tensor& term : terms) {
-    half ? half_terms_.push_back(term.const_data_ptr())
-         : terms_.push_back(term.const_data_ptr<float>());
-  }
+  for (const at::Tensor& term : terms) terms_.push_back(term.const_data_ptr());
   elements_ += size;
-}
-
-double SquareSums::SumOf(const Piece& piece) const {
-  if (!piece.half)
-    return SumSquares({&terms_[piece.first_term], piece.terms}, piece.begin, piece.end);
-  return SumSquares(*piece.half, {&half_terms_[piece.first_term], piece.terms}, piece.begin,
-                    piece.end);
 }
 
 absl::Span<const double> SquareSums::Finish(absl::Span<const Started> started) {
   ForEachChunk(elements_, kPieceSize, [&](size_t begin, size_t end) {
     auto piece =
         absl::c_partition_point(pieces_, [&](const Piece& each) { return each.place < begin; });
-    for (; piece != pieces_.end() && piece->place < end; ++piece) piece->sum = SumOf(*piece);
+    for (; piece != pieces_.end() && piece->place < end; ++piece) {
+      SumSquaresOfPieces(piece->half, {&terms_[piece->first_term], piece->terms}, piece->begin,
+                         piece->end, kPieceSize, piece->sums.data());
+    }
   });
-  for (const Piece& piece : pieces_) sums_[piece.tensor] += piece.sum;
+  for (const Piece& piece : pieces_) {
+    for (const double sum : piece.sums) sums_[piece.tensor] += sum;
+  }
   for (const auto& [sums, positions] : started) {
     const at::Tensor fetched = sums.cpu();
     for (size_t i = 0; i < positions.size(); ++i)

@@ -3,12 +3,14 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <array>
 #include <cstddef>
 #include <optional>
 #include <vector>
 
 #include "absl/types/span.h"
 #include "cc/kernels/halves.h"
+#include "cc/kernels/sum_squares.h"
 #include "cc/tensor/kinds.h"
 
 namespace gradwire {
@@ -43,7 +45,7 @@ class SquareSums {
   absl::Span<const double> Finish(absl::Span<const Started> started);
 
  private:
-  // A fixed part of a tensor, which one thread sums.
+  // A few fixed parts of a tensor, which one thread sums side by side.
   struct Piece {
     size_t tensor;
     size_t first_term;
@@ -52,15 +54,11 @@ class SquareSums {
     size_t end;
     // Of its first element, among those of all the tensors.
     size_t place;
-    double sum;
     std::optional<HalfType> half;
+    std::array<double, kMostPieces> sums{};
   };
 
-  double SumOf(const Piece& piece) const;
-
-  // Of the pieces that are float32, and of the others.
-  std::vector<const float*> terms_;
-  std::vector<const void*> half_terms_;
+  std::vector<const void*> terms_;
   std::vector<Piece> pieces_;
   size_t elements_ = 0;
   std::vector<at::Tensor> others_;
