@@ -3,7 +3,7 @@
 // For each line of input, does the two pieces of work, and answers with the milliseconds of each.
 //
 //   adam, adam-topk   A step, alone or through the whole pipeline with topk:0.01.
-//   wide              Adam's step on the tensors of that workload, in bfloat16 if `bf16` is 1.
+//   wide, minilm      Adam's step on the tensors of that workload, in bfloat16 if `bf16` is 1.
 //   topk, qsgd        Encoding to finished bytes.
 //   topk-feedback     The same with error feedback, into a second residual as a worker does it.
 //   add               A bare loop that adds one array into another.
@@ -90,10 +90,25 @@ Work Feedback(int64_t size) {
   };
 }
 
+// The embeddings, six layers and the pooler.
+std::vector<int64_t> SizesOfMiniLm() {
+  constexpr int64_t kWidth = 384;
+  constexpr int64_t kInner = 4 * kWidth;
+  std::vector<int64_t> sizes = {30522 * kWidth, 512 * kWidth, 2 * kWidth, kWidth, kWidth};
+  for (int layer = 0; layer < 6; ++layer) {
+    sizes.insert(sizes.end(), {kWidth * kInner, kInner, kInner * kWidth});
+    sizes.insert(sizes.end(), 4, kWidth * kWidth);
+    sizes.insert(sizes.end(), 9, kWidth);
+  }
+  sizes.insert(sizes.end(), {kWidth * kWidth, kWidth});
+  return sizes;
+}
+
 Work NamedWork(const std::string& name, int64_t tensors, int64_t size, at::ScalarType type) {
   if (name == "wide")
     return Steps({int64_t{784} * 4096, 4096, int64_t{4096} * 3328, 3328, int64_t{3328} * 10, 10},
                  type, {});
+  if (name == "minilm") return Steps(SizesOfMiniLm(), type, {});
   if (name == "adam" || name == "adam-topk") {
     RunOptions options;
     if (name != "adam") options.compression = Compression::Parse("topk:0.01").value();

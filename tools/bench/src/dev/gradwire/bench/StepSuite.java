@@ -34,7 +34,7 @@ final class StepSuite {
       cases.add(new Case(name, () -> inOwnJvms(each)));
       cases.add(new Case(name, () -> TorchPeer.compareSteps(each, adam(), "adam")));
     }
-    cases.add(new Case("step/adam/wide", () -> bareLoop(adam(), /* hasVariance= */ true)));
+    cases.add(new Case("step/adam/wide", () -> bareLoop(adam(), /* checks= */ true)));
     for (Workload each : MODELS) {
       cases.add(
           new Case(
@@ -62,9 +62,13 @@ final class StepSuite {
             "step/adam-ema/wide",
             () -> TorchPeer.compareSteps(Workload.WIDE, averaged(), "adamw-ema")));
     cases.add(ScaleSuite.inWorker("step/adam-bf16/wide", "plain", "wide bf16=1", "wide"));
+    cases.add(ScaleSuite.inWorker("step/adam-bf16/minilm", "plain", "minilm bf16=1", "minilm"));
+    cases.add(
+        new Case("step/lion/wide", () -> bareLoop(Lion.builder().build(), /* checks= */ true)));
     cases.add(
         new Case(
-            "step/lion/wide", () -> bareLoop(Lion.builder().build(), /* hasVariance= */ false)));
+            "step/lion-unchecked/wide",
+            () -> bareLoop(Lion.builder().build(), /* checks= */ false)));
     for (int bits : List.of(16, 8)) {
       cases.add(
           new Case(
@@ -138,13 +142,13 @@ final class StepSuite {
   }
 
   /** The loop works on the trainer's own weights and gradients, and on moments of its own. */
-  private static List<Comparison> bareLoop(Optimizer optimizer, boolean hasVariance)
-      throws IOException {
-    try (Training training = new Training(Workload.WIDE, optimizer, true)) {
+  private static List<Comparison> bareLoop(Optimizer optimizer, boolean checks) throws IOException {
+    Gradwire gradwire = Gradwire.builder().optTensorCache(0).optCheckFinite(checks).build();
+    try (Training training = new Training(Workload.WIDE, optimizer, List.of(gradwire))) {
       List<Runnable> loops = new ArrayList<>();
       for (NDArray weight : training.weights()) {
         long mean = Peers.zerosOnHugePages(weight);
-        long variance = hasVariance ? Peers.zerosOnHugePages(weight) : 0;
+        long variance = optimizer instanceof Lion ? 0 : Peers.zerosOnHugePages(weight);
         loops.add(() -> Peers.bareStep(Peers.handle(weight), mean, variance));
       }
       return List.of(
