@@ -40,6 +40,7 @@ absl::StatusOr<Checkpoint> ReadFlat(const std::string& path, bool needs_optimize
   return std::move(flattener).Finish();
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): once for each checkpoint that the run replaces meanwhile.
 absl::StatusOr<Checkpoint> ReadNewest(const std::string& path, bool needs_optimizer) {
   GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> names, Files().List(path));
   if (absl::c_linear_search(names, kManifestFile)) return ReadFlat(path, needs_optimizer);
@@ -49,6 +50,8 @@ absl::StatusOr<Checkpoint> ReadNewest(const std::string& path, bool needs_optimi
   for (const std::string& each : paths) {
     absl::StatusOr<Checkpoint> checkpoint = ReadFlat(each, needs_optimizer);
     if (checkpoint.ok() || !IsDamage(checkpoint.status())) return checkpoint;
+    const auto now = ListCheckpoints(Files(), path);
+    if (now.ok() && !absl::c_linear_search(*now, each)) return ReadNewest(path, needs_optimizer);
     Env::System().Warn(DamagedWarning(each, checkpoint.status()));
     absl::StrAppend(&problems, "\n  ", checkpoint.status().message());
   }

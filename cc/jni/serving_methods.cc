@@ -1,12 +1,8 @@
 // The native methods of dev.gradwire.Checkpoints.
 
-#include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
-#include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/serving.h"
 #include "cc/jni/binding.h"
@@ -17,20 +13,10 @@
 namespace gradwire::jni {
 namespace {
 
-absl::StatusOr<std::unique_ptr<TensorMap>> Read(const std::string& path, bool ema,
-                                                const std::string& prefix) {
-  GRADWIRE_ASSIGN_OR_RETURN(TensorMap weights, ReadWeights(path, {ema, prefix}));
-  return std::make_unique<TensorMap>(std::move(weights));
-}
-
-absl::StatusOr<at::Tensor> WeightNamed(TensorMap& weights, const std::string& name) {
-  if (const auto found = weights.find(name); found != weights.end()) return found->second;
-  return absl::FailedPreconditionError(absl::StrCat(
-      "the checkpoint was made for another model: ", Quoted(name), " is absent there"));
-}
-
-absl::Status Assign(TensorMap& weights, const TensorMap& parameters,
-                    const std::vector<std::string>& prefixes, const std::vector<int64_t>& modules) {
+absl::Status Load(const std::string& path, bool ema, const std::string& prefix,
+                  const TensorMap& parameters, const std::vector<std::string>& prefixes,
+                  const std::vector<int64_t>& modules) {
+  GRADWIRE_ASSIGN_OR_RETURN(const TensorMap weights, ReadWeights(path, {ema, prefix}));
   ModuleBuffers finder;
   std::vector<ModelTensor> found;
   for (size_t i = 0; i < modules.size(); ++i) finder.Add(modules[i], prefixes.at(i), found);
@@ -57,9 +43,10 @@ absl::StatusOr<proto::StepList> Steps(const std::string& folder) {
 
 std::vector<JNINativeMethod> ServingMethods() {
   return {
-      Method<Read>("readWeights"),      Method<WeightNamed>("weightNamed"),
-      Method<Assign>("assignWeights"),  Method<Export>("exportWeights"),
-      Method<Steps>("checkpointSteps"), Method<GoBack>("goBack"),
+      Method<Load>("loadWeights"),
+      Method<Export>("exportWeights"),
+      Method<Steps>("checkpointSteps"),
+      Method<GoBack>("goBack"),
   };
 }
 

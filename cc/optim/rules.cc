@@ -71,7 +71,8 @@ absl::StatusOr<std::vector<bool>> MembersOf(const Group& group, const Model& mod
 void LeaveToAdam(const ParameterPlace& place, ParameterRule& rule) {
   const auto* muon = std::get_if<Muon>(&rule.optimizer.algorithm);
   if (muon == nullptr) return;
-  if (place.kind == ParameterKind::kMatrix && !place.is_head) {
+  // A group that is given Muon knows better which matrix is a head.
+  if (place.kind == ParameterKind::kMatrix && (!place.is_head || rule.group >= 0)) {
     rule.optimizer.moment_bits = Optimizer().moment_bits;
     return;
   }

@@ -150,8 +150,6 @@ class LaunchUnderTest {
       ASSERT_OK(testing::IsBuffer(name) ? server->RegisterBuffer(name, {tensor})
                                         : server->Register(name, {tensor}));
     }
-    // So that Muon takes no other matrix for the head.
-    ASSERT_OK(server->Register("head.weight", {head_.clone()}));
     ASSERT_OK(server->Resume());
     if (!is_back) {
       const std::string state = server->progress().user_state;
@@ -249,7 +247,6 @@ class LaunchUnderTest {
   const ExpectedLaunch& expected_;
   const std::string folder_;
   const std::vector<Cluster> clusters_;
-  const at::Tensor head_ = at::ones({1, 4});
   absl::Notification wanted_back_;
   absl::Notification knocked_;
 };

@@ -102,10 +102,8 @@ absl::StatusOr<Checkpoint> Read(FileSystem& files, const std::string& path, cons
   *checkpoint.run.mutable_optimizer() = run.optimizer();
   *checkpoint.run.mutable_groups() = run.groups();
   for (const auto& [name, count] : run.parameter_counts()) {
-    // Under several optimizers, the last updates of two workers may be of different ones.
-    const int64_t lead =
-        spec.takes_turns() ? 0 : checkpoint.run.update_count() - run.update_count();
-    (*checkpoint.run.mutable_parameter_counts())[name] = std::max<int64_t>(count + lead, 0);
+    const int64_t lead = checkpoint.run.update_count() - run.update_count();
+    checkpoint.run.mutable_parameter_counts()->insert({name, std::max<int64_t>(count + lead, 0)});
   }
   *checkpoint.run.mutable_reshaped_buffers() = run.reshaped_buffers();
   *checkpoint.run.mutable_views() = run.views();

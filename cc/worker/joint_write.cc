@@ -82,7 +82,8 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
   report.mutable_run()->clear_optimizer();
   report.mutable_run()->clear_groups();
   report.mutable_run()->clear_ties();
-  report.mutable_run()->clear_parameter_counts();
+  // The leader's give those of a single optimizer, with each worker's own update count.
+  if (!client->plan().spec.takes_turns()) report.mutable_run()->clear_parameter_counts();
   GRADWIRE_ASSIGN_OR_RETURN(reports,
                             ShareWithAll(*client, "writing a checkpoint", report, members));
   status.Update(Check(reports, members));

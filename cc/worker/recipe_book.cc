@@ -1,10 +1,12 @@
 #include "cc/worker/recipe_book.h"
 
+#include <map>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/local/model_ties.h"
 
 namespace gradwire {
 
@@ -21,10 +23,25 @@ absl::Status RecipeBook::Follow(ModelSpan model, Local& local) {
     parameters.push_back({name, replicas[0].sizes().vec(), std::nullopt, replicas});
   }
   GRADWIRE_ASSIGN_OR_RETURN(rules_, local.Follow(recipes_, ids, parameters));
+  GRADWIRE_RETURN_IF_ERROR(CheckApart(model));
   // The run tells by their references whether the program still has them.
   for (ParameterFacts& each : parameters) each.replicas.clear();
   parameters_ = std::move(parameters);
   followed_ = model.size();
+  return absl::OkStatus();
+}
+
+absl::Status RecipeBook::CheckApart(ModelSpan model) const {
+  if (recipes_.size() == 1) return absl::OkStatus();
+  std::map<std::string, int> recipes;
+  for (const auto& [name, replicas, id, is_buffer] : model) {
+    if (id) recipes[name] = RecipeOf(*id);
+  }
+  for (const auto& [name, owner] : FindTies(model)) {
+    if (!owner || recipes.count(name) == 0 || recipes[name] == recipes[*owner]) continue;
+    return AboutParameter(
+        name, Invalid("it is also ", Quoted(*owner), ", and two optimizers cannot share a weight"));
+  }
   return absl::OkStatus();
 }
 

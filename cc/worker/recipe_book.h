@@ -44,6 +44,8 @@ class RecipeBook {
   void Restore(const proto::RunState& state);
 
  private:
+  absl::Status CheckApart(ModelSpan model) const;
+
   const std::vector<Recipe> recipes_;
   std::vector<int64_t> counts_;
   size_t followed_ = 0;

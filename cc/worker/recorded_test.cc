@@ -13,12 +13,17 @@
 namespace gradwire {
 namespace {
 
-// Returns how far the weights and their average end from the record, over how far those have moved.
-double ErrorFrom(const std::string& name, const AnyFormula& algorithm) {
+TensorMap Recorded() {
   const auto file = FileSystem::Posix().Open("tests/samples/optimizers/recorded.safetensors");
-  const TensorMap recorded = ReadSafetensors(*file.value()).value();
+  return ReadSafetensors(*file.value()).value();
+}
+
+// Returns how far the weights and their average end from the record, over how far those have moved.
+double ErrorFrom(const std::string& name, const AnyFormula& algorithm, int moment_bits = 32) {
+  const TensorMap recorded = Recorded();
   Optimizer optimizer{algorithm, /*weight_decay=*/0.1};
   optimizer.ema_decay = 0.9;
+  optimizer.moment_bits = moment_bits;
   const auto server = ParameterServer::Create(optimizer).value();
   const at::Tensor weight = testing::Trainable(recorded.at("start"));
   EXPECT_OK(server->Register("hidden.weight", {weight}));
@@ -43,7 +48,28 @@ TEST(RecordedTest, PyTorchsVariantsGiveItsWeights) {
   EXPECT_LT(ErrorFrom("adamw", TorchAdamW{0.9, 0.999, 0.01}), 1e-5);
 }
 
-TEST(RecordedTest, DjlsVariantsDoNot) {
+TEST(RecordedTest, SmallMomentsStayNearPyTorchsWeights) {
+  EXPECT_LT(ErrorFrom("adamw", TorchAdamW{0.9, 0.999, 0.01}, 16), 0.005);
+  EXPECT_LT(ErrorFrom("adamw", TorchAdamW{0.9, 0.999, 0.01}, 8), 0.06);
+}
+
+TEST(RecordedTest, TheLossIsScaledAsByGradScaler) {
+  const TensorMap recorded = Recorded();
+  RunOptions options;
+  options.loss_scaling = {65536, /*growth_interval=*/3};
+  const auto server = ParameterServer::Create({TorchSgd{0.9}}, options).value();
+  const at::Tensor weight = testing::Trainable(recorded.at("start"));
+  ASSERT_OK(server->Register("w", {weight}));
+  for (int64_t step = 0; step < recorded.at("gradients").size(0); ++step) {
+    const at::Tensor loss = (weight * recorded.at("gradients")[step]).sum();
+    server->ScaleLoss(loss * (step % 7 == 1 ? 1e38 : 1)).backward();
+    ASSERT_OK(server->Step(0.05));
+    EXPECT_EQ(server->progress().loss_scale, recorded.at("scaled/scales")[step].item<double>());
+  }
+  EXPECT_TRUE(testing::Near(weight, recorded.at("scaled"), 1e-6));
+}
+
+TEST(RecordedTest, DjlsVariantsGiveOtherWeights) {
   EXPECT_GT(ErrorFrom("sgd", Sgd{0.9}), 0.1);
   EXPECT_GT(ErrorFrom("adamw", AdamW{0.9, 0.999, 0.01}), 0.1);
 }

@@ -175,6 +175,12 @@ absl::Status Run::Rejoin(ModelSpan model) {
   Wait().IgnoreError();
   seat_.reset();
   training_.boundary.PutBack(model);
+  if (training_.local->takes_turns()) {
+    return loss_ = absl::FailedPreconditionError(absl::StrCat(
+               loss_.message(),
+               ". A worker with several optimizers cannot join again, since it "
+               "cannot know whose turn it is. Start all the workers again, from the checkpoint"));
+  }
   training_.env.Warn(absl::StrCat("This worker joins its job again: ", loss_.message(), "."));
   for (int tries = 0; tries < kMostRejoins && (absl::IsAborted(loss_) || absl::IsNotFound(loss_));
        ++tries)
@@ -191,7 +197,8 @@ absl::Status Run::FollowModel(ModelSpan model) {
     const bool binds = seat_->Binds(model);
     if (binds && seat_->HasSameBuffers(model)) return absl::OkStatus();
     GRADWIRE_RETURN_IF_ERROR(binds ? seat_->Finish(model, {}, /*may_save=*/false) : Wait());
-    GRADWIRE_RETURN_IF_ERROR(Leave(model, /*keep_moments=*/true));
+    // Not by Leave, which would end a loan.
+    GRADWIRE_RETURN_IF_ERROR(std::exchange(seat_, nullptr)->Leave(model, /*keep_moments=*/true));
   }
   return Join(model, /*too_late=*/false);
 }
@@ -252,7 +259,7 @@ absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters,
   if (!result.ok())
     return !exchanges() && local.has_committed() ? NoteTorn(result.status()) : result.status();
 
-  if (turn.is_last) loss_scale_.reset();
+  loss_scale_.reset();
   bool goes_on = true;
   if (const std::optional<DeferredStep>& deferred = result->deferred) {
     deferred_ = {*deferred, count};

@@ -213,7 +213,7 @@ class Run {
   bool exiting_ = false;
   LateParameters late_;
   std::optional<Loan> loan_;
-  // What the program has been told to scale its loss by, since the optimizers' last turn.
+  // What the program has been told to scale its loss by, since the last step.
   std::optional<double> loss_scale_;
   double divisor_ = 1;
   std::atomic<uint64_t> requests_ = 0;

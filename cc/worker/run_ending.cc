@@ -105,7 +105,8 @@ absl::Status Run::KeepIfBest(ModelSpan model, proto::RunState state, bool lower_
   if (!verdict.has_metric()) return absl::OkStatus();
   state.set_metric(verdict.metric());
   GRADWIRE_RETURN_IF_ERROR(Save(model, state));
-  training_.report.set_is_best(true);
+  // A write that was lost with a worker is no error.
+  training_.report.set_is_best(!training_.unsaved);
   return absl::OkStatus();
 }
 

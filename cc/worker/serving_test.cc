@@ -124,6 +124,17 @@ TEST(ServingTest, ACheckpointHasTheModelsOwnWeightsWhileThatHasItsAverage) {
   }
 }
 
+TEST(ServingTest, ASaveThatStartsAnotherJobLeavesTheLoanAsItIs) {
+  Optimizer optimizer{Sgd{}};
+  optimizer.ema_decay = 0.5;
+  testing::TestWorker worker({{"w", testing::Trainable(testing::Floats({0}))}}, optimizer,
+                             testing::Saving(testing::Compressing("exact"), testing::NewFolder()));
+  for (int step = 0; step < 3; ++step) ASSERT_OK(worker.Step({{"w", testing::Floats({1})}}, 1));
+  ASSERT_OK(worker.server->Register("late", {testing::Trainable(testing::Floats({0}))}));
+  ASSERT_OK(worker.server->WithEma([&] { EXPECT_OK(worker.server->SaveCheckpoint()); }));
+  EXPECT_EQ(FirstOf(worker.Values(), "w"), -3);
+}
+
 TEST(ServingTest, KeepsTheBestThroughRestartsAndGoesBackToIt) {
   for (const int workers : {1, 2}) {
     const std::string folder = testing::NewFolder();

@@ -130,6 +130,22 @@ TEST(TurnsTest, RefuseByNameWhatTheyCannotDo) {
   EXPECT_THAT(server->Resume(), IsInvalid("several optimizers cannot be combined with staleness"));
 }
 
+TEST(TurnsTest, RefuseASharedWeightAndATurnWhoseLossWasNotScaled) {
+  const Players players;
+  RunOptions options;
+  options.loss_scaling.emplace();
+  const auto server = ParameterServer::CreateSeveral(Gan(), options).value();
+  ASSERT_OK(server->Register("critic.w", {players.critic}));
+  ASSERT_OK(server->Register("artist.w", {players.artist}));
+  server->ScaleLoss(players.critic.sum()).backward();
+  ASSERT_OK(server->Step("critic", 0.1));
+  players.artist.sum().backward();
+  EXPECT_THAT(server->Step("artist", 0.1),
+              FailsWith(absl::StatusCode::kFailedPrecondition, "not scaled"));
+  ASSERT_OK(server->Register("artist.trunk", {players.critic}));
+  EXPECT_THAT(server->Step("artist", 0.1), IsInvalid("cannot share a weight"));
+}
+
 // A gradient of 1e-8 is zero in float16, and one of 1 overflows at the first scale.
 struct HalfModel {
   HalfModel(RunOptions options, at::Device device)

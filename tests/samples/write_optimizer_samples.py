@@ -35,6 +35,21 @@ OPTIMIZERS: dict[str, Callable[[list[torch.Tensor]], Optimizer]] = {
 }
 
 
+def scale_loss(start: torch.Tensor, gradients: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Every seventh step overflows."""
+    weight = start.clone().requires_grad_()
+    optimizer = SGD([weight], lr=0.05, momentum=0.9)
+    scaler = torch.amp.GradScaler("cpu", growth_interval=3)
+    scales = []
+    for step, gradient in enumerate(gradients):
+        optimizer.zero_grad()
+        scaler.scale((weight * gradient).sum() * (1e38 if step % 7 == 1 else 1)).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        scales.append(scaler.get_scale())
+    return {"scaled": weight.detach(), "scaled/scales": torch.tensor(scales)}
+
+
 def main() -> None:
     torch.manual_seed(1)
     recorded = {"start": torch.randn(SHAPE), "gradients": torch.randn(STEPS, *SHAPE)}
@@ -50,6 +65,7 @@ def main() -> None:
             average.update_parameters(model)
         recorded[name] = model.weight.detach()
         recorded[f"{name}/ema"] = average.module.weight.detach()
+    recorded |= scale_loss(recorded["start"], recorded["gradients"])
     save_file(recorded, sys.argv[1])
 
 

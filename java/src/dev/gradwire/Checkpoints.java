@@ -1,6 +1,7 @@
 package dev.gradwire;
 
 import ai.djl.Model;
+import ai.djl.ndarray.types.Shape;
 import dev.gradwire.internal.jni.Native;
 import dev.gradwire.internal.jni.NativeLoader;
 import dev.gradwire.internal.jni.TensorFiles;
@@ -15,7 +16,7 @@ import java.util.Objects;
  * its cause. Immutable.
  *
  * <pre>{@code
- * Checkpoints.in(folder).withBest().load(model);
+ * Checkpoints.in(folder).withBest().load(model, inputShape);
  * }</pre>
  */
 public final class Checkpoints {
@@ -72,17 +73,15 @@ public final class Checkpoints {
   /**
    * Gives a model the weights and buffers. If one is missing or has another shape, none changes.
    *
-   * @param model a model that has its block, which need not be initialized, and no open trainer
+   * @param model a model that has its block, and no open trainer
+   * @param inputShapes as for {@code Trainer.initialize}. They are needed only if the block has
+   *     parameters that are not initialized
    */
-  public void load(Model model) {
+  public void load(Model model, Shape... inputShapes) {
     Objects.requireNonNull(model.getBlock(), "the model has no block yet");
     TensorFiles.prepare(model.getNDManager());
-    long weights = Native.readWeights(source(), ema, Native.utf8(prefix));
-    try {
-      WeightLoader.load(weights, model);
-    } finally {
-      Native.destroyTensors(weights);
-    }
+    WeightLoader.initialize(model, inputShapes);
+    WeightLoader.load(source(), ema, prefix, model.getBlock());
   }
 
   /**

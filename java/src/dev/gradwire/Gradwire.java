@@ -307,11 +307,13 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    * records for checkpoints. Closing does not, since an exception may have cut a batch short. In a
    * cluster each worker has its own.
    *
-   * @param state at most 1 MiB
+   * @param state at most 1 MiB, and at most 8 MiB divided by the number of workers
    */
   public void setUserState(byte[] state) {
+    // The workers' states travel in one message.
+    int most = Math.min(1 << 20, (8 << 20) / options.cluster.getWorldSize());
     Builder.require(
-        state.length <= 1 << 20, "a user's state may have at most 1048576 bytes", state.length);
+        state.length <= most, "a user's state may have at most " + most + " bytes", state.length);
     requireLatest().progress.userState = ByteString.copyFrom(state);
   }
 

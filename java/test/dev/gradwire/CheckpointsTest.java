@@ -4,13 +4,14 @@ import static dev.gradwire.testing.Checks.assertClose;
 import static dev.gradwire.testing.Checks.assertRefused;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
-import static org.junit.jupiter.api.Assertions.assertFalse;
 
 import ai.djl.Model;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDManager;
 import ai.djl.nn.SequentialBlock;
+import ai.djl.nn.norm.BatchNorm;
+import ai.djl.nn.norm.LayerNorm;
 import ai.djl.training.ParameterStore;
 import dev.gradwire.examples.Networks;
 import dev.gradwire.testing.Digits;
@@ -31,6 +32,14 @@ class CheckpointsTest {
     return Gradwire.builder().optCheckpoint(folder, 2).optOwnDataPosition(true).build();
   }
 
+  private static Digits withNorms() {
+    return new Digits(
+        Networks.mlp(12)
+            .add(BatchNorm.builder().build())
+            .add(LayerNorm.builder().build())
+            .add(Networks.mlp(10)));
+  }
+
   private static float[] predict(Model model) {
     try (NDManager manager = NDManager.newBaseManager()) {
       NDList input = new NDList(manager.arange(128f).sin().reshape(2, 1, 8, 8));
@@ -46,20 +55,24 @@ class CheckpointsTest {
   void loadsIntoModelThatIsNotInitializedAndGoesBack(@TempDir Path folder) {
     List<float[]> outputs = new ArrayList<>();
     for (int start = 0; start < 2; start++) {
-      try (Digits digits = Digits.normalized()) {
+      try (Digits digits = withNorms()) {
         digits.train(Digits.config(saving(folder)), 2);
         outputs.add(predict(digits.model));
       }
     }
-    try (Digits fresh = Digits.normalized()) {
-      Checkpoints.in(folder).load(fresh.model);
+    try (Digits fresh = withNorms()) {
+      assertRefused(
+          IllegalArgumentException.class,
+          "give the shapes",
+          () -> Checkpoints.in(folder).load(fresh.model));
+      Checkpoints.in(folder).load(fresh.model, Digits.INPUT);
       assertArrayEquals(outputs.get(1), predict(fresh.model));
     }
     assertRefused(
         GradwireException.class, "Its steps are: 4, 2", () -> Checkpoints.in(folder).goBack(3));
     Checkpoints.in(folder).goBack(2);
     Gradwire gradwire = saving(folder);
-    try (Digits digits = Digits.normalized()) {
+    try (Digits digits = withNorms()) {
       digits.train(Digits.config(gradwire), 0);
       assertEquals(2, gradwire.getStep());
       assertArrayEquals(outputs.get(0), predict(digits.model));
@@ -81,9 +94,8 @@ class CheckpointsTest {
       assertArrayEquals(before, wider.weights());
       assertRefused(
           GradwireException.class,
-          "is absent there",
-          () -> Checkpoints.in(folder).load(deeper.model));
-      assertFalse(deeper.parameter(0).isInitialized());
+          "and absent there",
+          () -> Checkpoints.in(folder).load(deeper.model, Digits.INPUT));
       assertRefused(
           GradwireException.class,
           "best",
@@ -102,7 +114,7 @@ class CheckpointsTest {
           if (trains) {
             digits.train(Digits.config(saving(folder)), 3);
           } else {
-            Checkpoints.in(folder).load(digits.model);
+            Checkpoints.in(folder).load(digits.model, Digits.INPUT);
           }
           outputs.add(predict(digits.model));
         }

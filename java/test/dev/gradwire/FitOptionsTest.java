@@ -128,7 +128,7 @@ class FitOptionsTest {
     assertEquals(Collections.min(losses), losses.get(1));
     assertEquals(List.of(16L, 8L), Checkpoints.in(folder).getSteps());
     try (Digits digits = Digits.mlp()) {
-      Checkpoints.in(folder).withBest().withEma().load(digits.model);
+      Checkpoints.in(folder).withBest().withEma().load(digits.model, Digits.INPUT);
       try (Trainer trainer =
           digits.trainer(Digits.config(new EvaluatorTrainingListener(), noting))) {
         EasyTrain.evaluateDataset(trainer, digits.dataset(64).build());

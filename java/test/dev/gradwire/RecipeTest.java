@@ -14,12 +14,17 @@ import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.types.DataType;
 import ai.djl.ndarray.types.Shape;
+import ai.djl.nn.AbstractBlock;
 import ai.djl.nn.Block;
+import ai.djl.nn.Parameter;
 import ai.djl.nn.SequentialBlock;
 import ai.djl.training.GradientCollector;
+import ai.djl.training.ParameterStore;
 import ai.djl.training.Trainer;
+import ai.djl.training.initializer.Initializer;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.tracker.Tracker;
+import ai.djl.util.PairList;
 import dev.gradwire.examples.Networks;
 import dev.gradwire.testing.CustomSgd;
 import dev.gradwire.testing.Digits;
@@ -233,6 +238,58 @@ class RecipeTest {
                     throw new IOException();
                   }));
       assertArrayEquals(own, digits.weights());
+    }
+  }
+
+  @Test
+  void parameterOfNoTypeKeepsItsGroupFromFrozenThroughResume(@TempDir Path folder) {
+    List<float[]> weights = new ArrayList<>();
+    for (int start = 0; start < 2; start++) {
+      Gradwire gradwire =
+          Gradwire.builder().optCheckpoint(folder, 0).optOwnDataPosition(true).build();
+      Recipe recipe =
+          Recipe.builder(Optimizer.adamW().build())
+              .addGroup(Group.ofNames("*alpha").withWeightDecay(0))
+              .build();
+      Parameter alpha =
+          Parameter.builder()
+              .setName("alpha")
+              .setType(Parameter.Type.OTHER)
+              .optShape(new Shape())
+              .optInitializer(Initializer.ONES)
+              .optRequiresGrad(false)
+              .build();
+      try (Digits digits = new Digits(Networks.mlp(10).add(new Scaling(alpha)));
+          Trainer trainer =
+              digits.trainer(Side.STOCK.config(recipe).addTrainingListeners(gradwire))) {
+        if (start == 0) {
+          digits.train(trainer, 1);
+          alpha.freeze(false);
+          digits.train(trainer, 2);
+        }
+        weights.add(digits.weights());
+      }
+    }
+    assertArrayEquals(weights.get(0), weights.get(1));
+  }
+
+  private static final class Scaling extends AbstractBlock {
+    private final Parameter factor;
+
+    Scaling(Parameter factor) {
+      this.factor = addParameter(factor);
+    }
+
+    @Override
+    protected NDList forwardInternal(
+        ParameterStore store, NDList inputs, boolean training, PairList<String, Object> params) {
+      return new NDList(
+          inputs.head().mul(store.getValue(factor, inputs.head().getDevice(), training)));
+    }
+
+    @Override
+    public Shape[] getOutputShapes(Shape[] inputShapes) {
+      return inputShapes;
     }
   }
 

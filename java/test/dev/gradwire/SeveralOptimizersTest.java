@@ -18,7 +18,10 @@ import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.tracker.Tracker;
 import dev.gradwire.examples.Networks;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.List;
+import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -87,9 +90,34 @@ class SeveralOptimizersTest {
     }
     try (Model model = Model.newInstance("artist")) {
       model.setBlock(Networks.mlp(3));
-      Checkpoints.in(folder).withEma().withPrefix("artist_").load(model);
+      Checkpoints.in(folder).withEma().withPrefix("artist_").load(model, new Shape(1, 2));
       assertArrayEquals(
           averaged, model.getBlock().getParameters().valueAt(0).getArray().toFloatArray());
+    }
+  }
+
+  @Test
+  void eachCountsOnWhenOtherLayersTrainAndNoneSharesWeights() {
+    List<Integer> counts = new ArrayList<>();
+    Optimizer noting =
+        Optimizer.sgd().setLearningRateTracker((id, count) -> counts.add(count) ? 0.1f : 0).build();
+    try (Gan gan = new Gan()) {
+      BlockOptimizer.Builder builder =
+          Gradwire.builder().build().newOptimizers().add("critic", gan.critic, noting);
+      try (BlockOptimizer both = builder.add("artist", gan.artist, adam(0.01f)).build()) {
+        for (int parameter : new int[] {0, 0, 2, 2}) {
+          gan.critic.freezeParameters(true);
+          gan.critic.getParameters().valueAt(parameter).freeze(false);
+          gan.backward(0);
+          both.step("critic");
+          both.step("artist");
+        }
+      }
+      assertEquals(List.of(1, 2, 3, 4), counts);
+      assertRefused(
+          GradwireException.class,
+          "cannot share a weight",
+          builder.add("twin", gan.artist, noting)::build);
     }
   }
 

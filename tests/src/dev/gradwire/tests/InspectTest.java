@@ -3,6 +3,7 @@ package dev.gradwire.tests;
 import static dev.gradwire.testing.Checks.assertContains;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertNotEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import ai.djl.ndarray.NDList;
@@ -12,8 +13,11 @@ import ai.djl.util.Pair;
 import com.google.gson.JsonObject;
 import com.google.gson.JsonParser;
 import dev.gradwire.Gradwire;
+import dev.gradwire.Recipe;
 import dev.gradwire.testing.Checks;
 import dev.gradwire.testing.Digits;
+import dev.gradwire.testing.Optimizers;
+import dev.gradwire.testing.Side;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
@@ -72,6 +76,26 @@ class InspectTest {
       assertEquals(6, gradwire.getStep());
     }
     assertContains(inspect(0, exported), "safetensors, verified");
+  }
+
+  @Test
+  void exportsTheAveragesOfOneLayer() throws Exception {
+    Path averaged = folder.resolve("averaged");
+    Path exported = folder.resolve("layer.safetensors");
+    Gradwire gradwire = Gradwire.builder().optCheckpoint(averaged, 0).build();
+    Recipe recipe = Recipe.builder(Optimizers.adam()).optEma(0.9f).build();
+    try (Digits digits = Digits.mlp();
+        Trainer trainer =
+            digits.trainer(Side.STOCK.config(recipe).addTrainingListeners(gradwire))) {
+      gradwire.fit(trainer, 1, digits.dataset(3 * Digits.BATCH).build(), null);
+      inspect(0, averaged, "--export_weights", exported, "--ema", "--prefix", "02Linear_");
+      NDList weights = NDList.decode(trainer.getManager(), Files.readAllBytes(exported));
+      assertEquals(2, weights.size());
+      assertNotEquals(weights.get("weight"), digits.parameter(0).getArray());
+      gradwire.withEma(() -> assertEquals(weights.get("weight"), digits.parameter(0).getArray()));
+    }
+    assertContains(inspect(1, run, "--export_weights", exported, "--ema"), "average");
+    assertContains(inspect(1, run, "--export_weights", exported, "--prefix", "absent"), "absent");
   }
 
   @Test

@@ -17,8 +17,13 @@ import ai.djl.training.tracker.Tracker;
 import dev.gradwire.BlockOptimizer;
 import dev.gradwire.Cluster;
 import dev.gradwire.Compression;
+import dev.gradwire.FitOptions;
 import dev.gradwire.Gradwire;
 import dev.gradwire.GradwireException;
+import dev.gradwire.Group;
+import dev.gradwire.Lamb;
+import dev.gradwire.ParameterKind;
+import dev.gradwire.Recipe;
 import dev.gradwire.examples.Networks;
 import dev.gradwire.testing.Child;
 import dev.gradwire.testing.Digits;
@@ -129,7 +134,33 @@ class LikeAloneTest {
       stepAfterEverySecondBatch();
       comeBackToAnOptimizer("moments", "exact");
       comeBackToAnOptimizer("moments of changes", "send=change");
+      followRecipe();
       return results;
+    }
+
+    /** Alone a step has four batches, and in a job two from each worker. */
+    private void followRecipe() throws Exception {
+      Recipe recipe =
+          Recipe.builder(optimizer())
+              .addGroup(Group.ofKinds(ParameterKind.BIAS).withRateScale(2))
+              .addGroup(Group.ofNames("02*weight").withOptimizer(Lamb.builder().build()))
+              .optLayerDecay(0.5f)
+              .optEma(0.8f)
+              .build();
+      Gradwire gradwire = builder().build();
+      try (Digits digits = Digits.mlp();
+          Trainer trainer =
+              digits.trainer(Side.STOCK.config(recipe).addTrainingListeners(gradwire))) {
+        gradwire.fit(
+            trainer,
+            2,
+            digits.dataset(10 * Digits.BATCH).setSampling(Digits.BATCH, false).build(),
+            null,
+            FitOptions.defaults().withAccumulation(4 / cluster.getWorldSize()));
+        assertEquals(6, gradwire.getStep());
+        gradwire.withEma(() -> results.put("recipe's average", digits.weights()));
+        results.put("recipe's weights", digits.weights());
+      }
     }
 
     private void measure(String name, Gradwire.Builder builder) {

@@ -5,9 +5,14 @@ import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.types.Shape;
 import ai.djl.nn.AbstractBlock;
 import ai.djl.nn.Block;
+import ai.djl.nn.Parameter;
 import ai.djl.training.ParameterStore;
 import ai.djl.training.optimizer.Optimizer;
+import ai.djl.util.Pair;
 import ai.djl.util.PairList;
+import dev.gradwire.GradwireException;
+import dev.gradwire.internal.jni.Handles;
+import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.Map;
 
@@ -24,6 +29,19 @@ public final class SeveralOptimizers extends Optimizer {
 
   /** Returns a block that only lists the parameters of these, each after its block's name. */
   public static Block join(Map<String, Block> blocks) {
+    Map<Parameter, String> owners = new HashMap<>();
+    blocks.forEach(
+        (name, block) -> {
+          for (Pair<String, Parameter> each : block.getParameters()) {
+            String owner = owners.computeIfAbsent(each.getValue(), key -> name);
+            if (!owner.equals(name)) {
+              throw new GradwireException(
+                  Handles.about(
+                      name + '_' + each.getKey(),
+                      "\"" + owner + "\" has it too, and two optimizers cannot share a weight"));
+            }
+          }
+        });
     return new Joined(blocks);
   }
 

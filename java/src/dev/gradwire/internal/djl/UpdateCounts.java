@@ -6,6 +6,7 @@ import dev.gradwire.proto.RunState;
 import java.lang.invoke.VarHandle;
 import java.util.List;
 import java.util.Map;
+import java.util.stream.Stream;
 
 /**
  * The update counts inside a DJL optimizer: one for each parameter, and their maximum, which is
@@ -27,13 +28,6 @@ public final class UpdateCounts {
 
   /** Returns the count that a step of these parameters has. */
   public int next(List<Update> updates) {
-    if (optimizer instanceof SeveralOptimizers) {
-      // Each has parameters of its own, and counts its own turns.
-      return 1
-          + updates.stream()
-              .map(each -> counts.getOrDefault(each.id, begin))
-              .reduce(begin, Math::max);
-    }
     int maximum = (int) Maximum.HANDLE.get(optimizer);
     // No count is above the maximum, unless nothing has been updated and all are still `begin`.
     for (Update update : updates) {
@@ -45,6 +39,11 @@ public final class UpdateCounts {
     return maximum;
   }
 
+  /** Returns the count of the next turn of one among several optimizers, which has these ids. */
+  public int nextAmong(Stream<String> ids) {
+    return 1 + ids.map(id -> counts.getOrDefault(id, begin)).reduce(begin, Math::max);
+  }
+
   /** Records that the step was applied. */
   public void advance(List<Update> updates, int count) {
     // Nearly every parameter has this count, and they can share its box.
@@ -52,7 +51,8 @@ public final class UpdateCounts {
     for (Update update : updates) {
       Integer before = counts.put(update.id, usual);
       int own = (before == null ? begin : before) + 1;
-      if (own != count) {
+      // Among several optimizers, the parameters are all that remembers each one's count.
+      if (own != count && !(optimizer instanceof SeveralOptimizers)) {
         counts.put(update.id, own);
       }
     }

@@ -200,16 +200,16 @@ public final class Native {
 
   static native long takeFirstTensor(long tensors);
 
-  public static native void destroyTensors(long tensors);
+  static native void destroyTensors(long tensors);
 
-  /** Returns a checkpoint's weights, for the two methods below and for {@link #destroyTensors}. */
-  public static native long readWeights(byte[] path, boolean ema, byte[] prefix);
-
-  public static native long weightNamed(long weights, byte[] name);
-
-  /** Overwrites the parameters, and the buffers of these TorchScript modules. */
-  public static native void assignWeights(
-      long weights, NamedHandles parameters, byte[][] prefixes, long[] modules);
+  /** Overwrites the parameters, and the buffers of these TorchScript modules, from a checkpoint. */
+  public static native void loadWeights(
+      byte[] path,
+      boolean ema,
+      byte[] prefix,
+      NamedHandles parameters,
+      byte[][] modulePrefixes,
+      long[] modules);
 
   public static native void exportWeights(byte[] path, boolean ema, byte[] prefix, byte[] file);
 

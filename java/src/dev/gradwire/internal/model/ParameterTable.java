@@ -198,7 +198,7 @@ public final class ParameterTable {
     return model;
   }
 
-  /** Returns all that is not a buffer, in the block's order and after any that it does not list. */
+  /** Returns all that may train, in the block's order and after any that it does not list. */
   public Map<Parameter, Update> inOrder() {
     scan();
     Set<Row> ordered = new LinkedHashSet<>(named);
@@ -208,7 +208,9 @@ public final class ParameterTable {
     }
     Map<Parameter, Update> all = new LinkedHashMap<>();
     for (Row row : ordered) {
-      if (row.parameter.isInitialized() && (!row.isBuffer() || row.parameter.requiresGradient())) {
+      // One of the type OTHER is a buffer only while it is frozen.
+      boolean mayTrain = !row.isBuffer() || row.parameter.getType() == Parameter.Type.OTHER;
+      if (row.parameter.isInitialized() && (mayTrain || row.parameter.requiresGradient())) {
         all.put(row.parameter, row.open());
       }
     }

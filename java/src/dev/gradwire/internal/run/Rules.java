@@ -14,6 +14,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.stream.Collectors;
+import java.util.stream.Stream;
 
 /**
  * Has the core work out which optimizer each parameter has, and gives each its learning rate. Call
@@ -97,6 +98,15 @@ final class Rules implements ParameterTracker {
         : updates.stream()
             .filter(each -> owners.get(each.id).equals(optimizer))
             .collect(Collectors.toList());
+  }
+
+  /** Returns the ids of all the parameters of the optimizer that has this one. */
+  Stream<String> idsBeside(Update update) {
+    return owners.keySet().stream().filter(id -> owners.get(id).equals(owners.get(update.id)));
+  }
+
+  boolean takesTurns() {
+    return names.size() > 1;
   }
 
   boolean isLast(String optimizer) {

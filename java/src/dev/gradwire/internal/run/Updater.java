@@ -108,7 +108,8 @@ public final class Updater {
     if (counts == null) {
       return applyInJava(run, updates);
     }
-    int count = counts.next(updates);
+    boolean isTurn = rules != null && rules.takesTurns() && !updates.isEmpty();
+    int count = isTurn ? counts.nextAmong(rules.idsBeside(updates.get(0))) : counts.next(updates);
     if (rates.length < updates.size()) {
       rates = new float[updates.size()];
     }
