@@ -10,7 +10,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
 
-/** A pretrained model and its data, which finetune/prepare.py writes once. */
+/** A pretrained model and its data, which pretrained/prepare.py writes once. */
 final class PreparedTask {
   private static final String ROOT = System.getProperty("gradwire.runfiles");
 
@@ -26,7 +26,7 @@ final class PreparedTask {
       if (!Files.exists(folder.resolve("words.npz"))) {
         System.out.println("Preparing " + model + ". The first time, this installs PyTorch.");
         String python = run(ROOT + "/tools/deps/ensure", "torch") + "/bin/python";
-        run(python, ROOT + "/java/examples/finetune/prepare.py", model, folder.toString());
+        run(python, ROOT + "/java/examples/pretrained/prepare.py", model, folder.toString());
       }
     }
   }
