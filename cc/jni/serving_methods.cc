@@ -1,4 +1,4 @@
-// The native methods of dev.gradwire.Checkpoints.
+// The native methods of dev.gradwire.Checkpoints, and what else only checkpoints need.
 
 #include <string>
 #include <vector>
@@ -8,6 +8,7 @@
 #include "cc/jni/binding.h"
 #include "cc/jni/methods.h"
 #include "cc/jni/module_buffers.h"
+#include "cc/jni/module_graph.h"
 #include "proto/run.pb.h"
 
 namespace gradwire::jni {
@@ -43,10 +44,9 @@ absl::StatusOr<proto::StepList> Steps(const std::string& folder) {
 
 std::vector<JNINativeMethod> ServingMethods() {
   return {
-      Method<Load>("loadWeights"),
-      Method<Export>("exportWeights"),
-      Method<Steps>("checkpointSteps"),
-      Method<GoBack>("goBack"),
+      Method<Load>("loadWeights"),      Method<Export>("exportWeights"),
+      Method<Steps>("checkpointSteps"), Method<GoBack>("goBack"),
+      Method<KeepGraph>("keepGraph"),
   };
 }
 

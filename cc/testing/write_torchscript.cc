@@ -1,4 +1,4 @@
-// Writes two small TorchScript classifiers of 64 inputs to the paths that are given.
+// Writes three small TorchScript classifiers of 64 inputs to the paths that are given.
 
 #include <ATen/Context.h>
 #include <ATen/ops/ones.h>
@@ -76,13 +76,27 @@ torch::jit::Module Odd() {
   return module;
 }
 
+// TorchScript's optimizer gives its elementwise operators other derivatives, which round otherwise.
+torch::jit::Module Gated() {
+  torch::jit::Module module("Gated");
+  module.register_attribute("training", c10::BoolType::get(), true);
+  module.register_parameter("weight", at::randn({10, 64}).mul_(0.125), false);
+  module.define(R"(
+    def forward(self, x):
+        x = torch.linear(x.flatten(1), self.weight)
+        return torch.tanh(x) * torch.sigmoid(x) / (x * x + 3) + x
+  )");
+  return module;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 3) return 2;
+  if (argc != 4) return 2;
   at::manual_seed(1);
   Classifier().save(argv[1]);
   Odd().save(argv[2]);
+  Gated().save(argv[3]);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -1,6 +1,7 @@
 #include "cc/worker/parameter_server.h"
 
 #include <c10/core/GradMode.h>
+#include <torch/csrc/jit/python/update_graph_executor_opt.h>
 
 #include <exception>
 #include <utility>
@@ -26,6 +27,23 @@
 #include "proto/run.pb.h"
 
 namespace gradwire {
+
+namespace {
+
+// Has TorchScript run its graphs as they are written, on this thread. It otherwise rewrites each
+// after the first passes of a process, so a run that resumes would round otherwise.
+class WrittenGraphs {
+ public:
+  WrittenGraphs() { torch::jit::setGraphExecutorOptimize(false); }
+  WrittenGraphs(const WrittenGraphs&) = delete;
+  WrittenGraphs& operator=(const WrittenGraphs&) = delete;
+  ~WrittenGraphs() { torch::jit::setGraphExecutorOptimize(optimized_); }
+
+ private:
+  const bool optimized_ = torch::jit::getGraphExecutorOptimize();
+};
+
+}  // namespace
 
 // What Run cannot see of a C++ program. All of it is read and written in the run's turn.
 struct ParameterServer::State {
@@ -111,6 +129,7 @@ struct ParameterServer::State {
   }
 
   RecipeBook recipes;
+  std::optional<WrittenGraphs> graphs;
   std::shared_ptr<Local> local;
   std::vector<ModelTensor> model;
   absl::flat_hash_set<std::string> names;
@@ -140,6 +159,7 @@ absl::StatusOr<std::unique_ptr<ParameterServer>> ParameterServer::CreateSeveral(
   const auto local = std::make_shared<Local>(recipes[0].optimizer);
   auto state = std::make_unique<State>(std::move(recipes));
   state->local = local;
+  if (options.checkpoint) state->graphs.emplace();
   GRADWIRE_ASSIGN_OR_RETURN(state->shared, SharedRun::Create(state->local, options));
   return absl::WrapUnique(new ParameterServer(std::move(state)));
 }

@@ -6,6 +6,7 @@
 #include <ATen/ops/ones.h>
 #include <gtest/gtest.h>
 #include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/serialization/import.h>
 
 #include <cmath>
 #include <filesystem>
@@ -74,6 +75,26 @@ float FirstOf(const TensorMap& weights, const char* name) {
 
 TensorMap ReadFile(const std::string& file) {
   return ReadSafetensors(*FileSystem::Posix().Open(file).value()).value();
+}
+
+TEST(ServingTest, ATorchScriptModuleResumesToTheBit) {
+  const auto train = [](const std::string& folder, int steps) {
+    torch::jit::Module module = torch::jit::load("cc/testing/gated.pt");
+    RunOptions options;
+    options.checkpoint = {folder};
+    const auto server = ParameterServer::Create({Adam{}}, options).value();
+    const at::Tensor weight = module.attr("weight").toTensor().requires_grad_();
+    EXPECT_OK(server->RegisterAll(module.named_parameters()));
+    EXPECT_OK(server->Resume());
+    for (; steps > 0; --steps) {
+      module.forward({Random({32, 64}, 1)}).toTensor().square().sum().backward();
+      EXPECT_OK(server->Step(0.1));
+    }
+    return weight;
+  };
+  const std::string folder = testing::NewFolder();
+  train(folder, 5);
+  EXPECT_TRUE(Equal(train(folder, 5), train(testing::NewFolder(), 10)));
 }
 
 TEST(ServingTest, LoadsAndExportsTheWeightsOrTheirAverages) {

@@ -117,6 +117,35 @@ class TorchScriptTest {
     }
   }
 
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void resumesToTheBitThoughLibTorchWouldRewriteItsGraph(boolean mixed, @TempDir Path folder)
+      throws Exception {
+    trainGated(folder.resolve("stopped"), 5, mixed);
+    assertArrayEquals(
+        trainGated(folder.resolve("whole"), 10, mixed),
+        trainGated(folder.resolve("stopped"), 10, mixed));
+  }
+
+  private static float[] trainGated(Path folder, int steps, boolean mixed) throws Exception {
+    try (Digits digits = new Digits(load(FILE.resolveSibling("gated.pt"), true))) {
+      predict(digits.model);
+      Gradwire gradwire =
+          Gradwire.builder()
+              .optCheckpoint(folder, 0)
+              .optOwnDataPosition(true)
+              .optMixedPrecision(mixed)
+              .build();
+      try (Trainer trainer = digits.trainer(Digits.config(gradwire))) {
+        for (long step = 0; step < gradwire.getStep(); step++) {
+          digits.nextBatch().close();
+        }
+        digits.train(trainer, steps - (int) gradwire.getStep());
+      }
+      return digits.weights();
+    }
+  }
+
   @Test
   void skippedStepPutsTheModulesBuffersBack() throws Exception {
     try (Digits digits = new Digits(load(FILE, true))) {

@@ -202,6 +202,9 @@ public final class Native {
 
   static native void destroyTensors(long tensors);
 
+  /** Keeps LibTorch from rewriting the graph of a TorchScript module after its first passes. */
+  public static native void keepGraph(long module);
+
   /** Overwrites the parameters, and the buffers of these TorchScript modules, from a checkpoint. */
   public static native void loadWeights(
       byte[] path,

@@ -13,6 +13,7 @@ import dev.gradwire.internal.djl.CloseWatch;
 import dev.gradwire.internal.jni.Buffers;
 import dev.gradwire.internal.jni.Handles;
 import dev.gradwire.internal.jni.ModelWords;
+import dev.gradwire.internal.jni.Native;
 import dev.gradwire.internal.jni.NativeWorker;
 import dev.gradwire.internal.jni.TorchScriptModule;
 import dev.gradwire.internal.jni.Update;
@@ -159,6 +160,14 @@ public final class ParameterTable {
 
   public boolean hasModules() {
     return !modulesOf(block).isEmpty();
+  }
+
+  /** Has each TorchScript module compute its first passes as it does all the others. */
+  public void keepGraphs() {
+    for (TorchScriptModule module : modulesOf(block)) {
+      checkOpen(module);
+      Native.keepGraph(module.block.getHandle());
+    }
   }
 
   /** Returns what a forward pass changes, as of the last {@link #trainable} or {@link #scan}. */

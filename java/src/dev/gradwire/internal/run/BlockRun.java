@@ -101,6 +101,9 @@ public final class BlockRun implements AutoCloseable {
     state = BlockState.of(block);
     watch = new CloseWatch(state, () -> logFailure(this::leave));
     parameters = new ParameterTable(block, placement, state, watch, this::markLoaded);
+    if (saves) {
+      parameters.keepGraphs();
+    }
     freezing = new Freezing(parameters);
     progress = new RunProgress(data);
     updater = state.acquire(optimizer);
