@@ -5,6 +5,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/empty_strided.h>
 
 #include <array>
 #include <cstdint>
@@ -12,6 +13,7 @@
 #include <fstream>
 #include <functional>
 #include <iterator>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -105,16 +107,29 @@ const std::vector<Case>& Cases() {
   return cases;
 }
 
+// By case. ATen's square root is not correctly rounded, and the fused pass's is. Where a worker
+// takes roots for the narrow weight, a case's own hashes are those of the ATen path, on which that
+// weight is if it has gaps in memory. These are those of the fused pass.
+const std::map<size_t, const char*>& FusedHashes() {
+  static const auto& hashes = *new std::map<size_t, const char*>{
+      {3, "48d19846 44ee707f"},  {4, "5ba9118a 2758ee9a"},  {5, "88644267 fe3d3e50"},
+      {6, "019342b9 c7b490a5"},  {19, "4e9c00c4 6f14502c"}, {20, "b55bbfb4 fd079563"},
+      {21, "b2b5b7f4 f4fb0620"}, {22, "a48be632 4a9e2c8f"}};
+  return hashes;
+}
+
 // Numbers from -1 to 1, made with integers so that every machine gets the same.
 at::Tensor Numbers(int64_t size, int64_t seed) {
   const at::Tensor index = at::arange(size, at::kLong) + seed * 7919;
   return (index * index * 31 + index * 17).remainder(2048).sub(1024).to(at::kFloat).div(1024);
 }
 
-TensorMap Model() {
+TensorMap Model(bool has_gaps) {
+  const at::Tensor narrow =
+      at::empty_strided({500}, {has_gaps ? 2 : 1}, at::kBFloat16).copy_(Numbers(500, 3));
   return {{"large", Numbers(70000, 1).requires_grad_()},
           {"bias", Numbers(33, 2).requires_grad_()},
-          {"narrow", Numbers(500, 3).to(at::kBFloat16).requires_grad_()},
+          {"narrow", narrow.requires_grad_()},
           {"mean", Numbers(9, 4)},
           {"batches", at::arange(1, at::kLong)}};
 }
@@ -125,8 +140,9 @@ void Add(absl::crc32c_t& hash, const TensorMap& tensors) {
 }
 
 // Trains up to step `end`, from any checkpoint.
-void Train(const Case& each, const RunOptions& options, int rank, int end, absl::crc32c_t& hash) {
-  testing::TestWorker worker(Model(), each.optimizer, options, options.cluster);
+void Train(const Case& each, const RunOptions& options, int rank, int end, bool has_gaps,
+           absl::crc32c_t& hash) {
+  testing::TestWorker worker(Model(has_gaps), each.optimizer, options, options.cluster);
   ASSERT_OK(worker.server->Resume());
   for (int64_t step = worker.server->progress().steps; step < end; ++step) {
     TensorMap gradients;
@@ -160,32 +176,36 @@ absl::crc32c_t HashOfTensorFiles(const std::string& folder) {
   return absl::crc32c_t{hash};
 }
 
+std::string HashesOf(const Case& each, bool has_gaps) {
+  const std::string folder = testing::NewFolder();
+  RunOptions options = testing::Saving(testing::Compressing(each.compression), folder, 4);
+  options.seed = 5;
+  EXPECT_EQ(options.compression ? options.compression->Spec() : "", each.spec);
+  std::array<absl::crc32c_t, 3> hashes{};
+  for (const int end : {5, 10}) {
+    const std::vector<Cluster> clusters = InProcessCluster(each.workers, 2);
+    testing::InThreads(each.workers, [&](int rank) {
+      RunOptions own = options;
+      own.cluster = clusters[rank];
+      each.adjust(own);
+      Train(each, own, rank, end, has_gaps, hashes[rank]);
+    });
+  }
+  return absl::StrCat(absl::ComputeCrc32c(absl::StrCat(hashes[0], hashes[1], hashes[2])), " ",
+                      HashOfTensorFiles(folder));
+}
+
 TEST(PinnedTest, EveryAlgorithmGivesTheBitsAndTheSpecThatItAlwaysHas) {
   // Checkpoints hold its state.
   at::Generator(at::detail::getDefaultCPUGenerator()).set_current_seed(1);
-  for (const Case& each : Cases()) {
-    RunOptions options =
-        testing::Saving(testing::Compressing(each.compression), testing::NewFolder(), 4);
-    options.seed = 5;
-    std::array<absl::crc32c_t, 3> hashes{};
-    for (const int end : {5, 10}) {
-      const std::vector<Cluster> clusters = InProcessCluster(each.workers, 2);
-      testing::InThreads(each.workers, [&](int rank) {
-        RunOptions own = options;
-        own.cluster = clusters[rank];
-        each.adjust(own);
-        Train(each, own, rank, end, hashes[rank]);
-      });
+  for (size_t number = 0; number < Cases().size(); ++number) {
+    SCOPED_TRACE(absl::StrCat("case ", number));
+    const Case& each = Cases()[number];
+    const bool differs = FusedHashes().count(number) > 0;
+    EXPECT_EQ(HashesOf(each, /*has_gaps=*/differs), each.hashes);
+    if (differs) {
+      EXPECT_EQ(HashesOf(each, /*has_gaps=*/false), FusedHashes().at(number));
     }
-    const absl::crc32c_t weights =
-        absl::ComputeCrc32c(absl::StrCat(hashes[0], hashes[1], hashes[2]));
-    EXPECT_EQ(
-        absl::StrCat(weights, " ",
-                     HashOfTensorFiles(options.checkpoint.value_or(CheckpointOptions()).folder)),
-        each.hashes)
-        << "case " << &each - Cases().data();
-    EXPECT_EQ(options.compression ? options.compression->Spec() : "", each.spec)
-        << "case " << &each - Cases().data();
   }
 }
 

@@ -1,6 +1,7 @@
 // Holds every optimizer, on every path, to a double-precision reference.
 
 #include <ATen/Parallel.h>
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/tensor.h>
 #include <gtest/gtest.h>
