@@ -25,6 +25,7 @@
 #include "cc/rpc/federated_dial.h"          // IWYU pragma: export
 #include "cc/rpc/grpc_network.h"            // IWYU pragma: export
 #include "cc/rpc/grpc_server.h"             // IWYU pragma: export
+#include "cc/table/embedding_tables.h"      // IWYU pragma: export
 #include "cc/tensor/averager.h"             // IWYU pragma: export
 #include "cc/tensor/norm.h"                 // IWYU pragma: export
 #include "cc/tensor/operations.h"           // IWYU pragma: export

@@ -8,6 +8,7 @@ _LAYERS = [
     "device",
     "codec",
     "optim",
+    "table",
     "checkpoint",
     "plan",
     "local",

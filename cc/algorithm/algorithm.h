@@ -27,6 +27,11 @@ class Algorithm {
   // Whether it is the one to take where none is asked for. Adapt must then make the plan ask for
   // it.
   virtual bool Suits(const Plan& /*plan*/) const { return false; }
+  // Whether it has this parameter, whichever the job's other parameters have. Check then returns
+  // InvalidArgument for what it cannot do with it.
+  virtual bool Takes(const Plan::Tensor& /*tensor*/) const { return false; }
+  virtual absl::Status Check(const Plan::Tensor& /*tensor*/) const { return absl::OkStatus(); }
+
   // Sets the plan's terms. Returns InvalidArgument for a setting that it cannot be combined with.
   virtual absl::Status Adapt(Plan& plan) const;
 

@@ -23,7 +23,11 @@ const Algorithm& AlgorithmOf(const Plan& plan) {
 }
 
 const Algorithm& AlgorithmOf(const Plan& plan, uint32_t number) {
-  return plan.tensors[number].is_parameter() ? AlgorithmOf(plan) : BufferAlgorithm();
+  if (!plan.tensors[number].is_parameter()) return BufferAlgorithm();
+  for (const auto each : kAlgorithms) {
+    if (each().Takes(plan.tensors[number])) return each();
+  }
+  return AlgorithmOf(plan);
 }
 
 }  // namespace
@@ -35,6 +39,10 @@ absl::StatusOr<std::shared_ptr<const Plan>> MakePlan(proto::JobSpec spec, double
   for (const auto each : kAlgorithms) {
     if (const char* setting = each().AskedBy(plan); setting != nullptr && &each() != &chosen)
       return Invalid(setting, " cannot be combined with ", chosen.AskedBy(plan));
+  }
+  for (uint32_t number = 0; number < plan.tensors.size(); ++number) {
+    const Plan::Tensor& tensor = plan.tensors[number];
+    GRADWIRE_RETURN_IF_ERROR(AboutParameter(tensor.name, AlgorithmOf(plan, number).Check(tensor)));
   }
   return std::make_shared<const Plan>(std::move(plan));
 }

@@ -39,13 +39,15 @@ class ParameterShardEnd : public ShardEnd {
   // Whether Reduce leaves the sum as it is, so that one pass over the pushes can make a step.
   virtual bool ReducesBySum() const { return true; }
 
+  // Its optimizer multiplies the gradients by `factor`, and by any factor that clips them.
+  PartUpdate UpdateFor(const Commitment& commitment, double rate, double factor) const;
+
  private:
   void ApplyToPart(const Commitment& commitment, std::optional<double> rate,
                    PartState& state) const;
   void StepWhole(const Commitment& commitment, double rate, absl::Span<PartState> parts) const;
   void Step(const Commitment& commitment, double rate, double factor,
             absl::Span<const Reals> gradients, PartState& state) const;
-  PartUpdate UpdateFor(const Commitment& commitment, double rate, double factor) const;
   void Average(const Commitment& commitment, PartState& state) const;
   void Conclude(const Commitment& commitment, bool stepped, PartState& state) const;
   void Settle(const Commitment& commitment, Reals sum, PartState& state) const;

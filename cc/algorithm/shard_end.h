@@ -17,6 +17,7 @@
 #include "cc/codec/decoding.h"
 #include "cc/kernels/moments.h"
 #include "cc/plan/plan.h"
+#include "cc/table/row_set.h"
 #include "cc/tensor/reals.h"
 #include "cc/tensor/tensor_map.h"
 #include "proto/cluster.pb.h"
@@ -32,6 +33,8 @@ struct StagedPush {
   // By the tensor's number.
   absl::flat_hash_map<uint32_t, double> rates;
   int64_t update_count = 0;
+  // The gradients of each table, by its place and then by their own in the push.
+  std::map<uint32_t, std::map<uint64_t, RowSet>> rows;
 };
 
 // A Decision, with the pushes that it names.

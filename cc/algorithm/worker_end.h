@@ -32,6 +32,8 @@ class WorkerEnd {
     const at::Tensor& own;
     // Whether this is the exact exchange that ends training.
     bool settles;
+    // If the parameter is updated by rows: those that `gradient` has, in order and in host memory.
+    const at::Tensor& rows;
   };
 
   // `plan` must outlive this.
@@ -56,7 +58,8 @@ class WorkerEnd {
   // Returns any tensor of the model that Encode must read on the host. All are fetched together.
   virtual at::Tensor WantsOnHost() const { return {}; }
 
-  // Fills `outgoing`, which is empty before, with nothing or with a segment for each part. Returns
+  // Fills `outgoing`, which is empty before, with nothing or with a segment for each part, of
+  // which those with no bytes are not sent. Returns
   // false on finding a NaN or an infinity.
   virtual bool Encode(const Input& input) = 0;
   // Commits the last Encode, once the shards have applied it.

@@ -26,6 +26,8 @@ struct Checkpoint {
   std::set<std::string> may_be_infinite;
   // The model's tensors that do not train, and so may be as the last checkpoint has them.
   std::set<std::string> frozen;
+  // Where it has been read from, and so where the rows of its tables are.
+  std::string path;
 };
 
 // The part that a part's tensors belong to, once they have been read.

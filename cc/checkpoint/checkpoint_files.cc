@@ -5,46 +5,17 @@
 #include <optional>
 #include <utility>
 
-#include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/manifest.h"
-#include "cc/kernels/checksum.h"
+#include "cc/checkpoint/row_files.h"
+#include "cc/checkpoint/streams.h"
 #include "cc/tensor/tensor_file.h"
 
 namespace gradwire {
 namespace {
-
-struct SummingSink : ByteSink {
-  explicit SummingSink(ByteSink& to) : sink(to) {}
-
-  absl::Status Append(absl::string_view bytes) override {
-    crc = ExtendChecksum(crc, bytes);
-    return sink.Append(bytes);
-  }
-
-  ByteSink& sink;
-  absl::crc32c_t crc{0};
-};
-
-struct SummingSource : ByteSource {
-  explicit SummingSource(ByteSource& from) : source(from) {}
-
-  absl::StatusOr<size_t> Read(char* buffer, size_t size) override {
-    GRADWIRE_ASSIGN_OR_RETURN(size, source.Read(buffer, size));
-    crc = ExtendChecksum(crc, {buffer, size});
-    used = true;
-    return size;
-  }
-
-  std::optional<uint64_t> Remaining() const override { return source.Remaining(); }
-
-  ByteSource& source;
-  bool used = false;
-  absl::crc32c_t crc{0};
-};
 
 // Fails at the first byte that the source does not have.
 struct ComparingSink : ByteSink {
@@ -95,28 +66,6 @@ std::map<std::string, TensorMap> StoredParts(const Checkpoint& checkpoint) {
   return parts;
 }
 
-absl::Status CopyBytes(ByteSource& source, ByteSink& sink) {
-  std::string buffer(size_t{1} << 20, '\0');
-  for (;;) {
-    GRADWIRE_ASSIGN_OR_RETURN(const size_t read, source.Read(buffer.data(), buffer.size()));
-    if (read == 0) return absl::OkStatus();
-    GRADWIRE_RETURN_IF_ERROR(sink.Append({buffer.data(), read}));
-  }
-}
-
-absl::StatusOr<proto::Manifest> ReadManifestFile(FileSystem& files, const std::string& path) {
-  GRADWIRE_ASSIGN_OR_RETURN(const auto file, files.Open(path));
-  const uint64_t size = file->Remaining().value_or(0);
-  if (size > kMaxManifestBytes)
-    return absl::DataLossError(absl::StrCat(path, " is too large for a manifest"));
-  std::string bytes(size, '\0');
-  GRADWIRE_ASSIGN_OR_RETURN(const size_t read, file->Read(bytes.data(), bytes.size()));
-  bytes.resize(read);
-  absl::StatusOr<proto::Manifest> manifest = DecodeManifest(bytes);
-  if (!manifest.ok()) return Annotate(path, manifest.status());
-  return manifest;
-}
-
 }  // namespace
 
 std::string PartPath(const std::string& path, const std::string& part) {
@@ -124,13 +73,15 @@ std::string PartPath(const std::string& path, const std::string& part) {
 }
 
 absl::Status WriteCheckpoint(FileSystem& files, const std::string& path,
-                             const Checkpoint& checkpoint, const std::string& previous) {
+                             const Checkpoint& checkpoint, const std::string& previous,
+                             const RowWriter& rows) {
   proto::Manifest manifest;
   *manifest.mutable_run() = checkpoint.run;
   for (const auto& [name, tensors] : checkpoint.parts) manifest.add_parts()->set_name(name);
   GRADWIRE_RETURN_IF_ERROR(EncodeManifest(manifest).status());  // Before a name is used.
   GRADWIRE_ASSIGN_OR_RETURN(const auto parts, WriteParts(files, path, checkpoint, previous));
   manifest.mutable_parts()->Assign(parts.begin(), parts.end());
+  if (rows) GRADWIRE_RETURN_IF_ERROR(rows(path, manifest));
   return WriteManifest(files, path, manifest);
 }
 
@@ -165,27 +116,12 @@ absl::StatusOr<proto::Manifest::Part> WritePart(
   return part;
 }
 
-absl::Status WriteManifest(FileSystem& files, const std::string& path,
-                           const proto::Manifest& manifest) {
-  GRADWIRE_ASSIGN_OR_RETURN(const std::string bytes, EncodeManifest(manifest));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto file, files.Create(absl::StrCat(path, "/", kManifestFile)));
-  GRADWIRE_RETURN_IF_ERROR(file->Append(bytes));
-  GRADWIRE_RETURN_IF_ERROR(file->Sync());
-  return files.SyncDirectory(path);
-}
-
-absl::StatusOr<proto::Manifest> ReadManifest(FileSystem& files, const std::string& path) {
-  return ReadManifestFile(files, absl::StrCat(path, "/", kManifestFile));
-}
-
 absl::Status CopyCheckpoint(FileSystem& files, const std::string& from, const std::string& to,
                             const proto::Manifest& manifest) {
-  for (const proto::Manifest::Part& part : manifest.parts()) {
-    if (files.Link(PartPath(from, part.name()), PartPath(to, part.name())).ok()) continue;
-    GRADWIRE_ASSIGN_OR_RETURN(const auto source, files.Open(PartPath(from, part.name())));
-    const auto copy = [&](ByteSink& sink) { return CopyBytes(*source, sink); };
-    GRADWIRE_RETURN_IF_ERROR(WritePart(files, to, part.name(), copy).status());
-  }
+  for (const proto::Manifest::Part& part : manifest.parts())
+    GRADWIRE_RETURN_IF_ERROR(
+        LinkOrCopy(files, PartPath(from, part.name()), PartPath(to, part.name())));
+  GRADWIRE_RETURN_IF_ERROR(ShareRowFiles(files, from, to, manifest));
   return WriteManifest(files, to, manifest);
 }
 
@@ -211,6 +147,11 @@ absl::StatusOr<proto::RunState> VisitCheckpoint(
   return manifest.run();
 }
 
+absl::Status VerifyRows(FileSystem& files, const std::string& path) {
+  GRADWIRE_ASSIGN_OR_RETURN(const proto::Manifest manifest, ReadManifest(files, path));
+  return VerifyRowFiles(files, path, manifest);
+}
+
 absl::StatusOr<Checkpoint> ReadCheckpoint(FileSystem& files, const std::string& path) {
   Checkpoint checkpoint;
   const auto read = [&](const std::string& part, ByteSource& source) -> absl::Status {
@@ -219,6 +160,8 @@ absl::StatusOr<Checkpoint> ReadCheckpoint(FileSystem& files, const std::string& 
     return absl::OkStatus();
   };
   GRADWIRE_ASSIGN_OR_RETURN(checkpoint.run, VisitCheckpoint(files, path, read));
+  GRADWIRE_RETURN_IF_ERROR(VerifyRows(files, path));
+  checkpoint.path = path;
   return checkpoint;
 }
 

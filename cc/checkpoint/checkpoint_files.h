@@ -4,6 +4,7 @@
 // The files of one checkpoint.
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <string>
 #include <vector>
@@ -14,13 +15,12 @@
 #include "cc/base/byte_stream.h"
 #include "cc/base/file_system.h"
 #include "cc/checkpoint/checkpoint.h"
+#include "cc/checkpoint/manifest.h"
 #include "cc/tensor/read_limits.h"
 #include "cc/tensor/tensor_map.h"
 #include "proto/checkpoint.pb.h"
 
 namespace gradwire {
-
-inline constexpr const char* kManifestFile = "manifest";
 
 // A checkpoint may be as large as its model. No tensor is given more memory than
 // its file has bytes.
@@ -30,10 +30,14 @@ inline constexpr ReadLimits kOnlyTheFileLimits = {std::numeric_limits<uint64_t>:
 // Returns the path of a part's tensor file in the checkpoint at `path`.
 std::string PartPath(const std::string& path, const std::string& part);
 
+// Adds the tables' files to the checkpoint that is being written at `path`, and to its manifest.
+using RowWriter = std::function<absl::Status(const std::string& path, proto::Manifest& manifest)>;
+
 // Writes into the existing folder `path`, and syncs every file and the folder. If the checkpoint at
 // `previous` has the same frozen weights, both then share that file.
 absl::Status WriteCheckpoint(FileSystem& files, const std::string& path,
-                             const Checkpoint& checkpoint, const std::string& previous = "");
+                             const Checkpoint& checkpoint, const std::string& previous = "",
+                             const RowWriter& rows = nullptr);
 
 // The steps of that, for a checkpoint that has several writers.
 absl::StatusOr<std::vector<proto::Manifest::Part>> WriteParts(FileSystem& files,
@@ -44,11 +48,6 @@ absl::StatusOr<std::vector<proto::Manifest::Part>> WriteParts(FileSystem& files,
 absl::StatusOr<proto::Manifest::Part> WritePart(
     FileSystem& files, const std::string& path, const std::string& name,
     absl::FunctionRef<absl::Status(ByteSink& sink)> write);
-absl::Status WriteManifest(FileSystem& files, const std::string& path,
-                           const proto::Manifest& manifest);
-
-// Reads the manifest of the checkpoint at `path`. Errors name the file.
-absl::StatusOr<proto::Manifest> ReadManifest(FileSystem& files, const std::string& path);
 
 // Makes the existing folder `to` a checkpoint with this manifest, and with the parts of the one at
 // `from`. It shares their files where it can.
@@ -59,7 +58,10 @@ absl::Status CopyCheckpoint(FileSystem& files, const std::string& from, const st
 // older one would throw good work away.
 bool IsDamage(const absl::Status& status);
 
-// Reads and verifies the checkpoint in the folder `path`. Errors name the file.
+// Checks the files of rows in the checkpoint at `path`, which VisitCheckpoint passes over.
+absl::Status VerifyRows(FileSystem& files, const std::string& path);
+
+// Verifies the checkpoint in the folder `path`, and reads all but its rows. Errors name the file.
 absl::StatusOr<Checkpoint> ReadCheckpoint(FileSystem& files, const std::string& path);
 
 // The same, but gives each part's tensor file to `read`, which must read it all,

@@ -62,6 +62,10 @@ absl::StatusOr<std::vector<std::string>> ListCheckpoints(FileSystem& files,
   return paths;
 }
 
+std::string PublishedPath(const std::string& partial) {
+  return partial.substr(0, partial.find('.', partial.rfind('/')));
+}
+
 std::string DamagedWarning(absl::string_view path, const absl::Status& damage) {
   return absl::StrCat("The checkpoint ", path,
                       " is damaged, so the one before it is tried: ", damage.message());
@@ -114,11 +118,11 @@ absl::StatusOr<std::optional<Checkpoint>> CheckpointFolder::ReadNewest(Warn warn
   return NoGoodCheckpoint(path_, problems);
 }
 
-absl::Status CheckpointFolder::Write(const Checkpoint& checkpoint) {
+absl::Status CheckpointFolder::Write(const Checkpoint& checkpoint, const RowWriter& rows) {
   GRADWIRE_ASSIGN_OR_RETURN(const std::string previous, Newest());
   GRADWIRE_ASSIGN_OR_RETURN(const std::string name, Begin(checkpoint.run.step()));
   if (absl::Status status =
-          WriteCheckpoint(files_, absl::StrCat(path_, "/", name), checkpoint, previous);
+          WriteCheckpoint(files_, absl::StrCat(path_, "/", name), checkpoint, previous, rows);
       !status.ok()) {
     Discard(name);  // It only frees space, and the next write tries again.
     return status;
@@ -131,6 +135,7 @@ absl::Status CheckpointFolder::AddCopy(const std::string& path) {
     return ScanTensorFile(source, kOnlyTheFileLimits).status();
   };
   GRADWIRE_RETURN_IF_ERROR(VisitCheckpoint(files_, path, scan).status());
+  GRADWIRE_RETURN_IF_ERROR(VerifyRows(files_, path));
   GRADWIRE_ASSIGN_OR_RETURN(proto::Manifest manifest, ReadManifest(files_, path));
   manifest.mutable_run()->clear_metric();
   return Add(path, manifest);

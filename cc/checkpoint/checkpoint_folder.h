@@ -14,6 +14,7 @@
 #include "absl/strings/string_view.h"
 #include "cc/base/file_system.h"
 #include "cc/checkpoint/checkpoint.h"
+#include "cc/checkpoint/checkpoint_files.h"
 
 namespace gradwire {
 
@@ -25,6 +26,9 @@ absl::StatusOr<std::vector<std::string>> ListCheckpoints(FileSystem& files,
 
 // Returns the path of a folder like any run's, within this one, that has only the best checkpoint.
 inline std::string BestFolder(const std::string& folder) { return folder + "/best"; }
+
+// Returns the path that a checkpoint which is being written at `partial` is to have.
+std::string PublishedPath(const std::string& partial);
 
 // What a run is told when it passes a checkpoint over, and when none is left.
 std::string DamagedWarning(absl::string_view path, const absl::Status& damage);
@@ -48,7 +52,7 @@ class CheckpointFolder {
 
   // Durably adds a checkpoint, and then removes all but the last few. One that has a metric also
   // becomes the best.
-  absl::Status Write(const Checkpoint& checkpoint);
+  absl::Status Write(const Checkpoint& checkpoint, const RowWriter& rows = nullptr);
 
   // The same for a copy of the checkpoint at `path`, which is verified first, and has no metric.
   absl::Status AddCopy(const std::string& path);

@@ -30,14 +30,33 @@ uint32_t Crc(uint32_t version, absl::string_view body) {
 }
 
 // A part's name becomes a file's, so it must not be able to leave the folder.
-absl::Status CheckParts(const proto::Manifest& manifest) {
-  for (const proto::Manifest::Part& part : manifest.parts()) {
-    if (part.name().empty() || part.name().find_first_not_of(
+template <class Files>
+absl::Status CheckNames(const Files& files) {
+  for (const auto& file : files) {
+    if (file.name().empty() || file.name().find_first_not_of(
                                    "abcdefghijklmnopqrstuvwxyz0123456789-") != std::string::npos) {
-      return Invalid(Quoted(part.name()), " is not a name for a part of a checkpoint");
+      return Invalid(Quoted(file.name()), " is not a name for a part of a checkpoint");
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckParts(const proto::Manifest& manifest) {
+  GRADWIRE_RETURN_IF_ERROR(CheckNames(manifest.parts()));
+  return CheckNames(manifest.row_files());
+}
+
+absl::StatusOr<proto::Manifest> ReadManifestFile(FileSystem& files, const std::string& path) {
+  GRADWIRE_ASSIGN_OR_RETURN(const auto file, files.Open(path));
+  const uint64_t size = file->Remaining().value_or(0);
+  if (size > kMaxManifestBytes)
+    return absl::DataLossError(absl::StrCat(path, " is too large for a manifest"));
+  std::string bytes(size, '\0');
+  GRADWIRE_ASSIGN_OR_RETURN(const size_t read, file->Read(bytes.data(), bytes.size()));
+  bytes.resize(read);
+  absl::StatusOr<proto::Manifest> manifest = DecodeManifest(bytes);
+  if (!manifest.ok()) return Annotate(path, manifest.status());
+  return manifest;
 }
 
 }  // namespace
@@ -71,6 +90,19 @@ absl::StatusOr<proto::Manifest> DecodeManifest(absl::string_view bytes) {
   }
   GRADWIRE_RETURN_IF_ERROR(CheckParts(manifest));
   return manifest;
+}
+
+absl::Status WriteManifest(FileSystem& files, const std::string& path,
+                           const proto::Manifest& manifest) {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::string bytes, EncodeManifest(manifest));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto file, files.Create(absl::StrCat(path, "/", kManifestFile)));
+  GRADWIRE_RETURN_IF_ERROR(file->Append(bytes));
+  GRADWIRE_RETURN_IF_ERROR(file->Sync());
+  return files.SyncDirectory(path);
+}
+
+absl::StatusOr<proto::Manifest> ReadManifest(FileSystem& files, const std::string& path) {
+  return ReadManifestFile(files, absl::StrCat(path, "/", kManifestFile));
 }
 
 }  // namespace gradwire

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "cc/base/file_system.h"
 #include "proto/checkpoint.pb.h"
 
 namespace gradwire {
@@ -20,6 +21,14 @@ absl::StatusOr<std::string> EncodeManifest(const proto::Manifest& manifest,
 
 // Returns Unimplemented for a newer format version, and DataLoss for damage.
 absl::StatusOr<proto::Manifest> DecodeManifest(absl::string_view bytes);
+
+inline constexpr const char* kManifestFile = "manifest";
+
+// Each takes the path of a checkpoint, and its errors name the file. The first syncs the folder
+// too.
+absl::Status WriteManifest(FileSystem& files, const std::string& path,
+                           const proto::Manifest& manifest);
+absl::StatusOr<proto::Manifest> ReadManifest(FileSystem& files, const std::string& path);
 
 }  // namespace gradwire
 

@@ -1,7 +1,9 @@
 #include "cc/checkpoint/serving.h"
 
 #include <limits>
+#include <map>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -16,8 +18,11 @@
 #include "cc/checkpoint/checkpoint_files.h"
 #include "cc/checkpoint/checkpoint_folder.h"
 #include "cc/checkpoint/flattener.h"
+#include "cc/checkpoint/row_files.h"
 #include "cc/checkpoint/state_names.h"
 #include "cc/optim/optimizer.h"
+#include "cc/table/anchor.h"
+#include "cc/table/table_proto.h"
 #include "cc/tensor/assign.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/safetensors.h"
@@ -37,7 +42,10 @@ absl::StatusOr<Checkpoint> ReadFlat(const std::string& path, bool needs_optimize
     return flattener.Add(part, std::move(tensors));
   };
   GRADWIRE_RETURN_IF_ERROR(VisitCheckpoint(Files(), path, read).status());
-  return std::move(flattener).Finish();
+  GRADWIRE_RETURN_IF_ERROR(VerifyRowFiles(Files(), path, manifest));
+  Checkpoint checkpoint = std::move(flattener).Finish();
+  checkpoint.path = path;
+  return checkpoint;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): once for each checkpoint that the run replaces meanwhile.
@@ -77,9 +85,17 @@ TensorMap WeightsOf(Checkpoint checkpoint, bool ema) {
   return weights;
 }
 
-absl::StatusOr<TensorMap> Renamed(const TensorMap& weights, const WeightChoice& choice) {
+// What a WeightChoice has made of a checkpoint.
+struct Chosen {
+  std::string path;
+  TensorMap weights;
+  // The name that the checkpoint has for each.
+  std::map<std::string, std::string> stored;
+  std::map<std::string, proto::TableSpec> tables;
+};
+
+absl::Status Rename(const TensorMap& weights, const WeightChoice& choice, Chosen& to) {
   constexpr absl::string_view kModule = "PtSymbolBlock_";
-  TensorMap renamed;
   for (const auto& [stored, weight] : weights) {
     absl::string_view name = stored;
     // The prefix may be of the whole name, or of the module's own.
@@ -87,12 +103,66 @@ absl::StatusOr<TensorMap> Renamed(const TensorMap& weights, const WeightChoice& 
     if (const size_t at = name.find(kModule); choice.module_names && at != absl::string_view::npos)
       name.remove_prefix(at + kModule.size());
     if (!chosen && !absl::ConsumePrefix(&name, choice.prefix)) continue;
-    if (!renamed.emplace(name, weight).second)
+    if (!to.weights.emplace(name, weight).second)
       return Invalid("two of its modules have a tensor ", Quoted(name), ". Choose one by a prefix");
+    to.stored.emplace(name, stored);
   }
-  if (!renamed.empty() || weights.empty()) return renamed;
+  if (!to.weights.empty() || weights.empty()) return absl::OkStatus();
   return Invalid("no name starts with ", Quoted(choice.prefix), ". One is ",
                  Quoted(weights.begin()->first));
+}
+
+absl::StatusOr<Chosen> Choose(const std::string& path, const WeightChoice& choice) {
+  GRADWIRE_ASSIGN_OR_RETURN(Checkpoint checkpoint, ReadNewest(path, choice.ema));
+  if (choice.ema && !KeepsEma(checkpoint.run))
+    return absl::FailedPreconditionError(absl::StrCat(path, " has no average of the weights"));
+  Chosen chosen{checkpoint.path};
+  for (const proto::TableState& table : checkpoint.run.tables())
+    chosen.tables[table.parameter()] = table.spec();
+  GRADWIRE_RETURN_IF_ERROR(
+      Annotate(path, Rename(WeightsOf(std::move(checkpoint), choice.ema), choice, chosen)));
+  return chosen;
+}
+
+absl::Status AddRows(Chosen& chosen) {
+  Tables tables;
+  for (const auto& [name, stored] : chosen.stored) {
+    if (chosen.tables.count(stored) == 0) continue;
+    GRADWIRE_ASSIGN_OR_RETURN(const TableOptions options, TableFromProto(chosen.tables[stored]));
+    tables[stored] = std::make_shared<Table>(options);
+  }
+  GRADWIRE_ASSIGN_OR_RETURN(auto stores, ReadTables(Files(), chosen.path, tables));
+  for (const auto& [name, stored] : chosen.stored) {
+    const auto table = tables.extract(stored);
+    if (!table) continue;
+    table.mapped()->MoveTo({std::move(stores[stored])});
+    GRADWIRE_ASSIGN_OR_RETURN(std::tie(chosen.weights[name + ".ids"], chosen.weights[name]),
+                              table.mapped()->ToTensors());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Assignment>> Assignments(const TensorMap& weights,
+                                                    const TensorMap& parameters,
+                                                    const TensorMap& buffers) {
+  std::vector<Assignment> assignments;
+  // As in a resume, buffers come first.
+  for (const TensorMap* tensors : {&buffers, &parameters}) {
+    for (const auto& [name, tensor] : *tensors) {
+      const auto found = weights.find(name);
+      if (found == weights.end() && tensor.numel() == 0) continue;
+      if (found == weights.end() ||
+          (tensors == &parameters && found->second.sizes() != tensor.sizes())) {
+        return absl::FailedPreconditionError(absl::StrCat(
+            "the checkpoint was made for another model: ", Quoted(name), " is ", Describe(tensor),
+            " here and ", found == weights.end() ? "absent" : Describe(found->second), " there"));
+      }
+      const bool converts = tensor.is_floating_point() && found->second.is_floating_point();
+      assignments.push_back(
+          {tensor, converts ? found->second.to(tensor.scalar_type()) : found->second});
+    }
+  }
+  return assignments;
 }
 
 absl::StatusOr<std::vector<std::pair<int64_t, std::string>>> ListSteps(const std::string& folder) {
@@ -111,13 +181,25 @@ absl::StatusOr<std::vector<std::pair<int64_t, std::string>>> ListSteps(const std
 
 absl::StatusOr<TensorMap> ReadWeights(const std::string& path, const WeightChoice& choice) {
   return CatchAsStatus([&]() -> absl::StatusOr<TensorMap> {
-    GRADWIRE_ASSIGN_OR_RETURN(Checkpoint checkpoint, ReadNewest(path, choice.ema));
-    if (choice.ema && !KeepsEma(checkpoint.run))
-      return absl::FailedPreconditionError(absl::StrCat(path, " has no average of the weights"));
-    absl::StatusOr<TensorMap> weights =
-        Renamed(WeightsOf(std::move(checkpoint), choice.ema), choice);
-    if (!weights.ok()) return Annotate(path, weights.status());
-    return weights;
+    GRADWIRE_ASSIGN_OR_RETURN(Chosen chosen, Choose(path, choice));
+    GRADWIRE_RETURN_IF_ERROR(AddRows(chosen));
+    return std::move(chosen.weights);
+  });
+}
+
+absl::Status LoadWeights(const std::string& path, const TensorMap& parameters,
+                         const TensorMap& buffers, const WeightChoice& choice) {
+  return CatchAsStatus([&]() -> absl::Status {
+    GRADWIRE_ASSIGN_OR_RETURN(const Chosen chosen, Choose(path, choice));
+    GRADWIRE_ASSIGN_OR_RETURN(const auto assignments,
+                              Assignments(chosen.weights, parameters, buffers));
+    Tables tables;
+    for (const auto& [name, table] : TablesAmong(parameters))
+      tables[chosen.stored.at(name)] = table;
+    GRADWIRE_ASSIGN_OR_RETURN(auto stores, ReadTables(Files(), chosen.path, tables));
+    for (const auto& [name, table] : tables) GRADWIRE_RETURN_IF_ERROR(table->Replace(stores[name]));
+    AssignAll(assignments);
+    return absl::OkStatus();
   });
 }
 
@@ -126,31 +208,6 @@ absl::Status ExportWeights(const std::string& path, const std::string& file,
   GRADWIRE_ASSIGN_OR_RETURN(const TensorMap weights, ReadWeights(path, choice));
   return WriteAtomically(Files(), file,
                          [&](ByteSink& sink) { return WriteSafetensors(weights, sink); });
-}
-
-absl::Status AssignWeights(const TensorMap& weights, const TensorMap& parameters,
-                           const TensorMap& buffers) {
-  std::vector<Assignment> assignments;
-  // As in a resume, buffers come first.
-  for (const TensorMap* tensors : {&buffers, &parameters}) {
-    for (const auto& [name, tensor] : *tensors) {
-      const auto found = weights.find(name);
-      if (found == weights.end() && tensor.numel() == 0) continue;
-      if (found == weights.end() ||
-          (tensors == &parameters && found->second.sizes() != tensor.sizes())) {
-        return absl::FailedPreconditionError(absl::StrCat(
-            "the checkpoint was made for another model: ", Quoted(name), " is ", Describe(tensor),
-            " here and ", found == weights.end() ? "absent" : Describe(found->second), " there"));
-      }
-      const bool converts = tensor.is_floating_point() && found->second.is_floating_point();
-      assignments.push_back(
-          {tensor, converts ? found->second.to(tensor.scalar_type()) : found->second});
-    }
-  }
-  return CatchAsStatus([&] {
-    AssignAll(assignments);
-    return absl::OkStatus();
-  });
 }
 
 absl::StatusOr<std::vector<int64_t>> CheckpointSteps(const std::string& folder) {

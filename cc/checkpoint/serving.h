@@ -25,25 +25,25 @@ struct WeightChoice {
   bool module_names = false;
 };
 
-// Returns the weights and buffers. A job's include what its workers had not yet sent.
+// Returns the weights and buffers. A job's include what its workers had not yet sent. A
+// table's rows are under its name, and their ids under that name and ".ids".
 absl::StatusOr<TensorMap> ReadWeights(const std::string& path, const WeightChoice& choice = {});
 
 // Atomically writes them to `file` as safetensors, which Hugging Face's loaders read.
 absl::Status ExportWeights(const std::string& path, const std::string& file,
                            const WeightChoice& choice = {});
 
-// Gives each of the model's tensors its value from `weights`, in the type that it has. If one is
-// missing, or a parameter has another shape, it returns FailedPrecondition and changes nothing.
-absl::Status AssignWeights(const TensorMap& weights, const TensorMap& parameters,
-                           const TensorMap& buffers);
+// Gives each of a model's tensors its value, in the type that it has, and each of its tables its
+// rows. If one is missing, or a parameter has another shape, it returns FailedPrecondition and
+// changes nothing.
+absl::Status LoadWeights(const std::string& path, const TensorMap& parameters,
+                         const TensorMap& buffers, const WeightChoice& choice);
 
-// Reads the weights, and assigns them to a torch::nn::Module or a TorchScript module.
+// The same for a torch::nn::Module or a TorchScript module.
 template <class Module>
 absl::Status LoadWeights(const std::string& path, const Module& module,
                          const WeightChoice& choice = {}) {
-  const absl::StatusOr<TensorMap> weights = ReadWeights(path, choice);
-  if (!weights.ok()) return weights.status();
-  return AssignWeights(*weights, ToMap(module.named_parameters()), ToMap(module.named_buffers()));
+  return LoadWeights(path, ToMap(module.named_parameters()), ToMap(module.named_buffers()), choice);
 }
 
 // Returns the steps of the checkpoints in a run's folder, the newest first, and last the best

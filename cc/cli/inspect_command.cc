@@ -53,6 +53,7 @@ absl::StatusOr<proto::Inspection> InspectCheckpoint(const std::string& path) {
   };
   GRADWIRE_ASSIGN_OR_RETURN(*result.mutable_run(),
                             VisitCheckpoint(FileSystem::Posix(), path, scan));
+  GRADWIRE_RETURN_IF_ERROR(VerifyRows(FileSystem::Posix(), path));
   return result;
 }
 
@@ -139,6 +140,10 @@ std::string FormatInspection(const proto::Inspection& inspection) {
     for (const proto::OptimizerGroup& group : run.groups()) {
       absl::StrAppend(&out, "optimizer of ", group.parameters_size(),
                       " parameters: ", group.optimizer().ShortDebugString(), "\n");
+    }
+    for (const proto::TableState& table : run.tables()) {
+      absl::StrAppend(&out, "table ", text(table.parameter()), ": ", table.rows(), " rows of ",
+                      table.spec().width(), ", and ", table.counted(), " ids that wait\n");
     }
     if (run.has_metric()) absl::StrAppend(&out, "metric: ", run.metric(), "\n");
     for (const proto::DataPosition& data : run.data()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <iterator>
 #include <map>
 
 #include "absl/algorithm/container.h"
@@ -36,10 +37,12 @@ absl::Status ModelChanged(absl::string_view name, absl::string_view how) {
 
 }  // namespace
 
-Exchange::Exchange(Client& client, const ModelTies& ties, Local& local, proto::Vote& ballot)
+Exchange::Exchange(Client& client, JobTables& tables, const ModelTies& ties, Local& local,
+                   proto::Vote& ballot)
     : plan_(client.plan()),
       ties_(ties),
       client_(client),
+      tables_(tables),
       local_(local),
       ballot_(ballot),
       position_(*ballot.mutable_position()),
@@ -95,6 +98,7 @@ absl::StatusOr<StepResult> Exchange::Step(absl::Span<const ParameterStep> parame
       const Plan::Tensor& tensor = plan_.tensors[inputs_[i].tensor];
       traffic_.set_dense(traffic_.dense() + tensor.size * c10::elementSize(tensor.type));
     }
+    tables_.MoveTraffic(traffic_);
     fresh_ = false;
     unsettled_ |= !result.not_finite;
     return result;
@@ -202,11 +206,14 @@ absl::Status Exchange::TakeInputs(Push push) {
       return ModelChanged(tensor.name, "has changed from a buffer to a parameter");
     GRADWIRE_RETURN_IF_ERROR(
         AboutParameter(tensor.name, CheckFinite("the learning rate", update.rate)));
-    inputs_.push_back({found->second, update.rate,
-                       plan_.terms.workers_optimize ? at::Tensor() : update.gradients[0]});
+    Input& input = inputs_.emplace_back(Input{found->second, update.rate});
+    if (plan_.terms.workers_optimize && !tensor.table) continue;
+    input.gradient = update.gradients[0];
+    if (update.rows != nullptr) input.rows = update.rows->cpu();
   }
   std::vector<at::Tensor> fetched(inputs_.size());
   for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (!inputs_[i].gradient.defined() || plan_.tensors[inputs_[i].tensor].table) continue;
     if (!ends_[inputs_[i].tensor]->EncodesOnDevice()) fetched[i] = inputs_[i].gradient;
   }
   FetchAll(absl::MakeSpan(fetched));
@@ -217,13 +224,17 @@ absl::Status Exchange::TakeInputs(Push push) {
   return absl::OkStatus();
 }
 
+// Not in place: a step that yields to a meeting starts again from the same gradients.
+void Exchange::Scale(double factor) {
+  for (Input& input : inputs_) {
+    if (factor == 1 || !input.gradient.defined()) continue;
+    const Plan::Tensor& tensor = plan_.tensors[input.tensor];
+    input.gradient = input.gradient.to(tensor.table ? at::kFloat : tensor.type).mul(factor);
+  }
+}
+
 absl::StatusOr<StepResult> Exchange::OptimizeOnShards(const StepOptions& options) {
-  // Not in place: a step that yields to a meeting starts again from the same gradients.
-  const auto scale = [&](double factor) {
-    for (Input& input : inputs_)
-      input.gradient = input.gradient.to(plan_.tensors[input.tensor].type).mul(factor);
-  };
-  if (options.divisor != 1) scale(1 / options.divisor);
+  Scale(1 / options.divisor);
   StepResult result;
   const auto measured = [&](double square_sum) {
     result.gradient_norm = std::sqrt(square_sum);
@@ -242,7 +253,7 @@ absl::StatusOr<StepResult> Exchange::OptimizeOnShards(const StepOptions& options
         not_finite = inputs_[i].tensor;
     }
     measured(plan_.rescale * plan_.rescale * absl::c_accumulate(sums, 0.0));
-    if (!not_finite && result.clip_factor < 1) scale(result.clip_factor);
+    if (!not_finite) Scale(result.clip_factor);
   }
   if (options.spoiled != nullptr && !not_finite) {
     // As in a step alone, a gradient is named before the buffer that the same batch has spoiled.
@@ -278,6 +289,7 @@ absl::StatusOr<StepResult> Exchange::OptimizeHere(Push push, const StepOptions& 
   if (result.not_finite) return result;
   GRADWIRE_RETURN_IF_ERROR(local_.shard().Commit());
   for (const Input& input : inputs_) BindEnd(input.tensor);
+  Scale(result.clip_factor / options.divisor);
   if (exchanges) GRADWIRE_RETURN_IF_ERROR(ExchangeOrFail(proto::Vote::CHECKED));
   return result;
 }
@@ -341,16 +353,22 @@ proto::Vote Exchange::NewVote(proto::Vote::Kind kind, std::optional<uint32_t> no
 std::optional<uint32_t> Exchange::Encode(proto::Vote::Kind kind) {
   for (const auto& end : ends_) end->outgoing.clear();
   if (kind == proto::Vote::CHECK) return std::nullopt;
-  std::vector<at::Tensor> gradients(ends_.size());
-  for (const Input& input : inputs_) gradients[input.tensor] = input.gradient;
+  std::vector<Input> inputs(ends_.size());
+  for (const Input& input : inputs_) inputs[input.tensor] = input;
   std::vector<at::Tensor> own(ends_.size());
   for (size_t number = 0; number < ends_.size(); ++number)
     own[number] = ends_[number]->WantsOnHost();
   FetchAll(absl::MakeSpan(own));
   for (uint32_t number = 0; number < ends_.size(); ++number) {
-    if (!ends_[number]->Encode({position_, client_.rank(), gradients[number], own[number],
-                                kind == proto::Vote::SETTLE}))
-      return number;
+    const Input& input = inputs[number];
+    const std::optional<uint32_t>& table = plan_.tensors[number].table;
+    const bool is_usable =
+        table ? !input.rows.defined() ||
+                    !IsUnusable(SquareSum(Reals(input.gradient)), at::kFloat,
+                                plan_.tables[*table].optimizer, plan_.spec.has_clip_global_norm())
+              : ends_[number]->Encode({position_, client_.rank(), input.gradient, own[number],
+                                       kind == proto::Vote::SETTLE, input.rows});
+    if (!is_usable) return number;
   }
   return std::nullopt;
 }
@@ -368,7 +386,7 @@ absl::StatusOr<std::optional<uint32_t>> Exchange::SendPush() {
     const bool is_parameter = plan_.tensors[part.tensor].is_parameter();
     const std::vector<proto::Segment>& outgoing = ends_[part.tensor]->outgoing;
     proto::ShardRequest::Push::Seal& seal = seals[client_.view().holders[index]];
-    if (!outgoing.empty()) {
+    if (!outgoing.empty() && outgoing[part.index].ByteSizeLong() > 0) {
       batch.Add(index, outgoing[part.index]);
       seal.set_pieces(seal.pieces() + 1);
     }
@@ -381,6 +399,7 @@ absl::StatusOr<std::optional<uint32_t>> Exchange::SendPush() {
   }
   traffic_.set_up(traffic_.up() + batch.bytes());
   Client::Requests requests = batch.Take();
+  AddTables(envelope, requests, absl::MakeSpan(seals));
   for (uint32_t shard = 0; shard < plan_.shards; ++shard) {
     if (requests[shard].empty()) requests[shard].push_back(envelope);
     seals[shard].set_update_count(count_);
@@ -396,6 +415,27 @@ absl::StatusOr<std::optional<uint32_t>> Exchange::SendPush() {
       not_finite = plan_.parts.at(of_shard[0].not_finite()).tensor;
   }
   return not_finite;
+}
+
+// Every shard hears of each table that trains, since a step ages all its rows.
+void Exchange::AddTables(const proto::ShardRequest& envelope, Client::Requests& requests,
+                         absl::Span<proto::ShardRequest::Push::Seal> seals) {
+  if (plan_.tables.empty()) return;
+  RowBatch batch(client_, envelope);
+  for (const Input& input : inputs_) {
+    const std::optional<uint32_t>& table = plan_.tensors[input.tensor].table;
+    if (!table) continue;
+    batch.AddGradient(*table, {input.rows, input.gradient});
+    for (proto::ShardRequest::Push::Seal& seal : seals) {
+      seal.add_tensors(input.tensor);
+      seal.add_rates(input.rate);
+    }
+  }
+  traffic_.set_up(traffic_.up() + batch.bytes());
+  for (uint32_t shard = 0; shard < plan_.shards; ++shard) {
+    seals[shard].set_rows(batch.count(shard));
+    absl::c_move(batch.requests()[shard], std::back_inserter(requests[shard]));
+  }
 }
 
 proto::PushId Exchange::LastPush() const {
@@ -419,7 +459,10 @@ absl::Status Exchange::ExchangeOrFail(proto::Vote::Kind kind) {
 absl::StatusOr<double> Exchange::Receive(What::What what) {
   const uint64_t version =
       client_.decisions().empty() ? version_ : client_.decisions().back().version();
-  GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading, ReadShards(client_, Reading(what)));
+  JobTables::Prefetching prefetching = tables_.TakePrefetching();
+  GRADWIRE_ASSIGN_OR_RETURN(const ShardReading reading,
+                            ReadShards(client_, Reading(what), &prefetching.query));
+  tables_.AfterStep(std::move(prefetching));
   version_ = version;
   between_views_ = false;
   for (const auto& end : ends_) end->Advance();

@@ -17,6 +17,7 @@
 #include "absl/types/span.h"
 #include "cc/algorithm/worker_end.h"
 #include "cc/client/client.h"
+#include "cc/client/job_tables.h"
 #include "cc/local/local.h"
 #include "cc/local/model_tensor.h"
 #include "cc/local/model_ties.h"
@@ -37,9 +38,11 @@ class Exchange {
 
   // Each vote starts as a copy of `ballot`. The caller keeps its position up to date, and this its
   // traffic. The references must outlive this.
-  Exchange(Client& client, const ModelTies& ties, Local& local, proto::Vote& ballot);
+  Exchange(Client& client, JobTables& tables, const ModelTies& ties, Local& local,
+           proto::Vote& ballot);
 
   Client& client() const { return client_; }
+  JobTables& tables() const { return tables_; }
 
   // Returns FailedPrecondition if the model no longer has the tensors of the plan.
   absl::StatusOr<Binding> Bind(ModelSpan model);
@@ -80,12 +83,15 @@ class Exchange {
     uint32_t tensor;
     double rate;
     at::Tensor gradient;
+    // If it is updated by rows: those that the gradient has.
+    at::Tensor rows;
   };
 
   void Unbind();
   absl::Status BindModel(ModelSpan model);
   void BindEnd(uint32_t number);
   absl::Status TakeInputs(Push push);
+  void Scale(double factor);
   absl::StatusOr<StepResult> OptimizeOnShards(const StepOptions& options);
   absl::StatusOr<StepResult> OptimizeHere(Push push, const StepOptions& options);
 
@@ -96,6 +102,8 @@ class Exchange {
   uint32_t NumberOf(const NotFinite& found) const;
   std::optional<uint32_t> Encode(proto::Vote::Kind kind);
   absl::StatusOr<std::optional<uint32_t>> SendPush();
+  void AddTables(const proto::ShardRequest& envelope, Client::Requests& requests,
+                 absl::Span<proto::ShardRequest::Push::Seal> seals);
   proto::PushId LastPush() const;
   absl::Status ExchangeOrFail(proto::Vote::Kind kind);
   // Returns the square of the last step's norm, if the shards send that.
@@ -105,6 +113,7 @@ class Exchange {
   const Plan& plan_;
   const ModelTies& ties_;
   Client& client_;
+  JobTables& tables_;
   Local& local_;
   const proto::Vote& ballot_;
   const proto::Position& position_;

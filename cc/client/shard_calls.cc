@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
+#include <array>
 #include <cmath>
 
 #include "absl/algorithm/container.h"
@@ -13,6 +14,7 @@
 #include "cc/codec/decoding.h"
 #include "cc/codec/encoding.h"
 #include "cc/codec/segment.h"
+#include "cc/table/id_hash.h"
 #include "cc/tensor/host_memory.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/norm.h"
@@ -33,6 +35,25 @@ Client::Requests ToAll(const Plan& plan, absl::Span<const proto::Decision> decis
   return {plan.shards, {request}};
 }
 
+// In the order of the tables and their buckets, for the same reason as below.
+double TableSumIn(const Client::Replies& replies, const Plan& plan) {
+  std::map<uint32_t, std::array<double, kBuckets>> sums;
+  for (uint32_t shard = 0; shard < plan.shards; ++shard) {
+    for (const proto::ShardReply& reply : replies[shard]) {
+      for (const auto& [table, own] : reply.table_sums()) {
+        std::array<double, kBuckets>& all = sums[table];
+        auto next = own.sums().begin();
+        for (uint32_t bucket = 0; bucket < kBuckets && next != own.sums().end(); ++bucket) {
+          if (plan.ShardOf(table, bucket) == shard) all[bucket] = *next++;
+        }
+      }
+    }
+  }
+  double total = 0;
+  for (const auto& [table, all] : sums) total = absl::c_accumulate(all, total);
+  return total;
+}
+
 double SquareSumIn(const Client::Replies& replies, const Plan& plan) {
   // In the order of the segments, so that the number of shards changes no bit.
   std::map<uint64_t, double> sums;
@@ -40,7 +61,7 @@ double SquareSumIn(const Client::Replies& replies, const Plan& plan) {
     for (const proto::ShardReply& reply : of_shard)
       sums.insert(reply.square_sums().begin(), reply.square_sums().end());
   }
-  double total = 0;
+  double total = TableSumIn(replies, plan);
   for (const auto& [index, sum] : sums) total += sum;
   return total * plan.rescale * plan.rescale;
 }
@@ -143,12 +164,17 @@ void PlacePiece(const Plan& plan, const proto::Piece& piece, at::Tensor& whole) 
   CopySegment(piece.segment(), SegmentOf(Reals(whole), part.index));
 }
 
-absl::StatusOr<ShardReading> ReadShards(Client& client, const What& read) {
+absl::StatusOr<ShardReading> ReadShards(Client& client, const What& read, const RowQuery* rows) {
   const Plan& plan = client.plan();
   GRADWIRE_RETURN_IF_ERROR(FindClipFactors(client, client.decisions().size()));
-  GRADWIRE_ASSIGN_OR_RETURN(Client::Replies replies,
-                            client.Call(ToAll(plan, client.decisions(), read)));
+  Client::Requests requests = ToAll(plan, client.decisions(), read);
+  for (uint32_t shard = 0; rows != nullptr && shard < plan.shards; ++shard)
+    rows->AddTo(shard, requests[shard][0]);
+  GRADWIRE_ASSIGN_OR_RETURN(Client::Replies replies, client.Call(std::move(requests)));
   client.MarkApplied();
+  if (const absl::Status taken = rows != nullptr ? rows->Take(replies) : absl::OkStatus();
+      !taken.ok())
+    return client.Fail(taken);
   // If the job has gone on without this worker, each shard may have answered at another step.
   if (plan.spec.servers() > 0 && (read.what() == What::WEIGHTS || read.what() == What::RESULT ||
                                   read.what() == What::SETTLED || read.what() == What::EMA))

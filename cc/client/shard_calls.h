@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "cc/client/client.h"
+#include "cc/client/row_calls.h"
 #include "cc/plan/plan.h"
 #include "cc/tensor/tensor_map.h"
 #include "proto/cluster.pb.h"
@@ -78,8 +79,9 @@ struct ShardReading {
   double square_sum = 0;
 };
 
-// Has every shard apply the client's decisions, and then answer.
-absl::StatusOr<ShardReading> ReadShards(Client& client, const proto::ShardRequest::Read& read);
+// Has every shard apply the client's decisions, and then answer, any query for `rows` too.
+absl::StatusOr<ShardReading> ReadShards(Client& client, const proto::ShardRequest::Read& read,
+                                        const RowQuery* rows = nullptr);
 
 // Returns the optimizer's state for each of the model's parameters that has any, by name. It holds
 // little more than that at any time.

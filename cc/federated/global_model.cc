@@ -26,6 +26,7 @@
 #include "cc/codec/segment.h"
 #include "cc/federated/server_optimizer.h"
 #include "cc/kernels/array_math.h"
+#include "cc/table/anchor.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/host_memory.h"
 #include "cc/tensor/kinds.h"
@@ -125,6 +126,9 @@ absl::StatusOr<std::unique_ptr<GlobalModel>> GlobalModel::Create(const ModelLayo
                                                                  const Schedule& schedule,
                                                                  const TensorMap& weights) {
   auto model = absl::WrapUnique(new GlobalModel(layout, schedule));
+  if (const Tables tables = TablesAmong(weights); !tables.empty())
+    return AboutTensor(tables.begin()->first,
+                       Invalid("it is a table, whose rows a federation cannot share"));
   TensorMap rest = weights;
   for (const ModelLayout::Tensor& tensor : layout.tensors) {
     const auto value = rest.extract(tensor.name);

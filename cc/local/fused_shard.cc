@@ -21,6 +21,7 @@
 #include "cc/optim/formula.h"
 #include "cc/optim/optimizer_proto.h"
 #include "cc/optim/small_moments.h"
+#include "cc/table/anchor.h"
 #include "cc/tensor/describe.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/norm.h"
@@ -28,9 +29,10 @@
 namespace gradwire {
 namespace {
 
+// Rows are found by waiting for their devices, and tables are on the host.
 bool IsOnDevices(Push push) {
   return !push.empty() && absl::c_none_of(push, [](const ParameterPush& each) {
-    return each.update.weights[0].is_cpu();
+    return each.update.weights[0].is_cpu() || each.update.rows != nullptr;
   });
 }
 
@@ -54,6 +56,10 @@ void FusedShard::SetRule(ParameterId id, const ParameterRule& rule) {
   if (slot.state.empty()) slot.passes = &PassesFor(rule.optimizer);
   slot.rate_scale = rule.rate_scale;
   slot.codec = rule.codec;
+}
+
+bool FusedShard::TakesRows(ParameterId id, const at::Tensor& weight) const {
+  return (OptimizerOf(id).sparse_rows && weight.dim() == 2) || TableOf(weight) != nullptr;
 }
 
 Passes& FusedShard::PassesFor(const Optimizer& optimizer) {
@@ -81,8 +87,7 @@ absl::StatusOr<StepResult> FusedShard::Prepare(Push push, const StepOptions& opt
     for (size_t position = 0; position < push.size(); ++position) {
       const Update& update = push[position].update;
       Slot& slot = slots_[push[position].id];
-      slot.state.Place(slot.passes->optimizer(), update.weights[0], options.keeps_ema);
-      const bool is_measured = slot.passes->Add(update, slot.state, options.count, position);
+      GRADWIRE_ASSIGN_OR_RETURN(const bool is_measured, Stage(update, slot, options, position));
       if (measures) squares_.Add(is_measured ? TensorSpan() : update.gradients);
     }
     for (const auto& [key, passes] : passes_) passes.CheckRoom();
@@ -96,12 +101,28 @@ absl::StatusOr<StepResult> FusedShard::Prepare(Push push, const StepOptions& opt
   });
 }
 
+// Returns what Passes::Add does.
+absl::StatusOr<bool> FusedShard::Stage(const Update& update, Slot& slot, const StepOptions& options,
+                                       size_t position) {
+  slot.state.Place(slot.passes->optimizer(), update.weights[0], options.keeps_ema);
+  const std::shared_ptr<Table> table =
+      update.rows != nullptr ? TableOf(update.weights[0]) : nullptr;
+  if (!table) return slot.passes->Add(update, slot.state, options.count, position);
+  if (options.measure_only)
+    return AboutParameter(slot.name,
+                          Invalid("a table cannot have an optimizer of the program's own"));
+  if (options.keeps_tables)
+    GRADWIRE_RETURN_IF_ERROR(tables_.Add(*table, slot.passes->optimizer(), update));
+  return false;
+}
+
 absl::Status FusedShard::Commit() {
   if (!staged_count_) return absl::FailedPreconditionError("no step has been prepared");
   const absl::Cleanup unstage = [&] { Abort(); };
   return CatchAsStatus([&, count = *staged_count_] {
     const c10::NoGradGuard no_grad;
     for (auto& [key, passes] : passes_) passes.Run(count, staged_factor_, staged_gate_);
+    tables_.Run(count, staged_factor_);
     return absl::OkStatus();
   });
 }
@@ -185,6 +206,10 @@ StepResult FusedShard::MeasureOnDevices(Push push, const StepOptions& options) {
 absl::Status FusedShard::Check(const Update& update, const Slot& slot) const {
   if (slot.last_push == pushes_) return Invalid("it appears twice in one step");
   GRADWIRE_RETURN_IF_ERROR(CheckFinite("the learning rate", update.rate));
+  if (update.rows != nullptr) {
+    GRADWIRE_RETURN_IF_ERROR(slot.passes->optimizer().CheckTakesRows());
+    return slot.state.CheckFits(update.weights[0]);
+  }
   if (update.weights.empty() || !(slot.passes->Fuses(update) || AtenPass::Takes(update))) {
     return Invalid("its push must be reduced to one weight and one gradient");
   }
@@ -205,6 +230,7 @@ void FusedShard::Abort() {
   staged_factor_ = 1;
   staged_gate_ = {};
   squares_.Reset();
+  tables_.Reset();
   for (auto& [key, passes] : passes_) passes.Reset();
 }
 

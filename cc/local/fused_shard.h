@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "cc/device/pinned.h"
 #include "cc/local/push.h"
+#include "cc/local/table_pass.h"
 #include "cc/optim/optimizer.h"
 #include "cc/optim/parameter_state.h"
 #include "cc/optim/passes.h"
@@ -54,9 +55,15 @@ class FusedShard {
   // does.
   bool Fuses(ParameterId id, const Update& update) { return slots_[id].passes->Fuses(update); }
 
+  // Whether it updates this parameter by rows, and so must be given those of its gradient.
+  bool TakesRows(ParameterId id, const at::Tensor& weight) const;
+
+  // As in TablePass.
+  uint64_t owner() const { return tables_.owner(); }
+
   // Checks `push` and stages it, in place of any staged before. Changes no weight or state. Each
-  // update must be one that it Fuses or that AtenPass takes, and its tensors must stay as they are
-  // until Commit returns.
+  // update must be one that it Fuses, that AtenPass takes or that has rows, and its tensors must
+  // stay as they are until Commit returns.
   absl::StatusOr<StepResult> Prepare(Push push, const StepOptions& options);
 
   // Applies what is staged, clipped as Prepare has said. Returns
@@ -92,6 +99,8 @@ class FusedShard {
 
   Passes& PassesFor(const Optimizer& optimizer);
   absl::Status Check(const Update& update, const Slot& slot) const;
+  absl::StatusOr<bool> Stage(const Update& update, Slot& slot, const StepOptions& options,
+                             size_t position);
   std::vector<SquareSums::Started> StartKernelSums();
   StepResult MeasureOnHost(Push push, const StepOptions& options);
   StepResult MeasureOnDevices(Push push, const StepOptions& options);
@@ -108,6 +117,7 @@ class FusedShard {
   Gate staged_gate_;
   Resident limits_;
   SquareSums squares_;
+  TablePass tables_;
 };
 
 }  // namespace gradwire

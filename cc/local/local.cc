@@ -8,6 +8,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/local/row_gradient.h"
 #include "cc/optim/simd_pass.h"
 #include "cc/optim/update.h"
 
@@ -80,6 +81,7 @@ absl::StatusOr<StepResult> Local::Step(absl::Span<const ParameterStep> parameter
     if (replicas_.size() < parameters.size()) replicas_.resize(parameters.size());
     const absl::Cleanup release = [&] {
       shard_.Abort();
+      by_rows_.clear();
       for (size_t i = 0; i < parameters.size(); ++i) replicas_[i].Release();
     };
     PrefetchHeaders(parameters);
@@ -87,8 +89,11 @@ absl::StatusOr<StepResult> Local::Step(absl::Span<const ParameterStep> parameter
     if (SeparateGradients(parameters.size()))
       GRADWIRE_RETURN_IF_ERROR(Gather(parameters, options.clearing));
     GRADWIRE_RETURN_IF_ERROR(MergeTies(parameters));
-    Reduce(parameters, fuses);
+    GRADWIRE_RETURN_IF_ERROR(Reduce(parameters, fuses));
     GRADWIRE_ASSIGN_OR_RETURN(StepResult result, updater(pushes_));
+    if (result.not_finite || !options.measure_only) {
+      for (const auto& [each, gradient] : by_rows_) ReleaseRowGradients(*each);
+    }
     if (result.not_finite) {
       for (Replicas& each : replicas_) ClearGradients({&each});
       ReleaseGradients(replicas_, options.clearing);
@@ -150,7 +155,7 @@ absl::Status Local::MergeTies(absl::Span<const ParameterStep> parameters) {
 }
 
 // Fills `pushes_`, summing the gradients of what the shard cannot fuse.
-void Local::Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse) {
+absl::Status Local::Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse) {
   pushes_.clear();
   unfused_.clear();
   for (size_t i = 0; i < parameters.size(); ++i) {
@@ -159,18 +164,26 @@ void Local::Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse) {
     const ParameterId id = parameters[i].id;
     Update update{parameters[i].rate * shard_.RateScaleOf(id), each.gradients, each.weights,
                   each.own_gradients};
-    if (!can_fuse || !shard_.Fuses(id, update)) {
+    if (shard_.TakesRows(id, each.weights[0])) {
+      absl::StatusOr<RowSet> sum = SumRowGradients(each);
+      if (!sum.ok()) return AboutParameter(shard_.NameOf(id), sum.status());
+      const RowSet& rows = by_rows_.emplace_back(&each, *std::move(sum)).second;
+      update = {update.rate, {&rows.values, 1}, each.weights, {}, false, &rows.ids};
+      each.own_gradients.clear();
+      each.releasing.clear();
+    } else if (!can_fuse || !shard_.Fuses(id, update)) {
       unfused_.push_back(&each);
       update = {update.rate, {&each.sum, 1}, update.weights.first(1), {}};
     }
     pushes_.push_back({id, update});
   }
   SumGradients(unfused_);
-  if (unfused_.empty()) return;
+  if (unfused_.empty()) return absl::OkStatus();
   ParameterPush* push = pushes_.data();
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!replicas_[i].weights.empty()) (push++)->update.disposable = replicas_[i].IsSumDisposable();
   }
+  return absl::OkStatus();
 }
 
 }  // namespace gradwire

@@ -2,6 +2,7 @@
 #define GRADWIRE_CC_LOCAL_LOCAL_H_
 
 #include <cstddef>
+#include <deque>
 #include <memory>
 #include <vector>
 
@@ -15,6 +16,7 @@
 #include "cc/local/tie_finder.h"
 #include "cc/optim/optimizer.h"
 #include "cc/optim/rules.h"
+#include "cc/table/row_set.h"
 #include "cc/tensor/kinds.h"
 
 namespace gradwire {
@@ -65,7 +67,7 @@ class Local {
   bool has_committed() const { return committed_; }
 
   // The same through `updater`. One that `fuses` takes every replica, as FusedShard does. Any other
-  // is given one gradient and one weight for each parameter.
+  // is given one gradient and one weight for each parameter, or every weight of one that has rows.
   absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters,
                                   const StepOptions& options, bool fuses, Updater updater);
 
@@ -73,7 +75,7 @@ class Local {
   absl::Status Gather(absl::Span<const ParameterStep> parameters, Clearing clearing);
   bool SeparateGradients(size_t parameters);
   absl::Status MergeTies(absl::Span<const ParameterStep> parameters);
-  void Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse);
+  absl::Status Reduce(absl::Span<const ParameterStep> parameters, bool can_fuse);
 
   FusedShard shard_;
   bool takes_turns_ = false;
@@ -82,6 +84,8 @@ class Local {
   // Room for a step, kept so that the next allocates nothing.
   std::vector<Replicas> replicas_;
   std::vector<Replicas*> unfused_;
+  // Those that are updated by rows, with their gradients.
+  std::deque<std::pair<const Replicas*, RowSet>> by_rows_;
   std::vector<ParameterPush> pushes_;
   TieFinder ties_;
 };

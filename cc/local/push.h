@@ -65,6 +65,8 @@ struct StepOptions {
   double divisor = 1;
   // Whether this process keeps any average of the weights. In a job the shards do.
   bool keeps_ema = true;
+  // The same for the rows of tables. If not, it only measures their gradients.
+  bool keeps_tables = true;
 };
 
 // The parameters of one step. Those that it leaves out are frozen for that step.

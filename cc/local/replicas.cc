@@ -16,6 +16,7 @@
 #include "cc/device/bucket.h"
 #include "cc/device/crossing.h"
 #include "cc/engine/lazy_zeros.h"
+#include "cc/table/anchor.h"
 #include "cc/tensor/describe.h"
 
 namespace gradwire {
@@ -160,6 +161,7 @@ bool HasGradient(const at::Tensor& weight, bool other_than_zeros) {
   if (!weight.defined()) return false;
   const at::Tensor& gradient = weight.unsafeGetTensorImpl()->grad();
   if (!gradient.defined() || !other_than_zeros) return gradient.defined();
+  if (HasRowGradients(weight)) return true;
   return weight.requires_grad() &&
          (gradient.is_sparse() ? gradient._values() : gradient).any().item<bool>();
 }
@@ -207,6 +209,7 @@ void BroadcastWeights(absl::Span<Replicas* const> parameters) {
 void ClearGradients(absl::Span<Replicas* const> parameters) {
   std::vector<at::Tensor> others;
   for (const Replicas* each : parameters) {
+    for (const at::Tensor& weight : each->weights) DropRowGradients(weight);
     for (const at::Tensor& gradient : each->own_gradients) {
       if (IsPlainFloats(gradient)) {
         ZeroPlainFloats(gradient);

@@ -61,6 +61,7 @@ struct Path {
 // `norms` are the modules whose weight is a vector.
 ParameterKind KindOf(const ParameterFacts& facts, const Path& path,
                      const absl::flat_hash_set<std::string>& norms) {
+  if (facts.IsTable()) return ParameterKind::kEmbedding;
   if (EndsInAny(path.own, {"gamma", "beta"})) return ParameterKind::kNorm;
   if (facts.shape.size() >= 2) {
     const bool is_table =

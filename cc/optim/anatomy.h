@@ -15,6 +15,9 @@ namespace gradwire {
 
 // One parameter, as its model describes it.
 struct ParameterFacts {
+  // The parameter that stands for a table has its width, and no rows.
+  bool IsTable() const { return shape.size() == 2 && shape[0] == 0 && shape[1] > 0; }
+
   std::string name;
   std::vector<int64_t> shape;
   // If the model knows.

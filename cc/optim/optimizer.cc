@@ -37,6 +37,13 @@ bool Optimizer::IsAdam() const {
   return std::visit([](auto chosen) { return kIsAdam<decltype(chosen)>; }, algorithm);
 }
 
+absl::Status Optimizer::CheckTakesRows() const {
+  if (!IsWhole()) return absl::OkStatus();
+  return Invalid(Name(),
+                 " needs a whole tensor, and cannot update single rows. Give it a group "
+                 "with another optimizer");
+}
+
 absl::string_view Optimizer::Name() const {
   return std::visit([](auto chosen) { return decltype(chosen)::kName; }, algorithm);
 }
@@ -52,6 +59,8 @@ absl::Status Optimizer::Validate() const {
     return Invalid("a moment must have 32, 16 or 8 bits, but has ", moment_bits);
   if (moment_bits != 32 && !IsAdam() && !std::holds_alternative<Muon>(algorithm))
     return Invalid("moments of ", moment_bits, " bits are for Adam and AdamW, and not ", Name());
+  if (rowwise && !std::holds_alternative<Adagrad>(algorithm))
+    return Invalid("one sum for each row is for Adagrad, and not ", Name());
   const auto check_settings = [](auto chosen) {
     absl::Status status;
     chosen.Settings([&](const auto& name, const auto& value, auto... checks) {

@@ -33,6 +33,12 @@ struct Optimizer {
   // Whether its state is Adam's two moments, which can be kept in fewer bits.
   bool IsAdam() const;
 
+  // The numbers that it keeps for a row of this width, if it updates by rows.
+  size_t RowStateWidth(size_t width) const { return rowwise ? 1 : State().size() * width; }
+
+  // Returns InvalidArgument if it cannot update by rows.
+  absl::Status CheckTakesRows() const;
+
   // How far update number `count` moves the average towards the weights.
   double EmaRate(int64_t count) const {
     return count - 1 <= begin_count ? 1 : 1 - ema_decay.value_or(1);
@@ -57,6 +63,11 @@ struct Optimizer {
   int moment_bits = 32;
   // Keeps an exponential moving average of the weights, of which each step leaves this share.
   std::optional<double> ema_decay;
+  // Updates only those rows of an embedding that a step has touched, and their state. A table is
+  // always updated so. Neither has small moments or an average.
+  bool sparse_rows = false;
+  // The same for Adagrad, which then keeps one sum for each such row, of the means of its squares.
+  bool rowwise = false;
 };
 
 // Beside those of Optimizer::State, a parameter may have the float32 copy of a narrower weight, and

@@ -82,6 +82,8 @@ proto::OptimizerSpec OptimizerToProto(const Optimizer& optimizer) {
   if (optimizer.moment_bits != Optimizer().moment_bits)
     message.set_moment_bits(optimizer.moment_bits);
   if (optimizer.ema_decay) message.set_ema_decay(*optimizer.ema_decay);
+  message.set_sparse_rows(optimizer.sparse_rows);
+  message.set_rowwise(optimizer.rowwise);
   return message;
 }
 
@@ -95,6 +97,8 @@ absl::StatusOr<Optimizer> OptimizerFromProto(const proto::OptimizerSpec& message
   optimizer.begin_count = message.begin_count();
   if (message.has_moment_bits()) optimizer.moment_bits = message.moment_bits();
   if (message.has_ema_decay()) optimizer.ema_decay = message.ema_decay();
+  optimizer.sparse_rows = message.sparse_rows();
+  optimizer.rowwise = message.rowwise();
   return optimizer;
 }
 

@@ -17,11 +17,14 @@
 namespace gradwire {
 namespace {
 
+bool IsCompact(const at::Tensor& array, const at::Tensor& weight) {
+  return IsSmallMoment(array, weight.sizes()) || IsRowwise(array, weight.sizes());
+}
+
 // On a device, only tensors that are laid alike can share a launch.
 bool Suits(const at::Tensor& array, const at::Tensor& weight) {
   if (array.device() != weight.device()) return false;
-  return weight.is_cpu() || !weight.is_non_overlapping_and_dense() ||
-                 IsSmallMoment(array, weight.sizes())
+  return weight.is_cpu() || !weight.is_non_overlapping_and_dense() || IsCompact(array, weight)
              ? array.is_contiguous()
              : AreLaidAlike(array, weight);
 }
@@ -36,8 +39,14 @@ at::Tensor ArrayFor(const at::Tensor& weight) {
 
 void Move(at::Tensor& array, const at::Tensor& weight) {
   if (!array.defined() || Suits(array, weight)) return;
-  array = IsSmallMoment(array, weight.sizes()) ? array.to(weight.device()).contiguous()
-                                               : ArrayFor(weight).copy_(array);
+  array = IsCompact(array, weight) ? array.to(weight.device()).contiguous()
+                                   : ArrayFor(weight).copy_(array);
+}
+
+at::Tensor NewState(const Optimizer& optimizer, absl::string_view name, const at::Tensor& weight) {
+  if (const std::optional<MomentFormat> format = SmallFormat(optimizer, name))
+    return NewMoment(*format, weight.sizes(), weight.device());
+  return ArrayFor(optimizer.rowwise && weight.dim() == 2 ? weight.narrow(1, 0, 1) : weight).zero_();
 }
 
 at::Tensor Find(const TensorMap& state, absl::string_view name) {
@@ -62,6 +71,10 @@ ParameterState::ParameterState(const Optimizer& optimizer, const at::Tensor& wei
   for (const absl::string_view name : optimizer.State()) {
     const at::Tensor given = Find(state, name);
     if (!given.defined()) continue;
+    if (optimizer.rowwise && shape_.size() == 2) {
+      arrays_.push_back(given.narrow(1, 0, 1).contiguous());
+      continue;
+    }
     const at::Tensor wide = WidenState(given.contiguous(), name, shape_);
     const std::optional<MomentFormat> format = SmallFormat(optimizer, name);
     arrays_.push_back(format ? NewMoment(*format, shape_, wide.device()) : wide);
@@ -84,7 +97,9 @@ absl::Status ParameterState::Check(const Optimizer& optimizer, const at::Tensor&
     const bool may_be_small =
         optimizer.IsAdam() && type == at::kFloat && name != kMasterState && name != kEmaState;
     const bool fits =
-        array.defined() && ((array.scalar_type() == type && array.sizes() == weight.sizes()) ||
+        array.defined() && ((array.scalar_type() == type &&
+                             (array.sizes() == weight.sizes() ||
+                              (name == "history" && IsRowwise(array, weight.sizes())))) ||
                             (may_be_small && IsSmallMoment(array, weight.sizes())));
     if (!fits)
       return Invalid("its optimizer state has no \"", name, "\" that fits ", Describe(weight));
@@ -119,11 +134,8 @@ void ParameterState::Place(const Optimizer& optimizer, const at::Tensor& weight,
   // A copy, so that running out of memory leaves nothing half made.
   ParameterState next = *this;
   const std::vector<absl::string_view> names = optimizer.State();
-  for (size_t i = next.arrays_.size(); i < names.size(); ++i) {
-    const std::optional<MomentFormat> format = SmallFormat(optimizer, names[i]);
-    next.arrays_.push_back(format ? NewMoment(*format, weight.sizes(), weight.device())
-                                  : ArrayFor(weight).zero_());
-  }
+  for (size_t i = next.arrays_.size(); i < names.size(); ++i)
+    next.arrays_.push_back(NewState(optimizer, names[i], weight));
   if (!master_.defined() && ComputeType(weight.scalar_type()) != weight.scalar_type())
     next.master_ = ArrayFor(weight).copy_(weight);
   if (!ema_.defined() && keeps_ema && optimizer.ema_decay)

@@ -21,11 +21,16 @@ void Passes::Reset(size_t tensors) {
   kernel_.Reset();
   aten_.Reset();
   tensors_.Reset();
+  rows_.Reset();
   averages_.Reset();
 }
 
 bool Passes::Add(const Update& update, const ParameterState& state, int64_t count,
                  size_t position) {
+  if (update.rows != nullptr) {
+    rows_.Add(update, state);
+    return false;
+  }
   if (!is_whole_ && SimdPass::Takes(update)) {
     simd_.Add(update, state.addresses());
     return false;
@@ -57,6 +62,7 @@ void Passes::Run(int64_t count, double factor, const Gate& gate) {
   scaled.rescale *= factor;
   aten_.Run(scaled, count, gate);
   tensors_.Run(scaled, count, gate);
+  rows_.Run(scaled, count);
   kernel_.Run(scaled, count, gate);
   averages_.Run(Averaging(), count, {gate.skip, {}});
   simd_.Run(scaled, count);

@@ -9,6 +9,7 @@
 #include "cc/optim/kernel_pass.h"
 #include "cc/optim/optimizer.h"
 #include "cc/optim/parameter_state.h"
+#include "cc/optim/row_pass.h"
 #include "cc/optim/simd_pass.h"
 #include "cc/optim/tensor_pass.h"
 #include "cc/optim/update.h"
@@ -35,8 +36,8 @@ class Passes {
   // Forgets what was added, and makes room as SimdPass does.
   void Reset(size_t tensors = 0);
 
-  // Adds one that it Fuses or that AtenPass takes, to update number `count`. `state` must have been
-  // placed. Returns whether StartSquareSums measures its gradient, under `position`.
+  // Adds one that it Fuses, that AtenPass takes or that has rows, to update number `count`. `state`
+  // must have been placed. Returns whether StartSquareSums measures its gradient, under `position`.
   bool Add(const Update& update, const ParameterState& state, int64_t count, size_t position);
 
   std::vector<SquareSums::Started> StartSquareSums() { return kernel_.StartSquareSums(); }
@@ -55,6 +56,7 @@ class Passes {
   KernelPass kernel_;
   AtenPass aten_;
   TensorPass tensors_;
+  RowPass rows_;
   AtenPass averages_;
 };
 

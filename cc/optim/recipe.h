@@ -34,6 +34,8 @@ struct Group {
   std::optional<double> weight_decay;
   // A spec such as "topk:0.01", for what workers send in a run that compresses or has a cluster.
   std::optional<std::string> codec;
+  // Whether those with two dimensions are updated by rows, whatever their kind; see Optimizer.
+  std::optional<bool> sparse_rows;
 };
 
 // An optimizer, with exceptions for groups of parameters. A parameter may be in several. It takes

@@ -80,9 +80,18 @@ void LeaveToAdam(const ParameterPlace& place, ParameterRule& rule) {
   rule.optimizer.algorithm = TorchAdamW{};
 }
 
+// Leaves `sparse_rows` set only if this very parameter is updated so.
+void ChooseRows(const ParameterFacts& facts, bool asked, Optimizer& optimizer) {
+  optimizer.sparse_rows = facts.IsTable() || (asked && facts.shape.size() == 2);
+  optimizer.rowwise &= optimizer.sparse_rows;
+  if (!optimizer.sparse_rows) return;
+  optimizer.moment_bits = Optimizer().moment_bits;
+  optimizer.ema_decay.reset();
+}
+
 // `groups` are the numbers of those that the parameter is in.
 ParameterRule RuleOf(const Recipe& recipe, absl::Span<const int> groups,
-                     const ParameterPlace& place) {
+                     const ParameterFacts& facts, const ParameterPlace& place) {
   Group settings;
   ParameterRule rule;
   for (const int number : groups) {
@@ -92,6 +101,7 @@ ParameterRule RuleOf(const Recipe& recipe, absl::Span<const int> groups,
     if (!settings.rate_scale) settings.rate_scale = group.rate_scale;
     if (!settings.weight_decay) settings.weight_decay = group.weight_decay;
     if (!settings.codec) settings.codec = group.codec;
+    if (!settings.sparse_rows) settings.sparse_rows = group.sparse_rows;
   }
   Optimizer& optimizer = rule.optimizer = settings.optimizer.value_or(recipe.optimizer);
   optimizer.weight_decay = settings.weight_decay.value_or(optimizer.weight_decay);
@@ -103,6 +113,12 @@ ParameterRule RuleOf(const Recipe& recipe, absl::Span<const int> groups,
   rule.codec = settings.codec.value_or("");
   rule.kind = place.kind;
   LeaveToAdam(place, rule);
+  const bool for_embeddings =
+      recipe.optimizer.sparse_rows || optimizer.sparse_rows || optimizer.rowwise;
+  ChooseRows(
+      facts,
+      settings.sparse_rows.value_or(for_embeddings && rule.kind == ParameterKind::kEmbedding),
+      optimizer);
   return rule;
 }
 
@@ -118,8 +134,17 @@ absl::Status AddRules(const Recipe& recipe, int number, Model model,
     }
   }
   for (size_t i = 0; i < groups.size(); ++i) {
-    ParameterRule& rule = rules[model.numbers[i]] = RuleOf(recipe, groups[i], model.places[i]);
+    ParameterRule& rule = rules[model.numbers[i]] =
+        RuleOf(recipe, groups[i], model.parameters[i], model.places[i]);
     rule.recipe = number;
+    if (rule.optimizer.sparse_rows)
+      GRADWIRE_RETURN_IF_ERROR(AboutParameter(model.names[i], rule.optimizer.CheckTakesRows()));
+  }
+  const auto has_rows = [&](size_t each) { return rules[each].optimizer.sparse_rows; };
+  if (recipe.optimizer.sparse_rows && absl::c_none_of(model.numbers, has_rows)) {
+    return Invalid(
+        "it asks for sparse rows, but no parameter is known as an embedding. Name them "
+        "in a group");
   }
   return absl::OkStatus();
 }
@@ -189,8 +214,9 @@ std::string DescribeRules(absl::Span<const ParameterFacts> parameters,
       absl::StrFormat(kRow, "kind", "optimizer", "rate", "decay", "codec", "parameter");
   for (size_t i = 0; i < rules.size(); ++i) {
     const auto& [optimizer, rate_scale, codec, kind, recipe, group] = rules[i];
-    const std::string bits =
+    std::string bits =
         optimizer.moment_bits == 32 ? "" : absl::StrCat(", ", optimizer.moment_bits, "b");
+    if (optimizer.sparse_rows) bits = optimizer.rowwise ? ", rowwise" : ", rows";
     absl::StrAppendFormat(
         &table, kRow, kKindNames[static_cast<size_t>(kind)], absl::StrCat(optimizer.Name(), bits),
         absl::StrFormat("x%.3g", rate_scale), absl::StrFormat("%.3g", optimizer.weight_decay),

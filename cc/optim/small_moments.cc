@@ -114,6 +114,7 @@ at::Tensor NewMoment(MomentFormat format, at::IntArrayRef shape, at::Device devi
 }
 
 at::Tensor WidenState(const at::Tensor& stored, absl::string_view state, at::IntArrayRef shape) {
+  if (IsRowwise(stored, shape)) return stored.expand(shape).contiguous();
   if (!IsSmallMoment(stored, shape)) return stored;
   const MomentFormat format{8 * static_cast<int>(stored.element_size()), IsSigned(state)};
   if (stored.is_cpu()) {

@@ -26,6 +26,11 @@ absl::Status CheckMomentsSuit(const Optimizer& optimizer, at::ScalarType type);
 // Whether `stored` is a small moment, of either width, for a parameter of this shape.
 bool IsSmallMoment(const at::Tensor& stored, at::IntArrayRef shape);
 
+// Whether it is a state with one number for each row of such a matrix, which WidenState repeats.
+inline bool IsRowwise(const at::Tensor& stored, at::IntArrayRef shape) {
+  return shape.size() == 2 && shape[1] > 1 && stored.sizes().equals({shape[0], 1});
+}
+
 // Returns the zeros that a moment starts as.
 at::Tensor NewMoment(MomentFormat format, at::IntArrayRef shape, at::Device device);
 

@@ -17,6 +17,8 @@ struct Update {
   TensorSpan cleared;
   // Whether an update that is applied, or that skips itself, may overwrite the gradients.
   bool disposable = false;
+  // If set, the distinct ids of the only rows to update. The one gradient then has just those.
+  const at::Tensor* rows = nullptr;
 };
 
 // What a device has decided about a step, and the host need not know. Each is a scalar on a device,

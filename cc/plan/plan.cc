@@ -15,6 +15,7 @@
 #include "cc/kernels/philox.h"
 #include "cc/optim/optimizer_proto.h"
 #include "cc/optim/small_moments.h"
+#include "cc/table/table_proto.h"
 #include "cc/tensor/element_type.h"
 #include "cc/tensor/kinds.h"
 #include "cc/tensor/norm.h"
@@ -119,6 +120,17 @@ absl::StatusOr<Plan::Tensor> PlanTensor(const Compression& compression, const Gr
   return tensor;
 }
 
+absl::Status AddTable(const proto::TableSpec& spec, const Optimizer& optimizer, Plan& plan) {
+  GRADWIRE_ASSIGN_OR_RETURN(const TableOptions options, TableFromProto(spec));
+  Plan::Tensor& anchor = plan.tensors.back();
+  if (anchor.shape != std::vector<int64_t>{0, options.width})
+    return AboutTable(options.name, Invalid("its parameter has another shape"));
+  GRADWIRE_RETURN_IF_ERROR(AboutTable(options.name, optimizer.CheckTakesRows()));
+  anchor.table = plan.tables.size();
+  plan.tables.push_back({static_cast<uint32_t>(plan.tensors.size() - 1), options, optimizer});
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Plan> Plan::Draft(proto::JobSpec spec, double max_shard_bytes) {
@@ -141,7 +153,12 @@ absl::StatusOr<Plan> Plan::Draft(proto::JobSpec spec, double max_shard_bytes) {
     tensor->first_part = parts;
     parts += std::min(SegmentCount(tensor->size), kMostParts + 1);
     plan.tensors.push_back(*std::move(tensor));
+    if (each.has_table())
+      GRADWIRE_RETURN_IF_ERROR(AddTable(each.table(), groups.OptimizerOf(each.name()), plan));
   }
+  if (!plan.tables.empty() && spec.local_steps() > 1)
+    return Invalid(
+        "tables cannot be combined with local steps, since only the shards have their rows");
   if (const double share = bytes / plan.shards; share > max_shard_bytes) {
     return absl::ResourceExhaustedError(
         absl::StrFormat("each shard would hold %.0f bytes of weights, and this server has room for "

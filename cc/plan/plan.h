@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "cc/codec/codec.h"
 #include "cc/codec/compression.h"
 #include "cc/optim/optimizer.h"
+#include "cc/table/table_options.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {
@@ -27,6 +29,9 @@ inline constexpr const char* kSavedPurpose = "finishing a checkpoint";
 
 // Pieces are sent in messages of about this many bytes.
 inline constexpr size_t kChunkBytes = 1 << 20;
+
+// How many rows of so many numbers make such a message, with their ids.
+inline size_t RowsInAChunk(size_t width) { return kChunkBytes / (sizeof(float) * (width + 2)) + 1; }
 
 // How one tensor travels: a codec for each direction, and whether what it drops is fed back.
 struct Rule {
@@ -79,6 +84,15 @@ struct Plan {
     size_t first_part = 0;
     // What the shards run: the parameter's own, unless the algorithm gives them another.
     Optimizer optimizer;
+    // Its place among the tables, if it stands for one.
+    std::optional<uint32_t> table;
+  };
+
+  // Its rows are on the shards alone, and those run its optimizer whatever the algorithm.
+  struct Table {
+    uint32_t tensor;
+    TableOptions options;
+    Optimizer optimizer;
   };
   enum class Stream : uint8_t { kUplink, kDownlink, kParticipation };
 
@@ -92,6 +106,9 @@ struct Plan {
   // What the sum of pushes is multiplied by, with so many workers.
   double Weight(uint32_t members) const { return spec.sum_over_workers() ? 1 : 1.0 / members; }
   bool shards_clip() const { return terms.shards_measure && spec.has_clip_global_norm(); }
+  // Tables start at different shards, in case those do not divide the buckets.
+  uint32_t ShardOf(uint32_t table, uint32_t bucket) const { return (table + bucket) % shards; }
+
   const Tensor& TensorOf(uint64_t part) const { return tensors[parts[part].tensor]; }
 
   proto::JobSpec spec;
@@ -103,6 +120,7 @@ struct Plan {
   double rescale = 1;
   std::vector<Tensor> tensors;
   std::vector<Part> parts;
+  std::vector<Table> tables;
 };
 
 }  // namespace gradwire

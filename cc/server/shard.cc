@@ -18,6 +18,7 @@
 #include "cc/plan/decision.h"
 #include "cc/plan/plan.h"
 #include "cc/plan/view.h"
+#include "cc/server/shard_tables.h"
 #include "cc/server/slot.h"
 #include "cc/server/snapshot.h"
 
@@ -39,7 +40,8 @@ absl::Status NoSnapshot() { return absl::AbortedError("it no longer has the chec
 // The shard's part of one job.
 class Shard::Holding {
  public:
-  Holding(std::shared_ptr<const Plan> plan, uint32_t shard) : plan_(std::move(plan)) {
+  Holding(std::shared_ptr<const Plan> plan, uint32_t shard)
+      : plan_(std::move(plan)), tables_(*plan_, shard) {
     const View view = View::Deal(*plan_);
     for (uint64_t index = 0; index < view.holders.size(); ++index) {
       if (view.holders[index] != shard) continue;
@@ -53,8 +55,10 @@ class Shard::Holding {
 
   bool saves() const { return plan_->spec.has_checkpoint_every_steps(); }
 
+  ShardTables& tables() { return tables_; }
+
   size_t bytes() {
-    size_t total = 0;
+    size_t total = tables_.bytes();
     for (const Slot& each : slots_) total += each.bytes();
     return total;
   }
@@ -66,7 +70,7 @@ class Shard::Holding {
       GRADWIRE_ASSIGN_OR_RETURN(Slot* const each, Find(piece));
       GRADWIRE_RETURN_IF_ERROR(each->Load(piece));
     }
-    return absl::OkStatus();
+    return tables_.Load(request);
   }
 
   absl::StatusOr<proto::ShardReply> Push(const proto::ShardRequest& request) {
@@ -80,6 +84,7 @@ class Shard::Holding {
       if (!not_finite && !slot->end().IsUsable(*decoded)) not_finite = piece.index();
     }
 
+    GRADWIRE_ASSIGN_OR_RETURN(std::vector<RowSet> rows, tables_.Gradients(request));
     const absl::MutexLock lock(&stages_mutex_);
     Stage& stage = stages_[id.rank()];
     if (!stage.push || Order(stage.push->id) < Order(id))
@@ -89,6 +94,9 @@ class Shard::Holding {
     if (!stage.sealed) {
       for (const proto::Piece& piece : request.pieces())
         stage.push->segments[piece.index()] = piece.segment();
+      for (int i = 0; i < request.rows_size(); ++i)
+        stage.push->rows[request.rows(i).table()][request.push().rows_before() + i] =
+            std::move(rows[i]);
       if (!stage.not_finite) stage.not_finite = not_finite;
       if (request.push().has_seal()) GRADWIRE_RETURN_IF_ERROR(Seal(request.push().seal(), stage));
     }
@@ -117,6 +125,7 @@ class Shard::Holding {
       if (commitment) each.Apply(*commitment);
       if (reply != nullptr) each.Read(read, request.rank(), last, *reply);
     };
+    if (commitment) ApplyToTables(*commitment, request.rank(), use_threads);
     if (use_threads) ForEachInParallel(slots_.size(), [&](size_t turn) { visit(turn, nullptr); });
     proto::ShardReply reply;
     size_t bytes = 0;
@@ -132,7 +141,11 @@ class Shard::Holding {
         bytes = 0;
       }
     }
-    return bytes > 0 ? sink(std::move(reply)) : absl::OkStatus();
+    for (const TableSlot& each : tables_.slots()) {
+      if (read.what() == What::DOWNLINK) each.AddLastSums(reply);
+    }
+    if (reply.ByteSizeLong() > 0) GRADWIRE_RETURN_IF_ERROR(sink(std::move(reply)));
+    return tables_.LookUp(request, sink);
   }
 
   absl::Status Write(const proto::ShardRequest& request) {
@@ -169,10 +182,23 @@ class Shard::Holding {
     return found->second;
   }
 
+  // Each reader starts at another table.
+  void ApplyToTables(const Commitment& commitment, uint32_t rank, bool use_threads) {
+    std::deque<TableSlot>& all = tables_.slots();
+    const auto apply = [&](size_t turn) {
+      all[(turn + rank * all.size() / plan_->spec.workers()) % all.size()].Apply(commitment);
+    };
+    if (use_threads) return ForEachInParallel(all.size(), apply);
+    for (size_t turn = 0; turn < all.size(); ++turn) apply(turn);
+  }
+
   static absl::Status Seal(const proto::ShardRequest::Push::Seal& seal, Stage& stage) {
-    if (seal.pieces() != stage.push->segments.size()) {
-      return absl::UnavailableError(absl::StrCat(
-          "only ", stage.push->segments.size(), " of a push's ", seal.pieces(), " pieces arrived"));
+    size_t rows = 0;
+    for (const auto& [table, each] : stage.push->rows) rows += each.size();
+    if (seal.pieces() != stage.push->segments.size() || seal.rows() != rows) {
+      return absl::UnavailableError(absl::StrCat("only ", stage.push->segments.size() + rows,
+                                                 " of a push's ", seal.pieces() + seal.rows(),
+                                                 " pieces arrived"));
     }
     if (seal.tensors_size() != seal.rates_size() || seal.update_count() < 1 ||
         !absl::c_all_of(seal.rates(), [](double rate) { return std::isfinite(rate); })) {
@@ -234,6 +260,7 @@ class Shard::Holding {
     for (Slot& each : slots_) {
       if (current_) each.Apply(*current_);
     }
+    if (current_) ApplyToTables(*current_, /*rank=*/0, /*use_threads=*/false);
     return next;
   }
 
@@ -263,6 +290,7 @@ class Shard::Holding {
                                   Resolve(decision));
         measured_.Clear();
         for (const Slot& each : slots_) each.Measure(*commitment, measured_);
+        for (const TableSlot& each : tables_.slots()) each.Measure(*commitment, measured_);
         measured_version_ = decision.version();
       }
       reply = measured_;
@@ -271,6 +299,7 @@ class Shard::Holding {
   }
 
   const std::shared_ptr<const Plan> plan_;
+  ShardTables tables_;
   // By the tensor's number.
   absl::flat_hash_map<uint32_t, std::unique_ptr<ShardEnd>> ends_;
   std::deque<Slot> slots_;
@@ -306,6 +335,8 @@ absl::Status Shard::Handle(const proto::ShardRequest& request, Sink sink, bool u
     }
     if (request.has_load()) return holding->Load(request);
     if (request.has_write()) return holding->Write(request);
+    if (request.has_look_up()) return holding->tables().LookUp(request, sink);
+    if (request.has_scan()) return holding->tables().Scan(request, sink);
     if (request.has_fetch()) return Fetch(request, sink);
     if (request.has_push()) {
       GRADWIRE_ASSIGN_OR_RETURN(proto::ShardReply reply, holding->Push(request));

@@ -1,13 +1,11 @@
 #include "cc/tensor/safetensors.h"
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <cstring>
 #include <string>
 #include <utility>
 
-#include "absl/base/casts.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
@@ -88,10 +86,7 @@ absl::Status WriteSafetensors(const TensorMap& tensors, ByteSink& sink) {
     std::stable_sort(entries.begin(), entries.end(), [](const auto& a, const auto& b) {
       return c10::elementSize(a.layout.type.scalar) > c10::elementSize(b.layout.type.scalar);
     });
-    GRADWIRE_ASSIGN_OR_RETURN(const std::string header, FormatSafetensorsHeader(entries));
-    const auto size = absl::bit_cast<std::array<char, sizeof(uint64_t)>>(header.size());
-    GRADWIRE_RETURN_IF_ERROR(sink.Append({size.data(), size.size()}));
-    GRADWIRE_RETURN_IF_ERROR(sink.Append(header));
+    GRADWIRE_RETURN_IF_ERROR(WriteSafetensorsHeader(entries, sink));
     for (const SafetensorsEntry& entry : entries) {
       GRADWIRE_RETURN_IF_ERROR(
           ForEachChunk(tensors.at(entry.name), kChunkBytes,

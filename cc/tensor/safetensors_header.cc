@@ -4,11 +4,13 @@
 #include <google/protobuf/struct.pb.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <tuple>
 #include <utility>
 
+#include "absl/base/casts.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -93,6 +95,13 @@ absl::StatusOr<std::string> FormatSafetensorsHeader(const std::vector<Safetensor
   json += '}';
   json.resize((json.size() + 7) / 8 * 8, ' ');
   return json;
+}
+
+absl::Status WriteSafetensorsHeader(const std::vector<SafetensorsEntry>& entries, ByteSink& sink) {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::string header, FormatSafetensorsHeader(entries));
+  const auto size = absl::bit_cast<std::array<char, sizeof(uint64_t)>>(header.size());
+  GRADWIRE_RETURN_IF_ERROR(sink.Append({size.data(), size.size()}));
+  return sink.Append(header);
 }
 
 absl::StatusOr<std::vector<SafetensorsEntry>> ParseSafetensorsHeader(absl::string_view json) {

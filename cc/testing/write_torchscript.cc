@@ -1,4 +1,4 @@
-// Writes three small TorchScript classifiers of 64 inputs to the paths that are given.
+// Writes small TorchScript modules to the paths that are given.
 
 #include <ATen/Context.h>
 #include <ATen/ops/ones.h>
@@ -89,14 +89,26 @@ torch::jit::Module Gated() {
   return module;
 }
 
+torch::jit::Module Sparse() {
+  torch::jit::Module module("Sparse");
+  module.register_attribute("training", c10::BoolType::get(), true);
+  module.register_parameter("embedding", at::ones({5, 2}), false);
+  module.define(R"(
+    def forward(self, ids):
+        return torch.embedding(self.embedding, ids, -1, False, True)
+  )");
+  return module;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 4) return 2;
+  if (argc != 5) return 2;
   at::manual_seed(1);
   Classifier().save(argv[1]);
   Odd().save(argv[2]);
   Gated().save(argv[3]);
+  Sparse().save(argv[4]);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -24,6 +24,7 @@
 #include "cc/checkpoint/checkpoint_files.h"
 #include "cc/checkpoint/checkpoint_folder.h"
 #include "cc/checkpoint/flattener.h"
+#include "cc/checkpoint/row_files.h"
 #include "cc/checkpoint/state_names.h"
 #include "cc/client/shard_calls.h"
 #include "cc/codec/segment.h"
@@ -36,6 +37,8 @@
 #include "cc/worker/run_options.h"
 #include "cc/worker/shard_snapshot.h"
 #include "cc/worker/standings.h"
+#include "cc/worker/table_checkpoints.h"
+#include "cc/worker/table_moves.h"
 
 namespace gradwire {
 namespace {
@@ -59,6 +62,11 @@ bool IsMine(uint32_t shard, uint32_t rank, absl::Span<const proto::Contribution>
   return present[shard % present.size()].rank() == rank;
 }
 
+RowShare ShareOf(uint32_t rank, absl::Span<const proto::Contribution> present) {
+  const auto* own = absl::c_find_if(present, [=](const auto& each) { return each.rank() == rank; });
+  return {static_cast<int>(own - present.begin()), static_cast<int>(present.size())};
+}
+
 // Reads the parts that this worker needs, flattened unless it can resume `exactly`. In that case
 // `furthest` gets the most attempts that any worker has made.
 absl::StatusOr<Checkpoint> Read(FileSystem& files, const std::string& path, const Client& client,
@@ -69,6 +77,8 @@ absl::StatusOr<Checkpoint> Read(FileSystem& files, const std::string& path, cons
       VisitCheckpoint(files, path, [](const std::string& /*part*/, ByteSource& /*source*/) {
         return absl::OkStatus();
       }));
+  GRADWIRE_ASSIGN_OR_RETURN(const proto::Manifest manifest, ReadManifest(files, path));
+  GRADWIRE_RETURN_IF_ERROR(VerifyRowFiles(files, path, manifest, ShareOf(client.rank(), present)));
   const proto::JobSpec& spec = client.plan().spec;
   exactly =
       run.exchange().in_step() && run.exchange().workers() == spec.workers() &&
@@ -107,6 +117,7 @@ absl::StatusOr<Checkpoint> Read(FileSystem& files, const std::string& path, cons
   }
   *checkpoint.run.mutable_reshaped_buffers() = run.reshaped_buffers();
   *checkpoint.run.mutable_views() = run.views();
+  *checkpoint.run.mutable_tables() = run.tables();
   checkpoint.parts[kOptimizerPart] = WithPrefix(checkpoint.parts[kWorkerPart], kOptimizerPrefix);
   checkpoint.parts[kRandomPart] = WithPrefix(checkpoint.parts[kWorkerPart], kRandomPrefix);
   return checkpoint;
@@ -187,8 +198,12 @@ absl::StatusOr<Restored> RestoreJob(Training& training, Exchange& exchange,
     for (const ModelTensor& each : model) {
       if (training.boundary.WasReshaped(each)) checkpoint->run.add_reshaped_buffers(each.name);
     }
+    GRADWIRE_ASSIGN_OR_RETURN(const Tables tables, TablesOf(exchange.bound()));
+    GRADWIRE_RETURN_IF_ERROR(Annotate(path, CheckSameTables(checkpoint->run, tables)));
     GRADWIRE_RETURN_IF_ERROR(
         ResumeModel(*checkpoint, model, training.local->shard(), options, too_late));
+    GRADWIRE_RETURN_IF_ERROR(
+        RestoreTables(training, client, path, tables, ShareOf(client.rank(), present)));
     GRADWIRE_RETURN_IF_ERROR(Annotate(
         path, RestoreExchange(exchange, model,
                               WithPrefix(checkpoint->parts[kWorkerPart], kExchangePrefix))));
@@ -220,16 +235,23 @@ absl::Status SaveJob(Training& training, const std::shared_ptr<Client>& shared_c
   training.due = false;
   proto::Standing own_standing = exchange.standing();
   *own_standing.mutable_writes() = unshared;
+  // By its name, since the workers may have the folder at different paths.
+  if (const RowChain& chain = *training.row_chain; chain.IsWorthExtending())
+    own_standing.set_row_chain(chain.path.substr(chain.path.rfind('/')));
   GRADWIRE_ASSIGN_OR_RETURN(const Contributions present,
                             client.Gather(kSavingPurpose, own_standing.SerializeAsString()));
   GRADWIRE_ASSIGN_OR_RETURN(const Standings standings, ParseAll<proto::Standing>(client, present));
   JointWrite write{training.checkpoint, training.folder,
                    shared_client,       client.rank(),
                    present[0].rank(),   present.size() == client.plan().spec.workers()};
+  write.chain = training.row_chain;
+  write.base = std::exchange(*write.chain, {});
   std::optional<uint64_t> newest;
   for (const proto::Contribution& each : present) {
     const proto::Standing& standing = standings.at(each.rank());
     write.members.add_background_members(each.member());
+    if (standing.row_chain().empty() || standing.row_chain() != own_standing.row_chain())
+      write.base = {};
     if (standing.between_views() ||
         (newest && standing.version() != *newest && client.plan().synchronous))
       write.in_step = false;
@@ -268,6 +290,10 @@ absl::Status SaveJob(Training& training, const std::shared_ptr<Client>& shared_c
     if (!IsMine(shard, client.rank(), present)) continue;
     GRADWIRE_ASSIGN_OR_RETURN(ShardSnapshot snapshot,
                               ShardSnapshot::Take(shared_client, shard, client.last_checkpoint()));
+    if (!client.plan().tables.empty()) {
+      GRADWIRE_ASSIGN_OR_RETURN(write.rows[shard],
+                                exchange.tables().ScanShard(shard, write.base.Steps()));
+    }
     write.shards.push_back(std::move(snapshot));
   }
   // Otherwise a worker could push before every shard has been read.

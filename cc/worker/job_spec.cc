@@ -22,6 +22,8 @@
 #include "cc/codec/rule_names.h"
 #include "cc/local/model_ties.h"
 #include "cc/optim/optimizer_proto.h"
+#include "cc/table/anchor.h"
+#include "cc/table/table_proto.h"
 #include "cc/tensor/tensor_layout.h"
 #include "cc/worker/loss_scale.h"
 #include "cc/worker/model_state.h"
@@ -88,6 +90,8 @@ absl::StatusOr<std::shared_ptr<const Plan>> PlanJob(const Local& local, const Ru
     tensor.set_role(RoleOf(*each));
     if (const std::optional<ParameterId> id = each->id)
       tensor.set_codec(local.shard().CodecOf(*id));
+    if (const std::shared_ptr<Table> table = TableOf(each->replicas[0]))
+      *tensor.mutable_table() = TableToProto(table->options());
   }
   *spec.mutable_optimizer() = OptimizerToProto(local.shard().optimizer());
   *spec.mutable_groups() = GroupsOf(model, local.shard());

@@ -18,6 +18,8 @@
 #include "cc/plan/plan.h"
 #include "cc/worker/folder_probe.h"
 #include "cc/worker/job_checkpoints.h"
+#include "cc/worker/table_checkpoints.h"
+#include "cc/worker/table_moves.h"
 #include "proto/checkpoint.pb.h"
 
 namespace gradwire {
@@ -88,6 +90,7 @@ absl::Status StartJob(Training& training, Exchange& exchange, ModelSpan model, b
                       bool too_late, const absl::Status& loss) {
   Client& client = exchange.client();
   training.restored_random.clear();
+  training.row_chain = std::make_shared<RowChain>();
   if (client.welcome().has_position()) return CatchUp(training, exchange, model);
 
   GRADWIRE_ASSIGN_OR_RETURN(const auto present,
@@ -109,10 +112,13 @@ absl::Status StartJob(Training& training, Exchange& exchange, ModelSpan model, b
 
   FusedShard& own = training.local->shard();
   if (leads) GRADWIRE_RETURN_IF_ERROR(Upload(exchange, exactly ? nullptr : &own));
+  GRADWIRE_ASSIGN_OR_RETURN(const Tables tables, TablesOf(exchange.bound()));
+  if (leads && fresh) GRADWIRE_RETURN_IF_ERROR(UploadTables(client, tables, own.owner()));
   GRADWIRE_ASSIGN_OR_RETURN(const auto loaded, client.Gather("loading the shards"));
   // With no checkpoint, another worker's weights cannot stand in for the first one's.
   if (fresh && present[0].rank() != 0) return LostAtStart(0);
-  for (size_t i = 0; i < (exactly ? present.size() : 1); ++i) {
+  const bool all_upload = exactly || (!fresh && !tables.empty());
+  for (size_t i = 0; i < (all_upload ? present.size() : 1); ++i) {
     if (i >= loaded.size() || loaded[i].rank() != present[i].rank())
       return LostAtStart(present[i].rank());
   }

@@ -10,7 +10,9 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint_files.h"
+#include "cc/checkpoint/row_files.h"
 #include "cc/plan/plan.h"
+#include "cc/table/table_proto.h"
 #include "cc/worker/standings.h"
 #include "proto/checkpoint.pb.h"
 
@@ -39,9 +41,37 @@ proto::Manifest JointManifest(const proto::RunState& run, const CheckpointReport
   return manifest;
 }
 
+absl::Status WriteRows(const JointWrite& write, const std::string& path,
+                       proto::CheckpointReport& report) {
+  FileSystem& files = *write.options.files;
+  if (write.rank == write.leader)
+    GRADWIRE_RETURN_IF_ERROR(ShareRowFiles(files, write.base.path, path, write.base.manifest));
+  for (const auto& [shard, scan] : write.rows) {
+    GRADWIRE_ASSIGN_OR_RETURN(*report.add_row_files(),
+                              WriteRowFile(files, path, write.base.NextLayer(), shard, *scan));
+    report.mutable_tables()->Add(scan->tables().begin(), scan->tables().end());
+  }
+  return absl::OkStatus();
+}
+
+void AddTables(const Plan& plan, const RowChain& base, const CheckpointReports& reports,
+               proto::Manifest& manifest) {
+  if (plan.tables.empty()) return;
+  *manifest.mutable_row_files() = base.manifest.row_files();
+  std::vector<proto::TableState> tables(plan.tables.size());
+  for (const auto& [rank, report] : reports) {
+    manifest.mutable_row_files()->MergeFrom(report.row_files());
+    for (int i = 0; i < report.tables_size(); ++i)
+      AddShare(report.tables(i), tables[i % tables.size()]);
+  }
+  for (size_t i = 0; i < tables.size(); ++i)
+    (*manifest.mutable_run()->add_tables() = tables[i])
+        .set_parameter(plan.tensors[plan.tables[i].tensor].name);
+}
+
 }  // namespace
 
-absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status status) const {
+absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status status) {
   const bool leads = rank == leader;
   proto::CheckpointReport report;
   std::string begun;
@@ -69,6 +99,12 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
     if (!parts.ok()) note(parts.status());
     for (size_t i = 0; parts.ok() && i < parts->size(); ++i) note((*parts)[i]);
   }
+  // Before the shards are released, since a server that has been told to stop then does.
+  if (status.ok()) {
+    const absl::Status written = CatchAsStatus([&] { return WriteRows(*this, path, report); });
+    if (!written.ok()) note(written);
+  }
+  rows.clear();
   for (const ShardSnapshot& shard : shards) {
     if (status.ok()) {
       note(CatchAsStatus([&] {
@@ -87,8 +123,9 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
   GRADWIRE_ASSIGN_OR_RETURN(reports,
                             ShareWithAll(*client, "writing a checkpoint", report, members));
   status.Update(Check(reports, members));
-  if (leads && status.ok())
-    status = WriteManifest(*options.files, path, JointManifest(snapshot.run, reports, in_step));
+  proto::Manifest manifest = JointManifest(snapshot.run, reports, in_step);
+  AddTables(client->plan(), base, reports, manifest);
+  if (leads && status.ok()) status = WriteManifest(*options.files, path, manifest);
   if (leads && !begun.empty())
     status.ok() ? void(status = folder->Publish(begun, snapshot.run.has_metric()))
                 : folder->Discard(begun);
@@ -97,6 +134,8 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
                             ShareWithAll(*client, kSavedPurpose, ReportOf(status), members));
   // Only the leader can say that it has been published.
   status.Update(reports.count(leader) > 0 ? FirstError(reports) : Check(reports, members));
+  if (status.ok() && !client->plan().tables.empty())
+    *chain = RowChain::Of(PublishedPath(path), manifest);
   return status;
 }
 

@@ -26,6 +26,7 @@
 #include "cc/worker/job_spec.h"
 #include "cc/worker/loss_scale.h"
 #include "cc/worker/model_state.h"
+#include "cc/worker/table_checkpoints.h"
 
 namespace gradwire {
 namespace {
@@ -134,8 +135,9 @@ absl::Status Run::ResumeAlone(ModelSpan model, bool too_late) {
     GRADWIRE_RETURN_IF_ERROR(flattener.Add(part, std::move(tensors)));
   Checkpoint checkpoint = std::move(flattener).Finish();
   late_.TakeFrom(checkpoint, model);
-  GRADWIRE_RETURN_IF_ERROR(
-      ResumeModel(checkpoint, model, training_.local->shard(), training_.checkpoint, too_late));
+  GRADWIRE_RETURN_IF_ERROR(ResumeWithTables(training_, found->path, model, [&] {
+    return ResumeModel(checkpoint, model, training_.local->shard(), training_.checkpoint, too_late);
+  }));
   if (checkpoint.run.has_exchange()) training_.env.Warn(FlattenedWarning(checkpoint.run));
   training_.restored_random = checkpoint.parts[kRandomPart];
   training_.attached = checkpoint.parts[kAttachedPart];
@@ -253,7 +255,8 @@ absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters,
                             spoiled ? &*spoiled : nullptr,
                             suspects ? &*suspects : nullptr,
                             divisor_,
-                            /*keeps_ema=*/!exchanges()};
+                            /*keeps_ema=*/!exchanges(),
+                            /*keeps_tables=*/!exchanges()};
   absl::StatusOr<StepResult> result =
       exchanges() ? StepInJob(parameters, options, model) : local.Step(parameters, options);
   if (!result.ok())
@@ -306,8 +309,9 @@ double Run::TakeLossScale() {
 // A job votes on each step, and a checkpoint must know which step it holds. Those have to wait.
 std::optional<std::vector<Suspect>> Run::PlanToDefer(absl::Span<const ParameterStep> parameters,
                                                      ModelSpan buffers) {
-  const auto is_on_device = [](const ParameterStep& each) {
-    return !each.weights.empty() && each.weights[0].defined() && !each.weights[0].is_cpu();
+  const auto is_on_device = [&shard = training_.local->shard()](const ParameterStep& each) {
+    return !each.weights.empty() && each.weights[0].defined() && !each.weights[0].is_cpu() &&
+           shard.CheckId(each.id).ok() && !shard.TakesRows(each.id, each.weights[0]);
   };
   const int64_t every = training_.checkpoint.every_steps;
   if (!checks_finite() || exchanges() || parameters.empty() || training_.local->takes_turns() ||

@@ -12,6 +12,7 @@
 #include "cc/local/model_ties.h"
 #include "cc/worker/model_state.h"
 #include "cc/worker/run.h"
+#include "cc/worker/table_checkpoints.h"
 
 namespace gradwire {
 namespace {
@@ -75,11 +76,7 @@ absl::Status Run::StartSaving(ModelSpan model, proto::RunState state) {
   }
   Checkpoint checkpoint = training_.Capture(model, std::move(state));
   late_.AddTo(checkpoint);
-  return training_.StartWriting(
-      checkpoint,
-      [folder = training_.folder](const Checkpoint& snapshot, const absl::Status& refusal) {
-        return refusal.ok() ? folder->Write(snapshot) : refusal;
-      });
+  return StartWritingAlone(training_, checkpoint, model);
 }
 
 absl::Status Run::Save(ModelSpan model, const proto::RunState& state) {

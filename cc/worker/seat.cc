@@ -18,6 +18,8 @@
 #include "cc/worker/job_spec.h"
 #include "cc/worker/job_start.h"
 #include "cc/worker/run_options.h"
+#include "cc/worker/table_checkpoints.h"
+#include "cc/worker/table_moves.h"
 
 namespace gradwire {
 namespace {
@@ -65,8 +67,10 @@ absl::StatusOr<std::unique_ptr<Seat>> Seat::Take(Training& training, ModelSpan m
   auto seat = absl::WrapUnique(new Seat(training, client, model));
   const absl::Status status = CatchAsStatus([&]() -> absl::Status {
     GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, seat->exchange_.Bind(model));
+    GRADWIRE_ASSIGN_OR_RETURN(seat->tables_, TablesOf(seat->exchange_.bound()));
     GRADWIRE_RETURN_IF_ERROR(
         StartJob(training, seat->exchange_, model, may_resume, too_late, loss));
+    LendTables(seat->tables_, seat->job_tables_);
     seat->writes_ = std::make_unique<WeightWrites>(seat->exchange_);
     return absl::OkStatus();
   });
@@ -80,8 +84,11 @@ absl::StatusOr<std::unique_ptr<Seat>> Seat::Take(Training& training, ModelSpan m
 Seat::Seat(Training& training, std::shared_ptr<Client> client, ModelSpan model)
     : training_(training),
       client_(std::move(client)),
-      exchange_(*client_, training.ties, *training.local, training.ballot),
+      job_tables_(std::make_shared<JobTables>(client_)),
+      exchange_(*client_, *job_tables_, training.ties, *training.local, training.ballot),
       buffers_(BuffersOf(model)) {}
+
+Seat::~Seat() { LoseTables(tables_, *job_tables_); }
 
 bool Seat::HasSameBuffers(ModelSpan model) const { return BuffersOf(model) == buffers_; }
 
@@ -232,6 +239,7 @@ absl::Status Seat::Leave(ModelSpan model, bool keep_moments) {
   absl::Status status = Wait();
   if (keep_moments && client_->rank() == 0)
     status.Update(TakeBackMoments(*client_, model, training_.local->shard()));
+  status.Update(TakeBackTables(training_, tables_, *job_tables_));
   const absl::Status left = client_->Leave();
   if (left.ok() && training_.folder && training_.in_cluster)
     FolderProbe(training_.checkpoint, client_->welcome().job()).Remove();

@@ -13,9 +13,11 @@
 #include "absl/types/span.h"
 #include "cc/client/client.h"
 #include "cc/client/exchange.h"
+#include "cc/client/job_tables.h"
 #include "cc/local/local.h"
 #include "cc/local/model_tensor.h"
 #include "cc/local/push.h"
+#include "cc/table/anchor.h"
 #include "cc/worker/foresight.h"
 #include "cc/worker/resting_state.h"
 #include "cc/worker/standings.h"
@@ -36,6 +38,8 @@ class Seat {
   static absl::StatusOr<std::unique_ptr<Seat>> Take(Training& training, ModelSpan model,
                                                     bool may_resume, bool too_late,
                                                     const absl::Status& loss);
+
+  ~Seat();
 
   Client& client() { return *client_; }
   int64_t save_at() const { return exchange_.save_at(); }
@@ -91,6 +95,8 @@ class Seat {
   Training& training_;
   // A background write has it too.
   const std::shared_ptr<Client> client_;
+  const std::shared_ptr<JobTables> job_tables_;
+  Tables tables_;
   Exchange exchange_;
   std::unique_ptr<WeightWrites> writes_;
   // Of each tensor of the model: whether the plan has it as a buffer.

@@ -8,6 +8,7 @@
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "cc/base/env.h"
@@ -20,7 +21,9 @@
 #include "cc/local/model_ties.h"
 #include "cc/local/step_boundary.h"
 #include "cc/plan/plan.h"
+#include "cc/table/row_store.h"
 #include "cc/tensor/tensor_map.h"
+#include "cc/worker/row_chain.h"
 #include "cc/worker/run_options.h"
 #include "cc/worker/stop_request.h"
 #include "proto/checkpoint.pb.h"
@@ -75,6 +78,10 @@ struct Training {
   TensorMap attached;
   TensorMap restored_random;
   std::set<std::string> not_finite_already;
+  // A write that is under way has it, and sets it if it succeeds.
+  std::shared_ptr<RowChain> row_chain = std::make_shared<RowChain>();
+  // For a run that is alone: the stores that the chain is of, and their edits.
+  std::vector<std::pair<std::weak_ptr<RowStore>, uint64_t>> chained_stores;
   // No interval makes a checkpoint due until after so many attempts.
   int64_t saved_through = 0;
   bool due = false;

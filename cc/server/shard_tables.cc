@@ -1,0 +1,116 @@
+#include "cc/server/shard_tables.h"
+
+#include "absl/algorithm/container.h"
+#include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
+
+namespace gradwire {
+
+ShardTables::ShardTables(const Plan& plan, uint32_t shard) : plan_(plan) {
+  for (uint32_t table = 0; table < plan.tables.size(); ++table)
+    slots_.emplace_back(plan, table, shard);
+}
+
+size_t ShardTables::bytes() const {
+  size_t total = 0;
+  for (const TableSlot& slot : slots_) total += slot.store()->State().bytes();
+  return total;
+}
+
+absl::Status ShardTables::CheckTable(uint32_t table) const {
+  return table < slots_.size() ? absl::OkStatus() : Invalid("the job has no table ", table);
+}
+
+absl::StatusOr<std::vector<RowSet>> ShardTables::Gradients(
+    const proto::ShardRequest& request) const {
+  std::vector<RowSet> all;
+  for (const proto::Rows& rows : request.rows()) {
+    GRADWIRE_RETURN_IF_ERROR(CheckTable(rows.table()));
+    const int64_t width = plan_.tables[rows.table()].options.width;
+    if (rows.values_size() != rows.ids_size() * width)
+      return Invalid("a push needs a row for each id");
+    absl::c_copy(rows.values(), all.emplace_back(RowSet::For(rows.ids(), width)).Values());
+  }
+  return all;
+}
+
+absl::Status ShardTables::Load(const proto::ShardRequest& request) {
+  const auto& saved = request.load().tables();
+  if (saved.empty() && request.rows().empty()) return absl::OkStatus();
+  if (static_cast<size_t>(saved.size()) != slots_.size())
+    return Invalid("the job has ", slots_.size(), " tables, and not ", saved.size());
+  for (int table = 0; table < saved.size(); ++table) slots_[table].Restore(saved[table]);
+  for (const proto::Rows& rows : request.rows()) {
+    GRADWIRE_RETURN_IF_ERROR(CheckTable(rows.table()));
+    GRADWIRE_RETURN_IF_ERROR(slots_[rows.table()].store()->Load(rows));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ShardTables::LookUp(const proto::ShardRequest& request, Sink sink) const {
+  proto::ShardReply reply;
+  size_t bytes = 0;
+  for (const proto::Rows& wanted : request.rows()) {
+    GRADWIRE_RETURN_IF_ERROR(CheckTable(wanted.table()));
+    const std::shared_ptr<RowStore> store = slots_[wanted.table()].store();
+    const size_t width = store->options().width;
+    const size_t at_a_time = RowsInAChunk(width);
+    for (size_t first = 0; first < static_cast<size_t>(wanted.ids_size()); first += at_a_time) {
+      const auto ids = absl::MakeConstSpan(wanted.ids()).subspan(first, at_a_time);
+      proto::Rows& rows = *reply.add_rows();
+      rows.set_table(wanted.table());
+      const auto size = static_cast<int>(ids.size() * width);
+      rows.mutable_values()->Reserve(size);
+      store->Read(ids, rows.mutable_values()->AddNAlreadyReserved(size));
+      bytes += size * sizeof(float);
+      if (bytes < kChunkBytes) continue;
+      GRADWIRE_RETURN_IF_ERROR(sink(std::exchange(reply, {})));
+      bytes = 0;
+    }
+  }
+  return bytes > 0 ? sink(std::move(reply)) : absl::OkStatus();
+}
+
+absl::Status ShardTables::Scan(const proto::ShardRequest& request, Sink sink) {
+  if (request.rank() >= plan_.spec.workers())
+    return Invalid("the job has no worker ", request.rank());
+  GRADWIRE_ASSIGN_OR_RETURN(proto::ShardReply reply, Serve(request.rank(), request.scan()));
+  return sink(std::move(reply));
+}
+
+absl::StatusOr<proto::ShardReply> ShardTables::Serve(uint32_t rank,
+                                                     const proto::ShardRequest::Scan& request) {
+  if (static_cast<size_t>(request.tables_size()) > slots_.size())
+    return Invalid("a scan names more tables than the job has");
+  proto::ShardReply reply;
+  std::vector<StoreScan::Table> tables;
+  for (const proto::ShardRequest::Scan::Table& each : request.tables()) {
+    GRADWIRE_RETURN_IF_ERROR(CheckTable(each.table()));
+    tables.push_back({each.table(), slots_[each.table()].store()});
+    if (each.has_since()) tables.back().since = each.since();
+    if (request.id() == 0) *reply.add_tables() = tables.back().store->State();
+  }
+  if (request.id() == 0) return reply;
+  const absl::MutexLock lock(&mutex_);
+  OpenScan& open = scans_[{rank, request.with_state()}];
+  if (tables.empty() && !request.has_block()) {
+    if (open.id == request.id()) open.scan.reset();
+    return reply;
+  }
+  if (!tables.empty() && request.id() > open.id) {
+    open.scan.reset();
+    open = {request.id(), std::make_unique<StoreScan>(tables, request.with_state())};
+  }
+  if (open.id != request.id() || !open.scan)
+    return absl::FailedPreconditionError("a later scan of the rows has taken this one's place");
+  if (request.has_block()) {
+    GRADWIRE_ASSIGN_OR_RETURN(*reply.add_rows(),
+                              open.scan->Block(request.block(), request.only_ids()));
+  } else {
+    reply.mutable_tables()->Assign(open.scan->tables().begin(), open.scan->tables().end());
+    reply.set_blocks(open.scan->blocks());
+  }
+  return reply;
+}
+
+}  // namespace gradwire
