@@ -24,6 +24,9 @@ std::vector<JNINativeMethod> RunMethods();
 // Checkpoints, from outside their run.
 std::vector<JNINativeMethod> ServingMethods();
 
+// Embedding tables, and the embeddings that are updated by rows.
+std::vector<JNINativeMethod> TableMethods();
+
 // Those that write and read messages and files, and those behind Codec and Compression.
 std::vector<JNINativeMethod> WireMethods();
 

@@ -14,7 +14,7 @@ extern "C" JNIEXPORT jint JNI_OnLoad(JavaVM* vm, void* /*reserved*/) {
   try {
     for (const auto& methods :
          {jni::EngineMethods(), jni::FederatedMethods(), jni::OperationMethods(), jni::RunMethods(),
-          jni::ServingMethods(), jni::WireMethods(), jni::WorkerMethods()}) {
+          jni::ServingMethods(), jni::TableMethods(), jni::WireMethods(), jni::WorkerMethods()}) {
       const auto count = static_cast<jint>(methods.size());
       if (env->RegisterNatives(natives, methods.data(), count) != JNI_OK) return JNI_ERR;
     }

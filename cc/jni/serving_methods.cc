@@ -17,13 +17,12 @@ namespace {
 absl::Status Load(const std::string& path, bool ema, const std::string& prefix,
                   const TensorMap& parameters, const std::vector<std::string>& prefixes,
                   const std::vector<int64_t>& modules) {
-  GRADWIRE_ASSIGN_OR_RETURN(const TensorMap weights, ReadWeights(path, {ema, prefix}));
   ModuleBuffers finder;
   std::vector<ModelTensor> found;
   for (size_t i = 0; i < modules.size(); ++i) finder.Add(modules[i], prefixes.at(i), found);
   TensorMap buffers;
   for (const ModelTensor& each : found) buffers[each.name] = each.replicas[0];
-  absl::Status status = AssignWeights(weights, parameters, buffers);
+  absl::Status status = LoadWeights(path, parameters, buffers, {ema, prefix});
   finder.Finish();
   return status;
 }

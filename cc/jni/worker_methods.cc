@@ -36,6 +36,7 @@ absl::StatusOr<Group> ToGroup(const proto::RuleRequest::Group& message) {
   if (message.has_rate_scale()) group.rate_scale = message.rate_scale();
   if (message.has_weight_decay()) group.weight_decay = message.weight_decay();
   if (message.has_codec()) group.codec = message.codec();
+  if (message.has_sparse_rows()) group.sparse_rows = message.sparse_rows();
   return group;
 }
 
@@ -67,6 +68,7 @@ absl::StatusOr<proto::RuleReply> Follow(SharedLocal& worker, const proto::RuleRe
   for (const ParameterRule& rule : rules) {
     reply.add_recipes(rule.recipe);
     reply.add_groups(rule.group);
+    reply.add_sparse_rows(rule.optimizer.sparse_rows);
   }
   reply.set_table(DescribeRules(parameters, rules));
   return reply;

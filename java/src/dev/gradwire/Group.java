@@ -103,6 +103,17 @@ public final class Group {
   }
 
   /**
+   * Says whether their matrices are updated by rows, as {@link Recipe.Builder#optSparseRows} has
+   * embeddings be.
+   *
+   * @param sparse whether they are
+   * @return a new group
+   */
+  public Group withSparseRows(boolean sparse) {
+    return new Group(spec.toBuilder().setSparseRows(sparse), block, optimizer);
+  }
+
+  /**
    * Sets how workers send them, in a run that compresses or has a cluster.
    *
    * @param codec in place of the compression's own for the uplink

@@ -60,6 +60,7 @@ public final class Recipe extends Optimizer {
 
     private int momentBits = Float.SIZE;
     private boolean likePyTorch;
+    private boolean sparseRows;
 
     private Builder(Optimizer usual) {
       this.usual = usual;
@@ -130,6 +131,18 @@ public final class Recipe extends Optimizer {
     }
 
     /**
+     * Updates only those rows of each embedding that a step has touched, and makes no dense
+     * gradient for DJL's {@code Embedding} and {@code IdEmbedding}.
+     *
+     * @param sparse whether to; false by default
+     * @return this builder
+     */
+    public Builder optSparseRows(boolean sparse) {
+      sparseRows = sparse;
+      return this;
+    }
+
+    /**
      * Returns the recipe.
      *
      * @return a new optimizer
@@ -137,7 +150,7 @@ public final class Recipe extends Optimizer {
      */
     public Recipe build() {
       List<OptimizerSpec> all = new ArrayList<>();
-      OptimizerSpec.Builder first = specOf(usual, all).toBuilder();
+      OptimizerSpec.Builder first = specOf(usual, all).toBuilder().setSparseRows(sparseRows);
       if (ema != null) {
         first.setEmaDecay(ema);
       }
@@ -162,7 +175,7 @@ public final class Recipe extends Optimizer {
     private OptimizerSpec specOf(Optimizer optimizer, List<OptimizerSpec> all) {
       if (optimizer instanceof Recipe || !OptimizerSettings.isNative(optimizer)) {
         throw new GradwireException(
-            "a recipe is made of DJL's optimizers, Lion, Lamb and Muon, and cannot hold a "
+            "a recipe is made of DJL's optimizers and Gradwire's, and cannot hold a "
                 + optimizer.getClass().getName());
       }
       OptimizerSpec.Builder spec = OptimizerSettings.of(optimizer).toBuilder();

@@ -10,12 +10,22 @@ import ai.djl.Device;
 import ai.djl.Model;
 import ai.djl.engine.Engine;
 import ai.djl.metric.Metrics;
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDList;
+import ai.djl.ndarray.types.DataType;
+import ai.djl.ndarray.types.Shape;
 import ai.djl.nn.Block;
+import ai.djl.nn.Parameter;
+import ai.djl.nn.SequentialBlock;
+import ai.djl.nn.core.Linear;
 import ai.djl.training.DefaultTrainingConfig;
 import ai.djl.training.EasyTrain;
 import ai.djl.training.GradientCollector;
+import ai.djl.training.ParameterStore;
 import ai.djl.training.Trainer;
 import ai.djl.training.TrainingConfig;
+import ai.djl.training.dataset.ArrayDataset;
+import ai.djl.training.initializer.Initializer;
 import ai.djl.training.listener.TrainingListener;
 import ai.djl.training.listener.TrainingListenerAdapter;
 import ai.djl.training.optimizer.Optimizer;
@@ -68,6 +78,41 @@ class DevicesTest {
         expected,
         freezeAndTrain(Side.GRADWIRE.config(momentum(1)).optDevices(devices)),
         Side.ROUNDING);
+  }
+
+  @Test
+  void tablesOnFourDevicesEqualThoseOnTheHost() throws Exception {
+    List<float[]> ends = new ArrayList<>();
+    for (Device[] devices : List.of(new Device[] {Device.cpu()}, devices(4))) {
+      EmbeddingTables tables = EmbeddingTables.builder().add(Table.of("t", 3)).build();
+      try (Model model = Model.newInstance("tables")) {
+        model.setBlock(new SequentialBlock().add(tables).add(Linear.builder().setUnits(2).build()));
+        NDArray ids = model.getNDManager().arange(0, 32, 1, DataType.INT64).mod(5);
+        DefaultTrainingConfig config =
+            Side.GRADWIRE
+                .config(momentum(4f / devices.length))
+                .optDevices(devices)
+                .optInitializer(Initializer.ONES, Parameter.Type.WEIGHT);
+        try (Trainer trainer = model.newTrainer(config)) {
+          trainer.initialize(new Shape(1));
+          EasyTrain.fit(
+              trainer,
+              2,
+              new ArrayDataset.Builder()
+                  .setData(ids)
+                  .optLabels(ids.mod(2))
+                  .setSampling(8, false)
+                  .build(),
+              null);
+        }
+        ends.add(
+            tables
+                .forward(new ParameterStore(model.getNDManager(), false), new NDList(ids), false)
+                .head()
+                .toFloatArray());
+      }
+    }
+    assertClose(ends.get(0), ends.get(1), Side.ROUNDING);
   }
 
   @Test

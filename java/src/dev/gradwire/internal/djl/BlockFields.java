@@ -2,8 +2,10 @@ package dev.gradwire.internal.djl;
 
 import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDManager;
+import ai.djl.ndarray.types.SparseFormat;
 import ai.djl.nn.Block;
 import ai.djl.nn.ParallelBlock;
+import ai.djl.nn.core.Embedding;
 import ai.djl.nn.norm.BatchNorm;
 import ai.djl.nn.transformer.ScaledDotProductAttentionBlock;
 import ai.djl.pytorch.engine.PtSymbolBlock;
@@ -33,6 +35,14 @@ public final class BlockFields {
   public static int headsOf(ScaledDotProductAttentionBlock block) {
     return new PrivateField(ScaledDotProductAttentionBlock.class, "headCount")
         .get(block, Integer.class);
+  }
+
+  public static SparseFormat formatOf(Embedding<?> block) {
+    return new PrivateField(Embedding.class, "sparseFormat").get(block, SparseFormat.class);
+  }
+
+  public static void setFormat(Embedding<?> block, SparseFormat format) {
+    new PrivateField(Embedding.class, "sparseFormat").set(block, format);
   }
 
   /** Returns what combines the outputs of its branches. */

@@ -9,6 +9,7 @@ import com.google.protobuf.Message;
 import dev.gradwire.GradwireException;
 import dev.gradwire.Muon;
 import dev.gradwire.Recipe;
+import dev.gradwire.RowwiseAdagrad;
 import dev.gradwire.proto.OptimizerSpec;
 import java.util.List;
 import java.util.Map;
@@ -36,6 +37,7 @@ public final class OptimizerSettings {
   public static boolean followsRules(Optimizer optimizer) {
     return optimizer instanceof Recipe
         || optimizer instanceof Muon
+        || optimizer instanceof RowwiseAdagrad
         || optimizer instanceof SeveralOptimizers;
   }
 
@@ -95,7 +97,8 @@ public final class OptimizerSettings {
               ? field.get(optimizer, Number.class).doubleValue()
               : field.get(optimizer, type));
     }
-    spec.setWeightDecay(shared(optimizer, "weightDecays", Float.class))
+    spec.setRowwise(optimizer instanceof RowwiseAdagrad)
+        .setWeightDecay(shared(optimizer, "weightDecays", Float.class))
         .setBeginCount(shared(optimizer, "beginNumUpdate", Integer.class));
     float clip = shared(optimizer, "clipGrad", Float.class);
     if (clip >= 0) {
@@ -115,6 +118,9 @@ public final class OptimizerSettings {
 
   /** Returns null for the user's own. */
   private static FieldDescriptor algorithmOf(Optimizer optimizer) {
+    if (optimizer instanceof RowwiseAdagrad) {
+      return OptimizerSpec.getDescriptor().findFieldByNumber(OptimizerSpec.ADAGRAD_FIELD_NUMBER);
+    }
     for (FieldDescriptor each : OptimizerSpec.getDescriptor().getFields()) {
       String name =
           Character.toUpperCase(each.getName().charAt(0)) + each.getJsonName().substring(1);

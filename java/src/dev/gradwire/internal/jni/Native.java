@@ -202,6 +202,47 @@ public final class Native {
 
   static native void destroyTensors(long tensors);
 
+  public static native void checkTable(byte[] spec);
+
+  /** Makes an array stand for a new table, unless it stands for one. It is then its anchor. */
+  public static native void newTable(long anchor, byte[] spec);
+
+  /** Has a copy of an array stand for the same table, if that stands for any. */
+  public static native void shareTable(long source, long copy);
+
+  public static native long[] lookUp(
+      byte[] spec, long[] anchors, long[] replicas, long[] inputs, boolean training);
+
+  public static native void prefetch(byte[] spec, long[] anchors, long[] inputs);
+
+  public static native byte[] tableStats(long anchor);
+
+  public static native void putRows(long anchor, long ids, long values);
+
+  public static native void exportTable(long anchor, byte[] file);
+
+  static native long openScan(long anchor);
+
+  static native byte[] scanState(long scan);
+
+  /** Returns no bytes after the last. */
+  static native byte[] scanBlock(long scan, long number);
+
+  static native void destroyScan(long scan);
+
+  static native long newRows(long anchor, byte[] state);
+
+  static native void addRows(long rows, byte[] block);
+
+  static native void replaceRows(long anchor, long rows);
+
+  static native void destroyRows(long rows);
+
+  /** Returns another handle of the same tensor. */
+  public static native long alias(long tensor);
+
+  public static native long gatherRows(byte[] name, long weight, long ids);
+
   /** Keeps LibTorch from rewriting the graph of a TorchScript module after its first passes. */
   public static native void keepGraph(long module);
 

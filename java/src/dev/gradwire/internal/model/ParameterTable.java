@@ -41,6 +41,8 @@ public final class ParameterTable {
   /** How a checkpoint's names for such parameters begin; see cc/worker/late_parameters.h. */
   private static final String UNLISTED = "unlisted:";
 
+  public final SparseLookups lookups = new SparseLookups();
+
   private final Block block;
   private final Placement placement;
   private final Object stepLock;
@@ -87,7 +89,16 @@ public final class ParameterTable {
         }
       }
     }
-    return replicas.on(device);
+    return lookups.toLookUpIn(
+        parameter, row.name == null ? parameter.getName() : row.name, replicas.on(device));
+  }
+
+  /** Has the embeddings that have these parameters make sparse gradients. */
+  public void lookUpSparsely(Set<Parameter> parameters) {
+    if (!parameters.isEmpty()) {
+      lookups.add(block, parameters);
+      lookups.turn(true);
+    }
   }
 
   /**

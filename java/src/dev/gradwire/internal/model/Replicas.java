@@ -4,6 +4,8 @@ import ai.djl.Device;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDScope;
 import dev.gradwire.internal.djl.CloseWatch;
+import dev.gradwire.internal.jni.Handles;
+import dev.gradwire.internal.jni.Native;
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -31,6 +33,9 @@ final class Replicas {
         NDScope.unregister(copy);
         copy.attach(placement.manager);
         copy.setRequiresGradient(source.hasGradient());
+        if (source.isEmpty()) {
+          Native.shareTable(Handles.of("a table", source), Handles.of("a table", copy));
+        }
         byDevice.put(device, copy);
       }
     }

@@ -318,6 +318,7 @@ public final class BlockRun implements AutoCloseable {
         if (exitHook != null) {
           exitHook.cancel();
         }
+        parameters.lookups.close();
         watch.stop();
         run.close();
         times.close();

@@ -55,6 +55,7 @@ final class ModelSaver implements SaveHook.Writer {
       ModelWords lent = tensors != null && run.isOpen() && !ema.isOut() ? tensors.get() : null;
       boolean isTrained = lent != null && lend(lent);
       try {
+        parameters.lookups.turn(false);
         parameters.writeBack();
         if (isTrained) {
           files.write(block, out);
@@ -62,6 +63,7 @@ final class ModelSaver implements SaveHook.Writer {
           block.saveParameters(out);
         }
       } finally {
+        parameters.lookups.turn(true);
         if (lent != null) {
           run.tell(NativeRun.event(Kind.TAKE_BACK), lent);
         }
@@ -78,7 +80,12 @@ final class ModelSaver implements SaveHook.Writer {
   void afterFinish(RunReport report) {
     if (report.getTrainedOn()) {
       parameters.writeBack();
-      files.update();
+      parameters.lookups.turn(false);
+      try {
+        files.update();
+      } finally {
+        parameters.lookups.turn(true);
+      }
     }
     beforeStep();
   }

@@ -11,8 +11,10 @@ import dev.gradwire.internal.model.ParameterTable;
 import dev.gradwire.proto.RuleReply;
 import dev.gradwire.proto.RuleRequest;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
@@ -72,11 +74,17 @@ final class Rules implements ParameterTracker {
     RuleReply reply =
         Native.parse(
             RuleReply.parser(), Native.follow(worker.handle(), request.build().toByteArray()));
+    Set<Parameter> byRows = new HashSet<>();
     int i = 0;
-    for (Update each : parameters.values()) {
-      owners.put(each.id, names.get(reply.getRecipes(i)));
-      trackers.put(each.id, plans.get(reply.getRecipes(i)).tracker(reply.getGroups(i++)));
+    for (Map.Entry<Parameter, Update> each : parameters.entrySet()) {
+      String id = each.getValue().id;
+      owners.put(id, names.get(reply.getRecipes(i)));
+      trackers.put(id, plans.get(reply.getRecipes(i)).tracker(reply.getGroups(i)));
+      if (reply.getSparseRows(i++)) {
+        byRows.add(each.getKey());
+      }
     }
+    table.lookUpSparsely(byRows);
     return reply.getTable();
   }
 
