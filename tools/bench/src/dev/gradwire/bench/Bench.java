@@ -30,6 +30,8 @@ public final class Bench implements Callable<Integer> {
               BatchSuite.cases(),
               "epoch",
               EpochSuite.cases(),
+              "table",
+              TableSuite.cases(),
               "wire",
               WireSuite.cases(),
               "codec",

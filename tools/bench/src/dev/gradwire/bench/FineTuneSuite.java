@@ -3,12 +3,9 @@ package dev.gradwire.bench;
 import dev.gradwire.examples.FineTune;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
-import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.Comparator;
 import java.util.List;
 import java.util.regex.Pattern;
-import java.util.stream.Stream;
 
 /** The errors of the fine-tuning example, beside its recipe in PyTorch and its 8-bit moments. */
 final class FineTuneSuite {
@@ -19,20 +16,16 @@ final class FineTuneSuite {
   private FineTuneSuite() {}
 
   static List<Comparison> compare() throws IOException, InterruptedException {
-    Path folder = Files.createTempDirectory("gradwire-bench");
     Comparison torch = new Comparison("torch", "%").within("errors");
     Comparison small = new Comparison("8-bit", "%").within("errors");
-    try {
+    try (Scratch scratch = new Scratch()) {
+      Path folder = scratch.path;
       for (int seed = 1; seed <= SEEDS; seed++) {
         small.theirs.add(errorsOf(folder, seed, 8));
         double own = errorsOf(folder, seed, 32);
         small.ours.add(own);
         torch.ours.add(own);
         torch.theirs.add(errorsOfTorch(folder, seed, own));
-      }
-    } finally {
-      try (Stream<Path> files = Files.walk(folder)) {
-        files.sorted(Comparator.reverseOrder()).forEach(each -> each.toFile().delete());
       }
     }
     return List.of(torch, small);

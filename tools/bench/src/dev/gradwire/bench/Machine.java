@@ -32,6 +32,10 @@ final class Machine {
     return Double.parseDouble(field("/proc/self/status", "VmHWM").split(" ")[0]) / 1024;
   }
 
+  static double residentMemory() throws IOException {
+    return Double.parseDouble(field("/proc/self/status", "VmRSS").split(" ")[0]) / 1024;
+  }
+
   /**
    * Turns flush-to-zero on for LibTorch's threads, which speeds up the peers. DJL has no way to.
    */

@@ -23,10 +23,7 @@ final class Ranks implements AutoCloseable {
 
   /** {@code host} is that of rank 0. */
   Ranks(int count, String host, IntFunction<List<String>> command) throws IOException {
-    int port;
-    try (ServerSocket free = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
-      port = free.getLocalPort();
-    }
+    int port = freePort();
     Map<String, String> common =
         Map.of(
             "WORLD_SIZE", Integer.toString(count),
@@ -45,6 +42,12 @@ final class Ranks implements AutoCloseable {
       outputs.add(
           new BufferedReader(
               new InputStreamReader(process.getInputStream(), StandardCharsets.UTF_8)));
+    }
+  }
+
+  static int freePort() throws IOException {
+    try (ServerSocket free = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
+      return free.getLocalPort();
     }
   }
 
