@@ -124,6 +124,18 @@ absl::StatusOr<Chosen> Choose(const std::string& path, const WeightChoice& choic
   return chosen;
 }
 
+// A run that goes on may remove the checkpoint before `use` has read its rows.
+absl::Status WithChosen(const std::string& path, const WeightChoice& choice,
+                        absl::FunctionRef<absl::Status(Chosen& chosen)> use) {
+  return CatchAsStatus([&]() -> absl::Status {
+    for (;;) {
+      GRADWIRE_ASSIGN_OR_RETURN(Chosen chosen, Choose(path, choice));
+      absl::Status status = use(chosen);
+      if (!absl::IsNotFound(status) || Files().List(chosen.path).ok()) return status;
+    }
+  });
+}
+
 absl::Status AddRows(Chosen& chosen) {
   Tables tables;
   for (const auto& [name, stored] : chosen.stored) {
@@ -180,22 +192,23 @@ absl::StatusOr<std::vector<std::pair<int64_t, std::string>>> ListSteps(const std
 }  // namespace
 
 absl::StatusOr<TensorMap> ReadWeights(const std::string& path, const WeightChoice& choice) {
-  return CatchAsStatus([&]() -> absl::StatusOr<TensorMap> {
-    GRADWIRE_ASSIGN_OR_RETURN(Chosen chosen, Choose(path, choice));
-    GRADWIRE_RETURN_IF_ERROR(AddRows(chosen));
-    return std::move(chosen.weights);
-  });
+  TensorMap weights;
+  GRADWIRE_RETURN_IF_ERROR(WithChosen(path, choice, [&](Chosen& chosen) {
+    absl::Status status = AddRows(chosen);
+    weights = std::move(chosen.weights);
+    return status;
+  }));
+  return weights;
 }
 
 absl::Status LoadWeights(const std::string& path, const TensorMap& parameters,
                          const TensorMap& buffers, const WeightChoice& choice) {
-  return CatchAsStatus([&]() -> absl::Status {
-    GRADWIRE_ASSIGN_OR_RETURN(const Chosen chosen, Choose(path, choice));
+  return WithChosen(path, choice, [&](const Chosen& chosen) -> absl::Status {
     GRADWIRE_ASSIGN_OR_RETURN(const auto assignments,
                               Assignments(chosen.weights, parameters, buffers));
     Tables tables;
     for (const auto& [name, table] : TablesAmong(parameters))
-      tables[chosen.stored.at(name)] = table;
+      tables[chosen.stored.count(name) > 0 ? chosen.stored.at(name) : name] = table;
     GRADWIRE_ASSIGN_OR_RETURN(auto stores, ReadTables(Files(), chosen.path, tables));
     for (const auto& [name, table] : tables) GRADWIRE_RETURN_IF_ERROR(table->Replace(stores[name]));
     AssignAll(assignments);

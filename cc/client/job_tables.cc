@@ -5,6 +5,7 @@
 #include "absl/algorithm/container.h"
 #include "cc/base/status_macros.h"
 #include "cc/table/distinct_ids.h"
+#include "cc/table/row_store.h"
 
 namespace gradwire {
 namespace {
@@ -68,7 +69,8 @@ absl::Status JobTables::Read(absl::Span<const Wanted> wanted, bool training) {
   }
   if (const absl::Status status = Fetch(fetched, training); !status.ok()) {
     if (!training || !client_->MayRejoin()) return status;
-    for (const auto& [table, rows] : fetched) std::fill_n(rows.Values(), rows.values.numel(), 0.0F);
+    for (const auto& [table, rows] : fetched)
+      RowStore(client_->plan().tables[table].options).Read(rows.Ids(), rows.Values());
   }
   for (const auto& [table, rows] : wanted)
     rows->values = ValuesOf(known[table], rows->Ids(), width_of(table));
@@ -165,7 +167,8 @@ absl::StatusOr<std::unique_ptr<RowScan>> JobTables::ScanAll(uint32_t table, uint
 absl::StatusOr<std::unique_ptr<RowScan>> JobTables::ScanShard(uint32_t shard,
                                                               const std::vector<uint32_t>& since) {
   proto::ShardRequest::Scan request;
-  request.set_id(NextScan());
+  request.set_id(client_->last_checkpoint());
+  request.set_for_checkpoint(true);
   request.set_with_state(true);
   for (uint32_t table = 0; table < client_->plan().tables.size(); ++table) {
     proto::ShardRequest::Scan::Table& each = *request.add_tables();

@@ -28,15 +28,15 @@ class JobTables : public RemoteRows {
 
   explicit JobTables(std::shared_ptr<Client> client) : client_(std::move(client)) {}
 
-  // If the worker has lost a job that it may join again, training reads zeros: the step that
-  // follows joins it, and drops that batch.
+  // If the worker has lost a job that it may join again, training reads starting values: the step
+  // that follows joins it, and drops that batch.
   absl::Status Read(absl::Span<const Wanted> wanted, bool training) override;
   void Prefetch(uint32_t table, absl::Span<const int64_t> ids) override;
   absl::StatusOr<proto::TableState> State(uint32_t table) override;
   absl::StatusOr<std::unique_ptr<RowScan>> Scan(uint32_t table, bool with_state) override;
 
-  // Does ScanShards, with the state, for every table of one shard. `since` has a step for each
-  // table, or is empty.
+  // Does ScanShards for the client's last checkpoint, with every table of one shard. `since` has a
+  // step for each table, or is empty.
   absl::StatusOr<std::unique_ptr<RowScan>> ScanShard(uint32_t shard,
                                                      const std::vector<uint32_t>& since);
 
@@ -51,7 +51,7 @@ class JobTables : public RemoteRows {
  private:
   absl::Status Fetch(absl::Span<const std::pair<uint32_t, RowSet>> missing, bool training);
   absl::StatusOr<std::unique_ptr<RowScan>> ScanAll(uint32_t table, uint64_t id, bool with_state);
-  // One of a worker that has joined again must follow those of its earlier stay.
+  // One of a worker that has joined again must differ from those of its earlier stay.
   uint64_t NextScan() { return uint64_t{client_->welcome().member()} << 32 | ++scans_; }
 
   const std::shared_ptr<Client> client_;

@@ -85,7 +85,7 @@ class ShardScan : public RowScan {
   proto::ShardRequest::Scan Following() const {
     proto::ShardRequest::Scan request;
     request.set_id(request_.id());
-    request.set_with_state(request_.with_state());
+    request.set_for_checkpoint(request_.for_checkpoint());
     return request;
   }
 

@@ -86,7 +86,7 @@ class RowQuery {
 };
 
 // Begins a scan of these shards. They must have applied the client's decisions. Any thread may use
-// the result, while another trains. A worker can have one with the state, and one without.
+// the result, while another trains.
 absl::StatusOr<std::unique_ptr<RowScan>> ScanShards(std::shared_ptr<Client> client,
                                                     const std::vector<uint32_t>& shards,
                                                     const proto::ShardRequest::Scan& request);

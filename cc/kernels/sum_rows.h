@@ -24,9 +24,12 @@ struct RowSum {
 // many have values afterwards. The bits are the same at every vector width.
 size_t SumRows(const RowSum& sum, size_t filled);
 
+// GCC drops a call of a function that does nothing but __builtin_prefetch.
+inline void PrefetchLine(const void* address) { asm volatile("prefetcht0 (%0)" : : "r"(address)); }
+
 // Asks for a row to be brought into the cache, or for the start of a long one.
 inline void PrefetchRow(const float* row, size_t width) {
-  for (size_t at = 0; at < width && at < 128; at += 16) __builtin_prefetch(row + at);
+  for (size_t at = 0; at < width && at < 128; at += 16) PrefetchLine(row + at);
 }
 
 // How many rows ahead it pays to do that.

@@ -16,6 +16,12 @@ TablePass::TablePass() : owner_(++owners) {}
 
 absl::Status TablePass::Add(Table& table, const Optimizer& optimizer, const Update& update) {
   GRADWIRE_ASSIGN_OR_RETURN(const std::shared_ptr<RowStore> store, table.Here());
+  if (store->HasLostStateOf(owner_)) {
+    return AboutTable(
+        table.options().name,
+        absl::FailedPreconditionError("another optimizer has stepped it since this one did, and it "
+                                      "keeps the state of only the last. Use a new optimizer"));
+  }
   items_.push_back({store, &optimizer, update.rate, {*update.rows, update.gradients[0]}});
   return absl::OkStatus();
 }

@@ -26,7 +26,7 @@ class TablePass {
   void Reset() { items_.clear(); }
 
   // Adds an update that has `rows`. `optimizer` must last until Run returns. It fails as
-  // Table::Here does.
+  // Table::Here does, and if the rows have lost the state that this gave them.
   absl::Status Add(Table& table, const Optimizer& optimizer, const Update& update);
 
   // Applies update number `count`, with the gradients multiplied by `factor`. Throws as RowStore

@@ -40,8 +40,8 @@ absl::Status NoSnapshot() { return absl::AbortedError("it no longer has the chec
 // The shard's part of one job.
 class Shard::Holding {
  public:
-  Holding(std::shared_ptr<const Plan> plan, uint32_t shard)
-      : plan_(std::move(plan)), tables_(*plan_, shard) {
+  Holding(Env& env, std::shared_ptr<const Plan> plan, uint32_t shard)
+      : plan_(std::move(plan)), tables_(env, *plan_, shard) {
     const View view = View::Deal(*plan_);
     for (uint64_t index = 0; index < view.holders.size(); ++index) {
       if (view.holders[index] != shard) continue;
@@ -184,6 +184,7 @@ class Shard::Holding {
 
   // Each reader starts at another table.
   void ApplyToTables(const Commitment& commitment, uint32_t rank, bool use_threads) {
+    tables_.DropIdleScans();
     std::deque<TableSlot>& all = tables_.slots();
     const auto apply = [&](size_t turn) {
       all[(turn + rank * all.size() / plan_->spec.workers()) % all.size()].Apply(commitment);
@@ -425,7 +426,7 @@ absl::Status Shard::Open(uint64_t job, const proto::ShardRequest::Open& open) {
   }
   coordinator_ = open.coordinator();
   last_used_ = env_.Now();
-  holding_ = std::make_shared<Holding>(plan, open.shard());
+  holding_ = std::make_shared<Holding>(env_, plan, open.shard());
   past_jobs_.push_back(std::exchange(job_, job));
   shard_ = open.shard();
   snapshot_.reset();

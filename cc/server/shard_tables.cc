@@ -1,12 +1,22 @@
 #include "cc/server/shard_tables.h"
 
+#include <iterator>
+
 #include "absl/algorithm/container.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 
 namespace gradwire {
+namespace {
 
-ShardTables::ShardTables(const Plan& plan, uint32_t shard) : plan_(plan) {
+constexpr uint32_t kCheckpointRank = kMaxWorkers;
+constexpr int64_t kMostScansOfARank = 256;
+// A checkpoint's scan may wait for other shards' to be written, and so lasts until the next.
+constexpr absl::Duration kLongestIdle = absl::Minutes(10);
+
+}  // namespace
+
+ShardTables::ShardTables(Env& env, const Plan& plan, uint32_t shard) : env_(env), plan_(plan) {
   for (uint32_t table = 0; table < plan.tables.size(); ++table)
     slots_.emplace_back(plan, table, shard);
 }
@@ -78,6 +88,30 @@ absl::Status ShardTables::Scan(const proto::ShardRequest& request, Sink sink) {
   return sink(std::move(reply));
 }
 
+void ShardTables::DropIdleScans() {
+  const absl::MutexLock lock(&mutex_);
+  for (auto each = scans_.begin(); each != scans_.lower_bound({kCheckpointRank, 0});)
+    each =
+        env_.Now() - each->second.last_used > kLongestIdle ? scans_.erase(each) : std::next(each);
+}
+
+absl::Status ShardTables::Begin(const ScanKey& key, const std::vector<StoreScan::Table>& tables,
+                                bool with_state) {
+  const auto [rank, id] = key;
+  if (tables.empty() || (rank == kCheckpointRank && id <= last_checkpoint_))
+    return absl::AbortedError("it no longer has the rows that were being read");
+  const auto first = scans_.lower_bound({rank, 0});
+  const auto end = scans_.lower_bound({rank + 1, 0});
+  if (rank == kCheckpointRank) {
+    scans_.erase(first, end);
+    last_checkpoint_ = id;
+  } else if (std::distance(first, end) >= kMostScansOfARank) {
+    return absl::FailedPreconditionError("a worker can export at most 256 tables at once");
+  }
+  scans_.emplace(key, OpenScan{std::make_unique<StoreScan>(tables, with_state)});
+  return absl::OkStatus();
+}
+
 absl::StatusOr<proto::ShardReply> ShardTables::Serve(uint32_t rank,
                                                      const proto::ShardRequest::Scan& request) {
   if (static_cast<size_t>(request.tables_size()) > slots_.size())
@@ -92,17 +126,14 @@ absl::StatusOr<proto::ShardReply> ShardTables::Serve(uint32_t rank,
   }
   if (request.id() == 0) return reply;
   const absl::MutexLock lock(&mutex_);
-  OpenScan& open = scans_[{rank, request.with_state()}];
+  const ScanKey key(request.for_checkpoint() ? kCheckpointRank : rank, request.id());
   if (tables.empty() && !request.has_block()) {
-    if (open.id == request.id()) open.scan.reset();
+    scans_.erase(key);
     return reply;
   }
-  if (!tables.empty() && request.id() > open.id) {
-    open.scan.reset();
-    open = {request.id(), std::make_unique<StoreScan>(tables, request.with_state())};
-  }
-  if (open.id != request.id() || !open.scan)
-    return absl::FailedPreconditionError("a later scan of the rows has taken this one's place");
+  if (scans_.count(key) == 0) GRADWIRE_RETURN_IF_ERROR(Begin(key, tables, request.with_state()));
+  OpenScan& open = scans_.at(key);
+  open.last_used = env_.Now();
   if (request.has_block()) {
     GRADWIRE_ASSIGN_OR_RETURN(*reply.add_rows(),
                               open.scan->Block(request.block(), request.only_ids()));

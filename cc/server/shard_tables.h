@@ -13,6 +13,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "cc/base/env.h"
 #include "cc/plan/plan.h"
 #include "cc/server/table_slot.h"
 #include "cc/table/row_scan.h"
@@ -26,8 +27,8 @@ class ShardTables {
  public:
   using Sink = absl::FunctionRef<absl::Status(proto::ShardReply reply)>;
 
-  // `plan` must outlive this.
-  ShardTables(const Plan& plan, uint32_t shard);
+  // The references must outlive this.
+  ShardTables(Env& env, const Plan& plan, uint32_t shard);
 
   std::deque<TableSlot>& slots() { return slots_; }
   size_t bytes() const;
@@ -40,22 +41,30 @@ class ShardTables {
   absl::Status LookUp(const proto::ShardRequest& request, Sink sink) const;
   absl::Status Scan(const proto::ShardRequest& request, Sink sink);
 
+  // Frees the scans of workers that seem to have gone. Each would copy every row that changes.
+  void DropIdleScans();
+
  private:
   struct OpenScan {
-    uint64_t id = 0;
-    // Null once it has ended.
     std::unique_ptr<RowScan> scan;
+    absl::Time last_used;
   };
+  // A rank and an id. A checkpoint's scan has a rank of its own.
+  using ScanKey = std::pair<uint32_t, uint64_t>;
 
   absl::Status CheckTable(uint32_t table) const;
   absl::StatusOr<proto::ShardReply> Serve(uint32_t rank, const proto::ShardRequest::Scan& request);
 
+  absl::Status Begin(const ScanKey& key, const std::vector<StoreScan::Table>& tables,
+                     bool with_state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  Env& env_;
   const Plan& plan_;
   std::deque<TableSlot> slots_;
 
   absl::Mutex mutex_;
-  // By rank, and by whether it has the state: a checkpoint's goes on beside the program's own.
-  std::map<std::pair<uint32_t, bool>, OpenScan> scans_ ABSL_GUARDED_BY(mutex_);
+  std::map<ScanKey, OpenScan> scans_ ABSL_GUARDED_BY(mutex_);
+  uint64_t last_checkpoint_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gradwire

@@ -77,6 +77,8 @@ void AddRowGradient(const at::Tensor& anchor, RowSet gradient) {
     anchor.mutable_grad() = own.mark = at::empty_like(anchor);
   }
   own.gradients.push_back(std::move(gradient));
+  // However long no step comes, it then holds little more than a row for each id.
+  if (own.gradients.size() > 32) own.gradients = {RowSet::Sum(own.gradients, anchor.size(1))};
   own.version = anchor._version();
 }
 

@@ -44,7 +44,7 @@ class IdHash {
   }
 
   float Scaled(uint64_t bits) const {
-    return static_cast<float>(static_cast<int32_t>(bits) - (1 << 23)) * unit_;
+    return static_cast<float>(static_cast<int32_t>(bits) - (1 << 23)) * unit_ + 0.0F;  // Never -0.
   }
 
   uint64_t key_;

@@ -19,13 +19,13 @@ RowIndex::RowIndex(const IdHash& hash) : hash_(hash), pages_(1), directory_(1) {
 }
 
 void RowIndex::Add(uint64_t hash, const RowEntry& entry) {
-  while (pages_[directory_[LineOf(hash)]].size >= kFullPage) Split(hash);
+  while (pages_[directory_[PrefixOf(hash)]].size >= kFullPage) Split(hash);
   Place(hash, entry);
 }
 
 void RowIndex::Place(uint64_t hash, const RowEntry& entry) {
   Probe(PageOf(hash), hash, entry.id) = entry;
-  ++pages_[directory_[LineOf(hash)]].size;
+  ++pages_[directory_[PrefixOf(hash)]].size;
   ++size_;
 }
 
@@ -35,19 +35,19 @@ RowIndex::Entries RowIndex::Empty(uint32_t page) {
 }
 
 void RowIndex::Split(uint64_t hash) {
-  const uint32_t page = directory_[LineOf(hash)];
+  const uint32_t page = directory_[PrefixOf(hash)];
   if (pages_[page].depth == depth_) {
     if (depth_ == kMostDepth) throw std::length_error("its ids collide. Give it another seed");
     std::vector<uint32_t> doubled(2 * directory_.size());
-    for (size_t line = 0; line < doubled.size(); ++line) doubled[line] = directory_[line / 2];
+    for (size_t i = 0; i < doubled.size(); ++i) doubled[i] = directory_[i / 2];
     directory_ = std::move(doubled);
     ++depth_;
   }
   const auto sibling = static_cast<uint32_t>(pages_.size());
   entries_.Reserve(sibling + 1);
   pages_.push_back({pages_[page].depth + 1});
-  const size_t lines = size_t{1} << (depth_ - ++pages_[page].depth);
-  std::fill_n(&directory_[(LineOf(hash) / lines | 1) * lines], lines, sibling);
+  const size_t prefixes = size_t{1} << (depth_ - ++pages_[page].depth);
+  std::fill_n(&directory_[(PrefixOf(hash) / prefixes | 1) * prefixes], prefixes, sibling);
   for (const RowEntry& entry : Empty(page)) {
     if (entry.what != 0) Place(hash_(entry.id), entry);
   }

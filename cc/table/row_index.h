@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "cc/kernels/sum_rows.h"
 #include "cc/table/id_hash.h"
 #include "cc/table/slab.h"
 
@@ -44,7 +45,10 @@ class RowIndex {
 
   explicit RowIndex(const IdHash& hash);
 
-  void Prefetch(uint64_t hash) const { __builtin_prefetch(PageOf(hash) + HomeOf(hash)); }
+  void Prefetch(uint64_t hash) const {
+    PrefetchLine(PageOf(hash) + HomeOf(hash));
+    PrefetchLine(PageOf(hash) + HomeOf(hash) + kLineEntries);
+  }
 
   // Returns null if there is none.
   RowEntry* Find(uint64_t hash, int64_t id) const {
@@ -65,6 +69,7 @@ class RowIndex {
 
  private:
   static constexpr size_t kPageEntries = 256;
+  static constexpr size_t kLineEntries = 4;
   using Entries = std::array<RowEntry, kPageEntries>;
 
   struct Page {
@@ -73,10 +78,13 @@ class RowIndex {
     uint32_t size = 0;
   };
 
-  // The lowest bits choose the bucket, the next the place in a page, and the highest the page.
-  static size_t HomeOf(uint64_t hash) { return hash / kBuckets % kPageEntries; }
-  size_t LineOf(uint64_t hash) const { return hash >> 1 >> (63 - depth_); }
-  RowEntry* PageOf(uint64_t hash) const { return entries_.At<RowEntry>(directory_[LineOf(hash)]); }
+  // The lowest bits choose the bucket, the next a line of the cache in a page, and the highest the
+  // page.
+  static size_t HomeOf(uint64_t hash) { return hash / kBuckets * kLineEntries % kPageEntries; }
+  size_t PrefixOf(uint64_t hash) const { return hash >> 1 >> (63 - depth_); }
+  RowEntry* PageOf(uint64_t hash) const {
+    return entries_.At<RowEntry>(directory_[PrefixOf(hash)]);
+  }
 
   static RowEntry& Probe(RowEntry* page, uint64_t hash, int64_t id) {
     size_t at = HomeOf(hash);

@@ -51,6 +51,7 @@ void RowStore::Read(absl::Span<const int64_t> ids, float* out) const {
 void RowStore::UseOptimizer(const Optimizer& optimizer, uint64_t owner) {
   std::string kind = StateKindOf(optimizer);
   const absl::MutexLock lock(&mutex_);
+  if (owner_ != owner && state_width_ > 0) earlier_owners_.push_back(owner_);
   if (std::exchange(owner_, owner) == owner && kind == state_kind_) return;
   for (uint32_t slot = 0; !watches_.empty() && slot < slots_; ++slot) BeforeChange(slot);
   Slab state(optimizer.RowStateWidth(width_) * sizeof(float));
@@ -59,6 +60,11 @@ void RowStore::UseOptimizer(const Optimizer& optimizer, uint64_t owner) {
   state_width_ = optimizer.RowStateWidth(width_);
   state_kind_ = std::move(kind);
   ++edits_;
+}
+
+bool RowStore::HasLostStateOf(uint64_t owner) const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  return absl::c_linear_search(earlier_owners_, owner);
 }
 
 void RowStore::Update(const Optimizer& optimizer, int64_t count, double rate,

@@ -42,6 +42,9 @@ class RowStore {
   // another kind or owner becomes zeros.
   void UseOptimizer(const Optimizer& optimizer, uint64_t owner);
 
+  // Whether that has made zeros of state which was `owner`'s.
+  bool HasLostStateOf(uint64_t owner) const;
+
   // Makes a step, in which these distinct ids have these gradients. If there is room for only some
   // of the new ones in a bucket, the first get it. UseOptimizer must have been given the like.
   void Update(const Optimizer& optimizer, int64_t count, double rate, absl::Span<const int64_t> ids,
@@ -93,6 +96,7 @@ class RowStore {
   std::string state_kind_ ABSL_GUARDED_BY(mutex_);
   size_t state_width_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t owner_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::vector<uint64_t> earlier_owners_ ABSL_GUARDED_BY(mutex_);
   uint64_t edits_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t refused_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<Watch*> watches_ ABSL_GUARDED_BY(mutex_);

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <new>
 
 #include "absl/numeric/bits.h"
@@ -15,6 +16,11 @@ constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kLeastChunk = 16 * kHugePage;
 // MADV_COLLAPSE, which older headers lack and older kernels refuse.
 constexpr int kCollapse = 25;
+
+size_t NextSkew() {
+  static std::atomic<size_t> slabs = 0;
+  return ++slabs * 317 * 4096 % kHugePage;
+}
 
 // `bytes` must be a number of huge pages, and the memory starts at one.
 char* MapAligned(size_t bytes) {
@@ -33,12 +39,13 @@ char* MapAligned(size_t bytes) {
 
 Slab::Slab(size_t item_bytes)
     : item_bytes_(std::max<size_t>(item_bytes, 1)),
-      shift_(absl::bit_width((kLeastChunk - 1) / item_bytes_)) {}
+      shift_(absl::bit_width((kLeastChunk - 1) / item_bytes_)),
+      skew_(NextSkew()) {}
 
 void Slab::Unmap::operator()(char* chunk) const { munmap(chunk, bytes); }
 
 void Slab::Grow(size_t count) {
-  const size_t bytes = ((item_bytes_ << shift_) + kHugePage - 1) / kHugePage * kHugePage;
+  const size_t bytes = (skew_ + (item_bytes_ << shift_) + kHugePage - 1) / kHugePage * kHugePage;
   while (chunks_.size() << shift_ < count) {
     std::unique_ptr<char, Unmap> chunk(MapAligned(bytes), Unmap{bytes});
     is_large_ ? PreferHugePages(chunk.get(), bytes)
@@ -46,12 +53,13 @@ void Slab::Grow(size_t count) {
     chunks_.push_back(std::move(chunk));
   }
   // A small table must not cost a huge page. But the first rows of a large one are the busiest.
-  if (!is_large_ && count * item_bytes_ > kHugePage) {
+  const size_t most_if_small = (2 * kHugePage - skew_) / item_bytes_;
+  if (!is_large_ && count > most_if_small) {
     is_large_ = true;
     for (const auto& chunk : chunks_) PreferHugePages(chunk.get(), bytes);
-    madvise(chunks_[0].get(), kHugePage, kCollapse);
+    madvise(chunks_[0].get(), 2 * kHugePage, kCollapse);
   }
-  reserved_ = is_large_ ? chunks_.size() << shift_ : kHugePage / item_bytes_;
+  reserved_ = is_large_ ? chunks_.size() << shift_ : most_if_small;
 }
 
 }  // namespace gradwire

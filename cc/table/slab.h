@@ -21,7 +21,7 @@ class Slab {
 
   template <class T>
   T* At(uint32_t item) const {
-    char* const chunk = chunks_[item >> shift_].get();
+    char* const chunk = chunks_[item >> shift_].get() + skew_;
     return reinterpret_cast<T*>(chunk + (item & ((1U << shift_) - 1)) * item_bytes_);
   }
 
@@ -36,6 +36,8 @@ class Slab {
   size_t item_bytes_;
   // A chunk has 2^shift_ items.
   int shift_;
+  // Where its items start. Slabs that grow alike would otherwise all take a huge page in one step.
+  size_t skew_;
   std::vector<std::unique_ptr<char, Unmap>> chunks_;
   size_t reserved_ = 0;
   bool is_large_ = false;

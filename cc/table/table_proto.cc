@@ -1,5 +1,7 @@
 #include "cc/table/table_proto.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "cc/base/errors.h"
@@ -54,6 +56,9 @@ bool HasSizes(const proto::Rows& rows, size_t width, size_t state_width) {
 void AddShare(const proto::TableState& share, proto::TableState& total) {
   const proto::TableState before = total;
   total = share;
+  // With staleness, shards that are asked at once may be at different steps.
+  total.set_steps(std::max(before.steps(), share.steps()));
+  if (before.has_spec()) total.set_horizon(std::min(before.horizon(), share.horizon()));
   total.set_rows(before.rows() + share.rows());
   total.set_counted(before.counted() + share.counted());
   total.set_refused(before.refused() + share.refused());

@@ -235,9 +235,8 @@ absl::Status SaveJob(Training& training, const std::shared_ptr<Client>& shared_c
   training.due = false;
   proto::Standing own_standing = exchange.standing();
   *own_standing.mutable_writes() = unshared;
-  // By its name, since the workers may have the folder at different paths.
-  if (const RowChain& chain = *training.row_chain; chain.IsWorthExtending())
-    own_standing.set_row_chain(chain.path.substr(chain.path.rfind('/')));
+  if (training.row_chain->IsWorthExtending())
+    own_standing.set_row_chain(training.row_chain->name());
   GRADWIRE_ASSIGN_OR_RETURN(const Contributions present,
                             client.Gather(kSavingPurpose, own_standing.SerializeAsString()));
   GRADWIRE_ASSIGN_OR_RETURN(const Standings standings, ParseAll<proto::Standing>(client, present));

@@ -15,6 +15,9 @@ struct RowChain {
   // Takes what it needs from a checkpoint's manifest.
   static RowChain Of(std::string path, const proto::Manifest& manifest);
 
+  // That of its folder, which workers may have at different paths.
+  std::string name() const { return path.substr(path.rfind('/') + 1); }
+
   // Whether the next checkpoint should build on it, and not start again with all the rows.
   bool IsWorthExtending() const;
 

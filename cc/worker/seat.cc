@@ -165,6 +165,7 @@ absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool
   proto::Standing own = exchange_.standing();
   own.set_unsaved(may_save && training_.unsaved && !SavedAtParting());
   own.set_finished(finished_);
+  if (training_.writer.Idle()) own.set_row_chain(training_.row_chain->name());
   bool saves = false;
   bool settles = false;
   {
@@ -179,7 +180,8 @@ absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool
     saves = client_->checkpoint_lacks_changes();
     settles = !client_->decisions().empty();
     for (const auto& [rank, each] : all) {
-      saves |= each.unsaved();
+      // After the job, each worker's tables come from the last checkpoint that it knows of.
+      saves |= each.unsaved() || each.row_chain() != own.row_chain();
       if (each.version() > own.version() || each.attempts() > own.attempts())
         training_.report.set_trained_on(true);
       written |= !each.writes().checksums().empty();

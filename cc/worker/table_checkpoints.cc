@@ -1,5 +1,7 @@
 #include "cc/worker/table_checkpoints.h"
 
+#include <functional>
+#include <iterator>
 #include <map>
 #include <memory>
 #include <utility>
@@ -48,7 +50,10 @@ absl::StatusOr<RowWriter> TakeRows(Training& training, ModelSpan model) {
     GRADWIRE_ASSIGN_OR_RETURN(stores.emplace_back(), table->Here());
     names.push_back(name);
   }
-  UseOptimizers(training.local->shard(), model, tables, stores);
+  // A table that is frozen here may be training in another run.
+  std::vector<ModelTensor> trained;
+  absl::c_copy_if(model, std::back_inserter(trained), std::mem_fn(&ModelTensor::trains));
+  UseOptimizers(training.local->shard(), trained, tables, stores);
   RowChain base = std::exchange(*training.row_chain, {});
   const auto has_name = [](const proto::TableState& saved, const std::string& name) {
     return saved.parameter() == name;

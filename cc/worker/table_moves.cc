@@ -27,6 +27,17 @@ bool HasStateFor(const proto::TableState& saved, const Plan::Table& table) {
   return saved.state_kind() == StateKindOf(table.optimizer);
 }
 
+// With the optimizer's state, since a later trainer may go on with that.
+absl::StatusOr<std::shared_ptr<RowStore>> Recall(FileSystem& files, const RowChain& chain,
+                                                 int number, const Plan::Table& table,
+                                                 uint64_t owner) {
+  std::vector<std::shared_ptr<RowStore>> stores(chain.manifest.run().tables_size());
+  stores[number] = std::make_shared<RowStore>(table.options, chain.manifest.run().tables(number));
+  stores[number]->UseOptimizer(table.optimizer, owner);
+  GRADWIRE_RETURN_IF_ERROR(LoadRowFiles(files, chain.path, chain.manifest, stores));
+  return stores[number];
+}
+
 absl::Status TakeBack(Table& table, const Optimizer& optimizer, uint64_t owner, RowScan& scan) {
   const auto store = std::make_shared<RowStore>(table.options(), scan.tables()[0]);
   store->UseOptimizer(optimizer, owner);
@@ -81,14 +92,14 @@ void LendTables(const Tables& tables, const std::shared_ptr<JobTables>& job) {
 absl::Status TakeBackTables(Training& training, const Tables& tables, JobTables& job) {
   if (training.in_cluster && training.writer.Idle() && !training.unsaved &&
       !training.row_chain->path.empty()) {
+    int number = 0;
     for (const auto& [name, table] : tables) {
-      table->MoveAway([&files = *training.checkpoint.files, path = training.row_chain->path,
-                       own = name,
-                       options = table->options()]() -> absl::StatusOr<std::shared_ptr<RowStore>> {
-        GRADWIRE_ASSIGN_OR_RETURN(
-            auto stores, ReadTables(files, path, {{own, std::make_shared<Table>(options)}}));
-        return stores[own];
+      table->MoveAway([&files = *training.checkpoint.files, chain = training.row_chain, number,
+                       planned = training.plan->tables[number],
+                       owner = training.local->shard().owner()] {
+        return Recall(files, *chain, number, planned, owner);
       });
+      ++number;
     }
     return absl::OkStatus();
   }

@@ -10,10 +10,14 @@
 #include <filesystem>
 #include <fstream>
 
+#include "absl/strings/match.h"
+#include "absl/synchronization/notification.h"
 #include "cc/checkpoint/checkpoint_folder.h"
 #include "cc/checkpoint/serving.h"
 #include "cc/client/in_process.h"
+#include "cc/plan/plan.h"
 #include "cc/table/embedding_tables.h"
+#include "cc/table/row_scan.h"
 #include "cc/tensor/safetensors.h"
 #include "cc/testing/fake_devices.h"
 #include "cc/testing/fake_file_system.h"
@@ -189,6 +193,7 @@ TEST(TablesTest, AJobsTablesAreServedExportedAndResumedInOneProcess) {
     }
     program.server.reset();
     EXPECT_TRUE(Equal(program.Rows(), rows));
+    EXPECT_EQ(program.tables->table(0).Here().value()->State().state_width(), 8);
   });
   const Program served({});
   ASSERT_OK(LoadWeights(folder, *served.tables));
@@ -288,6 +293,143 @@ TEST(TablesTest, WithStalenessEveryPushIsApplied) {
     ASSERT_OK(program.server->Finish());
     EXPECT_TRUE(Equal(program.tables->forward({{0, at::arange(50)}})[0], at::ones({50, 2}) * -30));
   });
+}
+
+TEST(TablesTest, AWorkerThatFinishesEarlyEndsWithTheLastRows) {
+  const std::string folder = testing::NewFolder();
+  std::array<at::Tensor, 2> rows;
+  InJob(2, 2, [&](const Cluster& cluster) {
+    Program program(SavingIn(folder, cluster));
+    ASSERT_OK(program.server->Resume());
+    for (int step = 0; step < 1 + 5 * cluster.rank; ++step) ASSERT_OK(program.Step(0, 100));
+    program.server.reset();
+    EXPECT_EQ(program.tables->table(0).Stats()->steps, 6);
+    rows.at(cluster.rank) = program.Rows();
+  });
+  EXPECT_TRUE(Equal(rows[0], rows[1]));
+}
+
+TEST(TablesTest, AJobGoesOnWithoutAWorkerThatFailsAndTakesItBackLate) {
+  const std::string folder = testing::NewFolder();
+  absl::Notification is_back;
+  at::Tensor trained;
+  InJob(2, 2, [&](Cluster cluster) {
+    cluster.min_workers = 1;
+    if (cluster.rank == 1) {
+      EXPECT_ANY_THROW({
+        Program dying(SavingIn(folder, cluster));
+        ASSERT_OK(dying.server->Resume());
+        ASSERT_OK(dying.Step(1000, 1100));
+        throw std::runtime_error("it has failed");
+      });
+    }
+    Program program(SavingIn(folder, cluster));
+    ASSERT_OK(program.server->Resume());
+    if (cluster.rank == 1) is_back.Notify();
+    while (!is_back.HasBeenNotified()) ASSERT_OK(program.Step(0, 100));
+    ASSERT_OK(program.Step(2000 + 50 * cluster.rank, 2100));
+    ASSERT_OK(program.server->Finish());
+    EXPECT_EQ(program.tables->table(0).Stats()->rows, 300);
+    if (cluster.rank == 1) trained = program.Rows();
+  });
+  const Program served({});
+  ASSERT_OK(LoadWeights(folder, *served.tables));
+  EXPECT_TRUE(Equal(served.Rows(), trained));
+}
+
+TEST(TablesTest, AfterAServerRestartsTheJobGoesBackToItsCheckpoint) {
+  std::vector<at::Tensor> results;
+  for (const bool restarts : {false, true}) {
+    const std::string folder = testing::NewFolder();
+    InJob(2, 2, [&](const Cluster& cluster) {
+      RunOptions options = testing::Saving({}, folder, /*every_steps=*/0);
+      options.cluster = cluster;
+      std::atomic<bool> has_forgotten = false;
+      testing::Interceptor forgetting;
+      forgetting.call = [&](testing::Line& link, absl::Span<const proto::ShardRequest> requests) {
+        return requests[0].has_look_up() && has_forgotten.exchange(false)
+                   ? absl::NotFoundError("it does not know this job")
+                   : link.Call(requests);
+      };
+      testing::Intercept(options.cluster, forgetting);
+      Program program(options);
+      ASSERT_OK(program.server->Resume());
+      bool is_due = restarts && cluster.rank == 0;
+      for (int64_t step = 0; step < 5; step = program.server->progress().steps) {
+        has_forgotten = step == 3 && std::exchange(is_due, false);
+        ASSERT_OK(program.Step(10 * step + cluster.rank, 20 * step + 50));
+        if (step == 1) {
+          ASSERT_OK(program.server->SaveCheckpoint());
+        }
+      }
+      if (cluster.rank == 0) results.push_back(program.Rows());
+    });
+  }
+  EXPECT_TRUE(Equal(results.at(0), results.at(1)));
+}
+
+TEST(TablesTest, AStopSavesTheRowsAndTheBestOnesOutliveTheirChain) {
+  const std::string folder = testing::NewFolder();
+  std::array<at::Tensor, 2> best_and_last;
+  absl::Notification stopped;
+  InJob(2, 2, [&](const Cluster& cluster) {
+    RunOptions options = testing::Saving({}, folder, /*every_steps=*/0);
+    options.checkpoint->keep = 1;
+    options.cluster = cluster;
+    Program program(options);
+    ASSERT_OK(program.server->Resume());
+    for (const int step : {0, 1}) {
+      ASSERT_OK(program.Step(0, 100 - 90 * step));
+      if (cluster.rank == 0) best_and_last.at(step) = program.Rows();
+      if (step == 0) {
+        ASSERT_OK(program.server->KeepIfBest(1, true));
+      }
+    }
+    if (cluster.rank == 1) return stopped.WaitForNotification();
+    EXPECT_OK(program.server->Stop());
+    stopped.Notify();
+  });
+  const Program served({});
+  ASSERT_OK(LoadWeights(folder, *served.tables));
+  EXPECT_TRUE(Equal(served.Rows(), best_and_last[1]));
+  ASSERT_OK(GoBack(folder, 1));
+  ASSERT_OK(LoadWeights(folder, *served.tables));
+  EXPECT_TRUE(Equal(served.Rows(), best_and_last[0]));
+  EXPECT_THAT(LoadWeights(folder, *EmbeddingTables(std::vector<TableOptions>{{"tag", 2}})),
+              FailsWith(Code::kFailedPrecondition, "has no table \"tag\""));
+}
+
+TEST(TablesTest, ThreadsReadAJobsTablesAtOnceWhileOthersTrainWithStaleness) {
+  InJob(2, 3, [&](const Cluster& cluster) {
+    RunOptions options;
+    options.cluster = cluster;
+    options.cluster.staleness = kAsynchronous;
+    Program program(options);
+    ASSERT_OK(program.server->Resume());
+    for (int step = 0; step < (cluster.rank == 0 ? 1 : 200); ++step)
+      ASSERT_OK(program.Step(0, 500));
+    testing::InThreads(cluster.rank == 0 ? 3 : 0, [&](int /*thread*/) {
+      for (int turn = 0; turn < 50; ++turn) {
+        const auto scan = program.tables->table(0).Scan().value();
+        RowStore loaded(TwoTables()[0], scan->tables()[0]);
+        ASSERT_OK(scan->ForEach([&](const proto::Rows& rows) { return loaded.Load(rows); }));
+        ASSERT_EQ(loaded.State().rows(), 500);
+      }
+    });
+  });
+}
+
+TEST(TablesTest, AnOptimizerWhoseStateAnotherHasReplacedIsRefused) {
+  Program program({});
+  ASSERT_OK(program.Step(0, 10));
+  auto other = ParameterServer::Create({Adam{}}).value();
+  ASSERT_OK(other->RegisterAll(program.tables->named_parameters()));
+  for (const bool is_back : {false, true}) {
+    std::swap(program.server, other);
+    const absl::Status status = program.Step(0, 10);
+    EXPECT_EQ(absl::StrContains(status.message(), "another optimizer has stepped it"), is_back)
+        << status;
+  }
 }
 
 TEST(TablesTest, RefusesByNameWhatCannotWork) {

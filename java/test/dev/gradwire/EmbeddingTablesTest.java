@@ -71,7 +71,7 @@ class EmbeddingTablesTest {
         manager.create(new float[][] {{1, 2}, {3, 4}}));
     NDList rows = tables.forward(new ParameterStore(manager, false), inputs, false);
     assertArrayEquals(tables.getOutputShapes(inputs.getShapes()), rows.getShapes());
-    assertClose(new float[] {3, 4, 0, 0}, rows.get(0).toFloatArray(), 0);
+    assertArrayEquals(new float[] {3, 4, 0, 0}, rows.get(0).toFloatArray());
     assertArrayEquals(new float[] {0, 0, 31, 42, 2, 4}, rows.get(1).toFloatArray());
     assertArrayEquals(new float[] {2, 3}, rows.get(2).toFloatArray());
     assertEquals(2, tables.getStats("item").getRows());

@@ -95,7 +95,8 @@ public final class ParameterTable {
 
   /** Has the embeddings that have these parameters make sparse gradients. */
   public void lookUpSparsely(Set<Parameter> parameters) {
-    if (!parameters.isEmpty()) {
+    // Only a trainer shows its forward passes, and when its model is saved.
+    if (!parameters.isEmpty() && placement != Placement.IN_PLACE) {
       lookups.add(block, parameters);
       lookups.turn(true);
     }

@@ -14,6 +14,7 @@ import dev.gradwire.internal.jni.Handles;
 import dev.gradwire.internal.jni.Native;
 import java.lang.ref.Reference;
 import java.util.Collection;
+import java.util.HashSet;
 import java.util.IdentityHashMap;
 import java.util.Map;
 import java.util.Set;
@@ -24,8 +25,8 @@ import java.util.concurrent.ConcurrentHashMap;
  * but {@link #toLookUpIn} with the step lock held.
  */
 public final class SparseLookups {
-  /** An Embedding has a setting for that. These are the formats that they came with. */
-  private final Map<Embedding<?>, SparseFormat> embeddings = new IdentityHashMap<>();
+  /** An Embedding has a setting for that. These came without it. */
+  private final Set<Embedding<?>> embeddings = new HashSet<>();
 
   /** An IdEmbedding has none, and so is given an array whose gather is another. */
   private final Set<Parameter> gathered = ConcurrentHashMap.newKeySet();
@@ -37,8 +38,10 @@ public final class SparseLookups {
     for (Parameter each : block.getDirectParameters().values()) {
       if (block instanceof IdEmbedding && parameters.contains(each)) {
         gathered.add(each);
-      } else if (block instanceof Embedding && parameters.contains(each)) {
-        embeddings.computeIfAbsent((Embedding<?>) block, BlockFields::formatOf);
+      } else if (block instanceof Embedding
+          && parameters.contains(each)
+          && BlockFields.formatOf((Embedding<?>) block) == SparseFormat.DENSE) {
+        embeddings.add((Embedding<?>) block);
       }
     }
     block.getChildren().values().forEach(child -> add(child, parameters));
@@ -46,7 +49,8 @@ public final class SparseLookups {
 
   /** Gives each Embedding the sparse format, or its own, which is what a model's file must have. */
   public void turn(boolean on) {
-    embeddings.forEach((block, own) -> BlockFields.setFormat(block, on ? SparseFormat.COO : own));
+    embeddings.forEach(
+        block -> BlockFields.setFormat(block, on ? SparseFormat.COO : SparseFormat.DENSE));
   }
 
   /** Returns what a forward pass gets for this replica of a parameter. */
