@@ -8,6 +8,7 @@
 #include "absl/algorithm/container.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/kernels/sum_rows.h"
 #include "cc/table/id_hash.h"
 #include "cc/table/table_proto.h"
 
@@ -38,6 +39,21 @@ void Pick(const T* from, size_t width, absl::Span<const uint32_t> places,
   to.Reserve(size);
   T* next = to.AddNAlreadyReserved(size);
   for (const uint32_t place : places) next = std::copy_n(from + place * width, width, next);
+}
+
+// The chunks may end in the middle of a row.
+void Scatter(const absl::Cord& values, size_t row_bytes, float* const* places) {
+  size_t filled = 0;
+  for (absl::string_view chunk : values.Chunks()) {
+    while (!chunk.empty()) {
+      const size_t size = chunk.copy(reinterpret_cast<char*>(*places) + filled, row_bytes - filled);
+      chunk.remove_prefix(size);
+      filled += size;
+      if (filled < row_bytes) continue;
+      filled = 0;
+      ++places;
+    }
+  }
 }
 
 class ShardScan : public RowScan {
@@ -76,9 +92,9 @@ class ShardScan : public RowScan {
                  (only_ids ? 0
                            : rows.ids_size() * client_->plan().tables[rows.table()].options.width);
     };
-    if (replies[0].rows_size() != 1 || !is_asked(replies[0].rows(0)))
+    if (!is_asked(replies[0].block()))
       return Invalid("shard ", shards_[turn], " sent other rows than it was asked for");
-    return std::move(*replies[0].mutable_rows(0));
+    return std::move(*replies[0].mutable_block());
   }
 
  private:
@@ -123,11 +139,15 @@ void RowBatch::AddGradient(uint32_t table, const RowSet& gradient) {
   for (const auto& [shard, all] : Deal(client_.plan(), table, gradient.Ids())) {
     for (size_t first = 0; first < all.size(); first += RowsInAChunk(width)) {
       const auto places = absl::MakeConstSpan(all).subspan(first, RowsInAChunk(width));
-      proto::Rows rows;
+      proto::StepRows rows;
       rows.set_table(table);
       Pick(gradient.Ids().data(), 1, places, *rows.mutable_ids());
-      Pick<float>(gradient.Values(), width, places, *rows.mutable_values());
-      Add(shard, std::move(rows));
+      const RowSet own = RowSet::For(rows.ids(), static_cast<int64_t>(width));
+      SumRows({places.size(), width, gradient.Values(), width, own.Values(), width, places.data()},
+              0);
+      rows.set_values(own.Bytes());
+      proto::ShardRequest& request = RoomFor(shard, rows.ByteSizeLong());
+      request.mutable_rows()->Add(std::move(rows));
     }
   }
 }
@@ -156,7 +176,8 @@ absl::Status RowBatch::Upload(const proto::Rows& rows) {
   }
   for (auto& [shard, own] : by_shard) {
     own.set_table(rows.table());
-    Add(shard, std::move(own));
+    proto::ShardRequest& request = RoomFor(shard, own.ByteSizeLong());
+    request.mutable_load()->mutable_rows()->Add(std::move(own));
   }
   return bytes_ >= kUploadBatchBytes ? Flush() : absl::OkStatus();
 }
@@ -169,17 +190,16 @@ absl::Status RowBatch::Flush() {
   return client_.Call(std::exchange(requests_, Client::Requests(filled_.size()))).status();
 }
 
-void RowBatch::Add(uint32_t shard, proto::Rows rows) {
+proto::ShardRequest& RowBatch::RoomFor(uint32_t shard, size_t size) {
   if (requests_[shard].empty() || filled_[shard] >= kChunkBytes) {
     proto::ShardRequest& request = requests_[shard].emplace_back(envelope_);
     if (request.has_push()) request.mutable_push()->set_rows_before(counts_[shard]);
     filled_[shard] = 0;
   }
-  const size_t size = rows.ByteSizeLong();
-  requests_[shard].back().mutable_rows()->Add(std::move(rows));
   filled_[shard] += size;
   bytes_ += size;
   ++counts_[shard];
+  return requests_[shard].back();
 }
 
 void RowQuery::Add(uint32_t table, absl::Span<const int64_t> ids, float* out) {
@@ -198,7 +218,7 @@ void RowQuery::Add(uint32_t table, absl::Span<const int64_t> ids, float* out) {
 
 void RowQuery::AddTo(uint32_t shard, proto::ShardRequest& request) const {
   for (const Asked& asked : asked_[shard]) {
-    proto::Rows& rows = *request.add_rows();
+    proto::StepRows& rows = *request.add_rows();
     rows.set_table(asked.table);
     rows.mutable_ids()->Add(asked.ids.begin(), asked.ids.end());
   }
@@ -212,13 +232,14 @@ absl::Status RowQuery::Take(const Client::Replies& replies) const {
     auto asked = asked_[shard].begin();
     size_t taken = 0;
     for (const proto::ShardReply& reply : replies[shard]) {
-      for (const proto::Rows& rows : reply.rows()) {
+      for (const proto::StepRows& rows : reply.rows()) {
         if (asked == asked_[shard].end() || asked->table != rows.table()) return wrong();
-        const size_t width = plan_.tables[rows.table()].options.width;
-        const size_t size = rows.values_size() / width;
-        if (size > asked->ids.size() - taken) return wrong();
-        for (size_t i = 0; i < size; ++i)
-          std::copy_n(rows.values().data() + i * width, width, asked->places[taken++]);
+        const size_t row_bytes = sizeof(float) * plan_.tables[rows.table()].options.width;
+        const size_t size = rows.values().size() / row_bytes;
+        if (size > asked->ids.size() - taken || size * row_bytes != rows.values().size())
+          return wrong();
+        Scatter(rows.values(), row_bytes, asked->places.data() + taken);
+        taken += size;
         if (taken < asked->ids.size()) continue;
         ++asked;
         taken = 0;

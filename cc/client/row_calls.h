@@ -33,14 +33,15 @@ class RowBatch {
   // Every shard gets the envelope, even if it gets no rows.
   absl::Status Flush();
 
-  // How many Rows a shard has got, and the bytes of all.
+  // How many messages of rows a shard has got, and the bytes of all.
   uint64_t count(uint32_t shard) const { return counts_[shard]; }
   uint64_t bytes() const { return bytes_; }
 
   Client::Requests& requests() { return requests_; }
 
  private:
-  void Add(uint32_t shard, proto::Rows rows);
+  // Returns the request that so many more bytes of rows are to go into.
+  proto::ShardRequest& RoomFor(uint32_t shard, size_t size);
 
   Client& client_;
   const proto::ShardRequest envelope_;

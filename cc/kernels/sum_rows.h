@@ -33,7 +33,7 @@ inline void PrefetchRow(const float* row, size_t width) {
 }
 
 // How many rows ahead it pays to do that.
-inline constexpr size_t kRowsAhead = 8;
+inline constexpr size_t kRowsAhead = 16;
 
 }  // namespace gradwire
 

@@ -2,7 +2,6 @@
 
 #include <iterator>
 
-#include "absl/algorithm/container.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 
@@ -34,23 +33,23 @@ absl::Status ShardTables::CheckTable(uint32_t table) const {
 absl::StatusOr<std::vector<RowSet>> ShardTables::Gradients(
     const proto::ShardRequest& request) const {
   std::vector<RowSet> all;
-  for (const proto::Rows& rows : request.rows()) {
+  for (const proto::StepRows& rows : request.rows()) {
     GRADWIRE_RETURN_IF_ERROR(CheckTable(rows.table()));
     const int64_t width = plan_.tables[rows.table()].options.width;
-    if (rows.values_size() != rows.ids_size() * width)
+    if (rows.values().size() != sizeof(float) * width * rows.ids_size())
       return Invalid("a push needs a row for each id");
-    absl::c_copy(rows.values(), all.emplace_back(RowSet::For(rows.ids(), width)).Values());
+    all.push_back(RowSet::With(rows.ids(), width, rows.values()));
   }
   return all;
 }
 
 absl::Status ShardTables::Load(const proto::ShardRequest& request) {
   const auto& saved = request.load().tables();
-  if (saved.empty() && request.rows().empty()) return absl::OkStatus();
+  if (saved.empty() && request.load().rows().empty()) return absl::OkStatus();
   if (static_cast<size_t>(saved.size()) != slots_.size())
     return Invalid("the job has ", slots_.size(), " tables, and not ", saved.size());
   for (int table = 0; table < saved.size(); ++table) slots_[table].Restore(saved[table]);
-  for (const proto::Rows& rows : request.rows()) {
+  for (const proto::Rows& rows : request.load().rows()) {
     GRADWIRE_RETURN_IF_ERROR(CheckTable(rows.table()));
     GRADWIRE_RETURN_IF_ERROR(slots_[rows.table()].store()->Load(rows));
   }
@@ -60,19 +59,19 @@ absl::Status ShardTables::Load(const proto::ShardRequest& request) {
 absl::Status ShardTables::LookUp(const proto::ShardRequest& request, Sink sink) const {
   proto::ShardReply reply;
   size_t bytes = 0;
-  for (const proto::Rows& wanted : request.rows()) {
+  for (const proto::StepRows& wanted : request.rows()) {
     GRADWIRE_RETURN_IF_ERROR(CheckTable(wanted.table()));
     const std::shared_ptr<RowStore> store = slots_[wanted.table()].store();
     const size_t width = store->options().width;
     const size_t at_a_time = RowsInAChunk(width);
     for (size_t first = 0; first < static_cast<size_t>(wanted.ids_size()); first += at_a_time) {
       const auto ids = absl::MakeConstSpan(wanted.ids()).subspan(first, at_a_time);
-      proto::Rows& rows = *reply.add_rows();
+      const RowSet found = RowSet::For(ids, store->options().width);
+      store->Read(ids, found.Values());
+      proto::StepRows& rows = *reply.add_rows();
       rows.set_table(wanted.table());
-      const auto size = static_cast<int>(ids.size() * width);
-      rows.mutable_values()->Reserve(size);
-      store->Read(ids, rows.mutable_values()->AddNAlreadyReserved(size));
-      bytes += size * sizeof(float);
+      rows.set_values(found.Bytes());
+      bytes += found.values.nbytes();
       if (bytes < kChunkBytes) continue;
       GRADWIRE_RETURN_IF_ERROR(sink(std::exchange(reply, {})));
       bytes = 0;
@@ -135,7 +134,7 @@ absl::StatusOr<proto::ShardReply> ShardTables::Serve(uint32_t rank,
   OpenScan& open = scans_.at(key);
   open.last_used = env_.Now();
   if (request.has_block()) {
-    GRADWIRE_ASSIGN_OR_RETURN(*reply.add_rows(),
+    GRADWIRE_ASSIGN_OR_RETURN(*reply.mutable_block(),
                               open.scan->Block(request.block(), request.only_ids()));
   } else {
     reply.mutable_tables()->Assign(open.scan->tables().begin(), open.scan->tables().end());

@@ -33,7 +33,7 @@ class ShardTables {
   std::deque<TableSlot>& slots() { return slots_; }
   size_t bytes() const;
 
-  // Returns a copy of each Rows of a push.
+  // Returns the rows of a push.
   absl::StatusOr<std::vector<RowSet>> Gradients(const proto::ShardRequest& request) const;
 
   // Each is as in cluster.proto.

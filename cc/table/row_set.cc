@@ -1,7 +1,9 @@
 #include "cc/table/row_set.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/ops/from_blob.h>
 
+#include <optional>
 #include <vector>
 
 #include "absl/algorithm/container.h"
@@ -17,6 +19,27 @@ RowSet RowSet::For(absl::Span<const int64_t> ids, int64_t width) {
                     at::detail::empty_cpu({size, width}, at::kFloat)};
   absl::c_copy(ids, rows.ids.mutable_data_ptr<int64_t>());
   return rows;
+}
+
+RowSet RowSet::With(absl::Span<const int64_t> ids, int64_t width, const absl::Cord& values) {
+  const std::optional<absl::string_view> flat = values.TryFlat();
+  // A short one lies inside the Cord itself.
+  if (flat && flat->size() > sizeof(absl::Cord) &&
+      reinterpret_cast<uintptr_t>(flat->data()) % sizeof(float) == 0) {
+    return {For(ids, 0).ids,
+            at::from_blob(
+                const_cast<char*>(flat->data()), {static_cast<int64_t>(ids.size()), width},
+                [values](void* /*memory*/) {}, at::kFloat)};
+  }
+  RowSet rows = For(ids, width);
+  char* next = reinterpret_cast<char*>(rows.Values());
+  for (const absl::string_view chunk : values.Chunks()) next = absl::c_copy(chunk, next);
+  return rows;
+}
+
+absl::Cord RowSet::Bytes() const {
+  return absl::MakeCordFromExternal({reinterpret_cast<const char*>(Values()), values.nbytes()},
+                                    [kept = values] {});
 }
 
 RowSet RowSet::Sum(absl::Span<const RowSet> terms, int64_t width) {

@@ -40,26 +40,26 @@ char* MapAligned(size_t bytes) {
 Slab::Slab(size_t item_bytes)
     : item_bytes_(std::max<size_t>(item_bytes, 1)),
       shift_(absl::bit_width((kLeastChunk - 1) / item_bytes_)),
-      skew_(NextSkew()) {}
+      skipped_(NextSkew() / item_bytes_) {}
 
 void Slab::Unmap::operator()(char* chunk) const { munmap(chunk, bytes); }
 
 void Slab::Grow(size_t count) {
-  const size_t bytes = (skew_ + (item_bytes_ << shift_) + kHugePage - 1) / kHugePage * kHugePage;
-  while (chunks_.size() << shift_ < count) {
+  const size_t bytes = ((item_bytes_ << shift_) + kHugePage - 1) / kHugePage * kHugePage;
+  while (chunks_.size() << shift_ < skipped_ + count) {
     std::unique_ptr<char, Unmap> chunk(MapAligned(bytes), Unmap{bytes});
     is_large_ ? PreferHugePages(chunk.get(), bytes)
               : void(madvise(chunk.get(), bytes, MADV_NOHUGEPAGE));
     chunks_.push_back(std::move(chunk));
   }
   // A small table must not cost a huge page. But the first rows of a large one are the busiest.
-  const size_t most_if_small = (2 * kHugePage - skew_) / item_bytes_;
+  const size_t most_if_small = 2 * kHugePage / item_bytes_ - skipped_;
   if (!is_large_ && count > most_if_small) {
     is_large_ = true;
     for (const auto& chunk : chunks_) PreferHugePages(chunk.get(), bytes);
     madvise(chunks_[0].get(), 2 * kHugePage, kCollapse);
   }
-  reserved_ = is_large_ ? chunks_.size() << shift_ : most_if_small;
+  reserved_ = is_large_ ? (chunks_.size() << shift_) - skipped_ : most_if_small;
 }
 
 }  // namespace gradwire

@@ -21,8 +21,9 @@ class Slab {
 
   template <class T>
   T* At(uint32_t item) const {
-    char* const chunk = chunks_[item >> shift_].get() + skew_;
-    return reinterpret_cast<T*>(chunk + (item & ((1U << shift_) - 1)) * item_bytes_);
+    const size_t place = item + skipped_;
+    return reinterpret_cast<T*>(chunks_[place >> shift_].get() +
+                                (place & ((size_t{1} << shift_) - 1)) * item_bytes_);
   }
 
  private:
@@ -36,8 +37,9 @@ class Slab {
   size_t item_bytes_;
   // A chunk has 2^shift_ items.
   int shift_;
-  // Where its items start. Slabs that grow alike would otherwise all take a huge page in one step.
-  size_t skew_;
+  // The places before its first item. Slabs that grow alike would otherwise all take a huge page in
+  // one step.
+  size_t skipped_;
   std::vector<std::unique_ptr<char, Unmap>> chunks_;
   size_t reserved_ = 0;
   bool is_large_ = false;

@@ -240,7 +240,7 @@ TEST(TablesTest, AWorkerFetchesEachIdOnceAndAllItsTablesInOneCall) {
     counting.call = [&](testing::Line& link, absl::Span<const proto::ShardRequest> requests) {
       for (const proto::ShardRequest& request : requests) {
         calls += request.has_look_up() ? 1 : 0;
-        for (const proto::Rows& rows : request.rows())
+        for (const proto::StepRows& rows : request.rows())
           ids += request.has_push() ? 0 : rows.ids_size();
       }
       return link.Call(requests);

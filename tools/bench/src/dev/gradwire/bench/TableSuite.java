@@ -46,6 +46,8 @@ final class TableSuite {
           new ArrayList<>(
               List.of(
                   "env",
+                  "PYTHONWARNINGS=ignore",
+                  "LOCAL_WORLD_SIZE=" + workers,
                   Machine.hugePages(true),
                   Machine.python("torchrec"),
                   Machine.file("training/table_worker.py")));
