@@ -70,7 +70,7 @@ final class TableSuite {
   private static List<Comparison> againstDjl() throws IOException {
     List<String> stock =
         Machine.java(TableWorker.class, List.of(Machine.hugePages(true)), USUAL.arguments("djl"));
-    try (Ranks ours = Ranks.alone(USUAL.worker("tables"));
+    try (Ranks ours = Ranks.alone(USUAL.worker("sgd"));
         Ranks theirs = Ranks.alone(stock)) {
       Agreement.check(ours.ask("once")[1], theirs.ask("once")[1]);
       return List.of(

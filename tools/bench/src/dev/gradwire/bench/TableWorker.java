@@ -38,7 +38,6 @@ import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.Objects;
-import java.util.stream.Collectors;
 import java.util.stream.LongStream;
 
 /**
@@ -46,10 +45,10 @@ import java.util.stream.LongStream;
  * line of its input it takes a turn. It answers with the median milliseconds of a lookup, a
  * backward pass and a step together, and with the norm of the first batch's rows.
  *
- * <p>{@code tables} and {@code rowwise} first give every id a row, and answer the line {@code
- * growth} with what that took. {@code sparse} and {@code djl} have an IdEmbedding for each table.
- * {@code large} only gives the rows, with checkpoints in the folder {@code IDS}, and answers with
- * its peak memory and the table's, in MiB.
+ * <p>{@code tables}, {@code rowwise} and {@code sgd} first give every id a row, and answer the line
+ * {@code growth} with what that took. {@code sparse} and {@code djl} have an IdEmbedding for each
+ * table. {@code large} only gives the rows, with checkpoints in the folder {@code IDS}, and answers
+ * with its peak memory and the table's, in MiB.
  */
 final class TableWorker {
   static final int BATCH = 2048;
@@ -106,13 +105,7 @@ final class TableWorker {
   }
 
   private Block idEmbeddings() {
-    ParallelBlock all =
-        new ParallelBlock(
-            each ->
-                new NDList(
-                    NDArrays.concat(
-                        new NDList(each.stream().map(NDList::head).collect(Collectors.toList())),
-                        1)));
+    ParallelBlock all = new ParallelBlock(TableWorker::sideBySide);
     for (int i = 0; i < tables; i++) {
       int table = i;
       all.add(
@@ -127,7 +120,18 @@ final class TableWorker {
     return all;
   }
 
+  private static NDList sideBySide(List<NDList> outputs) {
+    NDList all = new NDList();
+    outputs.forEach(all::addAll);
+    // Of a single array, DJL's concat makes a copy that has no gradient.
+    return all.size() == 1 ? all : new NDList(NDArrays.concat(all, 1));
+  }
+
   private Optimizer optimizer() {
+    // Stock DJL cannot run Adagrad, and this is the cheapest that it can.
+    if (List.of("djl", "sgd").contains(kind)) {
+      return Optimizer.sgd().setLearningRateTracker(RATE).build();
+    }
     if (kind.equals("sparse")) {
       return Recipe.builder(Optimizer.adam().optLearningRateTracker(RATE).build())
           .optSparseRows(true)
