@@ -37,6 +37,7 @@
 #include "cc/federated/schedule.h"
 #include "cc/federated/spec_text.h"
 #include "cc/federated/transfer.h"
+#include "cc/table/anchor.h"
 #include "cc/tensor/tensor_map.h"
 #include "cc/testing/job.h"
 #include "cc/testing/status_matchers.h"
@@ -610,6 +611,9 @@ TEST(RoundsTest, NamesWhatIsWrongWithTheSettingsTheWeightsOrACaller) {
   }
   EXPECT_THAT(create(""), IsInvalid("number of clients"));
   EXPECT_THAT(create("clients: 1", {}), IsInvalid("\"w\": the spec has it"));
+  const at::Tensor anchor = at::zeros({0, 8});
+  AttachTable(anchor, std::make_shared<Table>(TableOptions{"w", 8}));
+  EXPECT_THAT(create("clients: 1", {{"w", anchor}}), IsInvalid("it is a table"));
   EXPECT_THAT(create("clients: 1", {{"w", at::zeros({7})}}),
               IsInvalid("the spec has the shape [8]"));
   EXPECT_THAT(create("clients: 1", {{"w", at::zeros({8})}, {"x", at::zeros({1})}}),

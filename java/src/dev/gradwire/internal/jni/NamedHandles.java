@@ -39,18 +39,18 @@ public final class NamedHandles {
     return new NamedHandles(byName);
   }
 
-  public static NamedHandles ofArrays(Map<String, NDArray> arrays) {
-    Map<String, Long> byName = new LinkedHashMap<>();
-    arrays.forEach((name, array) -> byName.put(name, Handles.of(name, array)));
-    return new NamedHandles(byName);
-  }
-
   /** Takes the parameters of an initialized model. */
   public static NamedHandles of(Model model) {
     Map<String, Long> byName = new LinkedHashMap<>();
     for (Pair<String, Parameter> each : model.getBlock().getParameters()) {
       byName.put(each.getKey(), Handles.of(each.getKey(), each.getValue().getArray()));
     }
+    return new NamedHandles(byName);
+  }
+
+  public static NamedHandles ofArrays(Map<String, NDArray> arrays) {
+    Map<String, Long> byName = new LinkedHashMap<>();
+    arrays.forEach((name, array) -> byName.put(name, Handles.of(name, array)));
     return new NamedHandles(byName);
   }
 }
