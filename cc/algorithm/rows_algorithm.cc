@@ -9,6 +9,7 @@
 
 #include "absl/algorithm/container.h"
 #include "cc/algorithm/algorithm.h"
+#include "cc/algorithm/catalog.h"
 #include "cc/algorithm/parameter_shard_end.h"
 #include "cc/algorithm/parameter_worker_end.h"
 #include "cc/algorithm/part_update.h"
@@ -54,7 +55,10 @@ class RowsWorkerEnd : public ParameterWorkerEnd {
   }
 
   void Receive(const proto::Piece& piece) override {
-    if (arrived_.empty()) return ParameterWorkerEnd::Receive(piece);
+    if (arrived_.empty()) {
+      ParameterWorkerEnd::Receive(piece);
+      return;
+    }
     const Part& part = plan_.parts[piece.index()];
     arrived_[part.index] = Decoded(piece.segment(), part.length);
   }
@@ -121,7 +125,10 @@ class RowsShardEnd : public ParameterShardEnd {
   }
 
   void Apply(const Commitment& commitment, absl::Span<PartState> parts) const override {
-    if (commitment.decision.settles()) return ParameterShardEnd::Apply(commitment, parts);
+    if (commitment.decision.settles()) {
+      ParameterShardEnd::Apply(commitment, parts);
+      return;
+    }
     const std::optional<double> rate = Rate(commitment);
     for (PartState& state : parts) {
       if (const SparseValues sum = Sum(commitment, state); rate && !sum.values.empty())

@@ -58,8 +58,8 @@ void Scatter(const absl::Cord& values, size_t row_bytes, float* const* places) {
 
 class ShardScan : public RowScan {
  public:
-  ShardScan(std::shared_ptr<Client> client, const proto::ShardRequest::Scan& request)
-      : client_(std::move(client)), request_(request) {}
+  ShardScan(std::shared_ptr<Client> client, proto::ShardRequest::Scan request)
+      : client_(std::move(client)), request_(std::move(request)) {}
 
   // If this fails the client has ended, and the next scan or job frees them.
   ~ShardScan() override {

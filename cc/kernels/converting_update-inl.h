@@ -81,9 +81,11 @@ HWY_INLINE void ConvertVector(const Formula& formula, const Arrays& arrays, cons
 // UpdateForms whose weights the compiler knows to be float32, or bfloat16. With one replica these
 // get loops of their own.
 struct FloatForms : UpdateForms {
+  // NOLINTNEXTLINE(readability-identifier-naming): it hides the field.
   static constexpr std::optional<HalfType> half = std::nullopt;
 };
 struct Bfloat16Forms : UpdateForms {
+  // NOLINTNEXTLINE(readability-identifier-naming): it hides the field.
   static constexpr std::optional<HalfType> half = HalfType::kBfloat16;
 };
 

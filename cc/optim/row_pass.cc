@@ -23,25 +23,23 @@ void UpdateRowwise(const Optimizer& optimizer, double rate, const at::Tensor& gr
 void RowPass::Run(const Optimizer& optimizer, int64_t count) const {
   for (const auto& [update, whole] : items_) {
     const at::Tensor& ids = *update.rows;
-    const at::Tensor narrow = update.weights[0].index_select(0, ids);
-    at::Tensor weights = narrow;
-    if (whole->master().defined()) {
-      weights = whole->master().index_select(0, ids);
-      FollowWeight(narrow, weights);
-    }
+    const at::Tensor& master = whole->master();
+    const at::Tensor own = update.weights[0].index_select(0, ids);
+    const at::Tensor wide = master.defined() ? master.index_select(0, ids) : own;
+    if (master.defined()) FollowWeight(own, wide);
     std::vector<at::Tensor> state;
     for (const at::Tensor& each : whole->arrays()) state.push_back(each.index_select(0, ids));
     if (optimizer.rowwise) {
-      UpdateRowwise(optimizer, update.rate, update.gradients[0], weights, state[0]);
+      UpdateRowwise(optimizer, update.rate, update.gradients[0], wide, state[0]);
     } else {
       AtenPass pass(optimizer);
-      pass.Add({update.rate, update.gradients, {&weights, 1}, {}}, state, {});
+      pass.Add({update.rate, update.gradients, {&wide, 1}, {}}, state, {});
       pass.Run(optimizer, count, {});
     }
     for (size_t i = 0; i < state.size(); ++i) whole->arrays()[i].index_copy_(0, ids, state[i]);
-    if (whole->master().defined()) whole->master().index_copy_(0, ids, weights);
+    if (master.defined()) master.index_copy_(0, ids, wide);
     for (const at::Tensor& replica : update.weights)
-      replica.index_copy_(0, ids.to(replica.device()), weights.to(replica.options()));
+      replica.index_copy_(0, ids.to(replica.device()), wide.to(replica.options()));
   }
 }
 

@@ -51,10 +51,10 @@ auto Each(const Recipe& recipe, const Model& model, Field field) {
   return values;
 }
 
-const auto kKind = [](const ParameterRule& rule) { return rule.kind; };
-const auto kRate = [](const ParameterRule& rule) { return rule.rate_scale; };
-const auto kDecay = [](const ParameterRule& rule) { return rule.optimizer.weight_decay; };
-const auto kName = [](const ParameterRule& rule) { return rule.optimizer.Name(); };
+constexpr auto kKind = [](const ParameterRule& rule) { return rule.kind; };
+constexpr auto kRate = [](const ParameterRule& rule) { return rule.rate_scale; };
+constexpr auto kDecay = [](const ParameterRule& rule) { return rule.optimizer.weight_decay; };
+constexpr auto kName = [](const ParameterRule& rule) { return rule.optimizer.Name(); };
 
 TEST(RulesTest, TellsKindsFromNamesAndShapes) {
   const Recipe plain({Sgd{}});

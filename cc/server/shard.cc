@@ -73,7 +73,12 @@ class Shard::Holding {
     return tables_.Load(request);
   }
 
-  absl::StatusOr<proto::ShardReply> Push(const proto::ShardRequest& request) {
+  absl::Status Push(const proto::ShardRequest& request, Sink sink) {
+    GRADWIRE_ASSIGN_OR_RETURN(proto::ShardReply reply, Keep(request));
+    return request.push().has_seal() ? sink(std::move(reply)) : absl::OkStatus();
+  }
+
+  absl::StatusOr<proto::ShardReply> Keep(const proto::ShardRequest& request) {
     const proto::PushId& id = request.push().id();
     if (id.rank() >= plan_->spec.workers()) return Invalid("the job has no worker ", id.rank());
     std::optional<uint64_t> not_finite;
@@ -189,8 +194,8 @@ class Shard::Holding {
     const auto apply = [&](size_t turn) {
       all[(turn + rank * all.size() / plan_->spec.workers()) % all.size()].Apply(commitment);
     };
-    if (use_threads) return ForEachInParallel(all.size(), apply);
-    for (size_t turn = 0; turn < all.size(); ++turn) apply(turn);
+    if (use_threads) ForEachInParallel(all.size(), apply);
+    for (size_t turn = 0; !use_threads && turn < all.size(); ++turn) apply(turn);
   }
 
   static absl::Status Seal(const proto::ShardRequest::Push::Seal& seal, Stage& stage) {
@@ -339,10 +344,7 @@ absl::Status Shard::Handle(const proto::ShardRequest& request, Sink sink, bool u
     if (request.has_look_up()) return holding->tables().LookUp(request, sink);
     if (request.has_scan()) return holding->tables().Scan(request, sink);
     if (request.has_fetch()) return Fetch(request, sink);
-    if (request.has_push()) {
-      GRADWIRE_ASSIGN_OR_RETURN(proto::ShardReply reply, holding->Push(request));
-      return request.push().has_seal() ? sink(std::move(reply)) : absl::OkStatus();
-    }
+    if (request.has_push()) return holding->Push(request, sink);
     if (!request.has_read()) return Invalid("the request is of no kind that this server knows");
     GRADWIRE_RETURN_IF_ERROR(holding->Read(request, sink, use_threads));
     return request.read().what() == What::SNAPSHOT

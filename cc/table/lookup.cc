@@ -162,6 +162,7 @@ class LookUpBackward : public torch::autograd::Node {
     }
   }
 
+ protected:
   variable_list apply(variable_list&& given) override {
     TORCH_CHECK(!c10::GradMode::is_enabled(), "a table has no second derivative");
     variable_list gradients = std::move(given);

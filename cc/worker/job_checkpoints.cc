@@ -63,8 +63,9 @@ bool IsMine(uint32_t shard, uint32_t rank, absl::Span<const proto::Contribution>
 }
 
 RowShare ShareOf(uint32_t rank, absl::Span<const proto::Contribution> present) {
-  const auto* own = absl::c_find_if(present, [=](const auto& each) { return each.rank() == rank; });
-  return {static_cast<int>(own - present.begin()), static_cast<int>(present.size())};
+  RowShare share{0, static_cast<int>(present.size())};
+  for (const proto::Contribution& each : present) share.reader += each.rank() < rank ? 1 : 0;
+  return share;
 }
 
 // Reads the parts that this worker needs, flattened unless it can resume `exactly`. In that case
@@ -141,6 +142,21 @@ absl::Status RestoreShards(Client& client, ModelSpan model, const TensorMap& sta
     }
   }
   return upload.Flush();
+}
+
+// Has each shard that this worker is to write keep its state as it is now.
+absl::Status TakeSnapshots(JobTables& tables, absl::Span<const proto::Contribution> present,
+                           JointWrite& write) {
+  const Client& client = *write.client;
+  for (uint32_t shard = 0; shard < client.plan().shards; ++shard) {
+    if (!IsMine(shard, client.rank(), present)) continue;
+    GRADWIRE_ASSIGN_OR_RETURN(ShardSnapshot snapshot,
+                              ShardSnapshot::Take(write.client, shard, client.last_checkpoint()));
+    write.shards.push_back(std::move(snapshot));
+    if (client.plan().tables.empty()) continue;
+    GRADWIRE_ASSIGN_OR_RETURN(write.rows[shard], tables.ScanShard(shard, write.base.Steps()));
+  }
+  return absl::OkStatus();
 }
 
 // Returns the leader's list of checkpoints, once all have seen a file that it wrote.
@@ -285,16 +301,7 @@ absl::Status SaveJob(Training& training, const std::shared_ptr<Client>& shared_c
   if (!client.decisions().empty()) {
     GRADWIRE_RETURN_IF_ERROR(ReadShards(client, {}).status());
   }
-  for (uint32_t shard = 0; shard < client.plan().shards; ++shard) {
-    if (!IsMine(shard, client.rank(), present)) continue;
-    GRADWIRE_ASSIGN_OR_RETURN(ShardSnapshot snapshot,
-                              ShardSnapshot::Take(shared_client, shard, client.last_checkpoint()));
-    if (!client.plan().tables.empty()) {
-      GRADWIRE_ASSIGN_OR_RETURN(write.rows[shard],
-                                exchange.tables().ScanShard(shard, write.base.Steps()));
-    }
-    write.shards.push_back(std::move(snapshot));
-  }
+  GRADWIRE_RETURN_IF_ERROR(TakeSnapshots(exchange.tables(), present, write));
   // Otherwise a worker could push before every shard has been read.
   if (!client.plan().synchronous)
     GRADWIRE_RETURN_IF_ERROR(client.Gather("reading the shards").status());

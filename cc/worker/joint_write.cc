@@ -54,6 +54,20 @@ absl::Status WriteRows(const JointWrite& write, const std::string& path,
   return absl::OkStatus();
 }
 
+absl::Status WriteOwnFiles(const JointWrite& write, const Checkpoint& snapshot,
+                           const std::string& path, proto::CheckpointReport& report) {
+  FileSystem& files = *write.options.files;
+  GRADWIRE_ASSIGN_OR_RETURN(const auto parts,
+                            WriteParts(files, path, snapshot, write.folder->Newest().value_or("")));
+  report.mutable_parts()->Add(parts.begin(), parts.end());
+  GRADWIRE_RETURN_IF_ERROR(WriteRows(write, path, report));
+  for (const ShardSnapshot& shard : write.shards) {
+    const auto fetch = [&](ByteSink& sink) { return shard.Write(snapshot, sink); };
+    GRADWIRE_ASSIGN_OR_RETURN(*report.add_parts(), WritePart(files, path, shard.part(), fetch));
+  }
+  return absl::OkStatus();
+}
+
 void AddTables(const Plan& plan, const RowChain& base, const CheckpointReports& reports,
                proto::Manifest& manifest) {
   if (plan.tables.empty()) return;
@@ -90,30 +104,12 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
   const std::string path = absl::StrCat(options.folder, "/", name);
 
   report = ReportOf(status);
-  const auto note = [&](const absl::StatusOr<proto::Manifest::Part>& written) {
-    status = written.status();
-    written.ok() ? void(*report.add_parts() = *written) : void(report = ReportOf(status));
-  };
-  if (status.ok()) {
-    const auto parts = WriteParts(*options.files, path, snapshot, folder->Newest().value_or(""));
-    if (!parts.ok()) note(parts.status());
-    for (size_t i = 0; parts.ok() && i < parts->size(); ++i) note((*parts)[i]);
-  }
-  // Before the shards are released, since a server that has been told to stop then does.
-  if (status.ok()) {
-    const absl::Status written = CatchAsStatus([&] { return WriteRows(*this, path, report); });
-    if (!written.ok()) note(written);
-  }
+  if (status.ok())
+    status = CatchAsStatus([&] { return WriteOwnFiles(*this, snapshot, path, report); });
+  if (!status.ok()) report = ReportOf(status);
+  // The rows first, since a server that has been told to stop does so once its shard is released.
   rows.clear();
-  for (const ShardSnapshot& shard : shards) {
-    if (status.ok()) {
-      note(CatchAsStatus([&] {
-        return WritePart(*options.files, path, shard.part(),
-                         [&](ByteSink& sink) { return shard.Write(snapshot, sink); });
-      }));
-    }
-    shard.Release();
-  }
+  for (const ShardSnapshot& shard : shards) shard.Release();
   *report.mutable_run() = snapshot.run;
   report.mutable_run()->clear_optimizer();
   report.mutable_run()->clear_groups();

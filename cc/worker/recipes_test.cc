@@ -307,7 +307,7 @@ TEST(RecipesAcrossTest, AResumeNamesAChangedGroupOrConvertsWhatItCanKeep) {
     const auto server = ParameterServer::Create(recipe, options).value();
     for (const auto& [name, shape] : Shapes())
       EXPECT_OK(server->Register(name, {testing::Trainable(Numbers(shape, 1))}));
-    absl::Status status = server->Resume();
+    const absl::Status status = server->Resume();
     return status.ok() ? server->SaveCheckpoint() : status;
   };
   EXPECT_THAT(resume(false),

@@ -64,7 +64,7 @@ struct Scenario {
   bool sends_change() const { return absl::StrContains(compression, "change"); }
 
   at::Tensor Ids(int attempt, int rank, int batch) const {
-    return Random({2, 3}, seed * 1000 + attempt * 100 + rank * 10 + batch)
+    return Random({2, 3}, seed * 1000 + attempt * 100UL + rank * 10UL + batch)
         .abs()
         .mul(14)
         .to(at::kLong)
@@ -154,9 +154,9 @@ class Oracle {
   void Step(int attempt) {
     const bool is_frozen = attempt == s_.frozen_at;
     const auto clip = [&](std::array<at::Tensor, 3>& all) {
-      const double norm = (all[0].square().sum() + all[1].square().sum() + all[2].square().sum())
-                              .sqrt()
-                              .item<double>();
+      const auto norm = (all[0].square().sum() + all[1].square().sum() + all[2].square().sum())
+                            .sqrt()
+                            .item<double>();
       for (at::Tensor& each : all) each = each * std::min(1.0, s_.clip.value_or(1e9) / norm);
     };
     std::array<at::Tensor, 3> mean = {table_.start * 0, matrix_.start * 0,
@@ -178,6 +178,10 @@ class Oracle {
       for (const int i : {0, 1, 2}) mean[i] += own[i] / s_.workers;
     }
     if (*s_.compression == '\0') clip(mean);
+    Apply(mean, touched, is_frozen);
+  }
+
+  void Apply(const std::array<at::Tensor, 3>& mean, const at::Tensor& touched, bool is_frozen) {
     ++count_;
     steps_ += is_frozen ? 0 : 1;
     for (int64_t id = 0; id < kIds; ++id) {

@@ -56,7 +56,7 @@ struct Program {
     EXPECT_OK(server->Resume());
   }
 
-  void Step(int steps = 1) {
+  void Step(int steps = 1) const {
     for (; steps > 0; --steps) {
       weight.sum().backward();
       ToMap(module.named_buffers())["body.count"].add_(1);

@@ -62,6 +62,7 @@ absl::StatusOr<RowWriter> TakeRows(Training& training, ModelSpan model) {
       !absl::c_equal(base.manifest.run().tables(), names, has_name))
     base = {};
   std::vector<StoreScan::Table> scanned;
+  scanned.reserve(stores.size());
   const std::vector<uint32_t> since = base.Steps();
   for (uint32_t number = 0; number < stores.size(); ++number)
     scanned.push_back(
@@ -101,14 +102,15 @@ absl::Status StartWritingAlone(Training& training, const Checkpoint& live, Model
   absl::Status earlier = training.Wait();
   if (!training.writer.Idle()) return earlier;
   const absl::StatusOr<RowWriter> rows = TakeRows(training, model);
-  earlier.Update(
-      training.StartWriting(live, [folder = training.folder, chain = training.row_chain, rows](
+  BackgroundWriter::Write write = [folder = training.folder, chain = training.row_chain, rows](
                                       const Checkpoint& snapshot, absl::Status status) {
-        status.Update(rows.status());
-        if (status.ok()) status = CatchAsStatus([&] { return folder->Write(snapshot, *rows); });
-        if (!status.ok()) *chain = {};
-        return status;
-      }));
+    status.Update(rows.status());
+    if (status.ok()) status = CatchAsStatus([&] { return folder->Write(snapshot, *rows); });
+    if (!status.ok()) *chain = {};
+    return status;
+  };
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of a std::function.
+  earlier.Update(training.StartWriting(live, std::move(write)));
   if (!earlier.ok()) training.unsaved = true;
   return earlier;
 }

@@ -270,7 +270,7 @@ TEST(TablesTest, AMemoryLimitRefusesTheSameIdsOnAnyNumberOfShards) {
       Program program(options, {Adagrad{}}, settings);
       ASSERT_OK(program.server->Resume());
       for (int step = 0; step < 2; ++step)
-        ASSERT_OK(program.Step(cluster.rank * 9000, 50000 - cluster.rank));
+        ASSERT_OK(program.Step(cluster.rank * 9000L, 50000 - cluster.rank));
       EXPECT_GT(program.tables->table(0).Stats()->refused, 50000);
       if (cluster.rank == 0) results.push_back(program.Rows(50000));
     });
@@ -385,7 +385,10 @@ TEST(TablesTest, AStopSavesTheRowsAndTheBestOnesOutliveTheirChain) {
         ASSERT_OK(program.server->KeepIfBest(1, true));
       }
     }
-    if (cluster.rank == 1) return stopped.WaitForNotification();
+    if (cluster.rank == 1) {
+      stopped.WaitForNotification();
+      return;
+    }
     EXPECT_OK(program.server->Stop());
     stopped.Notify();
   });
@@ -455,8 +458,8 @@ TEST(TablesTest, ANewOptimizerStartsItsStateAgainAndKeepsTheRows) {
   Program first(SavingIn(folder), {Adam{}});
   ASSERT_OK(first.Step(0, 10));
   first.server.reset();
-  RunOptions options = SavingIn(folder);
-  options.checkpoint->allow_optimizer_change = true;
+  RunOptions options;
+  options.checkpoint.emplace(CheckpointOptions{folder}).allow_optimizer_change = true;
   Program resumed(options);
   ASSERT_OK(resumed.server->Resume());
   first.server = ParameterServer::Create({Adagrad{}}).value();
