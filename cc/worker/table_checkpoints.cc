@@ -102,6 +102,7 @@ absl::Status StartWritingAlone(Training& training, const Checkpoint& live, Model
   absl::Status earlier = training.Wait();
   if (!training.writer.Idle()) return earlier;
   const absl::StatusOr<RowWriter> rows = TakeRows(training, model);
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of a std::function.
   BackgroundWriter::Write write = [folder = training.folder, chain = training.row_chain, rows](
                                       const Checkpoint& snapshot, absl::Status status) {
     status.Update(rows.status());
@@ -109,7 +110,6 @@ absl::Status StartWritingAlone(Training& training, const Checkpoint& live, Model
     if (!status.ok()) *chain = {};
     return status;
   };
-  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of a std::function.
   earlier.Update(training.StartWriting(live, std::move(write)));
   if (!earlier.ok()) training.unsaved = true;
   return earlier;
