@@ -22,6 +22,7 @@
 #include "cc/engine/fast_operators.h"
 #include "cc/engine/pass_clock.h"
 #include "cc/engine/tensor_cache.h"
+#include "cc/testing/card.h"
 #include "cc/testing/fake_devices.h"
 #include "cc/testing/fake_driver.h"
 #include "cc/testing/faults.h"
@@ -143,7 +144,7 @@ class LaunchUnderTest {
   }
 
   void Train(int rank, bool is_back) {
-    TensorMap model = s_.NewModel(rank, s_.on_devices ? testing::FakeDevice(rank) : at::kCPU);
+    TensorMap model = s_.NewModel(rank, s_.on_devices ? testing::Card(rank) : at::kCPU);
     bool owes_refusal = false;
     const auto server = ParameterServer::Create(RecipeOf(s_), OptionsOf(rank, is_back)).value();
     for (const auto& [name, tensor] : model) {
@@ -258,7 +259,7 @@ uint64_t Setting(const char* name, uint64_t usual) {
 
 TEST(CombinationsTest, EveryRunAgreesWithTheOracleOrIsRefusedByName) {
   // Autograd counts the devices at its first backward pass.
-  testing::FakeDevice(0);
+  testing::Card(0);
   const uint64_t first = Setting("GRADWIRE_FIRST_SEED", 0);
   const uint64_t end = first + Setting("GRADWIRE_SCENARIOS", 300);
   const ::testing::TestResult& result =

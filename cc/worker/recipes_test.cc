@@ -13,7 +13,7 @@
 #include "cc/checkpoint/checkpoint_folder.h"
 #include "cc/checkpoint/serving.h"
 #include "cc/client/in_process.h"
-#include "cc/testing/fake_devices.h"
+#include "cc/testing/card.h"
 #include "cc/testing/fake_driver.h"
 #include "cc/testing/job.h"
 #include "cc/testing/reference_optimizer.h"
@@ -127,7 +127,7 @@ struct Outcome {
 at::Tensor Placed(const at::Tensor& values, const Setting& setting, int replica) {
   at::Tensor typed = values.to(setting.type, false, /*copy=*/true);
   if (setting.place == Setting::Place::kPlain) return typed;
-  if (setting.place != Setting::Place::kStrided) return typed.to(testing::FakeDevice(replica));
+  if (setting.place != Setting::Place::kStrided) return typed.to(testing::Card(replica));
   return testing::Strided(typed.flatten()).view(typed.sizes());
 }
 
@@ -347,7 +347,7 @@ TEST(RecipesAcrossTest, ADeviceThatSkipsAStepLeavesWeightsStateAndAverages) {
       const auto server = ParameterServer::Create(method.recipe, options).value();
       std::vector<std::vector<at::Tensor>> model;
       for (const auto& [name, shape] : Shapes()) {
-        model.push_back({Numbers(shape, 1).to(testing::FakeDevice(0)).requires_grad_()});
+        model.push_back({Numbers(shape, 1).to(testing::Card(0)).requires_grad_()});
         ASSERT_OK(server->Register(name, model.back()));
       }
       for (const double factor : {NAN, 1.0F, NAN, -0.5F}) {

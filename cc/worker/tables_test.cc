@@ -19,7 +19,7 @@
 #include "cc/table/embedding_tables.h"
 #include "cc/table/row_scan.h"
 #include "cc/tensor/safetensors.h"
-#include "cc/testing/fake_devices.h"
+#include "cc/testing/card.h"
 #include "cc/testing/fake_file_system.h"
 #include "cc/testing/faults.h"
 #include "cc/testing/job.h"
@@ -484,9 +484,9 @@ TEST(TablesTest, OpensTheSampleOfItsFormat) {
 }
 
 TEST(SparseRowsTest, ReplicasOfAnyTypeOnAnyDeviceGetTheRowsThatAnyHasTouched) {
-  testing::FakeDevice(0);
+  testing::Card(0);
   for (const at::ScalarType type : {at::kFloat, at::kDouble, at::kBFloat16}) {
-    for (const at::Device device : {at::Device(at::kCPU), testing::FakeDevice(1)}) {
+    for (const at::Device device : {at::Device(at::kCPU), testing::Card(1)}) {
       Optimizer optimizer{Sgd{0.5}, /*weight_decay=*/1};
       optimizer.sparse_rows = true;
       const std::vector<at::Tensor> replicas = {

@@ -9,7 +9,7 @@
 
 #include "cc/checkpoint/serving.h"
 #include "cc/client/in_process.h"
-#include "cc/testing/fake_devices.h"
+#include "cc/testing/card.h"
 #include "cc/testing/job.h"
 #include "cc/testing/status_matchers.h"
 #include "cc/testing/tensors.h"
@@ -73,7 +73,7 @@ TensorMap PlayInJob(RunOptions options, int workers, int turns) {
 
 TEST(TurnsTest, GiveWhatSeparateOptimizersWouldAndResumeToTheBit) {
   // Autograd counts the devices at its first backward pass.
-  testing::FakeDevice(0);
+  testing::Card(0);
   const Players apart;
   const auto critic = ParameterServer::Create(Gan()[0].optimizer).value();
   const auto artist = ParameterServer::Create(Gan()[1].optimizer).value();
@@ -166,7 +166,7 @@ struct HalfModel {
 };
 
 TEST(LossScalingTest, SavesSmallGradientsAndSkipsAndShrinksOnOverflow) {
-  for (const at::Device device : {testing::FakeDevice(0), at::Device(at::kCPU)}) {
+  for (const at::Device device : {testing::Card(0), at::Device(at::kCPU)}) {
     for (const char* spec : {"", "exact", "send=change"}) {
       SCOPED_TRACE(::testing::Message() << device << " with " << spec);
       const RunOptions options =

@@ -10,11 +10,9 @@
 #include <string>
 
 #include "cc/tensor/tensor_map.h"
+#include "cc/testing/card.h"
 
 namespace gradwire::testing {
-
-// On a machine with fewer cards, the count starts again.
-at::Device Card(int index = 0);
 
 // Returns a copy of each tensor on `device`, which requires gradients if the tensor does.
 TensorMap On(at::Device device, const TensorMap& tensors);
