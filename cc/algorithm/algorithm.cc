@@ -12,6 +12,15 @@ absl::Status Algorithm::Adapt(Plan& plan) const {
     GRADWIRE_RETURN_IF_ERROR(
         RequireSynchrony(plan, "a compressed downlink. Give the codec as up=CODEC"));
   }
+  if (compression.up.Any([](const Codec& codec) { return codec.rank() > 0; })) {
+    GRADWIRE_RETURN_IF_ERROR(RequireSynchrony(plan, "lowrank"));
+    if (compression.downlink != Compression::Downlink::kGradient)
+      return Invalid("lowrank cannot be combined with a model downlink");
+  }
+  if (!plan.terms.workers_optimize && compression.last->loss() != Codec::Loss::kNone)
+    return Invalid("a codec for the last exchange needs send=change or local steps");
+  if (plan.spec.local_steps() == 0 && (compression.fragments > 1 || compression.delay > 0))
+    return Invalid("fragments and a delay need local steps. Add every=STEPS");
   if (compression.participation < 1)
     GRADWIRE_RETURN_IF_ERROR(RequireSynchrony(plan, "partial participation"));
   if (compression.average_from) GRADWIRE_RETURN_IF_ERROR(RequireSynchrony(plan, "averaging"));

@@ -2,82 +2,24 @@
 // or, with local steps (DiLoCo; Douillard et al., 2023), after so many. The shards apply the mean
 // of those changes through an outer optimizer.
 
-#include <ATen/core/Tensor.h>
-
 #include <algorithm>
 #include <cmath>
-#include <optional>
+#include <cstddef>
+#include <vector>
 
 #include "absl/algorithm/container.h"
 #include "cc/algorithm/algorithm.h"
-#include "cc/algorithm/arrays.h"
 #include "cc/algorithm/catalog.h"
-#include "cc/algorithm/parameter_shard_end.h"
-#include "cc/algorithm/parameter_worker_end.h"
+#include "cc/algorithm/change_ends.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/checkpoint/state_names.h"
 #include "cc/codec/codec.h"
-#include "cc/codec/codecs.h"
 #include "cc/codec/compression.h"
 #include "cc/optim/optimizer.h"
-#include "cc/tensor/kinds.h"
-#include "cc/tensor/reals.h"
+#include "cc/optim/pace.h"
 
 namespace gradwire {
 namespace {
-
-// The worker's weights are the shards' plus all that it has not sent, so it needs no residual.
-class ChangeWorkerEnd : public ParameterWorkerEnd {
- public:
-  using ParameterWorkerEnd::ParameterWorkerEnd;
-
-  void BeforeChange() override { KeepShared(); }
-  bool CarriesWrites() const override { return has_shared(); }
-  void Advance() override {}
-
-  at::Tensor WantsOnHost() const override {
-    return has_shared() && !EncodesOnDevice() ? Value() : at::Tensor();
-  }
-
-  bool Encode(const Input& input) override {
-    if (!has_shared()) return true;
-    const at::Tensor own = EncodesOnDevice() ? Value() : OnHost(input.own, tensor_.type);
-    return Send(input.settles ? *Exact() : *tensor_.rule.up, own,
-                {KeyFor(input), tensor_.rule.up_feedback, /*warm_up=*/1, State(kSharedState), -1,
-                 Array(next_residual_)});
-  }
-
- protected:
-  // The worker trains on with the part of its change that it has not sent.
-  at::Tensor OwnWeights(const at::Tensor& shared) override {
-    if (outgoing.empty()) return shared;
-    const bool in_place = EncodesOnDevice()
-                              ? Value().scalar_type() == at::kFloat && Value().requires_grad()
-                              : Reals::CanView(Value());
-    at::Tensor own = in_place ? Value() : next_residual_;
-    AddArrays(shared, 1, next_residual_, own);
-    return own;
-  }
-};
-
-class ChangeShardEnd : public ParameterShardEnd {
- public:
-  using ParameterShardEnd::ParameterShardEnd;
-
- protected:
-  // A change that any worker has made must count.
-  std::optional<double> Rate(const Commitment& commitment) const override {
-    const auto has_it = [&](const auto& push) { return push->rates.contains(number_); };
-    if (absl::c_none_of(commitment.pushes, has_it)) return std::nullopt;
-    return plan_.spec.local_steps() > 0 ? plan_.spec.outer_rate() : 1;
-  }
-
-  // A change points the other way from a gradient.
-  double Factor(const Commitment& commitment) const override {
-    return -ParameterShardEnd::Factor(commitment);
-  }
-};
 
 // Names a setting that works on gradients alone, if there is one.
 const char* NeedsGradients(const Compression& compression) {
@@ -95,6 +37,48 @@ Optimizer WithEmaOf(const Optimizer& inner, int64_t period, Optimizer outer) {
   outer.ema_decay = std::pow(*inner.ema_decay, period);
   outer.begin_count = inner.begin_count;
   return outer;
+}
+
+// Gives each parameter, from the largest down, to the fragment that is smallest so far.
+void CutIntoFragments(Plan& plan) {
+  std::vector<Plan::Tensor*> tensors;
+  for (Plan::Tensor& each : plan.tensors) {
+    if (each.is_parameter()) tensors.push_back(&each);
+  }
+  absl::c_stable_sort(tensors, [](const auto* a, const auto* b) { return a->size > b->size; });
+  std::vector<size_t> sizes(std::min<size_t>(plan.terms.fragments, tensors.size()));
+  for (Plan::Tensor* each : tensors) {
+    const auto smallest = absl::c_min_element(sizes);
+    each->rule.fragment = smallest - sizes.begin();
+    if (each->role == proto::JobSpec::Tensor::TRAINED) *smallest += each->size;
+  }
+}
+
+absl::Status Schedule(Plan& plan) {
+  const Compression& compression = plan.compression;
+  Terms& terms = plan.terms;
+  terms.period = std::max<int64_t>(plan.spec.local_steps(), 1);
+  if (plan.spec.local_steps() == 0) return absl::OkStatus();
+  terms.fragments = compression.fragments;
+  terms.delay = compression.delay;
+  if (terms.period % terms.fragments != 0)
+    return Invalid(terms.fragments, " fragments do not divide the ", terms.period, " local steps");
+  if (terms.delay > terms.stride()) {
+    return Invalid("a delay of ", terms.delay, " steps is longer than the ", terms.stride(),
+                   " from one exchange to the next. Take more local steps, or fewer fragments");
+  }
+  if (compression.average_from && (terms.delay > 0 || terms.fragments > 1))
+    return Invalid("averaging cannot be combined with fragments or a delay");
+  CutIntoFragments(plan);
+  return absl::OkStatus();
+}
+
+// An outer optimizer of the program's own has a rate of its own, and a sum needs no making up for.
+bool Paces(const Plan& plan) {
+  const proto::JobSpec& spec = plan.spec;
+  return plan.compression.pace && spec.workers() > 1 && !spec.sum_over_workers() &&
+         spec.local_steps() == plan.compression.every &&
+         absl::c_any_of(plan.tensors, [](const auto& each) { return TakesPace(each.optimizer); });
 }
 
 struct Change : AlgorithmWith<ChangeWorkerEnd, ChangeShardEnd> {
@@ -117,7 +101,10 @@ struct Change : AlgorithmWith<ChangeWorkerEnd, ChangeShardEnd> {
     GRADWIRE_RETURN_IF_ERROR(RequireSynchrony(plan, "send=change or local steps"));
     compression.send = Compression::Send::kChange;
     plan.terms.workers_optimize = plan.terms.needs_settling = true;
-    plan.terms.period = std::max<int64_t>(plan.spec.local_steps(), 1);
+    plan.terms.paces = Paces(plan);
+    GRADWIRE_RETURN_IF_ERROR(Schedule(plan));
+    if (compression.average_from && compression.last->loss() != Codec::Loss::kNone)
+      return Invalid("averaging cannot be combined with a codec for the last exchange");
     Optimizer outer{Sgd{}};
     if (plan.spec.local_steps() > 0 && plan.spec.outer_momentum() != 0)
       outer = {Nag{plan.spec.outer_momentum()}};

@@ -77,6 +77,18 @@ void UpdateAndSend(const Plan& plan, const Commitment& commitment, PartState& st
   }
 }
 
+void SendLast(const Plan& plan, Reals change, PartState& state) {
+  const Reals weights = state.Array(kWeightsState);
+  auto encoded = EncodeSegments(*plan.compression.last, change, {});
+  state.sends_whole = !encoded;
+  if (!encoded) {
+    AddReals(weights, 1, change, weights);
+    return;
+  }
+  const proto::Segment& sent = state.downlinks[PartState::kEveryone] = std::move(encoded->front());
+  DecodedSegment::Trusted(sent, weights.size()).AddTo(weights);
+}
+
 void ForgetKnown(PartState& state) {
   for (auto each = state.arrays.lower_bound(kKnown);
        each != state.arrays.end() && absl::StartsWith(each->first, kKnown);) {

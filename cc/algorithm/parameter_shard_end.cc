@@ -128,7 +128,7 @@ void ParameterShardEnd::Conclude(const Commitment& commitment, bool stepped,
   state.touched = true;
   state.written = state.written && !stepped;
   state.sends_whole |=
-      commitment.decision.settles() ||
+      (commitment.decision.settles() && !commitment.decision.coarse()) ||
       (commitment.begins_view && plan_.compression.downlink != Compression::Downlink::kGradient);
   if (state.sends_whole) ForgetKnown(state);
 }
@@ -182,8 +182,15 @@ void ParameterShardEnd::Average(const Commitment& commitment, PartState& state) 
 
 void ParameterShardEnd::Settle(const Commitment& commitment, Reals sum, PartState& state) const {
   const Reals weights = state.Array(kWeightsState);
-  AddReals(weights, plan_.Weight(commitment.decision.members()), sum, weights);
+  const double weight = plan_.Weight(commitment.decision.members());
   const auto residual = state.arrays.extract(kResidualState);
+  if (commitment.decision.coarse()) {
+    ScaleReals(sum, weight, sum);
+    if (residual && !state.written) AddReals(sum, 1, Reals(residual.mapped()), sum);
+    SendLast(plan_, sum, state);
+    return;
+  }
+  AddReals(weights, weight, sum, weights);
   if (state.written) return;
   if (residual) AddReals(weights, 1, Reals(residual.mapped()), weights);
   if (state.arrays.count(kAverage) > 0) CopyReals(state.Array(kAverage), weights);

@@ -42,20 +42,25 @@ class ParameterShardEnd : public ShardEnd {
   // Its optimizer multiplies the gradients by `factor`, and by any factor that clips them.
   PartUpdate UpdateFor(const Commitment& commitment, double rate, double factor) const;
 
+  // Follows each update of a part's weights, and each decision that concerns the part.
+  void Average(const Commitment& commitment, PartState& state) const;
+  void Conclude(const Commitment& commitment, bool stepped, PartState& state) const;
+
  private:
   void ApplyToPart(const Commitment& commitment, std::optional<double> rate,
                    PartState& state) const;
   void StepWhole(const Commitment& commitment, double rate, absl::Span<PartState> parts) const;
   void Step(const Commitment& commitment, double rate, double factor,
             absl::Span<const Reals> gradients, PartState& state) const;
-  void Average(const Commitment& commitment, PartState& state) const;
-  void Conclude(const Commitment& commitment, bool stepped, PartState& state) const;
   void Settle(const Commitment& commitment, Reals sum, PartState& state) const;
 };
 
 // Has `update` change a part's weights in place, and sets the downlink that tells the workers.
 void UpdateAndSend(const Plan& plan, const Commitment& commitment, PartState& state,
                    absl::FunctionRef<void(Reals weights)> update);
+
+// Moves a part's weights by what the last exchange's codec makes of `change`, and sends that.
+void SendLast(const Plan& plan, Reals change, PartState& state);
 
 // Call it once the workers are to have the weights themselves.
 void ForgetKnown(PartState& state);

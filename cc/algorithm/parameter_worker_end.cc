@@ -37,7 +37,8 @@ void ParameterWorkerEnd::Bind(TensorSpan replicas, const at::Tensor& master) {
   // Small tensors cross together for less than each would cost a device in launches and waits.
   const Codec& codec = *tensor_.rule.up;
   const bool stays = codec.loss() != Codec::Loss::kNone && codec.HasDeviceForm() &&
-                     tensor_.type == at::kFloat && tensor_.size >= kSegmentSize;
+                     plan_.compression.last->HasDeviceForm() && tensor_.type == at::kFloat &&
+                     tensor_.size >= kSegmentSize;
   home_ = stays ? replicas[0].device() : at::kCPU;
 }
 
@@ -111,19 +112,22 @@ void ParameterWorkerEnd::Receive(const proto::Piece& piece) {
 
 void ParameterWorkerEnd::Merge(std::vector<Assignment>& later) {
   if (!arrival_ || tensor_.size == 0) return;
-  const at::Tensor result = OwnWeights(arrival_->Finish());
-  if (master_.defined() && !master_.is_same(result)) later.push_back({master_, result});
-  for (const at::Tensor& replica : replicas_) {
-    if (replica.is_same(result)) {
-      if (!replica.is_inference()) replica.unsafeGetTensorImpl()->bump_version();
-    } else if (!replica.is_cpu() && replica.requires_grad()) {
-      later.push_back({replica, result});
-    } else {
-      GiveTo(replica, result);
-    }
-  }
+  Follow(arrival_->Finish(), later);
   if (borrowed_shared_) state_.erase(kSharedState);
   arrival_.reset();
+}
+
+void ParameterWorkerEnd::Give(const at::Tensor& values, std::vector<Assignment>& later) {
+  if (master_.defined() && !master_.is_same(values)) later.push_back({master_, values});
+  for (const at::Tensor& replica : replicas_) {
+    if (replica.is_same(values)) {
+      if (!replica.is_inference()) replica.unsafeGetTensorImpl()->bump_version();
+    } else if (!replica.is_cpu() && replica.requires_grad()) {
+      later.push_back({replica, values});
+    } else {
+      GiveTo(replica, values);
+    }
+  }
 }
 
 TensorMap ParameterWorkerEnd::Save(const at::Tensor& own) const {
@@ -171,7 +175,8 @@ uint64_t ParameterWorkerEnd::KeyFor(const Input& input) const {
 
 TensorEncodeOptions ParameterWorkerEnd::OptionsFor(const Input& input) {
   if (!tensor_.rule.up_feedback) return {KeyFor(input)};
-  return {KeyFor(input), true, /*warm_up=*/1, State(kResidualState), 1, Array(next_residual_)};
+  return {KeyFor(input),        true, /*warm_up=*/1, State(kResidualState), plan_.compression.decay,
+          Array(next_residual_)};
 }
 
 bool ParameterWorkerEnd::Send(const Codec& codec, const at::Tensor& values,

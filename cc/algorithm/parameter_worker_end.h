@@ -45,8 +45,16 @@ class ParameterWorkerEnd : public WorkerEnd {
  protected:
   // Does Encode for a worker that has a gradient, and takes part in this step.
   virtual bool EncodeGradient(const Input& input);
-  // Returns what the worker trains on with, now that it has the shards' weights.
-  virtual at::Tensor OwnWeights(const at::Tensor& shared) { return shared; }
+  // Does Merge, once every piece is in its copy of the shards' weights.
+  virtual void Follow(const at::Tensor& shared, std::vector<Assignment>& later) {
+    Give(shared, later);
+  }
+  // Fills `outgoing`, and returns as Encode does.
+  virtual bool Send(const Codec& codec, const at::Tensor& values,
+                    const TensorEncodeOptions& options);
+
+  // Has the model, and any master, take these values now or `later`.
+  void Give(const at::Tensor& values, std::vector<Assignment>& later);
 
   const at::Tensor& Value() const { return master_.defined() ? master_ : replicas_[0]; }
   bool has_shared() const { return state_.count(kSharedState) > 0; }
@@ -59,8 +67,6 @@ class ParameterWorkerEnd : public WorkerEnd {
   uint64_t KeyFor(const Input& input) const;
   // With that key and, under error feedback, the residual.
   TensorEncodeOptions OptionsFor(const Input& input);
-  // Fills `outgoing`, and returns as Encode does.
-  bool Send(const Codec& codec, const at::Tensor& values, const TensorEncodeOptions& options);
 
   // What checkpoints hold, by name.
   TensorMap state_;

@@ -75,6 +75,8 @@ struct PartState {
   // The last step's downlink: the weights themselves, or else messages by rank.
   bool sends_whole = false;
   std::map<uint32_t, proto::Segment> downlinks;
+  // Set if those are a gradient, from which the workers repeat the update.
+  std::optional<proto::SharedUpdate> shared_update;
 };
 
 // A shard's end of one tensor's traffic: the arithmetic of a step, on the calling thread. It has no
@@ -95,10 +97,12 @@ class ShardEnd {
   }
   // Reduces the pushes, updates the state, and sets its downlink, which is empty before. One that
   // settles may write to no array but the weights.
-  // It is given one part or, if the optimizer needs that, all the tensor's.
+  // It is given one part or, if the tensor is_whole(), all of its.
   virtual void Apply(const Commitment& commitment, absl::Span<PartState> parts) const = 0;
   // Follows a write of the programs' to the weights.
   virtual void AfterWrite(PartState& /*state*/) const {}
+  // Whether the workers keep a copy of this array, and so must get it with the weights.
+  virtual bool IsMirrored(const std::string& /*name*/) const { return false; }
   // The name of the array that training would end with.
   virtual const char* Result(const PartState& /*state*/) const { return kWeightsState; }
 

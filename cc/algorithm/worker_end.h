@@ -30,8 +30,8 @@ class WorkerEnd {
     const at::Tensor& gradient;
     // The values of what WantsOnHost has returned, in host memory.
     const at::Tensor& own;
-    // Whether this is the exact exchange that ends training.
-    bool settles;
+    // If this is the exchange that ends training, its codec.
+    const Codec* settles;
     // If the parameter is updated by rows: those that `gradient` has, in order and in host memory.
     const at::Tensor& rows;
   };
@@ -72,6 +72,11 @@ class WorkerEnd {
   virtual void BeginReceiving(bool all_whole) = 0;
   virtual void Receive(const proto::Piece& piece) = 0;
   virtual void Merge(std::vector<Assignment>& later) = 0;
+
+  // For an exchange with a delay. Depart records what Encode is to send, which may be called at any
+  // time after that. Merge then leaves the model alone, and MergeLate brings it the result.
+  virtual void Depart() {}
+  virtual void MergeLate(std::vector<Assignment>& /*later*/) {}
 
   // What the shards hold, as far as this worker knows.
   virtual at::Tensor Shared() const = 0;

@@ -108,7 +108,11 @@ absl::Status Flattener::AddWorker(const std::string& part, const TensorMap& tens
     const proto::ExchangeState& exchange = result_.run.exchange();
     const bool sums =
         key.state == kReplicaState && absl::StrContains(exchange.settings(), "; sum;");
-    unsent.add_(own.sub(shared->second), sums ? 1 : 1.0 / std::max(exchange.by_rank_size(), 1));
+    const at::Tensor change = own.sub(shared->second);
+    if (const auto pending = states.find(absl::StrCat(key.parameter, "/", kPendingState));
+        pending != states.end())
+      change.add_(pending->second);
+    unsent.add_(change, sums ? 1 : 1.0 / std::max(exchange.by_rank_size(), 1));
   }
   return absl::OkStatus();
 }

@@ -24,6 +24,10 @@ inline constexpr const char* kRandomPrefix = "random/";
 // A worker's own weights, and its copy of those on the shards.
 inline constexpr const char* kReplicaState = "replica";
 inline constexpr const char* kSharedState = "shared";
+// While an exchange is delayed: the own weights that it began with or, once the shards have
+// answered, what is still to be added to the own weights.
+inline constexpr const char* kStartedState = "started";
+inline constexpr const char* kPendingState = "pending";
 // What both ends know of the weights, under a model downlink.
 inline constexpr const char* kKnownState = "known";
 // A worker's own value of a buffer. Its shared one is left out if they are the same.

@@ -236,6 +236,11 @@ absl::Status Client::Await(absl::FunctionRef<bool()> done) {
   return Fail(absl::CancelledError("its thread was interrupted while it waited"));
 }
 
+void Client::Notify(absl::FunctionRef<void()> change) {
+  const absl::MutexLock lock(&mutex_);
+  change();
+}
+
 void Client::Stall() {
   const absl::MutexLock lock(&mutex_);
   ++stalls_;
@@ -266,12 +271,9 @@ absl::StatusOr<Reply> Client::Ask(proto::CoordinatorRequest request, absl::Durat
 
 absl::StatusOr<Reply> Client::Meet(proto::CoordinatorRequest request) {
   request.set_serial(++serial_);
-  if (std::exchange(may_yield_, false) && request.has_gather())
-    request.mutable_gather()->set_yields(true);
   GRADWIRE_ASSIGN_OR_RETURN(Reply reply, Ask(std::move(request), patience_));
-  yielded_ = reply.yielded();
-  if (yielded_) return absl::UnavailableError("the workers have been called together");
-  summons_served_ = std::max(summons_served_, reply.summons());
+  if (reply.yielded()) return reply;
+  summons_served_ = std::max<uint64_t>(summons_served_, reply.summons());
   last_checkpoint_ = std::max(last_checkpoint_, reply.checkpoint());
   partial_ = reply.partial_checkpoint();
   decisions_.assign(reply.decisions().begin(), reply.decisions().end());
@@ -279,11 +281,24 @@ absl::StatusOr<Reply> Client::Meet(proto::CoordinatorRequest request) {
   return reply;
 }
 
+absl::Status Client::Yield() {
+  yielded_ = true;
+  return absl::UnavailableError("the workers have been called together");
+}
+
 absl::StatusOr<proto::Verdict> Client::Vote(proto::Vote vote) {
+  may_yield_ = yielded_ = false;
+  GRADWIRE_ASSIGN_OR_RETURN(const auto verdict, VoteAside(std::move(vote)));
+  if (!verdict) return Yield();
+  return *verdict;
+}
+
+absl::StatusOr<std::optional<proto::Verdict>> Client::VoteAside(proto::Vote vote) {
   proto::CoordinatorRequest request = NewRequest();
   vote.set_epoch(view_.epoch);
   *request.mutable_vote() = std::move(vote);
   GRADWIRE_ASSIGN_OR_RETURN(const Reply reply, Meet(std::move(request)));
+  if (reply.yielded()) return std::nullopt;
   view_.epoch = reply.verdict().epoch();
   return reply.verdict();
 }
@@ -291,10 +306,16 @@ absl::StatusOr<proto::Verdict> Client::Vote(proto::Vote vote) {
 absl::StatusOr<std::vector<proto::Contribution>> Client::Gather(proto::Gather gather) {
   proto::CoordinatorRequest request = NewRequest();
   const bool in_background = !gather.background_members().empty();
+  if (in_background) {
+    request.set_serial(++background_serial_);
+  } else {
+    gather.set_yields(std::exchange(may_yield_, false));
+    yielded_ = false;
+  }
   *request.mutable_gather() = std::move(gather);
-  if (in_background) request.set_serial(++background_serial_);
   GRADWIRE_ASSIGN_OR_RETURN(const Reply reply, in_background ? Ask(std::move(request), patience_)
                                                              : Meet(std::move(request)));
+  if (reply.yielded()) return Yield();
   if (reply.gathered().empty()) return Fail(absl::InternalError("a gathering had nobody in it"));
   return std::vector<proto::Contribution>(reply.gathered().begin(), reply.gathered().end());
 }
@@ -314,15 +335,16 @@ absl::Status Client::Leave() {
   return absl::IsOutOfRange(status) ? absl::OkStatus() : status;
 }
 
-absl::StatusOr<Client::Replies> Client::Call(Requests requests) {
-  // Under `mutex_`.
-  struct Calls {
-    Replies replies;
-    size_t answered = 0;
-    absl::Status failure;
-  };
-  const auto calls = std::make_shared<Calls>(Calls{Replies(shards_.size())});
+// Under the client's `mutex_`, but for `made`.
+struct Client::Calls {
+  Replies replies;
   size_t made = 0;
+  size_t answered = 0;
+  absl::Status failure;
+};
+
+std::shared_ptr<Client::Calls> Client::Start(Requests requests) {
+  auto calls = std::make_shared<Calls>(Calls{Replies(shards_.size())});
   // A shard of this process works on this thread, while the others' requests are on their way.
   for (const bool here : {false, true}) {
     for (size_t shard = 0; shard < shards_.size(); ++shard) {
@@ -332,7 +354,7 @@ absl::StatusOr<Client::Replies> Client::Call(Requests requests) {
         request.set_job(welcome_.job());
         request.set_rank(cluster_.rank);
       }
-      ++made;
+      ++calls->made;
       Persist<ShardReplies>(
           {&peer, patience_, /*awaited=*/true, CappedClock(env_.Now())},
           [&peer, own = Shared(std::move(requests[shard]))](Done<ShardReplies> done) {
@@ -346,13 +368,18 @@ absl::StatusOr<Client::Replies> Client::Call(Requests requests) {
           });
     }
   }
-  GRADWIRE_RETURN_IF_ERROR(Await([&] { return calls->answered == made || !calls->failure.ok(); }));
+  return calls;
+}
+
+absl::StatusOr<Client::Replies> Client::Finish(Calls& calls) {
+  GRADWIRE_RETURN_IF_ERROR(
+      Await([&] { return calls.answered == calls.made || !calls.failure.ok(); }));
   absl::ReleasableMutexLock lock(&mutex_);
-  const absl::Status failure = calls->failure;
+  const absl::Status failure = calls.failure;
   lock.Release();
   if (!failure.ok()) return Fail(CauseOfShardFailure(failure));
   GRADWIRE_RETURN_IF_ERROR(status());
-  return std::move(calls->replies);
+  return std::move(calls.replies);
 }
 
 // A shard also forgets a job when another worker, which heard of its end first, has closed it.

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
@@ -39,6 +40,8 @@ class Client {
   // What to send each shard, or what each has replied.
   using Requests = std::vector<ShardRequests>;
   using Replies = std::vector<ShardReplies>;
+  // Calls of the shards that are under way.
+  struct Calls;
 
   // Waits until the job has started, or has room between two steps. `on_summons` is called, as a
   // Done is, whenever the workers are called together.
@@ -60,6 +63,10 @@ class Client {
 
   // Each waits for the other workers. A vote decides nothing if it brings another epoch.
   absl::StatusOr<proto::Verdict> Vote(proto::Vote vote);
+  // For another thread, while the one that trains has no meeting and reads no shard. It returns
+  // nothing if a summons has broken the vote off, and Yield then makes that known.
+  absl::StatusOr<std::optional<proto::Verdict>> VoteAside(proto::Vote vote);
+  absl::Status Yield();
   absl::StatusOr<std::vector<proto::Contribution>> Gather(proto::Gather gather);
   absl::StatusOr<std::vector<proto::Contribution>> Gather(std::string purpose,
                                                           std::string payload = "");
@@ -85,7 +92,15 @@ class Client {
   bool yielded() const { return yielded_; }
 
   // Calls all the shards at once.
-  absl::StatusOr<Replies> Call(Requests requests);
+  absl::StatusOr<Replies> Call(Requests requests) { return Finish(*Start(std::move(requests))); }
+  // The same in two halves, of which the first waits for no other process. Calls that are never
+  // finished cannot fail the client.
+  std::shared_ptr<Calls> Start(Requests requests);
+  absl::StatusOr<Replies> Finish(Calls& calls);
+
+  // Returns once `done`, or else with the client's end. Only a `change` may alter what that reads.
+  absl::Status Await(absl::FunctionRef<bool()> done);
+  void Notify(absl::FunctionRef<void()> change);
 
   // As of the last vote or gathering, what some shard may not have applied.
   std::vector<proto::Decision>& decisions() { return decisions_; }
@@ -129,8 +144,6 @@ class Client {
   absl::StatusOr<proto::CoordinatorReply> Meet(proto::CoordinatorRequest request);
   absl::StatusOr<proto::CoordinatorReply> Ask(proto::CoordinatorRequest request,
                                               absl::Duration patience);
-  // Returns once `done`, which reads what `mutex_` guards, or else with the client's end.
-  absl::Status Await(absl::FunctionRef<bool()> done);
   absl::Status CauseOfShardFailure(const absl::Status& failure);
   void CloseShards();
 
@@ -171,10 +184,9 @@ class Client {
   proto::Welcome welcome_;
   std::optional<PauseWatch> pause_watch_;
 
-  // Of the thread that trains, but for the second.
+  // Of the thread that meets the others, but for the second.
   uint64_t serial_ = 0;
   uint64_t background_serial_ = 0;
-  uint64_t summons_served_ = 0;
   uint64_t last_checkpoint_ = 0;
   bool partial_ = false;
   bool may_yield_ = false;
@@ -183,6 +195,7 @@ class Client {
 
   std::atomic<uint64_t> applied_ = 0;
   std::atomic<uint64_t> summons_heard_ = 0;
+  std::atomic<uint64_t> summons_served_ = 0;
   // Counts the coordinator's replies.
   std::atomic<uint64_t> answers_ = 0;
   // Whether the coordinator has said that the job has ended for all its workers.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <iterator>
 #include <map>
 
 #include "absl/algorithm/container.h"
@@ -13,6 +12,7 @@
 #include "cc/algorithm/choice.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/client/pacing.h"
 #include "cc/client/shard_calls.h"
 #include "cc/codec/parallel.h"
 #include "cc/device/crossing.h"
@@ -51,10 +51,12 @@ Exchange::Exchange(Client& client, JobTables& tables, const ModelTies& ties, Loc
     numbers_[plan_.tensors[number].name] = number;
     ends_.push_back(NewWorkerEnd(plan_, number));
   }
+  if (plan_.compression.overlap && !plan_.terms.workers_optimize) early_.emplace(client_, ends_);
 }
 
 absl::StatusOr<Exchange::Binding> Exchange::Bind(ModelSpan model) {
   Binding binding(this, [](Exchange* self) { self->Unbind(); });
+  if (early_) early_->Hold(true);
   GRADWIRE_RETURN_IF_ERROR(BindModel(model));
   for (uint32_t number = 0; number < ends_.size(); ++number) {
     const Plan::Tensor& tensor = plan_.tensors[number];
@@ -77,6 +79,7 @@ absl::Status Exchange::Start(bool pull, bool unsettled) {
   if (pull) GRADWIRE_RETURN_IF_ERROR(Receive(What::WEIGHTS).status());
   unsettled_ = unsettled;
   fresh_ = !unsettled;
+  Launch();
   return absl::OkStatus();
 }
 
@@ -100,14 +103,19 @@ absl::StatusOr<StepResult> Exchange::Step(absl::Span<const ParameterStep> parame
     }
     tables_.MoveTraffic(traffic_);
     fresh_ = false;
-    unsettled_ |= !result.not_finite;
+    unsettled_ |= !result.not_finite || plan_.terms.delay > 0;
+    ExpectEarlyPush(/*applied=*/!result.not_finite);
     return result;
   });
 }
 
-absl::Status Exchange::Settle() {
+absl::Status Exchange::Settle(bool coarse, bool has_missed) {
   inputs_.clear();
+  coarse_ = coarse && plan_.compression.last->loss() != Codec::Loss::kNone;
+  const absl::Cleanup only_this_one = [this] { coarse_ = false; };
   GRADWIRE_RETURN_IF_ERROR(ExchangeOrFail(proto::Vote::SETTLE));
+  // Only the weights have come, and not what a worker mirrors.
+  if (has_missed && plan_.HasFactors()) GRADWIRE_RETURN_IF_ERROR(Receive(What::WEIGHTS).status());
   unsettled_ = false;
   fresh_ = true;
   return absl::OkStatus();
@@ -115,10 +123,8 @@ absl::Status Exchange::Settle() {
 
 absl::StatusOr<proto::PushId> Exchange::PushUnsent() {
   const absl::Cleanup not_a_step = [this, before = traffic_] { traffic_ = before; };
-  std::optional<uint32_t> not_finite = Encode(proto::Vote::SETTLE);
-  if (!not_finite) {
-    GRADWIRE_ASSIGN_OR_RETURN(not_finite, SendPush());
-  }
+  GRADWIRE_ASSIGN_OR_RETURN(const std::optional<uint32_t> not_finite,
+                            EncodeAndPush(NewVote(proto::Vote::SETTLE, std::nullopt)));
   if (!not_finite) return LastPush();
   return AboutParameter(plan_.tensors[*not_finite].name, Invalid("it is not finite"));
 }
@@ -157,6 +163,7 @@ void Exchange::Unbind() {
   bound_.clear();
   by_id_.clear();
   inputs_.clear();
+  if (early_) early_->Hold(false);
 }
 
 absl::Status Exchange::BindModel(ModelSpan model) {
@@ -279,19 +286,43 @@ absl::StatusOr<StepResult> Exchange::OptimizeHere(Push push, const StepOptions& 
   for (uint32_t number = 0; number < ends_.size(); ++number) {
     if (!bound_[number].trains()) ends_[number]->FollowMaster();
   }
-  GRADWIRE_ASSIGN_OR_RETURN(StepResult result, local_.shard().Prepare(push, options));
-  const bool exchanges = (position_.attempts() + 1) % plan_.terms.period == 0;
+  const double pace = position_.pace().has_now() ? position_.pace().now() : 1;
+  const std::vector<ParameterPush> paced = AtPace(push, local_.shard(), pace);
+  if (plan_.terms.delay > 0) return StepWithDelay(paced, options);
+  GRADWIRE_ASSIGN_OR_RETURN(StepResult result, Prepare(paced, options));
+  const bool exchanges = plan_.terms.FragmentAfter(position_.attempts()).has_value();
   if (exchanges) {
     std::optional<uint32_t> not_finite;
     if (result.not_finite) not_finite = NumberOf(*result.not_finite);
     GRADWIRE_ASSIGN_OR_RETURN(result.not_finite, Offer(proto::Vote::CHECK, not_finite));
   }
   if (result.not_finite) return result;
-  GRADWIRE_RETURN_IF_ERROR(local_.shard().Commit());
-  for (const Input& input : inputs_) BindEnd(input.tensor);
+  GRADWIRE_RETURN_IF_ERROR(Commit());
   Scale(result.clip_factor / options.divisor);
-  if (exchanges) GRADWIRE_RETURN_IF_ERROR(ExchangeOrFail(proto::Vote::CHECKED));
+  if (!exchanges) return result;
+  if (plan_.terms.paces && verdict_) {
+    position_.clear_pace();
+    if (verdict_->has_pace()) position_.mutable_pace()->set_now(verdict_->pace());
+  }
+  GRADWIRE_RETURN_IF_ERROR(ExchangeOrFail(proto::Vote::CHECKED));
   return result;
+}
+
+absl::StatusOr<StepResult> Exchange::Prepare(Push push, const StepOptions& options) {
+  GRADWIRE_ASSIGN_OR_RETURN(StepResult result, local_.shard().Prepare(push, options));
+  // That may have made a master, or moved one to its device.
+  for (const Input& input : inputs_) BindEnd(input.tensor);
+  if (!plan_.terms.paces || !plan_.terms.FragmentAfter(position_.attempts())) return result;
+  const uint64_t key = plan_.Key(Plan::Stream::kSample, position_.attempts(), 0, 0);
+  position_.mutable_pace()->set_sample(result.not_finite ? ""
+                                                         : SampleOf(push, local_.shard(), key));
+  traffic_.set_up(traffic_.up() + position_.pace().sample().size());
+  return result;
+}
+
+absl::Status Exchange::Commit() {
+  const proto::Pace& pace = position_.pace();
+  return local_.shard().Commit(pace.has_now() ? pace.now() : 1);
 }
 
 // A buffer that the plan does not have must still refuse the step, if under another's name.
@@ -306,9 +337,8 @@ uint32_t Exchange::NumberOf(const NotFinite& found) const {
 absl::StatusOr<std::optional<NotFinite>> Exchange::Offer(proto::Vote::Kind kind,
                                                          std::optional<uint32_t> not_finite) {
   for (bool encode = true;; encode = plan_.terms.restarts_with_view) {
-    if (encode && !not_finite) not_finite = Encode(kind);
     if (encode && !not_finite && kind != proto::Vote::CHECK) {
-      GRADWIRE_ASSIGN_OR_RETURN(not_finite, SendPush());
+      GRADWIRE_ASSIGN_OR_RETURN(not_finite, EncodeAndPush(NewVote(kind, std::nullopt)));
     }
     const uint32_t epoch = client_.view().epoch;
     GRADWIRE_ASSIGN_OR_RETURN(const proto::Verdict verdict,
@@ -337,11 +367,13 @@ proto::Vote Exchange::NewVote(proto::Vote::Kind kind, std::optional<uint32_t> no
   vote.set_kind(kind);
   vote.set_push(pushes_);
   if (not_finite) vote.set_not_finite(*not_finite);
-  if (kind == proto::Vote::STEP && plan_.synchronous && plan_.spec.workers() > 1) {
+  if (kind == proto::Vote::STEP && !plan_.terms.workers_optimize && plan_.synchronous &&
+      plan_.spec.workers() > 1) {
     vote.mutable_rates()->Resize(static_cast<int>(plan_.tensors.size()), std::nan(""));
     for (const Input& input : inputs_) vote.set_rates(static_cast<int>(input.tensor), input.rate);
   }
   if (kind == proto::Vote::SETTLE) {
+    vote.set_coarse(coarse_);
     vote.clear_wants_checkpoint();
     vote.clear_data_fingerprint();
   }
@@ -350,109 +382,16 @@ proto::Vote Exchange::NewVote(proto::Vote::Kind kind, std::optional<uint32_t> no
   return vote;
 }
 
-std::optional<uint32_t> Exchange::Encode(proto::Vote::Kind kind) {
-  for (const auto& end : ends_) end->outgoing.clear();
-  if (kind == proto::Vote::CHECK) return std::nullopt;
-  std::vector<Input> inputs(ends_.size());
-  for (const Input& input : inputs_) inputs[input.tensor] = input;
-  std::vector<at::Tensor> own(ends_.size());
-  for (size_t number = 0; number < ends_.size(); ++number)
-    own[number] = ends_[number]->WantsOnHost();
-  FetchAll(absl::MakeSpan(own));
-  for (uint32_t number = 0; number < ends_.size(); ++number) {
-    const Input& input = inputs[number];
-    const std::optional<uint32_t>& table = plan_.tensors[number].table;
-    const bool is_usable =
-        table ? !input.rows.defined() ||
-                    !IsUnusable(SquareSum(Reals(input.gradient)), at::kFloat,
-                                plan_.tables[*table].optimizer, plan_.spec.has_clip_global_norm())
-              : ends_[number]->Encode({position_, client_.rank(), input.gradient, own[number],
-                                       kind == proto::Vote::SETTLE, input.rows});
-    if (!is_usable) return number;
-  }
-  return std::nullopt;
-}
-
-absl::StatusOr<std::optional<uint32_t>> Exchange::SendPush() {
-  proto::ShardRequest envelope;
-  ++pushes_;
-  *envelope.mutable_push()->mutable_id() = LastPush();
-  PieceBatch batch(client_, envelope);
-  std::vector<proto::ShardRequest::Push::Seal> seals(plan_.shards);
-  std::vector<std::optional<double>> rates(plan_.tensors.size());
-  for (const Input& input : inputs_) rates[input.tensor] = input.rate;
-  for (uint64_t index = 0; index < plan_.parts.size(); ++index) {
-    const Part& part = plan_.parts[index];
-    const bool is_parameter = plan_.tensors[part.tensor].is_parameter();
-    const std::vector<proto::Segment>& outgoing = ends_[part.tensor]->outgoing;
-    proto::ShardRequest::Push::Seal& seal = seals[client_.view().holders[index]];
-    if (!outgoing.empty() && outgoing[part.index].ByteSizeLong() > 0) {
-      batch.Add(index, outgoing[part.index]);
-      seal.set_pieces(seal.pieces() + 1);
-    }
-    const std::optional<double>& rate = rates[part.tensor];
-    if (is_parameter && (rate || !outgoing.empty()) &&
-        (seal.tensors().empty() || *seal.tensors().rbegin() != part.tensor)) {
-      seal.add_tensors(part.tensor);
-      seal.add_rates(rate.value_or(0));
-    }
-  }
-  traffic_.set_up(traffic_.up() + batch.bytes());
-  Client::Requests requests = batch.Take();
-  AddTables(envelope, requests, absl::MakeSpan(seals));
-  for (uint32_t shard = 0; shard < plan_.shards; ++shard) {
-    if (requests[shard].empty()) requests[shard].push_back(envelope);
-    seals[shard].set_update_count(count_);
-    *requests[shard].back().mutable_push()->mutable_seal() = std::move(seals[shard]);
-  }
-
-  GRADWIRE_ASSIGN_OR_RETURN(const Client::Replies replies, client_.Call(std::move(requests)));
-  std::optional<uint32_t> not_finite;
-  for (const auto& of_shard : replies) {
-    if (of_shard.size() != 1)
-      return client_.Fail(absl::InternalError("a shard did not answer a push"));
-    if (of_shard[0].has_not_finite() && !not_finite)
-      not_finite = plan_.parts.at(of_shard[0].not_finite()).tensor;
-  }
-  return not_finite;
-}
-
-// Every shard hears of each table that trains, since a step ages all its rows.
-void Exchange::AddTables(const proto::ShardRequest& envelope, Client::Requests& requests,
-                         absl::Span<proto::ShardRequest::Push::Seal> seals) {
-  if (plan_.tables.empty()) return;
-  RowBatch batch(client_, envelope);
-  for (const Input& input : inputs_) {
-    const std::optional<uint32_t>& table = plan_.tensors[input.tensor].table;
-    if (!table) continue;
-    batch.AddGradient(*table, {input.rows, input.gradient});
-    for (proto::ShardRequest::Push::Seal& seal : seals) {
-      seal.add_tensors(input.tensor);
-      seal.add_rates(input.rate);
-    }
-  }
-  traffic_.set_up(traffic_.up() + batch.bytes());
-  for (uint32_t shard = 0; shard < plan_.shards; ++shard) {
-    seals[shard].set_rows(batch.count(shard));
-    absl::c_move(batch.requests()[shard], std::back_inserter(requests[shard]));
-  }
-}
-
-proto::PushId Exchange::LastPush() const {
-  proto::PushId id;
-  id.set_rank(client_.rank());
-  id.set_member(client_.welcome().member());
-  id.set_serial(pushes_);
-  return id;
-}
-
 absl::Status Exchange::ExchangeOrFail(proto::Vote::Kind kind) {
   GRADWIRE_ASSIGN_OR_RETURN(const std::optional<NotFinite> refusal, Offer(kind, std::nullopt));
-  if (!refusal) return Receive(What::DOWNLINK).status();
+  return refusal && verdict_ ? Diverged(*verdict_) : Receive(What::DOWNLINK).status();
+}
+
+absl::Status Exchange::Diverged(const proto::Verdict& refusal) {
   return client_.Fail(
-      AboutParameter(refusal->parameter,
+      AboutParameter(plan_.tensors.at(refusal.not_finite()).name,
                      absl::FailedPreconditionError(absl::StrCat(
-                         "it holds a NaN or an infinity on worker ", refusal->worker.value_or(0),
+                         "it holds a NaN or an infinity on worker ", refusal.not_finite_rank(),
                          ", so training has diverged. Lower the learning rate"))));
 }
 

@@ -17,6 +17,8 @@
 #include "absl/types/span.h"
 #include "cc/algorithm/worker_end.h"
 #include "cc/client/client.h"
+#include "cc/client/early_push.h"
+#include "cc/client/flight.h"
 #include "cc/client/job_tables.h"
 #include "cc/local/local.h"
 #include "cc/local/model_tensor.h"
@@ -36,8 +38,8 @@ class Exchange {
   // that touches weights needs one.
   using Binding = std::unique_ptr<Exchange, void (*)(Exchange*)>;
 
-  // Each vote starts as a copy of `ballot`. The caller keeps its position up to date, and this its
-  // traffic. The references must outlive this.
+  // Each vote starts as a copy of `ballot`. The caller keeps its counts up to date, and this its
+  // traffic, pace and departure. The references must outlive this.
   Exchange(Client& client, JobTables& tables, const ModelTies& ties, Local& local,
            proto::Vote& ballot);
 
@@ -54,8 +56,16 @@ class Exchange {
   absl::StatusOr<StepResult> Step(absl::Span<const ParameterStep> parameters,
                                   const StepOptions& options);
 
-  // The exact exchange that leaves every worker with the same weights.
-  absl::Status Settle();
+  // The exchange that leaves every worker with the same weights. It may be `coarse`, as in a
+  // Decision, only if all have seen the same decisions. One that `has_missed` any must say so.
+  absl::Status Settle(bool coarse, bool has_missed);
+
+  // In exchange_delays.cc. While a delayed exchange is under way, the worker can have no other
+  // meeting. Await waits until it is over, and needs no Binding. Land also takes the answer, though
+  // not yet into the model. Both yield as a vote does, and Launch must then start it again.
+  absl::Status Await();
+  absl::Status Land();
+  void Launch();
 
   // Gives the shards what Settle would push, and changes nothing here.
   absl::StatusOr<proto::PushId> PushUnsent();
@@ -95,13 +105,24 @@ class Exchange {
   absl::StatusOr<StepResult> OptimizeOnShards(const StepOptions& options);
   absl::StatusOr<StepResult> OptimizeHere(Push push, const StepOptions& options);
 
+  absl::StatusOr<StepResult> StepWithDelay(Push push, const StepOptions& options);
+  // Stages the step of this worker's own optimizer. Before an exchange it samples the gradients.
+  absl::StatusOr<StepResult> Prepare(Push push, const StepOptions& options);
+  absl::Status Commit();
+  void MergeLate();
+  absl::Status Diverged(const proto::Verdict& refusal);
+
   // Offers this worker's part until a verdict comes, and returns any refusal.
   absl::StatusOr<std::optional<NotFinite>> Offer(proto::Vote::Kind kind,
                                                  std::optional<uint32_t> not_finite);
   proto::Vote NewVote(proto::Vote::Kind kind, std::optional<uint32_t> not_finite);
   uint32_t NumberOf(const NotFinite& found) const;
-  std::optional<uint32_t> Encode(proto::Vote::Kind kind);
-  absl::StatusOr<std::optional<uint32_t>> SendPush();
+  // Has the ends encode for a vote, but not those whose segments the shards have got `early`.
+  std::optional<uint32_t> Encode(const proto::Vote& vote, const EarlyPush::Sent& early = {});
+  // Returns the requests of a sealed push, and counts its bytes.
+  Client::Requests NewPush(const EarlyPush::Sent& early = {});
+  absl::StatusOr<std::optional<uint32_t>> EncodeAndPush(const proto::Vote& vote);
+  void ExpectEarlyPush(bool applied);
   void AddTables(const proto::ShardRequest& envelope, Client::Requests& requests,
                  absl::Span<proto::ShardRequest::Push::Seal> seals);
   proto::PushId LastPush() const;
@@ -116,7 +137,7 @@ class Exchange {
   JobTables& tables_;
   Local& local_;
   const proto::Vote& ballot_;
-  const proto::Position& position_;
+  proto::Position& position_;
   proto::Traffic& traffic_;
 
   absl::flat_hash_map<std::string, uint32_t> numbers_;
@@ -135,6 +156,15 @@ class Exchange {
   bool unsettled_ = false;
   bool fresh_ = true;
   int64_t save_at_ = 0;
+  // Whether the exchange that settles is coarse.
+  bool coarse_ = false;
+
+  // Of a delayed exchange: its vote, until the shards have answered, and then their answer.
+  std::optional<proto::Vote> departed_;
+  std::optional<Flight::Landing> landing_;
+  std::optional<proto::Verdict> late_verdict_;
+  std::optional<Flight> flight_;
+  std::optional<EarlyPush> early_;
 };
 
 }  // namespace gradwire

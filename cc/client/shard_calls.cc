@@ -102,6 +102,13 @@ void PieceBatch::Add(uint64_t index, proto::Segment segment, const std::string& 
   bytes_ += size;
 }
 
+void PieceBatch::Count(uint64_t index, const proto::Segment& segment) {
+  proto::Piece piece;
+  piece.set_index(index);
+  *piece.mutable_segment() = segment;
+  bytes_ += WireSize(piece);
+}
+
 Client::Requests PieceBatch::Take() {
   bytes_ = 0;
   return std::exchange(requests_, Client::Requests(filled_.size()));
@@ -142,6 +149,18 @@ absl::Status OpenShards(Client& client) {
     open.set_coordinator(client.coordinator_address());
   }
   return client.Call(std::move(requests)).status();
+}
+
+absl::StatusOr<std::optional<uint32_t>> SendPush(Client& client, Client::Requests push) {
+  GRADWIRE_ASSIGN_OR_RETURN(const Client::Replies replies, client.Call(std::move(push)));
+  std::optional<uint32_t> not_finite;
+  for (const auto& of_shard : replies) {
+    if (of_shard.size() != 1)
+      return client.Fail(absl::InternalError("a shard did not answer a push"));
+    if (of_shard[0].has_not_finite() && !not_finite)
+      not_finite = client.plan().parts.at(of_shard[0].not_finite()).tensor;
+  }
+  return not_finite;
 }
 
 absl::StatusOr<double> MeasureOnShards(Client& client) {
@@ -187,9 +206,11 @@ absl::StatusOr<ShardReading> ReadShards(Client& client, const What& read, const 
       for (proto::Piece& piece : *reply.mutable_pieces()) {
         const uint64_t index = piece.index();
         const absl::Status status =
-            index >= seen.size() || (seen[index] && read.what() != What::STATE)
+            index >= seen.size() || (seen[index] && piece.state().empty())
                 ? Invalid("it is out of range or repeated")
-                : CheckSegment(piece.segment(), plan.parts[index].length);
+                : CheckSegment(piece.segment(), read.what() == What::DOWNLINK && !piece.whole()
+                                                    ? plan.LengthOf(index, piece.segment())
+                                                    : plan.parts[index].length);
         if (!status.ok())
           return client.Fail(
               Annotate(absl::StrCat("shard ", shard, " sent a bad segment ", index), status));

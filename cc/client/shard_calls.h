@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -34,6 +35,8 @@ class PieceBatch {
         filled_(requests_.size()) {}
 
   void Add(uint64_t index, proto::Segment segment, const std::string& state = "");
+  // For a piece that has gone ahead: only adds its size to bytes().
+  void Count(uint64_t index, const proto::Segment& segment);
 
   // Of all the pieces, as they are serialized.
   uint64_t bytes() const { return bytes_; }
@@ -61,6 +64,10 @@ proto::ShardRequest LoadRequest();
 
 // Tells every shard the job's spec and its own number. One worker does so for all.
 absl::Status OpenShards(Client& client);
+
+// Sends a push that is sealed for every shard. Returns the number of any tensor that one of them
+// has found unusable.
+absl::StatusOr<std::optional<uint32_t>> SendPush(Client& client, Client::Requests push);
 
 // Returns the square of the norm that the last of the client's decisions would apply.
 absl::StatusOr<double> MeasureOnShards(Client& client);

@@ -38,6 +38,10 @@ class Codec {
   // `size` elements. Nothing if it is biased or no bound is known.
   virtual std::optional<double> Variance(size_t /*size*/) const { return std::nullopt; }
 
+  // Above 0, a job sends a matrix as a factor of this rank. Encode is then for such factors, and
+  // for the tensors that go whole.
+  virtual int64_t rank() const { return 0; }
+
   // Emits every segment, unless it finds a value that is not finite.
   virtual void Encode(Encoding& encoding) const = 0;
 

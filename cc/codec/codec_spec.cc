@@ -16,6 +16,13 @@
 namespace gradwire {
 namespace {
 
+absl::StatusOr<Precision> ValuesOf(const SpecWords& words, absl::string_view otherwise) {
+  GRADWIRE_ASSIGN_OR_RETURN(
+      const size_t precision,
+      ParseChoice("a precision for values", words.OptionOr("values", otherwise), kPrecisionNames));
+  return static_cast<Precision>(precision);
+}
+
 template <absl::StatusOr<CodecPtr> (*kMake)(double, Precision)>
 absl::StatusOr<CodecPtr> MakeSparsifier(const SpecWords& words) {
   GRADWIRE_RETURN_IF_ERROR(words.CheckOptions({"values"}));
@@ -23,10 +30,16 @@ absl::StatusOr<CodecPtr> MakeSparsifier(const SpecWords& words) {
   GRADWIRE_ASSIGN_OR_RETURN(
       const double number,
       ParseNumber(absl::StrCat("what follows ", words.name, ":"), *words.argument));
-  GRADWIRE_ASSIGN_OR_RETURN(
-      const size_t precision,
-      ParseChoice("a precision for values", words.OptionOr("values", "fp32"), kPrecisionNames));
-  return kMake(number, static_cast<Precision>(precision));
+  GRADWIRE_ASSIGN_OR_RETURN(const Precision values, ValuesOf(words, "fp32"));
+  return kMake(number, values);
+}
+
+absl::StatusOr<CodecPtr> MakeLowRank(const SpecWords& words) {
+  GRADWIRE_RETURN_IF_ERROR(words.CheckOptions({"values"}));
+  if (!words.argument) return Invalid("lowrank needs a rank, as in lowrank:16");
+  GRADWIRE_ASSIGN_OR_RETURN(const int64_t rank, ParseInteger("the rank", *words.argument));
+  GRADWIRE_ASSIGN_OR_RETURN(const Precision values, ValuesOf(words, "bf16"));
+  return LowRank(rank, values);
 }
 
 absl::StatusOr<CodecPtr> MakeQsgd(const SpecWords& words) {
@@ -66,6 +79,7 @@ constexpr std::array kMakers = {
     Maker{"fp16", MakePlain<Precision::kFp16>},    Maker{"bf16", MakePlain<Precision::kBf16>},
     Maker{"int8", MakePlain<Precision::kInt8>},    Maker{"int4", MakePlain<Precision::kInt4>},
     Maker{"sign", MakePlain<Precision::kSign>},    Maker{"exact", MakePlain<Precision::kFp32>},
+    Maker{"int2", MakePlain<Precision::kInt2>},    Maker{"lowrank", MakeLowRank},
 };
 
 }  // namespace

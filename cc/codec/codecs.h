@@ -34,6 +34,11 @@ absl::StatusOr<CodecPtr> RandomK(double share, Precision values = Precision::kFp
 // to float32. Returns InvalidArgument unless it is finite and at least 0.
 absl::StatusOr<CodecPtr> Threshold(double threshold, Precision values = Precision::kFp32);
 
+// In a job, has each matrix travel as one factor of this rank, in both directions. A tensor of more
+// dimensions counts as a matrix with a row for each index of its first. Vectors, and matrices that
+// would be no smaller so, go whole. Returns InvalidArgument unless the rank is from 1 to 1,024.
+absl::StatusOr<CodecPtr> LowRank(int64_t rank, Precision values = Precision::kBf16);
+
 struct QsgdOptions {
   // Up to 32,767. With 0, values are sent exactly.
   int64_t levels = 4;

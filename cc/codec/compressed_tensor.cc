@@ -118,6 +118,8 @@ absl::StatusOr<proto::CompressedTensor> CompressToMessage(const Codec& codec,
     GRADWIRE_RETURN_IF_ERROR(CheckFloating("the tensor to compress", tensor));
     GRADWIRE_ASSIGN_OR_RETURN(const TensorLayout layout, LayoutOf(tensor));
     const at::Tensor values = OnHost(tensor, ComputeType(tensor.scalar_type()));
+    if (codec.rank() > 0)
+      return Invalid("lowrank needs the state that a run keeps, and cannot encode a tensor alone");
     EncodeOptions options{DeriveKey(seed, 0)};
     at::Tensor addend;
     at::Tensor remainder;

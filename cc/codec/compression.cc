@@ -60,6 +60,21 @@ absl::Status RequireVariance(absl::string_view need, const Direction& direction,
                  " has none. Use randomk, or qsgd with a norm of 2 or more");
 }
 
+absl::Status CheckTiming(const Compression& compression) {
+  constexpr int64_t kMostSteps = 1 << 30;
+  if (compression.every < 0 || compression.every > kMostSteps)
+    return Invalid("the steps between exchanges must be from 1 to ", kMostSteps);
+  if (compression.fragments < 1 || compression.fragments > kMostSteps)
+    return Invalid("the number of fragments must be from 1 to ", kMostSteps);
+  if (compression.delay < 0) return Invalid("the delay must be at least 0 steps");
+  if (std::isnan(compression.decay) || compression.decay < 0 || compression.decay > 1)
+    return Invalid("the decay must be from 0 to 1, but is ", compression.decay);
+  if (!compression.last) return Invalid("a codec is null");
+  if (compression.last->rank() > 0 || compression.last->loss() == Codec::Loss::kUnbiased)
+    return Invalid("the last exchange cannot use ", compression.last->Spec(), ". Try last=int4");
+  return absl::OkStatus();
+}
+
 void AppendCodecs(absl::string_view name, const Direction& direction,
                   std::vector<std::string>& clauses) {
   for (const CodecRule& rule : direction.rules) {
@@ -98,6 +113,7 @@ bool Direction::IsExact() const {
 }
 
 absl::Status Compression::Validate() const {
+  GRADWIRE_RETURN_IF_ERROR(CheckTiming(*this));
   for (const Direction* direction : {&up, &down}) {
     GRADWIRE_RETURN_IF_ERROR(CheckCodecs(*direction));
     if (direction->feedback.value_or(send == Send::kChange)) {
@@ -143,6 +159,13 @@ std::string Compression::Spec() const {
   if (participation < 1)
     clauses.push_back(absl::StrCat("participation=", NumberText(participation)));
   if (average_from) clauses.push_back(absl::StrCat("average=", *average_from));
+  if (every > 0) clauses.push_back(absl::StrCat("every=", every));
+  if (fragments > 1) clauses.push_back(absl::StrCat("fragments=", fragments));
+  if (delay > 0) clauses.push_back(absl::StrCat("delay=", delay));
+  if (decay < 1) clauses.push_back(absl::StrCat("decay=", NumberText(decay)));
+  if (!pace) clauses.emplace_back("pace=off");
+  if (overlap) clauses.emplace_back("overlap=on");
+  if (last->loss() != Codec::Loss::kNone) clauses.push_back(absl::StrCat("last=", last->Spec()));
   return absl::StrJoin(clauses, "; ");
 }
 

@@ -81,6 +81,21 @@ struct Compression {
   // Polyak-Ruppert averaging: training ends with the mean of the weights from
   // this step on.
   std::optional<int64_t> average_from;
+
+  // Above 0: each worker takes so many steps alone, and their changes are then averaged.
+  int64_t every = 0;
+  // Local steps cut the model into so many fragments, which are exchanged in turn.
+  int64_t fragments = 1;
+  // Training goes on during such an exchange, whose result is merged so many steps after it began.
+  int64_t delay = 0;
+  // What a worker's residual, or its unsent change, is multiplied by at each exchange.
+  double decay = 1;
+  // Whether workers that run an adaptive optimizer make up for the noise of their own batches.
+  bool pace = true;
+  // Whether gradients are pushed during the backward pass. It changes no result.
+  bool overlap = false;
+  // That of the exchange that ends training, where workers send their changes.
+  CodecPtr last = Exact();
 };
 
 }  // namespace gradwire

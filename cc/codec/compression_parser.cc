@@ -183,7 +183,8 @@ class Parser {
     GRADWIRE_RETURN_IF_ERROR(
         ParseChoice("a setting", key,
                     {"up", "down", "preset", "send", "feedback", "up_feedback", "down_feedback",
-                     "memory", "downlink", "participation", "average"})
+                     "memory", "downlink", "participation", "average", "every", "fragments",
+                     "delay", "decay", "pace", "overlap", "last"})
             .status());
     if (key == "send") {
       GRADWIRE_ASSIGN_OR_RETURN(const size_t send,
@@ -200,15 +201,33 @@ class Parser {
       GRADWIRE_ASSIGN_OR_RETURN(result.average_from,
                                 ParseInteger("the first step to average, unless it is on or off,",
                                              value == "on" ? "0" : value));
+    } else if (key == "every") {
+      GRADWIRE_ASSIGN_OR_RETURN(result.every, ParseInteger("the steps between exchanges", value));
+      if (result.every == 0) return Invalid("the steps between exchanges must be at least 1");
+    } else if (key == "fragments") {
+      GRADWIRE_ASSIGN_OR_RETURN(result.fragments, ParseInteger("the number of fragments", value));
+    } else if (key == "delay") {
+      GRADWIRE_ASSIGN_OR_RETURN(result.delay, ParseInteger("the delay in steps", value));
+    } else if (key == "decay") {
+      GRADWIRE_ASSIGN_OR_RETURN(result.decay, ParseNumber("the decay", value));
+    } else if (key == "last") {
+      GRADWIRE_ASSIGN_OR_RETURN(result.last, ParseCodec(value));
     } else {
-      GRADWIRE_ASSIGN_OR_RETURN(const size_t on, ParseChoice("a switch", value, {"off", "on"}));
-      const auto covers = [&](absl::string_view own) {
-        return key == own || (key == "feedback" && seen_.count(own) == 0);
-      };
-      if (key == "memory") result.memory = on == 1;
-      if (covers("up_feedback")) result.up.feedback = on == 1;
-      if (covers("down_feedback")) result.down.feedback = on == 1;
+      return ApplySwitch(key, value);
     }
+    return absl::OkStatus();
+  }
+
+  absl::Status ApplySwitch(absl::string_view key, absl::string_view value) {
+    GRADWIRE_ASSIGN_OR_RETURN(const size_t on, ParseChoice("a switch", value, {"off", "on"}));
+    const auto covers = [&](absl::string_view own) {
+      return key == own || (key == "feedback" && seen_.count(own) == 0);
+    };
+    if (key == "memory") result.memory = on == 1;
+    if (covers("up_feedback")) result.up.feedback = on == 1;
+    if (covers("down_feedback")) result.down.feedback = on == 1;
+    if (key == "pace") result.pace = on == 1;
+    if (key == "overlap") result.overlap = on == 1;
     return absl::OkStatus();
   }
 

@@ -98,6 +98,7 @@ Rounded Round(const at::Tensor& x, Precision precision) {
     case Precision::kSign:
       return ToSigns(x);
     case Precision::kFp32:
+    case Precision::kInt2:  // It has no form for a device.
       break;
   }
   return {proto::Segment::FLOAT32, x, x, 32};

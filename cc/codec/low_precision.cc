@@ -43,7 +43,7 @@ class LowPrecisionCodec : public Codec {
     });
   }
 
-  bool HasDeviceForm() const override { return true; }
+  bool HasDeviceForm() const override { return precision_ != Precision::kInt2; }
 
   void EncodeOnDevice(DeviceEncoding& encoding) const override {
     for (const Stretch& stretch : StretchesOf(encoding.size()))

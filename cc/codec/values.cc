@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 #include <string>
+#include <vector>
 
 #include "absl/algorithm/container.h"
 #include "absl/base/casts.h"
@@ -60,6 +62,30 @@ void PackIntegers(Floats values, unsigned bits, proto::Segment& segment) {
     for (size_t i = 0; i < bytes; ++i) integers[i] = integers[2 * i] | integers[2 * i + 1] << 4;
   }
   SetValues(integers, bytes, segment);
+}
+
+// Each value becomes v or v / 2, with its sign. Lloyd's method fits v.
+void PackTwoBits(Floats values, proto::Segment& segment) {
+  constexpr int kRounds = 4;
+  double top =
+      SumMagnitudes(values.data(), values.size()) / static_cast<double>(values.size()) / 0.75;
+  const auto is_high = [&](float value) { return std::abs(value) > 0.75 * top; };
+  for (int round = 0; round < kRounds; ++round) {
+    double products = 0;
+    double squares = 0;
+    for (const float value : values) {
+      const double level = is_high(value) ? 1 : 0.5;
+      products += level * std::abs(value);
+      squares += level * level;
+    }
+    top = std::min<double>(products / squares, std::numeric_limits<float>::max());
+  }
+  std::vector<uint16_t> codes(values.size());
+  absl::c_transform(values, codes.begin(),
+                    [&](float value) { return (is_high(value) ? 2 : 0) + (value < 0 ? 1 : 0); });
+  PackLevels(codes, /*levels=*/2, segment);
+  segment.set_bucket(kSegmentSize);
+  AppendFloat(static_cast<float>(top), *segment.mutable_scales());
 }
 
 absl::Status CheckScales(const proto::Segment& segment, size_t count, size_t stride) {
@@ -174,6 +200,9 @@ void PackValues(Floats values, Precision precision, proto::Segment& segment) {
     case Precision::kInt4:
       segment.set_format(proto::Segment::INT4);
       PackIntegers(values, 4, segment);
+      return;
+    case Precision::kInt2:
+      PackTwoBits(values, segment);
       return;
     case Precision::kSign:
       segment.set_format(proto::Segment::SIGN);

@@ -18,11 +18,11 @@
 namespace gradwire {
 
 // What each value is rounded to.
-enum class Precision : uint8_t { kFp32, kFp16, kBf16, kInt8, kInt4, kSign };
+enum class Precision : uint8_t { kFp32, kFp16, kBf16, kInt8, kInt4, kSign, kInt2 };
 
 // As a spec has them, in the order of the enum.
-inline constexpr std::array<absl::string_view, 6> kPrecisionNames = {"fp32", "fp16", "bf16",
-                                                                     "int8", "int4", "sign"};
+inline constexpr std::array<absl::string_view, 7> kPrecisionNames = {"fp32", "fp16", "bf16", "int8",
+                                                                     "int4", "sign", "int2"};
 
 inline constexpr uint32_t kMaxLevels = 32767;
 

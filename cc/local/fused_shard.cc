@@ -104,24 +104,24 @@ absl::StatusOr<StepResult> FusedShard::Prepare(Push push, const StepOptions& opt
 // Returns what Passes::Add does.
 absl::StatusOr<bool> FusedShard::Stage(const Update& update, Slot& slot, const StepOptions& options,
                                        size_t position) {
-  slot.state.Place(slot.passes->optimizer(), update.weights[0], options.keeps_ema);
+  slot.state.Place(slot.passes->optimizer(), update.weights[0], !options.in_job);
   const std::shared_ptr<Table> table =
       update.rows != nullptr ? TableOf(update.weights[0]) : nullptr;
   if (!table) return slot.passes->Add(update, slot.state, options.count, position);
   if (options.measure_only)
     return AboutParameter(slot.name,
                           Invalid("a table cannot have an optimizer of the program's own"));
-  if (options.keeps_tables)
+  if (!options.in_job)
     GRADWIRE_RETURN_IF_ERROR(tables_.Add(*table, slot.passes->optimizer(), update));
   return false;
 }
 
-absl::Status FusedShard::Commit() {
+absl::Status FusedShard::Commit(double pace) {
   if (!staged_count_) return absl::FailedPreconditionError("no step has been prepared");
   const absl::Cleanup unstage = [&] { Abort(); };
   return CatchAsStatus([&, count = *staged_count_] {
     const c10::NoGradGuard no_grad;
-    for (auto& [key, passes] : passes_) passes.Run(count, staged_factor_, staged_gate_);
+    for (auto& [key, passes] : passes_) passes.Run(count, staged_factor_, staged_gate_, pace);
     tables_.Run(count, staged_factor_);
     return absl::OkStatus();
   });

@@ -69,8 +69,8 @@ class FusedShard {
   // Applies what is staged, clipped as Prepare has said. Returns
   // FailedPrecondition if nothing is staged. Otherwise it fails only if a device
   // does, or if the memory that Prepare found free is gone. The step may then be
-  // applied in part.
-  absl::Status Commit();
+  // applied in part. `pace` is what the push's rates have been multiplied by; see optim/pace.h.
+  absl::Status Commit(double pace = 1);
 
   // Forgets what is staged.
   void Abort();

@@ -63,10 +63,9 @@ struct StepOptions {
   const std::vector<Suspect>* defers = nullptr;
   // What the gradients are divided by first: the scale of the loss, and the batches that they sum.
   double divisor = 1;
-  // Whether this process keeps any average of the weights. In a job the shards do.
-  bool keeps_ema = true;
-  // The same for the rows of tables. If not, it only measures their gradients.
-  bool keeps_tables = true;
+  // If so, the shards keep any average of the weights, and the rows of tables. This process only
+  // measures the gradients of those.
+  bool in_job = false;
 };
 
 // The parameters of one step. Those that it leaves out are frozen for that step.

@@ -1,5 +1,7 @@
 #include "cc/optim/passes.h"
 
+#include "cc/optim/pace.h"
+
 namespace gradwire {
 namespace {
 
@@ -57,9 +59,10 @@ void Passes::CheckRoom() const {
   averages_.CheckRoom();
 }
 
-void Passes::Run(int64_t count, double factor, const Gate& gate) {
+void Passes::Run(int64_t count, double factor, const Gate& gate, double pace) {
   Optimizer scaled = optimizer_;
   scaled.rescale *= factor;
+  scaled.weight_decay *= DecayAtPace(optimizer_, pace);
   aten_.Run(scaled, count, gate);
   tensors_.Run(scaled, count, gate);
   rows_.Run(scaled, count);

@@ -45,8 +45,8 @@ class Passes {
   // As in AtenPass.
   void CheckRoom() const;
 
-  // Applies that update, with the gradients multiplied by `factor`.
-  void Run(int64_t count, double factor, const Gate& gate);
+  // Applies that update, with the gradients multiplied by `factor`. Its rates have this pace.
+  void Run(int64_t count, double factor, const Gate& gate, double pace);
 
  private:
   const Optimizer optimizer_;

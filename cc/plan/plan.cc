@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
@@ -11,6 +12,7 @@
 #include "cc/base/status_macros.h"
 #include "cc/codec/codec_spec.h"
 #include "cc/codec/codecs.h"
+#include "cc/codec/decoding.h"
 #include "cc/codec/segment.h"
 #include "cc/kernels/philox.h"
 #include "cc/optim/optimizer_proto.h"
@@ -116,6 +118,13 @@ absl::StatusOr<Plan::Tensor> PlanTensor(const Compression& compression, const Gr
   if (!tensor.is_parameter()) return tensor;
   tensor.rule = groups.RuleOf(spec, static_cast<int64_t>(size), compression);
   tensor.optimizer = groups.OptimizerOf(spec.name());
+  const auto rank = static_cast<size_t>(tensor.rule.up->rank());
+  if (tensor.shape.size() >= 2 && size > 0 && tensor.type == at::kFloat &&
+      !tensor.optimizer.sparse_rows) {
+    if (rank == 0 && tensor.rule.down->rank() > 0)
+      return Invalid("lowrank can be the codec of its downlink only if it is that of its uplink");
+    if ((tensor.rows() + tensor.columns()) * rank < size) tensor.rule.rank = rank;
+  }
   GRADWIRE_RETURN_IF_ERROR(CheckMomentsSuit(tensor.optimizer, tensor.type));
   return tensor;
 }
@@ -156,7 +165,7 @@ absl::StatusOr<Plan> Plan::Draft(proto::JobSpec spec, double max_shard_bytes) {
     if (each.has_table())
       GRADWIRE_RETURN_IF_ERROR(AddTable(each.table(), groups.OptimizerOf(each.name()), plan));
   }
-  if (!plan.tables.empty() && spec.local_steps() > 1)
+  if (!plan.tables.empty() && (spec.local_steps() > 1 || plan.compression.delay > 0))
     return Invalid(
         "tables cannot be combined with local steps, since only the shards have their rows");
   if (const double share = bytes / plan.shards; share > max_shard_bytes) {
@@ -177,6 +186,24 @@ absl::StatusOr<Plan> Plan::Draft(proto::JobSpec spec, double max_shard_bytes) {
   }
   plan.spec = std::move(spec);
   return plan;
+}
+
+bool Plan::HasFactors() const {
+  return absl::c_any_of(tensors, [](const Tensor& each) { return each.rule.rank > 0; });
+}
+
+size_t Plan::LengthOf(uint64_t part, const proto::Segment& message) const {
+  const Tensor& tensor = TensorOf(part);
+  if (tensor.rule.rank == 0) return parts[part].length;
+  for (const size_t side : {tensor.rows(), tensor.columns()}) {
+    const size_t size = side * tensor.rule.rank;
+    if (parts[part].index >= SegmentCount(size) ||
+        message.positions_case() != proto::Segment::POSITIONS_NOT_SET)
+      continue;
+    const size_t length = SegmentLength(size, parts[part].index);
+    if (CheckSegment(message, length).ok()) return length;
+  }
+  return parts[part].length;
 }
 
 uint64_t Plan::Key(Stream stream, int64_t attempt, uint32_t rank, uint64_t item) const {

@@ -17,7 +17,7 @@
 namespace gradwire {
 
 // The version of cluster.proto's protocol.
-inline constexpr uint32_t kProtocolVersion = 4;
+inline constexpr uint32_t kProtocolVersion = 5;
 
 inline constexpr int64_t kAsynchronous = -1;
 inline constexpr int kMaxWorkers = 65536;
@@ -39,10 +39,14 @@ struct Rule {
   const Codec* down;
   bool up_feedback = false;
   bool down_feedback = false;
+  // Above 0, it is a matrix that travels as a factor of this rank, in both directions.
+  size_t rank = 0;
+  // It is exchanged together with the others of this number.
+  int64_t fragment = 0;
 };
 
-// The unit of state, which one shard holds whole. It is a segment of a tensor. If the optimizer
-// needs a whole tensor, one shard holds all of its parts.
+// The unit of state, which one shard holds whole. It is a segment of a tensor. If that
+// is_whole(), one shard holds all of its parts.
 struct Part {
   uint32_t tensor;
   // Within its tensor.
@@ -52,10 +56,23 @@ struct Part {
 
 // What an algorithm asks of the protocol. The client and the shards know no more of it.
 struct Terms {
+  // The attempts from the start of one exchange to that of the next.
+  int64_t stride() const { return period / fragments; }
+  // Returns the fragment whose exchange begins with the attempt that follows so many, if any.
+  std::optional<int64_t> FragmentAfter(int64_t attempts) const {
+    if ((attempts + 1) % stride() != 0) return std::nullopt;
+    return attempts / stride() % fragments;
+  }
+
   // Whether each worker runs the job's optimizer, and so has its state. If not, the shards do.
   bool workers_optimize = false;
-  // The attempts from one exchange to the next.
+  // The attempts from one exchange of a tensor to the next, which `fragments` divides.
   int64_t period = 1;
+  int64_t fragments = 1;
+  // The attempts from the start of an exchange to its merging. It is at most the stride.
+  int64_t delay = 0;
+  // Whether the workers' optimizers have a pace.
+  bool paces = false;
   // Whether the norm is that of the mean gradient, or else each worker's own.
   bool shards_measure = false;
   // Whether the workers' weights can differ from those that training ends with.
@@ -72,6 +89,12 @@ struct Plan {
     bool is_parameter() const {
       return role == proto::JobSpec::Tensor::TRAINED || role == proto::JobSpec::Tensor::FROZEN;
     }
+
+    // Whether all its parts are updated together.
+    bool is_whole() const { return optimizer.IsWhole() || rule.rank > 0; }
+    // Those of the matrix that it counts as.
+    size_t rows() const { return shape[0]; }
+    size_t columns() const { return size / rows(); }
 
     std::string name;
     proto::JobSpec::Tensor::Role role;
@@ -94,7 +117,7 @@ struct Plan {
     TableOptions options;
     Optimizer optimizer;
   };
-  enum class Stream : uint8_t { kUplink, kDownlink, kParticipation };
+  enum class Stream : uint8_t { kUplink, kDownlink, kParticipation, kBasis, kSample };
 
   // Returns the plan before an algorithm has set its terms. Returns InvalidArgument for a setting
   // out of range, and ResourceExhausted if a shard's even share would be above `max_shard_bytes`,
@@ -106,10 +129,15 @@ struct Plan {
   // What the sum of pushes is multiplied by, with so many workers.
   double Weight(uint32_t members) const { return spec.sum_over_workers() ? 1 : 1.0 / members; }
   bool shards_clip() const { return terms.shards_measure && spec.has_clip_global_norm(); }
+  // Whether any matrix travels in low rank.
+  bool HasFactors() const;
   // Tables start at different shards, in case those do not divide the buckets.
   uint32_t ShardOf(uint32_t table, uint32_t bucket) const { return (table + bucket) % shards; }
 
   const Tensor& TensorOf(uint64_t part) const { return tensors[parts[part].tensor]; }
+  // The number of elements that a step's message for this part stands for. It is the part's own,
+  // unless the message is a valid segment of one of its matrix's factors.
+  size_t LengthOf(uint64_t part, const proto::Segment& message) const;
 
   proto::JobSpec spec;
   Compression compression;

@@ -16,7 +16,7 @@ View View::Deal(const Plan& plan) {
   const auto for_each_set = [&](const auto& visit) {
     for (const Part& part : plan.parts) {
       const Plan::Tensor& tensor = plan.tensors[part.tensor];
-      const bool is_whole = tensor.optimizer.IsWhole();
+      const bool is_whole = tensor.is_whole();
       if (is_whole && part.index > 0) continue;
       const size_t length = is_whole ? tensor.size : part.length;
       visit(tensor.role == proto::JobSpec::Tensor::TRAINED ? 0 : 1, SegmentCount(length),

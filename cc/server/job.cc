@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "cc/base/errors.h"
 #include "cc/plan/decision.h"
+#include "cc/plan/pace.h"
 #include "cc/plan/plan.h"
 
 namespace gradwire {
@@ -417,7 +418,10 @@ void Job::Decide(const Members& voters, uint32_t members) {
   decision.set_members(members);
   decision.set_epoch(epoch_);
   decision.set_settles(voters[0]->vote.kind() == proto::Vote::SETTLE);
+  decision.set_coarse(
+      absl::c_all_of(voters, [](const Member* each) { return each->vote.coarse(); }));
   *decision.mutable_position() = voters[0]->vote.position();
+  decision.mutable_position()->clear_pace();
   for (const Member* each : voters) {
     proto::PushId push;
     push.set_rank(each->rank);
@@ -435,6 +439,9 @@ proto::CoordinatorReply Job::Verdict(const Members& voters) const {
   for (const Member& each : members_) {
     if (each.state != Member::State::kActive) verdict.add_absent(each.rank);
   }
+  std::vector<absl::string_view> samples;
+  for (const Member* each : voters) samples.push_back(each->vote.position().pace().sample());
+  if (const std::optional<double> pace = PaceOf(samples)) verdict.set_pace(*pace);
   const auto refused =
       absl::c_find_if(voters, [](const Member* each) { return each->vote.has_not_finite(); });
   if (refused != voters.end()) {

@@ -84,7 +84,8 @@ class Shard::Holding {
     std::optional<uint64_t> not_finite;
     for (const proto::Piece& piece : request.pieces()) {
       GRADWIRE_ASSIGN_OR_RETURN(const Slot* const slot, Find(piece));
-      const auto decoded = DecodedSegment::Of(piece.segment(), plan_->parts[piece.index()].length);
+      const auto decoded =
+          DecodedSegment::Of(piece.segment(), plan_->LengthOf(piece.index(), piece.segment()));
       if (!decoded.ok()) return Annotate(absl::StrCat("segment ", piece.index()), decoded.status());
       if (!not_finite && !slot->end().IsUsable(*decoded)) not_finite = piece.index();
     }

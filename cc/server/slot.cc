@@ -31,6 +31,7 @@ void Update(const ShardEnd& end, const Commitment& commitment, absl::Span<PartSt
   for (PartState& state : parts) {
     state.sends_whole = false;
     state.downlinks.clear();
+    state.shared_update.reset();
   }
   end.Apply(commitment, parts);
 }
@@ -42,7 +43,7 @@ Slot::Slot(const Plan& plan, const ShardEnd& end, uint64_t first)
       end_(end),
       tensor_(plan.TensorOf(first)),
       first_(first),
-      limit_(first + (tensor_.optimizer.IsWhole() ? SegmentCount(tensor_.size) : 1)),
+      limit_(first + (tensor_.is_whole() ? SegmentCount(tensor_.size) : 1)),
       square_sums_(limit_ - first_) {
   for (uint64_t index = first_; index < limit_; ++index)
     parts_.push_back({index, plan.parts[index].length, tensor_.type});
@@ -182,9 +183,16 @@ void Slot::ReadPart(What::What what, uint32_t rank, const PartState& state,
   } else if (what != What::DOWNLINK || state.sends_whole || !plan_.synchronous) {
     add_array(state.arrays.at(what == What::RESULT ? end_.Result(state) : kWeightsState))
         .set_whole(true);
+    for (const auto& [name, array] : state.arrays) {
+      if (what != What::WEIGHTS || !end_.IsMirrored(name)) continue;
+      proto::Piece& piece = add_array(array);
+      piece.set_whole(true);
+      piece.set_state(name);
+    }
   } else if (const uint32_t key = state.downlinks.count(rank) > 0 ? rank : PartState::kEveryone;
              state.downlinks.count(key) > 0) {
-    add(state.downlinks.at(key));
+    proto::Piece& piece = add(state.downlinks.at(key));
+    if (state.shared_update) *piece.mutable_update() = *state.shared_update;
   }
 }
 

@@ -18,7 +18,7 @@
 
 namespace gradwire {
 
-// One part on its shard, or all those of a tensor that its optimizer needs whole: their state, and
+// One part on its shard, or all those of a tensor that is updated whole: their state, and
 // how far through the decisions it has come. Its ShardEnd does the arithmetic. An `index` is that
 // of one of its parts, among the job's. Safe for concurrent use, and each function runs on the
 // calling thread.

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "absl/time/time.h"
 #include "cc/sim/dice.h"
 
@@ -63,6 +64,9 @@ class Drawing {
     if (kind < 3) cluster_.staleness = dice_.OneOf<int64_t>({1, 2, Cluster::kNoBound});
     if (kind == 3) cluster_.local_steps = LocalSteps{dice_.Between(1, 3), 1, 0};
     if (kind == 4) scenario_.recipe.compression = "topk:0.002";
+    if (kind == 6)
+      scenario_.recipe.compression =
+          dice_.OneOf({"every=1; delay=1", "every=3; delay=2", "every=4; fragments=2; delay=2"});
     // The shards then measure each step first, but nothing is large enough to be clipped.
     if (kind == 5) scenario_.recipe.clip_global_norm = 1e6;
     cluster_.sum_over_workers = scenario_.HoldsChangesBack() || dice_.Chance(0.6);
@@ -76,11 +80,17 @@ class Drawing {
     recipe.tensor_size = dice_.Chance(0.005) ? 200000 : 40;
     if (dice_.Chance(0.2)) {
       cluster_.local_steps = LocalSteps{dice_.Between(2, 3)};
-      recipe.compression = dice_.OneOf({"", "int8"});
+      recipe.compression = dice_.OneOf({"", "int8", "lowrank:1", "lowrank:2; delay=2"});
+    } else if (dice_.Chance(0.25)) {
+      recipe.compression =
+          dice_.OneOf({"lowrank:2; every=1; delay=1", "every=2; fragments=2",
+                       "topk:0.25,values=int2; decay=0.9; every=4; fragments=2; delay=2",
+                       "lowrank:1,values=int8; every=3; delay=2; last=int4"});
     } else {
       recipe.compression =
           dice_.OneOf({"", "", "topk:0.25", "bf16", "preset=dore", "preset=randmcm", "preset=dgc",
-                       "preset=artemis; participation=0.5", "preset=doublesqueeze; average=on"});
+                       "preset=artemis; participation=0.5", "preset=doublesqueeze; average=on",
+                       "lowrank:2", "lowrank:2; send=gradient; overlap=on", "overlap=on"});
     }
     if (dice_.Chance(0.3)) recipe.clip_global_norm = 1;
   }
@@ -171,7 +181,9 @@ class Drawing {
       scenario_.nan_step = dice_.Between(1, steps_);
     }
     // Otherwise a job may resume with some workers before a meeting, and some past it.
-    if (!unharmed && (cluster_.staleness != 0 || cluster_.local_steps)) return;
+    if (!unharmed && (cluster_.staleness != 0 || cluster_.local_steps ||
+                      absl::StrContains(scenario_.recipe.compression, "every=")))
+      return;
     const int common = *absl::c_min_element(steps);
     if (dice_.Chance(0.3)) scenario_.gather_after = dice_.Between(1, common);
     if (scenario_.recipe.checkpoint_every && dice_.Chance(0.3))

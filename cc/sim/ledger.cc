@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/status_macros.h"
 
@@ -71,6 +72,10 @@ class Audit {
   }
 
   absl::Status CheckShardsAgree(const Call& call) const {
+    // A worker that is lost may have sent a step's change for only some fragments.
+    if (absl::StrContains(scenario_.recipe.compression, "fragments=") &&
+        scenario_.promise != Scenario::Promise::kUnharmed)
+      return absl::OkStatus();
     for (size_t i = size_; i < call.after.size(); ++i) {
       if (call.after[i] != call.after[i % size_])
         return Violation(call,

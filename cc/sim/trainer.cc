@@ -20,8 +20,10 @@
 namespace gradwire::sim {
 namespace {
 
+// Each tensor is a matrix, if its size allows that.
 at::Tensor TensorOf(const Values& values, size_t number, int64_t size) {
-  at::Tensor tensor = at::empty({size}, at::kFloat);
+  const int64_t width = size % 8 == 0 ? 8 : 1;
+  at::Tensor tensor = at::empty({size / width, width}, at::kFloat);
   std::copy_n(&values.at(number * size), size, tensor.mutable_data_ptr<float>());
   return tensor;
 }
@@ -30,6 +32,7 @@ at::Tensor TensorOf(const Values& values, size_t number, int64_t size) {
 
 struct Trainer::State {
   double rate;
+  bool overlaps;
   std::vector<at::Tensor> model;
   std::unique_ptr<ParameterServer> server;
 };
@@ -51,7 +54,8 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Recipe& recipe,
     checkpoint.keep = 2;
     checkpoint.files = files;
   }
-  auto state = std::make_unique<State>(State{recipe.adam ? 0.125 : 1});
+  auto state = std::make_unique<State>(
+      State{recipe.adam ? 0.125 : 1, options.compression && options.compression->overlap});
   GRADWIRE_ASSIGN_OR_RETURN(
       state->server,
       ParameterServer::Create(recipe.adam ? Optimizer{Adam{}} : Optimizer{Sgd{}}, options));
@@ -72,7 +76,12 @@ absl::Status Trainer::Resume() { return state_->server->Resume(); }
 absl::Status Trainer::Step(const Values& gradients) {
   for (size_t number = 0; number < state_->model.size(); ++number) {
     const at::Tensor& weight = state_->model[number];
-    weight.mutable_grad() = TensorOf(gradients, number, weight.numel());
+    const at::Tensor gradient = TensorOf(gradients, number, weight.numel());
+    if (state_->overlaps) {
+      weight.backward(gradient);
+    } else {
+      weight.mutable_grad() = gradient;
+    }
   }
   return state_->server->Step(state_->rate);
 }

@@ -238,10 +238,12 @@ class Run {
     } else {
       expected.norms = Step(s_, job_, gradients);
       ++job_.steps;
-      if (s_.local_steps == 0 || job_.steps % s_.local_steps == 0) {
+      if (!s_.traffic.is_delayed && (s_.local_steps == 0 || job_.steps % s_.local_steps == 0)) {
         TakeFirstChange(job_, merged_);
         Merge(job_);
-        MoveAverages(s_, job_, before.workers.begin()->second.model);
+        MoveAverages(
+            s_, job_,
+            s_.local_steps > 0 ? merged_.begin()->second : before.workers.begin()->second.model);
         merged_ = ModelsOf(job_);
       }
     }

@@ -27,7 +27,7 @@ constexpr double kRounding = 1e-4;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // A sparsifier that keeps everything loses nothing, and still takes its algorithm's every path.
-constexpr std::array<Traffic, 13> kTraffic = {{
+constexpr std::array<Traffic, 19> kTraffic = {{
     {"", false, true, false, kRounding},
     {"", false, true, false, kRounding},
     {"exact", false, true, false, kRounding},
@@ -41,6 +41,12 @@ constexpr std::array<Traffic, 13> kTraffic = {{
     {"topk:0.1", true, false, true, kRounding},
     {"sign", true, false, true, kRounding},
     {"up=topk:0.3; down=int8", true, false, true, kRounding},
+    {"overlap=on", false, true, false, kRounding},
+    {"preset=dore; randomk:1; overlap=on", false, false, false, kRounding},
+    {"lowrank:1,values=fp32", true, false, true, kRounding},
+    {"topk:0.3,values=int2; last=fp16", true, false, true, 2e-3},
+    {"lowrank:1,values=fp32; delay=2", true, false, true, kRounding, true},
+    {"topk:0.3; fragments=2; delay=1", true, false, true, kRounding, true},
 }};
 
 class Dice {
@@ -187,7 +193,7 @@ Scenario Scenario::Draw(uint64_t seed) {
   }
   if (dice.OneIn(2)) s.clip = 0.5;
   s.skips = dice.OneIn(2);
-  if (s.traffic.sends_change && dice.OneIn(3)) s.local_steps = 2;
+  if (s.traffic.sends_change && (dice.OneIn(3) || s.traffic.is_delayed)) s.local_steps = 2;
   if (!dice.OneIn(4)) s.interval = dice.Between(0, 3);
   s.loses_messages = dice.OneIn(4);
   DrawLaunches(dice, s);

@@ -26,6 +26,8 @@ struct Traffic {
   // which that makes no difference in the end.
   bool holds_back;
   double tolerance;
+  // Whether its exchanges have a delay, so that each worker keeps its buffers until training ends.
+  bool is_delayed = false;
 };
 
 // One start of the program. Its attempts at a step go on from those of the checkpoint.

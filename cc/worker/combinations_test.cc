@@ -89,6 +89,8 @@ class LaunchUnderTest {
 
   RunOptions OptionsOf(int rank, bool is_back) {
     RunOptions options = testing::Compressing(s_.traffic.spec);
+    // It depends on a random sample, and has its combinations in slow_links_test.cc.
+    if (options.compression) options.compression->pace = false;
     if (s_.interval >= 0) options = testing::Saving(options, folder_, s_.interval);
     options.clip_global_norm = s_.clip;
     options.skip_non_finite = s_.skips;

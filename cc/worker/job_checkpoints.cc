@@ -48,7 +48,10 @@ using Contributions = std::vector<proto::Contribution>;
 // What decides whether residuals and memories can be taken over.
 std::string Settings(const Plan& plan) {
   const proto::JobSpec& spec = plan.spec;
-  return absl::StrCat(plan.compression.Spec(), "; staleness ", spec.staleness(), "; local steps ",
+  Compression compression = plan.compression;
+  compression.overlap = false;
+  compression.last = Exact();
+  return absl::StrCat(compression.Spec(), "; staleness ", spec.staleness(), "; local steps ",
                       spec.local_steps(), ", ", spec.outer_momentum(),
                       spec.sum_over_workers() ? "; sum" : "; mean", "; seed ", spec.seed());
 }
@@ -232,6 +235,11 @@ absl::StatusOr<Restored> RestoreJob(Training& training, Exchange& exchange,
     training.attached.merge(checkpoint->parts[kAttachedPart]);
     training.restored_random = checkpoint->parts[kRandomPart];
     training.MoveTo(checkpoint->run, /*joined_late=*/false);
+    if (const proto::ExchangeState& saved = checkpoint->run.exchange(); exactly) {
+      proto::Position& position = *training.ballot.mutable_position();
+      if (saved.has_pace()) *position.mutable_pace() = saved.pace();
+      position.set_departure(saved.departure());
+    }
     // A summons may have found one worker waiting to save a step that others had yet to make.
     training.saved_through = furthest;
     *training.ballot.mutable_traffic() = checkpoint->run.exchange().traffic();
@@ -310,6 +318,8 @@ absl::Status SaveJob(Training& training, const std::shared_ptr<Client>& shared_c
   saved.set_workers(client.plan().spec.workers());
   saved.set_settings(Settings(client.plan()));
   saved.set_attempts(training.position().attempts());
+  if (training.position().has_pace()) *saved.mutable_pace() = training.position().pace();
+  saved.set_departure(training.position().departure());
   saved.set_sends_change(client.plan().terms.workers_optimize);
   *saved.mutable_traffic() = training.ballot.traffic();
   earlier.Update(training.StartWriting(checkpoint, std::move(write)));

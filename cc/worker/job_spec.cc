@@ -61,7 +61,7 @@ absl::Status CheckBuiltIn(const Compression& compression) {
     for (const CodecRule& rule : direction->rules)
       GRADWIRE_RETURN_IF_ERROR(CheckBuiltIn(*rule.codec));
   }
-  return absl::OkStatus();
+  return CheckBuiltIn(*compression.last);
 }
 
 Role::Role RoleOf(const ModelTensor& tensor) {
@@ -109,10 +109,16 @@ absl::StatusOr<std::shared_ptr<const Plan>> PlanJob(const Local& local, const Ru
   spec.set_servers(cluster.servers.size());
   spec.set_sum_over_workers(cluster.sum_over_workers);
   spec.set_staleness(cluster.staleness);
-  if (cluster.local_steps) {
-    spec.set_local_steps(cluster.local_steps->steps < 1 ? -1 : cluster.local_steps->steps);
-    spec.set_outer_rate(cluster.local_steps->outer_rate);
-    spec.set_outer_momentum(cluster.local_steps->outer_momentum);
+  std::optional<LocalSteps> local_steps = cluster.local_steps;
+  if (options.compression && options.compression->every > 0) {
+    if (local_steps)
+      return Invalid("both the cluster and the compression have local steps. Give them once");
+    local_steps = {options.compression->every, /*outer_rate=*/1, /*outer_momentum=*/0};
+  }
+  if (local_steps) {
+    spec.set_local_steps(local_steps->steps < 1 ? -1 : local_steps->steps);
+    spec.set_outer_rate(local_steps->outer_rate);
+    spec.set_outer_momentum(local_steps->outer_momentum);
   }
   return MakePlan(std::move(spec));
 }

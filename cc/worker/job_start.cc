@@ -12,10 +12,15 @@
 #include "cc/base/status_macros.h"
 #include "cc/client/client.h"
 #include "cc/client/shard_calls.h"
+#include "cc/codec/segment.h"
+#include "cc/kernels/checksum.h"
+#include "cc/kernels/philox.h"
 #include "cc/local/fused_shard.h"
 #include "cc/local/push.h"
 #include "cc/optim/small_moments.h"
 #include "cc/plan/plan.h"
+#include "cc/tensor/kinds.h"
+#include "cc/tensor/reals.h"
 #include "cc/worker/folder_probe.h"
 #include "cc/worker/job_checkpoints.h"
 #include "cc/worker/table_checkpoints.h"
@@ -37,8 +42,7 @@ absl::Status CatchUp(Training& training, Exchange& exchange, ModelSpan model) {
   if (training.local->takes_turns()) {
     return absl::FailedPreconditionError(
         "a worker with several optimizers cannot join a job that is under way, since it cannot "
-        "know "
-        "whose turn it is. Start all the workers again, from the checkpoint");
+        "know whose turn it is. Start all the workers again, from the checkpoint");
   }
   const proto::Welcome& welcome = exchange.client().welcome();
   if (training.folder)
@@ -58,6 +62,7 @@ absl::Status CatchUp(Training& training, Exchange& exchange, ModelSpan model) {
   }
   training.MoveTo(run, /*joined_late=*/true);
   training.ballot.mutable_position()->set_attempts(position.attempts());
+  if (position.has_pace()) *training.ballot.mutable_position()->mutable_pace() = position.pace();
   training.env.Warn(
       absl::StrCat("This worker has joined a running job, at step ", position.steps(), "."));
   GRADWIRE_RETURN_IF_ERROR(exchange.Start(/*pull=*/true, /*unsettled=*/true));
@@ -84,12 +89,29 @@ absl::Status Upload(Exchange& exchange, const FusedShard* moments) {
   return batch.Flush();
 }
 
+// Workers that have made their models from one seed then need not fetch them.
+std::string ChecksumOf(Exchange& exchange) {
+  uint64_t checksum = 0;
+  for (uint32_t number = 0; number < exchange.bound().size(); ++number) {
+    const at::Tensor values =
+        OnHost(exchange.end(number).Shared(), exchange.client().plan().tensors[number].type);
+    for (size_t i = 0; i < SegmentCount(values.numel()); ++i) {
+      const absl::string_view bytes = SegmentOf(Reals(values), i).bytes();
+      checksum =
+          DeriveKey(checksum, static_cast<uint32_t>(ExtendChecksum(absl::crc32c_t{0}, bytes)));
+    }
+  }
+  return absl::StrCat(checksum);
+}
+
 }  // namespace
 
 absl::Status StartJob(Training& training, Exchange& exchange, ModelSpan model, bool may_resume,
                       bool too_late, const absl::Status& loss) {
   Client& client = exchange.client();
   training.restored_random.clear();
+  training.ballot.mutable_position()->clear_pace();
+  training.ballot.mutable_position()->clear_departure();
   training.row_chain = std::make_shared<RowChain>();
   if (client.welcome().has_position()) return CatchUp(training, exchange, model);
 
@@ -114,7 +136,8 @@ absl::Status StartJob(Training& training, Exchange& exchange, ModelSpan model, b
   if (leads) GRADWIRE_RETURN_IF_ERROR(Upload(exchange, exactly ? nullptr : &own));
   GRADWIRE_ASSIGN_OR_RETURN(const Tables tables, TablesOf(exchange.bound()));
   if (leads && fresh) GRADWIRE_RETURN_IF_ERROR(UploadTables(client, tables, own.owner()));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto loaded, client.Gather("loading the shards"));
+  const std::string checksum = fresh && present.size() > 1 ? ChecksumOf(exchange) : "";
+  GRADWIRE_ASSIGN_OR_RETURN(const auto loaded, client.Gather("loading the shards", checksum));
   // With no checkpoint, another worker's weights cannot stand in for the first one's.
   if (fresh && present[0].rank() != 0) return LostAtStart(0);
   const bool all_upload = exactly || (!fresh && !tables.empty());
@@ -123,7 +146,10 @@ absl::Status StartJob(Training& training, Exchange& exchange, ModelSpan model, b
       return LostAtStart(present[i].rank());
   }
   ForgetWhatShardsKeep(client.plan(), model, own);
-  return exchange.Start(/*pull=*/fresh && !leads, /*unsettled=*/exactly);
+  // Workers mirror the moments of a matrix whose gradient travels in low rank.
+  const bool mirrors = client.plan().HasFactors() && !client.plan().terms.workers_optimize;
+  const bool differs = checksum != loaded[0].payload();
+  return exchange.Start(/*pull=*/differs || (mirrors && !exactly), /*unsettled=*/exactly);
 }
 
 void NotePresent(Training& training, absl::Span<const proto::Contribution> present) {

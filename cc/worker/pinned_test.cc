@@ -42,6 +42,11 @@ struct Case {
 void Clips(RunOptions& options) { options.clip_global_norm = 5; }
 void Sums(RunOptions& options) { options.cluster.sum_over_workers = true; }
 void StepsLocally(RunOptions& options) { options.cluster.local_steps = LocalSteps{3}; }
+void HasNoPace(RunOptions& options) { options.compression.value().pace = false; }
+void ClipsWithNoPace(RunOptions& options) {
+  Clips(options);
+  HasNoPace(options);
+}
 void Alone(RunOptions& options) { options.cluster = {}; }
 
 const std::vector<Case>& Cases() {
@@ -88,9 +93,12 @@ const std::vector<Case>& Cases() {
       {"preset=diana; up_feedback=on; average=2",
        "up=qsgd:4; up_feedback=on; down=exact; send=gradient; memory=on; average=2",
        "f6acdd97 de7af4b1"},
-      {"topk:0.05,values=bf16", "up=topk:0.05,values=bf16; down=topk:0.05,values=bf16",
-       "7b91be14 608767a9"},
-      {"topk:0.05", "up=topk:0.05; down=topk:0.05", "ce0d8d8a 8b573271", {Adam{}}, Clips},
+      {"topk:0.05,values=bf16",
+       "up=topk:0.05,values=bf16; down=topk:0.05,values=bf16",
+       "7b91be14 608767a9",
+       {Adam{}},
+       HasNoPace},
+      {"topk:0.05", "up=topk:0.05; down=topk:0.05", "ce0d8d8a 8b573271", {Adam{}}, ClipsWithNoPace},
       {"topk:0.05", "up=topk:0.05; down=topk:0.05", "2e5f3f1b c66a3f2b", {Adam{}}, Alone, 1},
       {"up=sign; down=int8; average=1",
        "up=sign; down=int8; average=1",
@@ -103,6 +111,8 @@ const std::vector<Case>& Cases() {
        {Sgd{0.5}},
        Sums},
       {"up=topk:0.1; send=gradient", "up=topk:0.1; down=exact; send=gradient", "8e087e9f a5f82524"},
+      {"topk:0.05,values=bf16", "up=topk:0.05,values=bf16; down=topk:0.05,values=bf16",
+       "36d73147 ca24f1df"},
   };
   return cases;
 }
@@ -114,7 +124,7 @@ const std::map<size_t, const char*>& FusedHashes() {
   static const auto& hashes = *new std::map<size_t, const char*>{
       {3, "48d19846 44ee707f"},  {4, "5ba9118a 2758ee9a"},  {5, "88644267 fe3d3e50"},
       {6, "019342b9 c7b490a5"},  {19, "4e9c00c4 6f14502c"}, {20, "b55bbfb4 fd079563"},
-      {21, "b2b5b7f4 f4fb0620"}, {22, "a48be632 4a9e2c8f"}};
+      {21, "b2b5b7f4 f4fb0620"}, {22, "a48be632 4a9e2c8f"}, {25, "18f72fe7 534786ad"}};
   return hashes;
 }
 

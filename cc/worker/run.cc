@@ -255,8 +255,7 @@ absl::StatusOr<StepResult> Run::Step(absl::Span<const ParameterStep> parameters,
                             spoiled ? &*spoiled : nullptr,
                             suspects ? &*suspects : nullptr,
                             divisor_,
-                            /*keeps_ema=*/!exchanges(),
-                            /*keeps_tables=*/!exchanges()};
+                            /*in_job=*/exchanges()};
   absl::StatusOr<StepResult> result =
       exchanges() ? StepInJob(parameters, options, model) : local.Step(parameters, options);
   if (!result.ok())

@@ -29,8 +29,8 @@ void Run::PlanToSave(bool applied, bool changed, bool is_last) {
   const int64_t every = training_.checkpoint.every_steps;
   // Where a worker can skip a step that the others take, only attempts are the same for all.
   const Plan* plan = training_.plan.get();
-  const bool skips_alone =
-      seat_ && plan->spec.workers() > 1 && (!plan->synchronous || plan->terms.period > 1);
+  const bool skips_alone = seat_ && plan->spec.workers() > 1 &&
+                           (!plan->synchronous || plan->terms.period > 1 || plan->terms.delay > 0);
   const bool at_interval =
       every > 0 && now.attempts() > training_.saved_through &&
       (skips_alone ? now.attempts() % every == 0 : applied && now.steps() % every == 0);

@@ -1,5 +1,6 @@
 #include "cc/worker/seat.h"
 
+#include <algorithm>
 #include <map>
 #include <optional>
 
@@ -56,7 +57,14 @@ absl::StatusOr<std::unique_ptr<Seat>> Seat::Take(Training& training, ModelSpan m
                                                  bool may_resume, bool too_late,
                                                  const absl::Status& loss) {
   RunOptions options = training.options;
-  if (!training.in_cluster) options.cluster = InProcessCluster(1)[0];
+  if (!training.in_cluster) {
+    options.cluster = InProcessCluster(1)[0];
+    // These go with the local steps of the cluster that it does not have.
+    if (options.compression && options.compression->every == 0) {
+      options.compression->fragments = 1;
+      options.compression->delay = 0;
+    }
+  }
   if (loss.ok()) {
     GRADWIRE_ASSIGN_OR_RETURN(training.plan, PlanJob(*training.local, options, model));
     training.ties = FindTies(model);
@@ -112,7 +120,9 @@ absl::StatusOr<StepResult> Seat::Step(absl::Span<const ParameterStep> parameters
     GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_.Bind(model));
     GRADWIRE_RETURN_IF_ERROR(writes_->Share(WeightWrites::Depth::kQuick));
     GRADWIRE_ASSIGN_OR_RETURN(StepResult stepped, exchange_.Step(parameters, options));
-    if (!stepped.not_finite) writes_->Note(WeightWrites::Depth::kQuick);
+    // A delayed exchange is merged even into a step that is refused.
+    if (!stepped.not_finite || client_->plan().terms.delay > 0)
+      writes_->Note(WeightWrites::Depth::kQuick);
     return stepped;
   });
   finished_ = false;
@@ -135,11 +145,17 @@ absl::Status Seat::StartSaving(ModelSpan model, const proto::RunState& state) {
 
 absl::Status Seat::TrySave(ModelSpan model, const proto::RunState& state, bool shares_writes) {
   GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_.Bind(model));
-  absl::Status status =
-      shares_writes ? writes_->Share(WeightWrites::Depth::kThorough) : absl::OkStatus();
+  absl::Status status = exchange_.Land();
+  if (status.ok() && shares_writes) status = writes_->Share(WeightWrites::Depth::kThorough);
   if (status.ok()) status = SaveJob(training_, client_, exchange_, model, state);
   training_.unsaved = !status.ok();
   return Excuse(status);
+}
+
+absl::Status Seat::Land(ModelSpan model) {
+  if (client_->plan().terms.delay == 0) return absl::OkStatus();
+  GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_.Bind(model));
+  return exchange_.Land();
 }
 
 absl::Status Seat::Wait() { return Excuse(training_.Wait()); }
@@ -161,6 +177,7 @@ absl::Status Seat::Finish(ModelSpan model, const proto::RunState& state, bool ma
 }
 
 absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool may_save) {
+  GRADWIRE_RETURN_IF_ERROR(Land(model));
   absl::Status outcome;
   proto::Standing own = exchange_.standing();
   own.set_unsaved(may_save && training_.unsaved && !SavedAtParting());
@@ -168,6 +185,10 @@ absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool
   if (training_.writer.Idle()) own.set_row_chain(training_.row_chain->name());
   bool saves = false;
   bool settles = false;
+  // Whether all have the same copy of the shards' weights, and whether this one's is behind.
+  bool in_step = false;
+  bool has_missed = false;
+  int64_t furthest = 0;
   {
     const absl::StatusOr<Exchange::Binding> binding = exchange_.Bind(model);
     if (binding.ok() && !finished_) *own.mutable_writes() = writes_->FindAtEnd();
@@ -178,18 +199,22 @@ absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool
                               ShareWithAll(*client_, "finishing", own, gather));
     bool written = false;
     saves = client_->checkpoint_lacks_changes();
-    settles = !client_->decisions().empty();
+    settles = has_missed = !client_->decisions().empty();
+    in_step = !has_missed;
     for (const auto& [rank, each] : all) {
       // After the job, each worker's tables come from the last checkpoint that it knows of.
       saves |= each.unsaved() || each.row_chain() != own.row_chain();
       if (each.version() > own.version() || each.attempts() > own.attempts())
         training_.report.set_trained_on(true);
       written |= !each.writes().checksums().empty();
-      settles |= each.unsettled() || each.version() != own.version() ||
-                 each.writes().serial() != own.writes().serial();
+      in_step &= each.version() == own.version() && each.writes().serial() == own.writes().serial();
+      has_missed |= each.version() > own.version();
+      furthest = std::max(furthest, each.attempts());
+      settles |= each.unsettled() || !in_step;
       // A worker that has been lost may have trained on while these waited.
       settles |= !each.finished() && all.size() < client_->plan().spec.workers();
     }
+    in_step &= !written;
     if (written) {
       if (!binding.ok()) return client_->Fail(binding.status());
       outcome.Update(Guard(writes_->ShareAtEnd(all)));
@@ -206,18 +231,25 @@ absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool
   }
   if (settles) {
     const absl::StatusOr<Exchange::Binding> binding = exchange_.Bind(model);
-    if (const absl::Status status = binding.ok() ? exchange_.Settle() : binding.status();
+    if (const absl::Status status =
+            binding.ok() ? exchange_.Settle(in_step, has_missed) : binding.status();
         !status.ok())
       return client_->Fail(status);
     writes_->Note(WeightWrites::Depth::kThorough);
   }
+  // If they train on, all must have the same fragment's turn.
+  if (client_->plan().terms.fragments > 1)
+    training_.ballot.mutable_position()->set_attempts(furthest);
   finished_ = true;
   return outcome;
 }
 
 absl::StatusOr<std::vector<proto::Contribution>> Seat::Gather(const std::string& purpose,
                                                               const std::string& payload) {
-  auto all = Yielding([&] { return client_->Gather(purpose, payload); });
+  auto all = Yielding([&]() -> absl::StatusOr<std::vector<proto::Contribution>> {
+    GRADWIRE_RETURN_IF_ERROR(exchange_.Await());
+    return client_->Gather(purpose, payload);
+  });
   if (all.ok()) NotePresent(training_, *all);
   return all;
 }
@@ -227,7 +259,10 @@ bool Seat::AllCloseAlike() {
   proto::Gather gather;
   gather.set_purpose("closing in the middle of a batch or an epoch");
   gather.set_doubtful(true);
-  const auto all = Yielding([&] { return client_->Gather(gather); });
+  const auto all = Yielding([&]() -> absl::StatusOr<std::vector<proto::Contribution>> {
+    GRADWIRE_RETURN_IF_ERROR(exchange_.Await());
+    return client_->Gather(gather);
+  });
   return all.ok() && all->front().payload().empty();
 }
 
@@ -239,6 +274,7 @@ absl::Status Seat::Guard(const absl::Status& status) {
 
 absl::Status Seat::Leave(ModelSpan model, bool keep_moments) {
   absl::Status status = Wait();
+  status.Update(Yielding([&] { return exchange_.Await(); }));
   if (keep_moments && client_->rank() == 0)
     status.Update(TakeBackMoments(*client_, model, training_.local->shard()));
   status.Update(TakeBackTables(training_, tables_, *job_tables_));

@@ -81,6 +81,8 @@ class Seat {
   // Makes a call that meets the other workers, and again after each summons that breaks it off.
   template <class Call>
   auto Yielding(Call call) -> decltype(call());
+  // Does Exchange::Land.
+  absl::Status Land(ModelSpan model);
   absl::Status TryFinish(ModelSpan model, const proto::RunState& state, bool may_save);
   absl::Status TrySave(ModelSpan model, const proto::RunState& state, bool shares_writes);
   absl::Status Excuse(const absl::Status& failure_to_save);

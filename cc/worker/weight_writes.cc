@@ -58,9 +58,11 @@ void WeightWrites::Note(Depth depth) {
 }
 
 absl::Status WeightWrites::Share(Depth depth) {
+  const proto::Writes writes = Find(depth, /*pushed_too=*/false);
+  const std::vector<uint32_t> numbers = NumbersIn(writes);
+  if (!numbers.empty()) GRADWIRE_RETURN_IF_ERROR(exchange_.Land());
   proto::Standing own = exchange_.standing();
-  *own.mutable_writes() = Find(depth, /*pushed_too=*/false);
-  const std::vector<uint32_t> numbers = NumbersIn(own.writes());
+  *own.mutable_writes() = writes;
   const bool newcomer = std::exchange(newcomer_, false);
   if (numbers.empty()) return absl::OkStatus();
   if (newcomer) {

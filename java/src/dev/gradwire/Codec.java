@@ -33,7 +33,9 @@ public final class Codec {
     /** The same in 4 bits. */
     INT4,
     /** One bit, which stands for the mean magnitude of up to 65,536 values. */
-    SIGN
+    SIGN,
+    /** Two bits, which stand for one of two magnitudes that are fitted to the values. */
+    INT2
   }
 
   private final String spec;
@@ -105,6 +107,18 @@ public final class Codec {
    */
   public static Codec threshold(double threshold, Precision values) {
     return parse("threshold:" + threshold + ",values=" + values.name());
+  }
+
+  /**
+   * Returns a codec with which a run sends each matrix as one factor of low rank. It cannot encode
+   * an array by itself.
+   *
+   * @param rank from 1 to 1,024
+   * @param values what the factors and the vectors are rounded to: FP32, BF16, INT8 or INT4
+   * @return the codec
+   */
+  public static Codec lowRank(int rank, Precision values) {
+    return parse("lowrank:" + rank + ",values=" + values.name());
   }
 
   /**

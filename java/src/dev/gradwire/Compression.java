@@ -257,6 +257,76 @@ public final class Compression {
     }
 
     /**
+     * Has each worker take several steps alone, after which their changes are averaged.
+     *
+     * @param steps at least 1
+     * @return this builder
+     */
+    public Builder optEvery(long steps) {
+      return set("every=", steps);
+    }
+
+    /**
+     * Cuts the model into fragments, which local steps exchange in turn.
+     *
+     * @param fragments a number that divides that of the local steps
+     * @return this builder
+     */
+    public Builder optFragments(long fragments) {
+      return set("fragments=", fragments);
+    }
+
+    /**
+     * Lets local steps go on during an exchange, and merges its result later.
+     *
+     * @param steps at most those from one exchange to the next
+     * @return this builder
+     */
+    public Builder optDelay(long steps) {
+      return set("delay=", steps);
+    }
+
+    /**
+     * Shrinks what a worker has not sent, at each exchange.
+     *
+     * @param decay what that is multiplied by, from 0 to 1
+     * @return this builder
+     */
+    public Builder optDecay(double decay) {
+      return set("decay=", decay);
+    }
+
+    /**
+     * Says whether workers that run an adaptive optimizer make up for their small batches.
+     *
+     * @param on true by default
+     * @return this builder
+     */
+    public Builder optPace(boolean on) {
+      return set("pace=", on ? "on" : "off");
+    }
+
+    /**
+     * Says whether gradients are pushed during the backward pass, which changes no result.
+     *
+     * @param on false by default
+     * @return this builder
+     */
+    public Builder optOverlap(boolean on) {
+      return set("overlap=", on ? "on" : "off");
+    }
+
+    /**
+     * Compresses the exchange that ends training, where workers send their changes.
+     *
+     * @param codec neither a random one nor one of low rank
+     * @return this builder
+     */
+    public Builder optLastExchange(Codec codec) {
+      return set("last=", codec);
+    }
+
+    /**
      * Returns the settings.
      *
      * @return the settings
