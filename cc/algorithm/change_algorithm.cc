@@ -74,10 +74,11 @@ absl::Status Schedule(Plan& plan) {
 }
 
 // An outer optimizer of the program's own has a rate of its own, and a sum needs no making up for.
+// Optimizers that take turns would each get the pace of another.
 bool Paces(const Plan& plan) {
   const proto::JobSpec& spec = plan.spec;
   return plan.compression.pace && spec.workers() > 1 && !spec.sum_over_workers() &&
-         spec.local_steps() == plan.compression.every &&
+         !spec.takes_turns() && spec.local_steps() == plan.compression.every &&
          absl::c_any_of(plan.tensors, [](const auto& each) { return TakesPace(each.optimizer); });
 }
 

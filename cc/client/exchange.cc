@@ -79,7 +79,6 @@ absl::Status Exchange::Start(bool pull, bool unsettled) {
   if (pull) GRADWIRE_RETURN_IF_ERROR(Receive(What::WEIGHTS).status());
   unsettled_ = unsettled;
   fresh_ = !unsettled;
-  Launch();
   return absl::OkStatus();
 }
 
@@ -111,6 +110,7 @@ absl::StatusOr<StepResult> Exchange::Step(absl::Span<const ParameterStep> parame
 
 absl::Status Exchange::Settle(bool coarse, bool has_missed) {
   inputs_.clear();
+  late_verdict_.reset();
   coarse_ = coarse && plan_.compression.last->loss() != Codec::Loss::kNone;
   const absl::Cleanup only_this_one = [this] { coarse_ = false; };
   GRADWIRE_RETURN_IF_ERROR(ExchangeOrFail(proto::Vote::SETTLE));

@@ -66,6 +66,9 @@ class Exchange {
   absl::Status Await();
   absl::Status Land();
   void Launch();
+  // False for one that a checkpoint has held, which waits for the next step. The program may first
+  // meet workers that have yet to come to it.
+  bool was_launched() const { return departed_.has_value(); }
 
   // Gives the shards what Settle would push, and changes nothing here.
   absl::StatusOr<proto::PushId> PushUnsent();

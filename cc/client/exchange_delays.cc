@@ -3,7 +3,6 @@
 // fixed later attempt. The model sees only the first and the last of those, so timing changes no
 // bit.
 
-#include <algorithm>
 #include <utility>
 
 #include "cc/base/status_macros.h"
@@ -18,6 +17,7 @@ absl::StatusOr<StepResult> Exchange::StepWithDelay(Push push, const StepOptions&
   const Terms& terms = plan_.terms;
   const int64_t attempts = position_.attempts();
   const bool merges = attempts >= terms.delay && terms.FragmentAfter(attempts - terms.delay);
+  Launch();
   // First, since a step that yields must have changed nothing.
   if (merges) GRADWIRE_RETURN_IF_ERROR(Land());
   GRADWIRE_ASSIGN_OR_RETURN(StepResult result, Prepare(push, options));
@@ -44,8 +44,9 @@ void Exchange::Launch() {
     // It departed before the checkpoint that this worker has resumed from.
     departed_ = NewVote(proto::Vote::STEP, std::nullopt);
     departed_->mutable_position()->set_attempts(position_.departure() - 1);
-    count_ = std::max<int64_t>(position_.update_count(), 1);
   }
+  // The workers' own counts differ by their skipped steps, and by how late this is.
+  count_ = local_.shard().optimizer().begin_count + position_.departure();
   proto::Vote vote = *departed_;
   Client::Requests push;
   if (const std::optional<uint32_t> not_finite = Encode(vote)) {

@@ -355,6 +355,7 @@ void Job::Note(Member& voter) {
   voter.clock = attempts + (voter.vote.kind() == proto::Vote::SETTLE ? 0 : 1);
   if (voter.vote.wants_checkpoint() && voter.clock > save_at_) {
     save_at_ = voter.clock;
+    eventful_version_ = version_ + 1;
     // With staleness, every other worker must be told before it gets there.
     for (const Member* each : With(Member::State::kActive))
       save_at_ = std::max(save_at_, each->clock + (spec().staleness() == 0 ? 0 : 1));
@@ -556,15 +557,20 @@ void Job::CountVotes(const Members& voters, absl::Time now) {
   if (!AgreeOnRates(voters)) return;
   const proto::Vote& first = voters[0]->vote;
   if (first.kind() != proto::Vote::SETTLE) {
-    const Members offered =
-        first.kind() == proto::Vote::CHECKED ? Members() : With(Member::State::kOffered);
+    // With a delay, the voters may act on the last verdict in the step that a newcomer would share.
+    const bool admits = first.kind() != proto::Vote::CHECKED &&
+                        (first.position().departure() == 0 || eventful_version_ != version_);
+    const Members offered = admits ? With(Member::State::kOffered) : Members();
     if (first.kind() != proto::Vote::CHECKED && Present().size() < spec().min_workers()) return;
     std::vector<uint32_t> ids;
     for (const Member& each : members_) {
       if (each.state == Member::State::kActive || absl::c_linear_search(offered, &each))
         ids.push_back(each.id);
     }
-    if (std::exchange(epoch_members_, ids) != ids) ++epoch_;
+    if (std::exchange(epoch_members_, ids) != ids) {
+      ++epoch_;
+      eventful_version_ = version_ + 1;
+    }
     for (Member* each : offered) Welcome(*each, &first, now);
   }
   const proto::CoordinatorReply reply = Verdict(voters);

@@ -169,6 +169,8 @@ class Job {
   uint64_t version_ = 0;
   std::deque<proto::Decision> unapplied_;
   int64_t save_at_ = 0;
+  // The last decision whose verdict asks for a checkpoint, or has other members.
+  std::optional<uint64_t> eventful_version_;
   bool saving_ = false;
   bool partial_checkpoint_ = false;
   uint64_t checkpoints_ = 0;

@@ -17,7 +17,9 @@ absl::StatusOr<TensorMap> Run::Result(ModelSpan model) {
   const std::vector<ModelTensor> own = loan_ ? loan_->Own(model) : std::vector<ModelTensor>();
   for (const ModelTensor& each : loan_ ? own : model)
     result[each.name] = OnHost(each.replicas[0], each.replicas[0].scalar_type(), /*copy=*/true);
-  if (seat_) GRADWIRE_RETURN_IF_ERROR(ReadResult(seat_->client(), training_.ties, result));
+  if (!seat_) return result;
+  GRADWIRE_RETURN_IF_ERROR(seat_->AwaitExchange());
+  GRADWIRE_RETURN_IF_ERROR(ReadResult(seat_->client(), training_.ties, result));
   return result;
 }
 
@@ -44,6 +46,7 @@ absl::Status Run::LendEma(ModelSpan model) {
   if (in_cluster()) GRADWIRE_RETURN_IF_ERROR(CheckSeated());
   TensorMap averages;
   if (seat_) {
+    GRADWIRE_RETURN_IF_ERROR(seat_->AwaitExchange());
     GRADWIRE_ASSIGN_OR_RETURN(averages, ReadEma(seat_->client()));
   }
   for (const auto& [name, replicas, id, is_buffer] : model) {

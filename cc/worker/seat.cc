@@ -152,10 +152,15 @@ absl::Status Seat::TrySave(ModelSpan model, const proto::RunState& state, bool s
   return Excuse(status);
 }
 
-absl::Status Seat::Land(ModelSpan model) {
+absl::Status Seat::Land(ModelSpan model, bool launches) {
   if (client_->plan().terms.delay == 0) return absl::OkStatus();
   GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_.Bind(model));
+  if (launches) exchange_.Launch();
   return exchange_.Land();
+}
+
+absl::Status Seat::AwaitExchange() {
+  return Yielding([&] { return exchange_.Await(); });
 }
 
 absl::Status Seat::Wait() { return Excuse(training_.Wait()); }
@@ -177,7 +182,7 @@ absl::Status Seat::Finish(ModelSpan model, const proto::RunState& state, bool ma
 }
 
 absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool may_save) {
-  GRADWIRE_RETURN_IF_ERROR(Land(model));
+  GRADWIRE_RETURN_IF_ERROR(Land(model, /*launches=*/true));
   absl::Status outcome;
   proto::Standing own = exchange_.standing();
   own.set_unsaved(may_save && training_.unsaved && !SavedAtParting());
@@ -212,9 +217,10 @@ absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool
       furthest = std::max(furthest, each.attempts());
       settles |= each.unsettled() || !in_step;
       // A worker that has been lost may have trained on while these waited.
-      settles |= !each.finished() && all.size() < client_->plan().spec.workers();
+      has_missed |= !each.finished() && all.size() < client_->plan().spec.workers();
     }
-    in_step &= !written;
+    settles |= has_missed;
+    in_step &= !written && !has_missed;
     if (written) {
       if (!binding.ok()) return client_->Fail(binding.status());
       outcome.Update(Guard(writes_->ShareAtEnd(all)));
@@ -274,7 +280,7 @@ absl::Status Seat::Guard(const absl::Status& status) {
 
 absl::Status Seat::Leave(ModelSpan model, bool keep_moments) {
   absl::Status status = Wait();
-  status.Update(Yielding([&] { return exchange_.Await(); }));
+  status.Update(AwaitExchange());
   if (keep_moments && client_->rank() == 0)
     status.Update(TakeBackMoments(*client_, model, training_.local->shard()));
   status.Update(TakeBackTables(training_, tables_, *job_tables_));
@@ -289,6 +295,8 @@ absl::Status Seat::Abandon(absl::string_view reason) {
   if (resting_.state && client_->status().ok()) {
     proto::Standing own;
     own.set_stops(true);
+    // Otherwise it would first wait for every worker to come to that exchange.
+    if (training_.position().departure() > 0) client_->Summon();
     if (const absl::Status saved = Attend(std::move(own)).status();
         !saved.ok() && training_.unsaved)
       training_.env.Warn(absl::StrCat("The last steps were not saved: ", saved.message()));

@@ -58,6 +58,8 @@ class Seat {
   bool AllCloseAlike();
   absl::StatusOr<Foresight> Foresee(ModelSpan model);
 
+  // Waits for any delayed exchange, so that the shards can be read.
+  absl::Status AwaitExchange();
   // As in Training, but a write that was lost with a worker or a server is only a warning.
   absl::Status Wait();
   // Ends the client, unless `status` is of bad input, which changes nothing. Any other failure may
@@ -81,8 +83,8 @@ class Seat {
   // Makes a call that meets the other workers, and again after each summons that breaks it off.
   template <class Call>
   auto Yielding(Call call) -> decltype(call());
-  // Does Exchange::Land.
-  absl::Status Land(ModelSpan model);
+  // Does Exchange::Land, after Exchange::Launch if it `launches`.
+  absl::Status Land(ModelSpan model, bool launches);
   absl::Status TryFinish(ModelSpan model, const proto::RunState& state, bool may_save);
   absl::Status TrySave(ModelSpan model, const proto::RunState& state, bool shares_writes);
   absl::Status Excuse(const absl::Status& failure_to_save);

@@ -82,7 +82,9 @@ absl::StatusOr<Foresight> Seat::Attend(proto::Standing own) {
 
 absl::StatusOr<Foresight> Seat::AttendWith(ModelSpan model, proto::Standing own) {
   training_.write_failure.Update(training_.writer.Wait());
-  if (const absl::Status landed = Land(model); !landed.ok() && !client_->yielded()) return landed;
+  if (const absl::Status landed = Land(model, /*launches=*/false);
+      !landed.ok() && !client_->yielded())
+    return landed;
   own.MergeFrom(exchange_.standing());
   own.set_unsaved(training_.unsaved || !training_.write_failure.ok());
   own.set_finished(finished_);
@@ -102,7 +104,7 @@ absl::StatusOr<Foresight> Seat::AttendWith(ModelSpan model, proto::Standing own)
     if (!saved.ok())
       training_.env.Warn(absl::StrCat("A checkpoint was not saved: ", saved.message()));
   }
-  if (!own.stops() && training_.position().departure() > 0) {
+  if (!own.stops() && exchange_.was_launched()) {
     GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_.Bind(model));
     exchange_.Launch();
   }

@@ -8,6 +8,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <functional>
@@ -175,6 +176,60 @@ TEST(DelayTest, AWorkerTrainsOnWhileTheOtherHasYetToSend) {
     for (int step = 1; step <= 8; ++step) {
       ASSERT_OK(worker.Step({{"w", at::ones({3})}}, 1));
       if (rank == 0 && step == 6) is_ahead.Notify();
+    }
+  });
+}
+
+TEST(DelayTest, TheShardsAreReadOnlyOnceAnExchangeIsOver) {
+  Train(2, Zeros({1}), {Sgd{}}, Compressing("every=1; delay=1"),
+        [](TestWorker& worker, int /*rank*/) {
+          for (int step = 1; step <= 20; ++step) {
+            ASSERT_OK(worker.Step({{"w", Floats({1})}}, 1));
+            EXPECT_EQ(worker.server->Result().value().at("w").item<float>(), -step);
+          }
+        });
+}
+
+TEST(DelayTest, WorkersThatWereStoppedOnEitherSideOfAnExchangeCanMeetOnceTheyResume) {
+  const RunOptions options = Saving(Compressing("every=2; delay=2"), NewFolder(), 0);
+  const auto until = [](TestWorker& worker, int rank, int end) {
+    while (worker.server->progress().steps < end)
+      ASSERT_OK(worker.Step({{"w", Floats({2}) * rank}}, 1));
+  };
+  const std::vector<Cluster> clusters = InProcessCluster(2, 2);
+  std::array<absl::Notification, 2> has_stepped;
+  InThreads(2, [&](int rank) {
+    TestWorker worker(Zeros({1}), {Sgd{}}, options, clusters[rank]);
+    ASSERT_OK(worker.server->Resume());
+    until(worker, rank, 1 + rank);
+    has_stepped[rank].Notify();
+    has_stepped[1 - rank].WaitForNotification();
+    ASSERT_OK(worker.server->Stop());
+  });
+  const TensorMap end = Train(2, Zeros({1}), {Sgd{}}, options, [&](TestWorker& worker, int rank) {
+    ASSERT_EQ(worker.server->progress().steps, 1 + rank);
+    ASSERT_OK(worker.server->AllGather(""));
+    until(worker, rank, 4);
+    EXPECT_EQ(worker.tensors["w"].item<float>(), rank == 0 ? -2 : -6);
+  })[0];
+  EXPECT_EQ(end.at("w").item<float>(), -4);
+}
+
+TEST(LastTest, HasTheStepsOfAWorkerThatWasLostWhileTheOthersWaited) {
+  struct Death {};
+  std::vector<Cluster> clusters = InProcessCluster(2, 2);
+  InThreads(2, [&](int rank) {
+    clusters[rank].min_workers = 1;
+    try {
+      TestWorker worker(Zeros({1}), {Sgd{}}, Compressing("every=1; last=int8"), clusters[rank]);
+      ASSERT_OK(worker.server->Resume());
+      for (int step = 0; step < 1 + 3 * rank; ++step)
+        ASSERT_OK(worker.Step({{"w", Floats({1})}}, 1));
+      if (rank == 1) throw Death();
+      ASSERT_OK(worker.server->Finish());
+      EXPECT_EQ(worker.tensors["w"].item<float>(), -4);
+    } catch (const Death&) {
+      return;  // Its server has seen the exception go by.
     }
   });
 }
