@@ -281,6 +281,10 @@ TEST(LowPrecisionTest, SignsTakeTheMeanMagnitude) {
   EXPECT_TRUE(Equal(RoundTrip("sign", Floats({1, -5, 0, -2})), Floats({2, -2, 2, -2})));
 }
 
+TEST(LowPrecisionTest, TwoBitsTakeTheNearerOfTwoFittedMagnitudes) {
+  EXPECT_TRUE(Equal(RoundTrip("int2", Floats({7, -9, 3, -5})), Floats({8, -8, 4, -4})));
+}
+
 TEST(ExactTest, KeepsEveryDigitOfADouble) {
   const at::Tensor values = Random({kLong}, 1).to(at::kDouble) * 1e200;
   EXPECT_TRUE(RoundTrip("exact", values).equal(values));

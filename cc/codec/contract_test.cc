@@ -238,6 +238,7 @@ INSTANTIATE_TEST_SUITE_P(
     Every, CodecContractTest,
     ::testing::Values(Case{"exact", 32.01}, Case{"fp16", 16.01}, Case{"bf16", 16.01},
                       Case{"int8", 8.17}, Case{"int4", 4.17}, Case{"sign", 1.01},
+                      Case{"int2", 2.01}, Case{"topk:0.1,values=int2", 0.7},
                       Case{"topk:0.01", 0.41}, Case{"topk:0.01,values=bf16", 0.25},
                       Case{"topk:0.5,values=int8", 5.1}, Case{"topk:0.1,values=sign", 0.59},
                       Case{"topk:1", 32.01}, Case{"randomk:0.1", 3.21},

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <vector>
 
+#include "absl/algorithm/container.h"
 #include "cc/codec/segment.h"
 #include "proto/cluster.pb.h"
 
@@ -23,9 +25,19 @@ View View::Deal(const Plan& plan) {
             static_cast<double>(length * c10::elementSize(tensor.type)));
     }
   };
+  View view;
+  // Whichever layers the backward pass has come to, every link then has something to carry.
+  if (plan.compression.overlap) {
+    std::vector<double> loads(plan.shards);
+    for_each_set([&](size_t /*line*/, size_t parts, double bytes) {
+      const auto least = absl::c_min_element(loads);
+      view.holders.insert(view.holders.end(), parts, least - loads.begin());
+      *least += bytes;
+    });
+    return view;
+  }
   std::array<double, 2> totals{};
   for_each_set([&](size_t line, size_t /*parts*/, double bytes) { totals[line] += bytes; });
-  View view;
   std::array<double, 2> done{};
   for_each_set([&](size_t line, size_t parts, double bytes) {
     const auto shard = static_cast<uint32_t>((done[line] + bytes / 2) / totals[line] * plan.shards);

@@ -11,6 +11,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
@@ -357,6 +358,23 @@ TEST(SlowLinksTest, ACheckpointInTheMidstOfAnExchangeResumesWithOtherWorkersAndL
   const TestWorker alone(Zeros({9, 9}), {Sgd{}}, Saving({}, options.checkpoint->folder, 0));
   ASSERT_OK(alone.server->Resume());
   EXPECT_TRUE(AllNear(alone.Values(), end, 1e-5));
+}
+
+// Five steps of it made tests/samples/checkpoint-version-2-of-delays.
+TensorMap TrainSample(const std::string& folder, int end) {
+  return Train(
+      2, Zeros({9, 9}), {Adam{}}, Saving(Compressing("lowrank:2; every=4; delay=2"), folder, 0),
+      [&](TestWorker& worker, int rank) {
+        for (int64_t step = worker.server->progress().steps; step < end; ++step)
+          ASSERT_OK(worker.Step({{"w", (Random({9, 9}, 2 * step + rank) * 8).round()}}, 0.125));
+      })[0];
+}
+
+TEST(SlowLinksTest, TheStoredSampleOfAnExchangeUnderWayResumes) {
+  const std::string folder = NewFolder();
+  std::filesystem::copy("tests/samples/checkpoint-version-2-of-delays", folder,
+                        std::filesystem::copy_options::recursive);
+  EXPECT_TRUE(AllNear(TrainSample(folder, 11), TrainSample(NewFolder(), 11)));
 }
 
 }  // namespace

@@ -169,10 +169,10 @@ std::vector<TensorMap> Job(const std::string& spec, const std::vector<at::Device
 }
 
 TEST_P(Jobs, EndAsTheyDoOnTheCpu) {
-  for (const char* spec :
-       {"", "topk:0.05", "topk:0.05,values=bf16; send=gradient", "randomk:0.1", "threshold:0.02",
-        "fp16", "int8", "sign", "qsgd:4,norm=max", "preset=dgc; topk:0.05",
-        "preset=dore; randomk:0.5", "preset=mcm; randomk:0.5"}) {
+  for (const char* spec : {"", "topk:0.05", "topk:0.05,values=bf16; send=gradient", "randomk:0.1",
+                           "threshold:0.02", "fp16", "int8", "sign", "qsgd:4,norm=max",
+                           "preset=dgc; topk:0.05", "preset=dore; randomk:0.5",
+                           "preset=mcm; randomk:0.5", "lowrank:4", "topk:0.05,values=int2"}) {
     SCOPED_TRACE(spec);
     const TensorMap expected = Job(spec, {at::kCPU, at::kCPU}, at::kFloat)[0];
     for (const at::Device second : {Card(1), at::Device(at::kCPU)}) {

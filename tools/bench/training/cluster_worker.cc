@@ -2,11 +2,8 @@
 //
 //   cluster_worker steps SPEC
 //       For each line of input, makes a step on 64 MiB. gloo_worker.py is the peer of `exact`.
-//   cluster_worker train FOLDER
-//       For each line "SPEC RATE SEED", trains on Fashion-MNIST until it reaches 85%.
-//       ddp_worker.py is its peer.
-//   cluster_worker pace FOLDER [STEPS]
-//       For each such line, times a few steps of that training.
+//   cluster_worker pace FOLDER STEPS
+//       For each line "SPEC RATE SEED", times so many steps of training on Fashion-MNIST.
 
 #include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
@@ -33,7 +30,7 @@
 #include "cc/rpc/grpc_link.h"
 #include "tools/bench/training/counting_network.h"
 #include "tools/bench/training/images.h"
-#include "tools/bench/training/perceptron.h"
+#include "tools/bench/training/training.h"
 
 namespace gradwire::bench {
 namespace {
@@ -91,7 +88,7 @@ absl::Status TrainEach(Training training, const std::string& folder) {
   const FastOperators operators;
   for (std::string spec; std::cin >> spec >> training.rate >> training.options.seed;) {
     GRADWIRE_ASSIGN_OR_RETURN(training.options.compression, Compression::Parse(spec));
-    GRADWIRE_ASSIGN_OR_RETURN(Outcome outcome, Train(training, images));
+    GRADWIRE_ASSIGN_OR_RETURN(Outcome outcome, Train(training, PerceptronOn(images)));
     absl::c_sort(outcome.step_seconds);
     std::cout << outcome.seconds << ' ' << outcome.accuracy << ' ' << outcome.progress.steps << ' '
               << 1000 * outcome.step_seconds[outcome.step_seconds.size() / 2] << ' '
@@ -105,14 +102,9 @@ absl::Status Run(const std::vector<std::string>& words) {
   Training training;
   GRADWIRE_ASSIGN_OR_RETURN(training.options.cluster, ClusterFromEnvironment());
   if (words.size() == 2 && words[0] == "steps") return Steps(training.options, words[1]);
-  if (words.size() < 2 || (words[0] != "train" && words[0] != "pace"))
-    return Invalid("usage: cluster_worker steps SPEC | train FOLDER | pace FOLDER [STEPS]");
-  if (words[0] == "pace") {
-    training.most_steps = words.size() > 2 ? std::stoi(words[2]) : 9;
-  } else {
-    training.test_every = 20;
-    training.target = 0.85;
-  }
+  if (words.size() != 3 || words[0] != "pace")
+    return Invalid("usage: cluster_worker steps SPEC | pace FOLDER STEPS");
+  training.most_steps = std::stoi(words[2]);
   return TrainEach(training, words[1]);
 }
 

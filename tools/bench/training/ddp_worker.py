@@ -1,12 +1,12 @@
-"""The peer of `cluster_worker train|pace FOLDER`: the same training in DistributedDataParallel.
+"""The peer of RaceWorker.java: the same training in DistributedDataParallel.
 
-Each line of input is "HOOK RATE SEED", where the hook is plain, fp16 or powersgd:RANK.
+Its methods are plain, fp16, powersgd:RANK and local:STEPS, which is post-local SGD.
 """
 
+import copy
 import gzip
 import itertools
 import math
-import statistics
 import sys
 import time
 from pathlib import Path
@@ -16,13 +16,14 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
+from torch.distributed.algorithms.model_averaging.utils import average_parameters
 
 WIDTHS = (784, 1024, 512, 10)
 BATCH = 256
 EPOCHS = 4
 TEST_EVERY = 20
+FIRST_TEST = 160
 TARGET = 0.85
-PACED_STEPS = 9
 
 Images = tuple[torch.Tensor, torch.Tensor]
 
@@ -36,7 +37,6 @@ def read_images(folder: Path, part: str) -> Images:
 
 
 def new_model(generator: torch.Generator) -> nn.Module:
-    """Draws the weights that perceptron.cc does."""
     layers = []
     for inputs, outputs in itertools.pairwise(WIDTHS):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]
@@ -46,6 +46,9 @@ def new_model(generator: torch.Generator) -> nn.Module:
 
 
 def distribute(model: nn.Module, hook: str) -> nn.Module:
+    # Local steps begin at once. DDP's own hook for them would only copy the gradients about.
+    if hook.startswith("local"):
+        return model
     # One bucket, since Gloo runs PowerSGD's chained reductions of several in no fixed order.
     wrapped = nn.parallel.DistributedDataParallel(
         model, gradient_as_bucket_view=True, bucket_cap_mb=25 if "powersgd" in hook else None
@@ -65,18 +68,24 @@ def accuracy(model: nn.Module, test: Images) -> float:
         return float(model(test[0]).argmax(1).eq(test[1]).double().mean())
 
 
-def train(line: str, paced: bool, data: Images, test: Images) -> str:
-    hook, rate, seed = line.split()
+def averaged(model: nn.Module) -> nn.Module:
+    """Does what PeriodicModelAverager does."""
+    average_parameters(model.parameters(), dist.group.WORLD)
+    return model
+
+
+def train(line: str, data: Images, test: Images) -> str:
+    hook, rate, seed, steps = line.split()
+    period = int(hook.split(":")[1]) if hook.startswith("local") else 0
     generator = torch.Generator().manual_seed(int(seed))
     model = new_model(generator)
     wrapped = distribute(model, hook)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     share = BATCH // dist.get_world_size()
     in_epoch = len(data[1]) // BATCH
-    times = []
     dist.barrier()
-    for step in range(PACED_STEPS if paced else EPOCHS * in_epoch):
-        start = time.perf_counter()
+    start = time.perf_counter()
+    for step in range(int(steps) or EPOCHS * in_epoch):
         if step % in_epoch == 0:
             order = torch.randperm(len(data[1]), generator=generator)
         rows = order.narrow(0, step % in_epoch * BATCH + dist.get_rank() * share, share)
@@ -86,21 +95,25 @@ def train(line: str, paced: bool, data: Images, test: Images) -> str:
         optimizer.param_groups[0]["lr"] = float(rate) * decay
         optimizer.step()
         optimizer.zero_grad()
-        times.append(time.perf_counter() - start)
-        if (step + 1) % TEST_EVERY == 0:
-            reached = torch.tensor(dist.get_rank() == 0 and accuracy(model, test) >= TARGET).int()
+        if period and (step + 1) % period == 0:
+            averaged(model)
+        if steps == "0" and step + 1 >= FIRST_TEST and (step + 1) % TEST_EVERY == 0:
+            result = averaged(copy.deepcopy(model)) if period else model
+            reached = torch.tensor(accuracy(result, test) >= TARGET).int()
             dist.all_reduce(reached)
             if reached:
                 break
-    return f"{sum(times)} {accuracy(model, test)} {len(times)} {1000 * statistics.median(times)}"
+    if period and (step + 1) % period != 0:
+        averaged(model)
+    return f"{time.perf_counter() - start} {accuracy(model, test)} {step + 1}"
 
 
 def main() -> None:
     torch.set_flush_denormal(True)
     dist.init_process_group("gloo")
-    data, test = (read_images(Path(sys.argv[2]), part) for part in ("train", "t10k"))
+    data, test = (read_images(Path(sys.argv[1]), part) for part in ("train", "t10k"))
     for line in sys.stdin:
-        print(train(line, sys.argv[1] == "pace", data, test), flush=True)
+        print(train(line, data, test), flush=True)
     dist.destroy_process_group()
 
 

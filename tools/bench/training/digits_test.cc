@@ -7,7 +7,7 @@
 
 #include "cc/codec/compression.h"
 #include "tools/bench/training/images.h"
-#include "tools/bench/training/perceptron.h"
+#include "tools/bench/training/training.h"
 
 namespace gradwire::bench {
 namespace {
@@ -17,9 +17,8 @@ constexpr double kAllowedLoss = 0.03;
 
 Outcome TrainWith(const RunOptions& options) {
   static const ImageSet& digits = *new ImageSet(ReadImageSet("java/examples/digits").value());
-  return TrainInProcess(
-             {/*hidden=*/{64}, /*epochs=*/30, /*batch=*/100, {Adam{}}, /*rate=*/0.01, options},
-             digits, kWorkers)
+  return TrainInProcess({/*epochs=*/30, /*batch=*/100, {Adam{}}, /*rate=*/0.01, options},
+                        PerceptronOn(digits, {64}), kWorkers)
       .value();
 }
 
@@ -47,13 +46,14 @@ TEST_P(CompressedDigitsTest, EndsNearDenseAccuracy) {
   ExpectNearDense(TrainWith(options));
 }
 
-INSTANTIATE_TEST_SUITE_P(All, CompressedDigitsTest,
-                         ::testing::Values("preset=sgd", "preset=qsgd", "preset=diana",
-                                           "preset=biqsgd", "preset=artemis",
-                                           "preset=doublesqueeze", "preset=dore", "preset=mcm",
-                                           "preset=randmcm", "preset=dgc", "participation=0.5",
-                                           "preset=artemis; participation=0.5", "average=on",
-                                           "sign"));
+INSTANTIATE_TEST_SUITE_P(
+    All, CompressedDigitsTest,
+    ::testing::Values("preset=sgd", "preset=qsgd", "preset=diana", "preset=biqsgd",
+                      "preset=artemis", "preset=doublesqueeze", "preset=dore", "preset=mcm",
+                      "preset=randmcm", "preset=dgc", "participation=0.5",
+                      "preset=artemis; participation=0.5", "average=on", "sign", "lowrank:4",
+                      "lowrank:4; send=gradient", "lowrank:8; every=4; delay=4; last=int4",
+                      "topk:0.1,values=int2; decay=0.95; every=4; fragments=2"));
 
 TEST(DigitsTest, StaleGradientsEndNearSynchronousAccuracy) {
   for (const int64_t staleness : {int64_t{2}, Cluster::kNoBound}) {

@@ -44,6 +44,18 @@ class CompressionSpecTest {
             .optModelDownlink(true)
             .optParticipation(0.25)
             .optAverageFrom(10));
+    assertBuilds(
+        "lowrank:4,values=int8; every=8; fragments=2; delay=3; decay=0.5;"
+            + " pace=off; overlap=on; last=int2",
+        Compression.builder()
+            .optCodec(Codec.lowRank(4, Codec.Precision.INT8))
+            .optEvery(8)
+            .optFragments(2)
+            .optDelay(3)
+            .optDecay(0.5)
+            .optPace(false)
+            .optOverlap(true)
+            .optLastExchange(Codec.lowPrecision(Codec.Precision.INT2)));
     assertBuilds("preset=dgc,momentum=0.5,warmup=3", Compression.builder().optDgc(0.5, 3));
   }
 

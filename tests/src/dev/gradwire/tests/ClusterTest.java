@@ -9,6 +9,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.gradwire.testing.Child;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
@@ -188,11 +189,26 @@ class ClusterTest {
   }
 
   @ParameterizedTest
-  @CsvSource({"staleness=2,compression=up=topk:0.1", "localSteps=4,tls=cc/testing"})
+  @CsvSource({
+    "staleness=2,compression=up=topk:0.1",
+    "localSteps=4,tls=cc/testing",
+    "localSteps=4,compression=lowrank:2;fragments=2;delay=2;last=int8"
+  })
   void otherConsistenciesEndWithOneModel(String setting, String other) throws Exception {
     String output = Child.run(Processes.launch(worker("fit", setting, other), "-n", 2));
     assertEquals("30", agreed(output, "steps", 2));
     assertNotEquals(unbrokenHash(), agreed(output, "hash", 2));
+  }
+
+  @Test
+  void pushesDuringTheBackwardPassChangeNoBit() throws Exception {
+    List<String> hashes = new ArrayList<>();
+    for (String overlap : List.of("off", "on")) {
+      ProcessBuilder program =
+          worker("fit", "compression=lowrank:2;send=gradient;overlap=" + overlap);
+      hashes.add(agreed(Child.run(Processes.launch(program, "-n", 2)), "hash", 2));
+    }
+    assertEquals(hashes.get(0), hashes.get(1));
   }
 
   @Test

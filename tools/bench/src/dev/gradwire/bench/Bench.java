@@ -17,6 +17,7 @@ import picocli.CommandLine.Spec;
 /** Runs benchmarks, and prints how Gradwire compares with each peer. */
 @Command(
     name = "bench",
+    subcommands = RaceSearch.class,
     description =
         "Measures Gradwire and its peers in turns, and checks that they compute the same thing.",
     footer = "%nExample:%n  tools/bazel run //tools/bench -- step/adam --json")

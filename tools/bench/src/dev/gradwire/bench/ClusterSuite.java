@@ -32,9 +32,8 @@ final class ClusterSuite {
       cases.add(new Case("cluster/workers/" + workers, () -> besideTwo(workers)));
     }
     cases.addAll(SimulatedCluster.cases());
-    TimeToAccuracy race = new TimeToAccuracy();
-    cases.add(new Case("cluster/100mbit", () -> race.run(100, 20)));
-    cases.add(new Case("cluster/1gbit", () -> race.run(1000, 1)));
+    cases.addAll(TimeToAccuracy.cases());
+    cases.add(new Case("cluster/overlap", OverlapCase::run));
     cases.addAll(BandwidthSweep.cases());
     return cases;
   }

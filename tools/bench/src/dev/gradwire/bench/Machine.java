@@ -29,11 +29,15 @@ final class Machine {
 
   /** Returns the most memory that this process has had resident, in MiB. */
   static double peakMemory() throws IOException {
-    return Double.parseDouble(field("/proc/self/status", "VmHWM").split(" ")[0]) / 1024;
+    return mebibytes("VmHWM");
   }
 
   static double residentMemory() throws IOException {
-    return Double.parseDouble(field("/proc/self/status", "VmRSS").split(" ")[0]) / 1024;
+    return mebibytes("VmRSS");
+  }
+
+  private static double mebibytes(String name) throws IOException {
+    return Double.parseDouble(field("/proc/self/status", name).split(" ")[0]) / 1024;
   }
 
   /**

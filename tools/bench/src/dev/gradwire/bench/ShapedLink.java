@@ -17,6 +17,13 @@ final class ShapedLink implements AutoCloseable {
   private Ranks delayLine;
 
   ShapedLink(int megabits, int delayMillis) throws IOException {
+    this(megabits, delayMillis, 32);
+  }
+
+  /**
+   * With a burst of over 64 KiB, the kernel passes that much at a time, as a network card would.
+   */
+  ShapedLink(int megabits, int delayMillis, int burstKibibytes) throws IOException {
     try {
       for (int end = 0; end < 2; end++) {
         String name = "gradwire-" + ProcessHandle.current().pid() + "-" + end;
@@ -36,7 +43,7 @@ final class ShapedLink implements AutoCloseable {
                 + megabits
                 + "mbit burst "
                 // A millisecond's worth, without which the timer would limit a fast link.
-                + Math.max(32, megabits / 8)
+                + Math.max(burstKibibytes, megabits / 8)
                 + "kb latency 100ms");
       }
     } catch (IOException e) {

@@ -2,135 +2,46 @@ package dev.gradwire.bench;
 
 import java.io.IOException;
 import java.util.ArrayList;
-import java.util.Comparator;
 import java.util.List;
 
-/**
- * Two workers race to 85% on Fashion-MNIST over a shaped link. Each side's method and rate are
- * chosen on one seed, and then timed on others.
- */
+/** Two workers race to an accuracy over a shaped link, with the settings of {@link RaceSearch}. */
 final class TimeToAccuracy {
-  private static final List<String> RATES = List.of("0.001", "0.002", "0.004");
-  private static final List<String> SPECS =
-      List.of("topk:0.01,values=bf16", "int4;send=gradient", "int8");
-  private static final List<String> HOOKS =
-      List.of("plain", "fp16", "powersgd:2", "powersgd:4", "powersgd:8", "powersgd:16");
-  private static final double TARGET = 0.85;
-  private static final int TIMED_SEEDS = 3;
-  private static final int SECONDS = 0;
-  private static final int ACCURACY = 1;
-  private static final int STEPS = 2;
-  private static final int STEP_MILLIS = 3;
+  // Enough for one exchange of any side, and for a JVM to compile its loop.
+  private static final int WARM_UP_STEPS = 40;
 
-  private final Side ours = new Side(SPECS);
-  private final Side dense = new Side(List.of("exact"));
-  private final Side ddp = new Side(HOOKS);
+  private TimeToAccuracy() {}
 
-  List<Comparison> run(int megabits, int delayMillis) throws IOException {
-    try (ShapedLink link = new ShapedLink(megabits, delayMillis)) {
-      Racer own = ours.fastestOn(link);
-      Racer peer = ddp.fastestOn(link);
-      Comparison race = new Comparison("ddp", "s");
-      for (int seed = 1; seed <= TIMED_SEEDS; seed++) {
-        race.ours.add(own.seconds(link, seed));
-        race.theirs.add(peer.seconds(link, seed));
-      }
-      double uncompressed = dense.fastestOn(link).seconds(link, 1);
-      return List.of(race, Comparison.once("dense", "s", race.ours.median(), uncompressed));
+  static List<Case> cases() {
+    List<Case> cases = new ArrayList<>();
+    for (RaceSettings.Link link : RaceSettings.Link.values()) {
+      cases.add(new Case("cluster/" + link.label, () -> run(link)));
     }
+    return cases;
   }
 
-  /** The methods of one program, each at the rate with which it needs the fewest steps. */
-  private static final class Side {
-    private final List<String> methods;
-    private final List<Racer> racers = new ArrayList<>();
-
-    Side(List<String> methods) {
-      this.methods = methods;
-    }
-
-    /** The steps do not depend on the link, so only a few of them are timed on it. */
-    Racer fastestOn(ShapedLink link) throws IOException {
-      if (racers.isEmpty()) {
-        tune();
-      }
-      racers.forEach(each -> each.expectedMillis = Double.POSITIVE_INFINITY);
-      pace(link, false);
-      if (HOOKS.equals(methods)) {
-        pace(link, true);
-      }
-      return racers.stream().min(Comparator.comparing(each -> each.expectedMillis)).orElseThrow();
-    }
-
-    private void pace(ShapedLink link, boolean jemalloc) throws IOException {
-      try (Ranks job = link.start(command(methods.get(0), "pace", jemalloc))) {
-        for (Racer each : racers) {
-          double millis = each.steps * job.ask(each.method, each.rate, "0")[STEP_MILLIS];
-          System.err.printf("%s should take %.1f s%n", each.method, millis / 1000);
-          if (millis < each.expectedMillis) {
-            each.expectedMillis = millis;
-            each.jemalloc = jemalloc;
-          }
+  private static List<Comparison> run(RaceSettings.Link speed) throws IOException {
+    List<RaceSettings> sides = RaceSettings.read(speed);
+    List<Ranks> jobs = new ArrayList<>();
+    List<Comparison> rows = new ArrayList<>();
+    try (ShapedLink link = speed.open()) {
+      for (RaceSettings each : sides) {
+        boolean isFree = each.side == RaceSettings.Side.FREE;
+        jobs.add(isFree ? each.side.onLoopback() : link.start(each.side.command()));
+        each.run(jobs.get(jobs.size() - 1), 0, WARM_UP_STEPS);
+        if (each.side != RaceSettings.Side.OURS) {
+          rows.add(new Comparison(isFree ? "free" : "ddp", "s"));
         }
       }
-    }
-
-    private void tune() throws IOException {
-      List<String> command = command(methods.get(0), "train", false);
-      try (Ranks job = new Ranks(2, Ranks.LOOPBACK, rank -> command)) {
-        for (String method : methods) {
-          Racer best = null;
-          for (String rate : RATES) {
-            double[] answer = report(method, rate, job.ask(method, rate, "0"));
-            if (answer[ACCURACY] >= TARGET && (best == null || answer[STEPS] < best.steps)) {
-              best = new Racer(method, rate, answer[STEPS]);
-            }
-          }
-          if (best != null) {
-            racers.add(best);
-          }
+      for (int seed = 1; seed <= sides.get(0).steps.length; seed++) {
+        double ours = sides.get(0).seconds(jobs.get(0), seed);
+        for (int i = 1; i < sides.size(); i++) {
+          rows.get(i - 1).ours.add(ours);
+          rows.get(i - 1).theirs.add(sides.get(i).seconds(jobs.get(i), seed));
         }
       }
+    } finally {
+      jobs.forEach(Ranks::close);
     }
-  }
-
-  private static final class Racer {
-    final String method;
-    final String rate;
-    final double steps;
-    double expectedMillis;
-    boolean jemalloc;
-
-    Racer(String method, String rate, double steps) {
-      this.method = method;
-      this.rate = rate;
-      this.steps = steps;
-    }
-
-    double seconds(ShapedLink link, int seed) throws IOException {
-      try (Ranks job = link.start(command(method, "train", jemalloc))) {
-        double[] answer = report(method, rate, job.ask(method, rate, Integer.toString(seed)));
-        if (answer[ACCURACY] < TARGET) {
-          throw new IllegalStateException(method + " ended at " + answer[ACCURACY]);
-        }
-        return answer[SECONDS];
-      }
-    }
-  }
-
-  private static List<String> command(String method, String mode, boolean jemalloc)
-      throws IOException {
-    if (!HOOKS.contains(method)) {
-      return ClusterSuite.inTheClear(mode, ClusterSuite.FASHION);
-    }
-    List<String> words = Machine.torch("training/ddp_worker.py", mode, ClusterSuite.FASHION);
-    return jemalloc ? Machine.withJemalloc(words) : words;
-  }
-
-  private static double[] report(String method, String rate, double[] answer) {
-    System.err.printf(
-        "%s at the rate %s: %.1f%% after %.0f steps of %.1f ms%n",
-        method, rate, 100 * answer[ACCURACY], answer[STEPS], answer[STEP_MILLIS]);
-    return answer;
+    return rows;
   }
 }

@@ -1,5 +1,5 @@
-#ifndef GRADWIRE_TOOLS_BENCH_TRAINING_PERCEPTRON_H_
-#define GRADWIRE_TOOLS_BENCH_TRAINING_PERCEPTRON_H_
+#ifndef GRADWIRE_TOOLS_BENCH_TRAINING_TRAINING_H_
+#define GRADWIRE_TOOLS_BENCH_TRAINING_TRAINING_H_
 
 #include <cstdint>
 #include <vector>
@@ -8,14 +8,12 @@
 #include "cc/optim/optimizer.h"
 #include "cc/worker/parameter_server.h"
 #include "cc/worker/run_options.h"
-#include "tools/bench/training/images.h"
+#include "tools/bench/training/tasks.h"
 
 namespace gradwire::bench {
 
-// How a perceptron with ReLU learns to classify images. The defaults are those of
-// the Fashion-MNIST trial.
+// How a task is learnt. The defaults are those of the Fashion-MNIST trial.
 struct Training {
-  std::vector<int64_t> hidden = {1024, 512};
   int64_t epochs = 4;
   // Over all the workers, which take equal parts of it.
   int64_t batch = 256;
@@ -24,18 +22,14 @@ struct Training {
   double rate = 0.001;
   // Its seed also decides the starting weights and the order of the data.
   RunOptions options;
-  // If set, workers test after so many steps, and all stop once the first has reached
-  // `target`.
-  int64_t test_every = 0;
-  double target = 1;
   // If set, training stops after so many steps.
   int64_t most_steps = 0;
 };
 
 struct Outcome {
-  // On the test images, after the last exchange.
+  // On the test examples, after the last exchange. Only the first worker has it.
   double accuracy = 0;
-  // Spent on steps and the last exchange, and not on joining or testing.
+  // Spent on steps and the last exchange, and not on joining.
   double seconds = 0;
   ParameterServer::Progress progress;
   // What each step took, with its forward and backward passes.
@@ -45,12 +39,11 @@ struct Outcome {
 };
 
 // Trains as the worker that `training.options.cluster` names.
-absl::StatusOr<Outcome> Train(const Training& training, const ImageSet& images);
+absl::StatusOr<Outcome> Train(const Training& training, const Task& task);
 
 // Trains with so many workers in this process, and returns the first one's outcome.
-absl::StatusOr<Outcome> TrainInProcess(const Training& training, const ImageSet& images,
-                                       int workers);
+absl::StatusOr<Outcome> TrainInProcess(const Training& training, const Task& task, int workers);
 
 }  // namespace gradwire::bench
 
-#endif  // GRADWIRE_TOOLS_BENCH_TRAINING_PERCEPTRON_H_
+#endif  // GRADWIRE_TOOLS_BENCH_TRAINING_TRAINING_H_
