@@ -300,8 +300,8 @@ absl::StatusOr<StepResult> Exchange::OptimizeHere(Push push, const StepOptions& 
   GRADWIRE_RETURN_IF_ERROR(Commit());
   Scale(result.clip_factor / options.divisor);
   if (!exchanges) return result;
-  if (plan_.terms.paces && verdict_) {
-    position_.clear_pace();
+  if (position_.has_pace() && verdict_) {
+    position_.mutable_pace()->Clear();
     if (verdict_->has_pace()) position_.mutable_pace()->set_now(verdict_->pace());
   }
   GRADWIRE_RETURN_IF_ERROR(ExchangeOrFail(proto::Vote::CHECKED));
@@ -312,8 +312,10 @@ absl::StatusOr<StepResult> Exchange::Prepare(Push push, const StepOptions& optio
   GRADWIRE_ASSIGN_OR_RETURN(StepResult result, local_.shard().Prepare(push, options));
   // That may have made a master, or moved one to its device.
   for (const Input& input : inputs_) BindEnd(input.tensor);
-  if (!plan_.terms.paces || !plan_.terms.FragmentAfter(position_.attempts())) return result;
-  const uint64_t key = plan_.Key(Plan::Stream::kSample, position_.attempts(), 0, 0);
+  if (!position_.has_pace() || !plan_.terms.FragmentAfter(position_.attempts())) return result;
+  // A step that all refuse must leave no trace. With local steps, only the attempts are alike.
+  const int64_t turn = plan_.spec.local_steps() > 0 ? position_.attempts() : position_.steps();
+  const uint64_t key = plan_.Key(Plan::Stream::kSample, turn, 0, 0);
   position_.mutable_pace()->set_sample(result.not_finite ? ""
                                                          : SampleOf(push, local_.shard(), key));
   traffic_.set_up(traffic_.up() + position_.pace().sample().size());

@@ -74,7 +74,7 @@ absl::Status Exchange::Land() {
   if (!landing) return absl::OkStatus();
   const proto::Verdict& verdict = late_verdict_.emplace(landing->verdict);
   if (verdict.save_at() > 0) save_at_ = verdict.save_at() + plan_.terms.delay;
-  if (plan_.terms.paces)
+  if (position_.has_pace())
     position_.mutable_pace()->set_next(verdict.has_pace() ? verdict.pace() : 1);
   version_ = landing->version;
   Take(landing->pieces);

@@ -192,7 +192,9 @@ TEST(ExchangeTest, TheStoredCheckpointsOfJobsResumeExactly) {
     const std::string folder = testing::NewFolder();
     std::filesystem::copy(absl::StrCat("tests/samples/checkpoint-version-1-of-", name), folder,
                           std::filesystem::copy_options::recursive);
-    EXPECT_TRUE(AllNear(run(Saving(Compressing(spec), folder), 3, 6), run(Compressing(spec), 0, 6)))
+    // Those runs had no pace.
+    EXPECT_TRUE(AllNear(run(Saving(Compressing(spec), folder), 3, 6),
+                        run(Compressing(absl::StrCat(spec, "; pace=off")), 0, 6)))
         << name;
   }
 }

@@ -237,6 +237,8 @@ absl::StatusOr<Restored> RestoreJob(Training& training, Exchange& exchange,
     training.MoveTo(checkpoint->run, /*joined_late=*/false);
     if (const proto::ExchangeState& saved = checkpoint->run.exchange(); exactly) {
       proto::Position& position = *training.ballot.mutable_position();
+      // A run that began with no pace goes on with none.
+      position.clear_pace();
       if (saved.has_pace()) *position.mutable_pace() = saved.pace();
       position.set_departure(saved.departure());
     }

@@ -110,10 +110,13 @@ absl::Status StartJob(Training& training, Exchange& exchange, ModelSpan model, b
                       bool too_late, const absl::Status& loss) {
   Client& client = exchange.client();
   training.restored_random.clear();
-  training.ballot.mutable_position()->clear_pace();
-  training.ballot.mutable_position()->clear_departure();
   training.row_chain = std::make_shared<RowChain>();
+  proto::Position& position = *training.ballot.mutable_position();
+  position.clear_departure();
+  position.clear_pace();
   if (client.welcome().has_position()) return CatchUp(training, exchange, model);
+  // The job has a pace for as long as this is present.
+  if (client.plan().terms.paces) position.mutable_pace();
 
   GRADWIRE_ASSIGN_OR_RETURN(const auto present,
                             client.Gather("starting", std::string(loss.message())));
