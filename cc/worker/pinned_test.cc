@@ -42,7 +42,9 @@ struct Case {
 void Clips(RunOptions& options) { options.clip_global_norm = 5; }
 void Sums(RunOptions& options) { options.cluster.sum_over_workers = true; }
 void StepsLocally(RunOptions& options) { options.cluster.local_steps = LocalSteps{3}; }
-void HasNoPace(RunOptions& options) { options.compression.value().pace = false; }
+void HasNoPace(RunOptions& options) {
+  if (options.compression) options.compression->pace = false;
+}
 void ClipsWithNoPace(RunOptions& options) {
   Clips(options);
   HasNoPace(options);
