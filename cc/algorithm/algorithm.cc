@@ -21,6 +21,8 @@ absl::Status Algorithm::Adapt(Plan& plan) const {
     return Invalid("a codec for the last exchange needs send=change or local steps");
   if (plan.spec.local_steps() == 0 && (compression.fragments > 1 || compression.delay > 0))
     return Invalid("fragments and a delay need local steps. Add every=STEPS");
+  if (plan.spec.local_steps() == 0 && compression.alone > 0)
+    return Invalid("alone= needs local steps. Add every=STEPS");
   if (compression.participation < 1)
     GRADWIRE_RETURN_IF_ERROR(RequireSynchrony(plan, "partial participation"));
   if (compression.average_from) GRADWIRE_RETURN_IF_ERROR(RequireSynchrony(plan, "averaging"));

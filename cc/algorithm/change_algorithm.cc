@@ -61,14 +61,15 @@ absl::Status Schedule(Plan& plan) {
   if (plan.spec.local_steps() == 0) return absl::OkStatus();
   terms.fragments = compression.fragments;
   terms.delay = compression.delay;
+  terms.alone = compression.alone;
   if (terms.period % terms.fragments != 0)
     return Invalid(terms.fragments, " fragments do not divide the ", terms.period, " local steps");
   if (terms.delay > terms.stride()) {
     return Invalid("a delay of ", terms.delay, " steps is longer than the ", terms.stride(),
                    " from one exchange to the next. Take more local steps, or fewer fragments");
   }
-  if (compression.average_from && (terms.delay > 0 || terms.fragments > 1))
-    return Invalid("averaging cannot be combined with fragments or a delay");
+  if (compression.average_from && (terms.delay > 0 || terms.fragments > 1 || terms.alone > 0))
+    return Invalid("averaging cannot be combined with fragments or a delay, or with alone=");
   CutIntoFragments(plan);
   return absl::OkStatus();
 }

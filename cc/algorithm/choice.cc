@@ -47,6 +47,24 @@ absl::StatusOr<std::shared_ptr<const Plan>> MakePlan(proto::JobSpec spec, double
   return std::make_shared<const Plan>(std::move(plan));
 }
 
+absl::StatusOr<std::shared_ptr<const Plan>> PlanChoice(const Plan& open, absl::string_view choice) {
+  GRADWIRE_ASSIGN_OR_RETURN(const Compression compression, Compression::Parse(choice));
+  if (compression.automatic) return Invalid("auto is no choice");
+  proto::JobSpec spec = open.spec;
+  spec.set_compression(compression.Spec());
+  spec.set_local_steps(compression.every);
+  return MakePlan(std::move(spec));
+}
+
+bool CanTakeOver(const Plan& open, const Plan& chosen) {
+  for (uint32_t number = 0; number < open.tensors.size(); ++number) {
+    if (&AlgorithmOf(open, number) != &AlgorithmOf(chosen, number) ||
+        open.tensors[number].rule.rank != chosen.tensors[number].rule.rank)
+      return false;
+  }
+  return !chosen.compression.overlap;
+}
+
 std::unique_ptr<WorkerEnd> NewWorkerEnd(const Plan& plan, uint32_t number) {
   return AlgorithmOf(plan, number).NewWorkerEnd(plan, number);
 }

@@ -15,11 +15,11 @@
 namespace gradwire {
 namespace {
 
-void PrintWarning(Env::Level level, absl::string_view line) {
-  if (level == Env::Level::kWarning) std::cerr << absl::StrCat("gradwire: ", line, "\n");
+void PrintToErrors(Env::Level level, absl::string_view line) {
+  if (level != Env::Level::kInfo) std::cerr << absl::StrCat("gradwire: ", line, "\n");
 }
 
-std::atomic<Env::LogSink> log_sink = PrintWarning;
+std::atomic<Env::LogSink> log_sink = PrintToErrors;
 
 class SystemEnv : public Env {
  public:

@@ -18,7 +18,8 @@ namespace gradwire {
 class Env {
  public:
   using Task = std::function<void()>;
-  enum class Level : uint8_t { kInfo, kWarning };
+  // A notice is of nothing wrong, but is worth showing by default.
+  enum class Level : uint8_t { kInfo, kNotice, kWarning };
   using LogSink = void (*)(Level level, absl::string_view line);
 
   // The machine's own, which is never destroyed.

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/cleanup/cleanup.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
@@ -71,7 +72,7 @@ void Client::Persist(Tries tries, const std::function<void(Done<T>)>& attempt,
 }
 
 absl::StatusOr<std::unique_ptr<Client>> Client::Join(const Cluster& cluster,
-                                                     std::shared_ptr<const Plan> plan,
+                                                     const std::shared_ptr<const Plan>& plan,
                                                      bool recovering,
                                                      std::function<void()> on_summons) {
   if (!cluster.connect)
@@ -79,18 +80,18 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Join(const Cluster& cluster,
         "the cluster has no way to connect. Make it with ClusterFromEnvironment, or call UseGrpc "
         "on it");
   GRADWIRE_ASSIGN_OR_RETURN(std::unique_ptr<Network> network, cluster.connect(cluster));
-  auto client = absl::WrapUnique(
-      new Client(cluster, std::move(plan), std::move(network), std::move(on_summons)));
+  auto client =
+      absl::WrapUnique(new Client(cluster, *plan, std::move(network), std::move(on_summons)));
   GRADWIRE_RETURN_IF_ERROR(client->Enter(recovering));
   return client;
 }
 
-Client::Client(Cluster cluster, std::shared_ptr<const Plan> plan, std::unique_ptr<Network> network,
+Client::Client(Cluster cluster, Plan plan, std::unique_ptr<Network> network,
                std::function<void()> on_summons)
     : cluster_(std::move(cluster)),
       env_(EnvOf(cluster_)),
       plan_(std::move(plan)),
-      view_(View::Deal(*plan_)),
+      view_(View::Deal(plan_)),
       patience_(cluster_.timeout * 0.65),
       on_summons_(std::move(on_summons)),
       coordinator_address_(cluster_.servers.empty() ? cluster_.address : cluster_.servers[0]),
@@ -103,12 +104,19 @@ Client::~Client() {
   if (job_over_) CloseShards();
 }
 
+void Client::Adopt(Plan chosen) {
+  absl::c_move(chosen.tensors, plan_.tensors.begin());
+  chosen.tensors = std::move(plan_.tensors);
+  plan_ = std::move(chosen);
+  view_.holders = View::Deal(plan_).holders;
+}
+
 absl::Status Client::Enter(bool recovering) {
   proto::CoordinatorRequest request = NewRequest();
   proto::Join& join = *request.mutable_join();
   join.set_protocol(kProtocolVersion);
   join.set_token(env_.Nonce());
-  *join.mutable_spec() = plan_->spec;
+  *join.mutable_spec() = plan_.spec;
   join.set_address(network_->HostedAddress());
   join.set_timeout_millis(absl::ToInt64Milliseconds(cluster_.timeout));
   join.set_start_timeout_millis(absl::ToInt64Milliseconds(cluster_.start_timeout));

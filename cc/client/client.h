@@ -46,7 +46,7 @@ class Client {
   // Waits until the job has started, or has room between two steps. `on_summons` is called, as a
   // Done is, whenever the workers are called together.
   static absl::StatusOr<std::unique_ptr<Client>> Join(
-      const Cluster& cluster, std::shared_ptr<const Plan> plan, bool recovering,
+      const Cluster& cluster, const std::shared_ptr<const Plan>& plan, bool recovering,
       std::function<void()> on_summons = [] {});
 
   // Unless Leave has succeeded, the others take this for a failure. If the job is over, it frees
@@ -55,7 +55,10 @@ class Client {
 
   Env& env() const { return env_; }
   uint32_t rank() const { return cluster_.rank; }
-  const Plan& plan() const { return *plan_; }
+  const Plan& plan() const { return plan_; }
+  // Turns a plan that is open into `chosen`, in place, so that references to it and to its tensors
+  // hold. No other thread may be using the client.
+  void Adopt(Plan chosen);
   // Its epoch is that of the last verdict. Only the holders are for any thread.
   const View& view() const { return view_; }
   const proto::Welcome& welcome() const { return welcome_; }
@@ -74,7 +77,7 @@ class Client {
   // The number of the last checkpoint that this worker has gathered for, or 0.
   uint64_t last_checkpoint() const { return last_checkpoint_; }
   // Whether, as of the last meeting, the job's last checkpoint lacks some worker's unsent change.
-  bool checkpoint_lacks_changes() const { return partial_ && plan_->terms.workers_optimize; }
+  bool checkpoint_lacks_changes() const { return partial_ && plan_.terms.workers_optimize; }
 
   // Returns OK only if the job has not given this worker up, as of now.
   absl::Status Confirm();
@@ -136,7 +139,7 @@ class Client {
   };
   using Request = std::shared_ptr<const proto::CoordinatorRequest>;
 
-  Client(Cluster cluster, std::shared_ptr<const Plan> plan, std::unique_ptr<Network> network,
+  Client(Cluster cluster, Plan plan, std::unique_ptr<Network> network,
          std::function<void()> on_summons);
 
   // These wait.
@@ -168,7 +171,7 @@ class Client {
 
   const Cluster cluster_;
   Env& env_;
-  const std::shared_ptr<const Plan> plan_;
+  Plan plan_;
   View view_;
   // How long a peer may stay out of reach. The rest of the timeout is for noticing.
   const absl::Duration patience_;

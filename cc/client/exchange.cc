@@ -111,7 +111,9 @@ absl::StatusOr<StepResult> Exchange::Step(absl::Span<const ParameterStep> parame
 absl::Status Exchange::Settle(bool coarse, bool has_missed) {
   inputs_.clear();
   late_verdict_.reset();
-  coarse_ = coarse && plan_.compression.last->loss() != Codec::Loss::kNone;
+  // An automatic compression has no codec yet in the steps that are taken alone.
+  coarse_ = coarse && position_.attempts() > plan_.terms.alone &&
+            plan_.compression.last->loss() != Codec::Loss::kNone;
   const absl::Cleanup only_this_one = [this] { coarse_ = false; };
   GRADWIRE_RETURN_IF_ERROR(ExchangeOrFail(proto::Vote::SETTLE));
   // Only the weights have come, and not what a worker mirrors.

@@ -111,6 +111,7 @@ Client::Requests Exchange::NewPush(const EarlyPush::Sent& early) {
   for (uint32_t shard = 0; shard < plan_.shards; ++shard) {
     if (requests[shard].empty()) requests[shard].push_back(envelope);
     seals[shard].set_update_count(count_);
+    seals[shard].set_choice(position_.choice());
     *requests[shard].back().mutable_push()->mutable_seal() = std::move(seals[shard]);
   }
   return requests;

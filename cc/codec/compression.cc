@@ -67,6 +67,7 @@ absl::Status CheckTiming(const Compression& compression) {
   if (compression.fragments < 1 || compression.fragments > kMostSteps)
     return Invalid("the number of fragments must be from 1 to ", kMostSteps);
   if (compression.delay < 0) return Invalid("the delay must be at least 0 steps");
+  if (compression.alone < 0) return Invalid("the steps to take alone must be at least 0");
   if (std::isnan(compression.decay) || compression.decay < 0 || compression.decay > 1)
     return Invalid("the decay must be from 0 to 1, but is ", compression.decay);
   if (!compression.last) return Invalid("a codec is null");
@@ -87,6 +88,35 @@ void AppendCodecs(absl::string_view name, const Direction& direction,
   clauses.push_back(absl::StrCat(name, "=", direction.codec->Spec()));
   if (direction.feedback)
     clauses.push_back(absl::StrCat(name, "_feedback=", *direction.feedback ? "on" : "off"));
+}
+
+std::string SpecOfSettings(const Compression& all) {
+  std::vector<std::string> clauses;
+  if (all.dgc)
+    clauses.push_back(absl::StrCat("preset=dgc,momentum=", NumberText(all.dgc->momentum),
+                                   ",warmup=", all.dgc->warm_up_steps));
+  AppendCodecs("up", all.up, clauses);
+  AppendCodecs("down", all.down, clauses);
+  if (all.send)
+    clauses.emplace_back(*all.send == Compression::Send::kChange ? "send=change" : "send=gradient");
+  if (all.memory) clauses.emplace_back("memory=on");
+  if (all.downlink != Compression::Downlink::kGradient) {
+    clauses.emplace_back(all.downlink == Compression::Downlink::kModel ? "downlink=model"
+                                                                       : "downlink=models");
+  }
+  if (all.participation < 1)
+    clauses.push_back(absl::StrCat("participation=", NumberText(all.participation)));
+  if (all.average_from) clauses.push_back(absl::StrCat("average=", *all.average_from));
+  if (all.every > 0) clauses.push_back(absl::StrCat("every=", all.every));
+  if (all.fragments > 1) clauses.push_back(absl::StrCat("fragments=", all.fragments));
+  if (all.delay > 0) clauses.push_back(absl::StrCat("delay=", all.delay));
+  if (all.alone > 0) clauses.push_back(absl::StrCat("alone=", all.alone));
+  if (all.decay < 1) clauses.push_back(absl::StrCat("decay=", NumberText(all.decay)));
+  if (!all.pace) clauses.emplace_back("pace=off");
+  if (all.overlap) clauses.emplace_back("overlap=on");
+  if (all.last->loss() != Codec::Loss::kNone)
+    clauses.push_back(absl::StrCat("last=", all.last->Spec()));
+  return absl::StrJoin(clauses, "; ");
 }
 
 }  // namespace
@@ -141,32 +171,11 @@ absl::Status Compression::Validate() const {
       return Invalid("DGC needs topk for its uplink");
     }
   }
+  if (automatic && SpecOfSettings(*this) != SpecOfSettings({}))
+    return Invalid("auto chooses every setting, and so takes no other");
   return absl::OkStatus();
 }
 
-std::string Compression::Spec() const {
-  std::vector<std::string> clauses;
-  if (dgc)
-    clauses.push_back(absl::StrCat("preset=dgc,momentum=", NumberText(dgc->momentum),
-                                   ",warmup=", dgc->warm_up_steps));
-  AppendCodecs("up", up, clauses);
-  AppendCodecs("down", down, clauses);
-  if (send) clauses.emplace_back(*send == Send::kChange ? "send=change" : "send=gradient");
-  if (memory) clauses.emplace_back("memory=on");
-  if (downlink != Downlink::kGradient) {
-    clauses.emplace_back(downlink == Downlink::kModel ? "downlink=model" : "downlink=models");
-  }
-  if (participation < 1)
-    clauses.push_back(absl::StrCat("participation=", NumberText(participation)));
-  if (average_from) clauses.push_back(absl::StrCat("average=", *average_from));
-  if (every > 0) clauses.push_back(absl::StrCat("every=", every));
-  if (fragments > 1) clauses.push_back(absl::StrCat("fragments=", fragments));
-  if (delay > 0) clauses.push_back(absl::StrCat("delay=", delay));
-  if (decay < 1) clauses.push_back(absl::StrCat("decay=", NumberText(decay)));
-  if (!pace) clauses.emplace_back("pace=off");
-  if (overlap) clauses.emplace_back("overlap=on");
-  if (last->loss() != Codec::Loss::kNone) clauses.push_back(absl::StrCat("last=", last->Spec()));
-  return absl::StrJoin(clauses, "; ");
-}
+std::string Compression::Spec() const { return automatic ? kAutoSpec : SpecOfSettings(*this); }
 
 }  // namespace gradwire

@@ -51,6 +51,9 @@ struct Dgc {
   int64_t warm_up_steps = 100;
 };
 
+// The spec of a Compression that is automatic.
+inline constexpr const char* kAutoSpec = "auto";
+
 // What a run sends, and how. docs/compression.md has the formulas. The default is
 // exact in both directions.
 struct Compression {
@@ -67,6 +70,9 @@ struct Compression {
 
   // A spec from which Parse makes the same settings.
   std::string Spec() const;
+
+  // Has a job measure its link and its batches, and choose all the other settings.
+  bool automatic = false;
 
   Direction up;
   Direction down;
@@ -88,6 +94,8 @@ struct Compression {
   int64_t fragments = 1;
   // Training goes on during such an exchange, whose result is merged so many steps after it began.
   int64_t delay = 0;
+  // With local steps: no exchange begins in so many first steps.
+  int64_t alone = 0;
   // What a worker's residual, or its unsent change, is multiplied by at each exchange.
   double decay = 1;
   // Whether workers that run an adaptive optimizer make up for the noise of their own batches.

@@ -103,6 +103,10 @@ class Parser {
   }
 
   absl::Status Apply(const Clause& clause) {
+    if (clause.key.empty() && !clause.selector && clause.value == kAutoSpec) {
+      result.automatic = true;
+      return absl::OkStatus();
+    }
     if (!clause.selector && !seen_.insert(clause.key).second) {
       return clause.key.empty()
                  ? Invalid("there are two codecs. Give each a direction, with up= and down=")
@@ -184,7 +188,7 @@ class Parser {
         ParseChoice("a setting", key,
                     {"up", "down", "preset", "send", "feedback", "up_feedback", "down_feedback",
                      "memory", "downlink", "participation", "average", "every", "fragments",
-                     "delay", "decay", "pace", "overlap", "last"})
+                     "delay", "alone", "decay", "pace", "overlap", "last"})
             .status());
     if (key == "send") {
       GRADWIRE_ASSIGN_OR_RETURN(const size_t send,
@@ -208,6 +212,8 @@ class Parser {
       GRADWIRE_ASSIGN_OR_RETURN(result.fragments, ParseInteger("the number of fragments", value));
     } else if (key == "delay") {
       GRADWIRE_ASSIGN_OR_RETURN(result.delay, ParseInteger("the delay in steps", value));
+    } else if (key == "alone") {
+      GRADWIRE_ASSIGN_OR_RETURN(result.alone, ParseInteger("the steps to take alone", value));
     } else if (key == "decay") {
       GRADWIRE_ASSIGN_OR_RETURN(result.decay, ParseNumber("the decay", value));
     } else if (key == "last") {

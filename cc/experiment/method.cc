@@ -51,6 +51,8 @@ absl::StatusOr<Compression> ParseMethod(absl::string_view text, const MethodDefa
     return Invalid(as_preset.message(), "\n", compression.status().message());
   }
 
+  if (compression->automatic) return Invalid("an experiment has no link for auto to measure");
+
   const std::set<absl::string_view> keys = KeysOf(spec);
   if (keys.count("") + keys.count("up") == 0)
     GRADWIRE_RETURN_IF_ERROR(SetQuantizer(defaults.levels_up, defaults.norm, compression->up));

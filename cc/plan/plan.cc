@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -148,6 +149,11 @@ absl::StatusOr<Plan> Plan::Draft(proto::JobSpec spec, double max_shard_bytes) {
   plan.shards = spec.servers() > 0 ? spec.servers() : spec.workers();
   plan.synchronous = spec.staleness() == 0;
   GRADWIRE_ASSIGN_OR_RETURN(plan.compression, Compression::Parse(spec.compression()));
+  if (plan.compression.automatic) {
+    plan.compression = {};
+    plan.compression.every = spec.local_steps();
+    plan.compression.alone = std::numeric_limits<int64_t>::max();
+  }
   if (spec.takes_turns() && plan.compression.average_from)
     return Invalid("several optimizers cannot be combined with the compression's averaging");
   GRADWIRE_ASSIGN_OR_RETURN(const Groups groups, Groups::Read(spec, plan.compression));
@@ -165,9 +171,11 @@ absl::StatusOr<Plan> Plan::Draft(proto::JobSpec spec, double max_shard_bytes) {
     if (each.has_table())
       GRADWIRE_RETURN_IF_ERROR(AddTable(each.table(), groups.OptimizerOf(each.name()), plan));
   }
-  if (!plan.tables.empty() && (spec.local_steps() > 1 || plan.compression.delay > 0))
+  if (!plan.tables.empty() &&
+      (spec.local_steps() > 1 || plan.compression.delay > 0 || plan.compression.alone > 0))
     return Invalid(
-        "tables cannot be combined with local steps, since only the shards have their rows");
+        "tables cannot be combined with local steps, which auto takes too, since only the shards "
+        "have their rows");
   if (const double share = bytes / plan.shards; share > max_shard_bytes) {
     return absl::ResourceExhaustedError(
         absl::StrFormat("each shard would hold %.0f bytes of weights, and this server has room for "

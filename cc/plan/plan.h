@@ -27,6 +27,9 @@ inline constexpr int kMaxWorkers = 65536;
 inline constexpr const char* kSavingPurpose = "saving a checkpoint";
 inline constexpr const char* kSavedPurpose = "finishing a checkpoint";
 
+// The most that a Probe may ask for.
+inline constexpr size_t kMostProbeBytes = 16 << 20;
+
 // Pieces are sent in messages of about this many bytes.
 inline constexpr size_t kChunkBytes = 1 << 20;
 
@@ -60,9 +63,12 @@ struct Terms {
   int64_t stride() const { return period / fragments; }
   // Returns the fragment whose exchange begins with the attempt that follows so many, if any.
   std::optional<int64_t> FragmentAfter(int64_t attempts) const {
-    if ((attempts + 1) % stride() != 0) return std::nullopt;
+    if (attempts < alone || (attempts + 1) % stride() != 0) return std::nullopt;
     return attempts / stride() % fragments;
   }
+
+  // Whether a worker takes some steps that the others hear nothing of.
+  bool has_own_steps() const { return period > 1 || delay > 0 || alone > 0; }
 
   // Whether each worker runs the job's optimizer, and so has its state. If not, the shards do.
   bool workers_optimize = false;
@@ -71,6 +77,8 @@ struct Terms {
   int64_t fragments = 1;
   // The attempts from the start of an exchange to its merging. It is at most the stride.
   int64_t delay = 0;
+  // The first attempts, none of which begins an exchange.
+  int64_t alone = 0;
   // Whether the workers' optimizers have a pace.
   bool paces = false;
   // Whether the norm is that of the mean gradient, or else each worker's own.
@@ -82,7 +90,7 @@ struct Terms {
 };
 
 // All that follows from a JobSpec, as plain data. Every worker and shard works it out alike, with
-// MakePlan, and it then never changes. The rules point into `compression`.
+// MakePlan, and it then never changes, unless it is_open(). The rules point into `compression`.
 struct Plan {
   struct Tensor {
     // If not, it is a buffer.
@@ -129,6 +137,9 @@ struct Plan {
   // What the sum of pushes is multiplied by, with so many workers.
   double Weight(uint32_t members) const { return spec.sum_over_workers() ? 1 : 1.0 / members; }
   bool shards_clip() const { return terms.shards_measure && spec.has_clip_global_norm(); }
+  // Whether its compression is automatic, and has yet to choose. Until then each worker trains
+  // alone, as at the start of a job with local steps.
+  bool is_open() const { return spec.compression() == kAutoSpec; }
   // Whether any matrix travels in low rank.
   bool HasFactors() const;
   // Tables start at different shards, in case those do not divide the buckets.

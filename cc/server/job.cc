@@ -423,6 +423,7 @@ void Job::Decide(const Members& voters, uint32_t members) {
       absl::c_all_of(voters, [](const Member* each) { return each->vote.coarse(); }));
   *decision.mutable_position() = voters[0]->vote.position();
   decision.mutable_position()->clear_pace();
+  decision.mutable_position()->clear_choice();
   for (const Member* each : voters) {
     proto::PushId push;
     push.set_rank(each->rank);

@@ -35,6 +35,16 @@ std::pair<uint32_t, uint64_t> Order(const proto::PushId& id) { return {id.member
 
 absl::Status NoSnapshot() { return absl::AbortedError("it no longer has the checkpoint's state"); }
 
+absl::Status AnswerProbe(size_t wanted, Shard::Sink sink) {
+  if (wanted > kMostProbeBytes) return Invalid("a probe has at most ", kMostProbeBytes, " bytes");
+  for (size_t sent = 0; sent < wanted; sent += kChunkBytes) {
+    proto::ShardReply reply;
+    reply.mutable_filler()->resize(std::min(wanted - sent, kChunkBytes));
+    GRADWIRE_RETURN_IF_ERROR(sink(std::move(reply)));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 // The shard's part of one job.
@@ -74,6 +84,9 @@ class Shard::Holding {
   }
 
   absl::Status Push(const proto::ShardRequest& request, Sink sink) {
+    if (const std::string& choice = request.push().seal().choice();
+        plan_->is_open() && !choice.empty())
+      GRADWIRE_RETURN_IF_ERROR(Adopt(choice));
     GRADWIRE_ASSIGN_OR_RETURN(proto::ShardReply reply, Keep(request));
     return request.push().has_seal() ? sink(std::move(reply)) : absl::OkStatus();
   }
@@ -174,6 +187,9 @@ class Shard::Holding {
   }
 
  private:
+  // By the tensor's number.
+  using Ends = absl::flat_hash_map<uint32_t, std::unique_ptr<ShardEnd>>;
+
   // A worker's latest push. Keeping only that one bounds the memory.
   struct Stage {
     std::shared_ptr<StagedPush> push;
@@ -186,6 +202,21 @@ class Shard::Holding {
     if (found == by_index_.end())
       return Invalid("segment ", piece.index(), " is not on this shard");
     return found->second;
+  }
+
+  // Only the arithmetic of a step differs under the chosen plan, so the slots keep all they hold.
+  absl::Status Adopt(const std::string& choice) {
+    const absl::MutexLock lock(&mutex_);
+    if (chosen_) return absl::OkStatus();
+    GRADWIRE_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> chosen, PlanChoice(*plan_, choice));
+    if (!CanTakeOver(*plan_, *chosen)) return Invalid("a job cannot change to ", Quoted(choice));
+    chosen_ = std::move(chosen);
+    for (Slot& each : slots_) {
+      const uint32_t number = plan_->parts[each.limit() - 1].tensor;
+      if (!chosen_ends_.contains(number)) chosen_ends_[number] = NewShardEnd(*chosen_, number);
+      each.SetEnd(*chosen_ends_[number]);
+    }
+    return absl::OkStatus();
   }
 
   // Each reader starts at another table.
@@ -307,13 +338,14 @@ class Shard::Holding {
 
   const std::shared_ptr<const Plan> plan_;
   ShardTables tables_;
-  // By the tensor's number.
-  absl::flat_hash_map<uint32_t, std::unique_ptr<ShardEnd>> ends_;
+  Ends ends_;
   std::deque<Slot> slots_;
   absl::flat_hash_map<uint64_t, Slot*> by_index_;
 
   // Taken before a slot's.
   absl::Mutex mutex_;
+  std::shared_ptr<const Plan> chosen_ ABSL_GUARDED_BY(mutex_);
+  Ends chosen_ends_ ABSL_GUARDED_BY(mutex_);
   bool loaded_ ABSL_GUARDED_BY(mutex_) = false;
   std::shared_ptr<const Commitment> current_ ABSL_GUARDED_BY(mutex_);
   uint64_t writes_ ABSL_GUARDED_BY(mutex_) = 0;
@@ -327,6 +359,7 @@ class Shard::Holding {
 absl::Status Shard::Handle(const proto::ShardRequest& request, Sink sink, bool use_threads) {
   return CatchAsStatus([&]() -> absl::Status {
     if (request.has_open()) return Open(request.job(), request.open());
+    if (request.has_probe()) return AnswerProbe(request.probe().wanted(), sink);
     std::shared_ptr<Holding> holding;
     {
       const absl::MutexLock lock(&mutex_);

@@ -40,7 +40,7 @@ void Update(const ShardEnd& end, const Commitment& commitment, absl::Span<PartSt
 
 Slot::Slot(const Plan& plan, const ShardEnd& end, uint64_t first)
     : plan_(plan),
-      end_(end),
+      end_(&end),
       tensor_(plan.TensorOf(first)),
       first_(first),
       limit_(first + (tensor_.is_whole() ? SegmentCount(tensor_.size) : 1)),
@@ -93,7 +93,7 @@ size_t Slot::bytes() const {
 void Slot::Measure(const Commitment& commitment, proto::ShardReply& reply) const {
   const absl::MutexLock lock(&mutex_);
   for (const PartState& state : parts_) {
-    if (const std::optional<double> sum = end_.Measure(commitment, state))
+    if (const std::optional<double> sum = end().Measure(commitment, state))
       (*reply.mutable_square_sums())[state.index] = *sum;
   }
 }
@@ -109,8 +109,8 @@ void Slot::Apply(const Commitment& commitment) {
   torn_ = true;
   // It leaves the pushes in the cache for the update.
   for (size_t i = 0; plan_.terms.shards_measure && !plan_.shards_clip() && i < parts_.size(); ++i)
-    square_sums_[i] = end_.Measure(commitment, parts_[i]);
-  Update(end_, commitment, absl::MakeSpan(parts_));
+    square_sums_[i] = end().Measure(commitment, parts_[i]);
+  Update(end(), commitment, absl::MakeSpan(parts_));
   torn_ = false;
   // The downlinks of other shards can then arrive in the same memory.
   for (const PartState& state : parts_) commitment.FreeSegmentsOf(state.index);
@@ -121,7 +121,7 @@ void Slot::Write(uint64_t index, const proto::Segment& weights) {
   PartState& state = parts_[index - first_];
   CopySegment(weights, state.Array(kWeightsState));
   state.touched = state.written = true;
-  end_.AfterWrite(state);
+  end().AfterWrite(state);
 }
 
 void Slot::CopyInto(Snapshot& snapshot) const {
@@ -149,7 +149,7 @@ void Slot::Read(const What& read, uint32_t rank, const Commitment& last,
       settled[i].arrays.erase(kWeightsState);
       settled[i].Array(kWeightsState, Reals(parts_[i].arrays.at(kWeightsState)));
     }
-    Update(end_, last, absl::MakeSpan(settled));
+    Update(end(), last, absl::MakeSpan(settled));
     what = What::DOWNLINK;
   }
   for (const PartState& state : settled.empty() ? parts_ : settled) {
@@ -181,10 +181,10 @@ void Slot::ReadPart(What::What what, uint32_t rank, const PartState& state,
   } else if (what == What::EMA) {
     if (state.arrays.count(kEmaState) > 0) add_array(state.arrays.at(kEmaState));
   } else if (what != What::DOWNLINK || state.sends_whole || !plan_.synchronous) {
-    add_array(state.arrays.at(what == What::RESULT ? end_.Result(state) : kWeightsState))
+    add_array(state.arrays.at(what == What::RESULT ? end().Result(state) : kWeightsState))
         .set_whole(true);
     for (const auto& [name, array] : state.arrays) {
-      if (what != What::WEIGHTS || !end_.IsMirrored(name)) continue;
+      if (what != What::WEIGHTS || !end().IsMirrored(name)) continue;
       proto::Piece& piece = add_array(array);
       piece.set_whole(true);
       piece.set_state(name);

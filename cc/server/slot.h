@@ -1,6 +1,7 @@
 #ifndef GRADWIRE_CC_SERVER_SLOT_H_
 #define GRADWIRE_CC_SERVER_SLOT_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -30,7 +31,9 @@ class Slot {
 
   // The index after that of its last part.
   uint64_t limit() const { return limit_; }
-  const ShardEnd& end() const { return end_; }
+  const ShardEnd& end() const { return *end_; }
+  // For the plan that takes over from an open one, before its first update.
+  void SetEnd(const ShardEnd& end) { end_ = &end; }
   // Takes one Piece of a Load.
   absl::Status Load(const proto::Piece& piece);
   bool loaded() const;
@@ -58,7 +61,7 @@ class Slot {
                 proto::ShardReply& reply) const;
 
   const Plan& plan_;
-  const ShardEnd& end_;
+  std::atomic<const ShardEnd*> end_;
   const Plan::Tensor& tensor_;
   const uint64_t first_;
   const uint64_t limit_;

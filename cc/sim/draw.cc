@@ -66,7 +66,8 @@ class Drawing {
     if (kind == 4) scenario_.recipe.compression = "topk:0.002";
     if (kind == 6)
       scenario_.recipe.compression =
-          dice_.OneOf({"every=1; delay=1", "every=3; delay=2", "every=4; fragments=2; delay=2"});
+          dice_.OneOf({"every=1; delay=1", "every=3; delay=2", "every=1; alone=2",
+                       "every=4; fragments=2; delay=2"});
     // The shards then measure each step first, but nothing is large enough to be clipped.
     if (kind == 5) scenario_.recipe.clip_global_norm = 1e6;
     cluster_.sum_over_workers = scenario_.HoldsChangesBack() || dice_.Chance(0.6);
@@ -78,7 +79,11 @@ class Drawing {
     recipe.adam = true;
     // A push to one shard is then several messages, and can be cut short.
     recipe.tensor_size = dice_.Chance(0.005) ? 200000 : 40;
-    if (dice_.Chance(0.2)) {
+    if (dice_.Chance(0.15)) {
+      recipe.compression = "auto";
+      // Most of these runs get past the choice, and some exchanges.
+      steps_ += dice_.Between(4, 12);
+    } else if (dice_.Chance(0.2)) {
       cluster_.local_steps = LocalSteps{dice_.Between(2, 3)};
       recipe.compression = dice_.OneOf({"", "int8", "lowrank:1", "lowrank:2; delay=2"});
     } else if (dice_.Chance(0.25)) {
@@ -182,6 +187,7 @@ class Drawing {
     }
     // Otherwise a job may resume with some workers before a meeting, and some past it.
     if (!unharmed && (cluster_.staleness != 0 || cluster_.local_steps ||
+                      scenario_.recipe.compression == "auto" ||
                       absl::StrContains(scenario_.recipe.compression, "every=")))
       return;
     const int common = *absl::c_min_element(steps);

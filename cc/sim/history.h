@@ -42,6 +42,8 @@ struct Call {
   int step_after = 0;
   Values before;
   Values after;
+  // What an automatic compression had chosen by then, if anything.
+  std::string choice;
 
   // For a step: a number that no other has, from 0, and whether its gradient held a NaN.
   int ticket = -1;

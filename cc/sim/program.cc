@@ -122,6 +122,7 @@ void Program::Make(Call::Kind kind, absl::FunctionRef<absl::Status(Call&)> make)
   if (!call.Succeeded()) throw Failure();
   call.step_after = step();
   call.after = trainer_->weights();
+  call.choice = trainer_->choice();
   uint64_t sum = 0;
   for (const float each : call.after) sum = 31 * sum + absl::bit_cast<uint32_t>(each);
   context_.world.trace().Mix(sum);

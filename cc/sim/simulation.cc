@@ -1,6 +1,10 @@
 #include "cc/sim/simulation.h"
 
+#include <map>
+#include <string>
+
 #include "cc/base/errors.h"
+#include "cc/base/status_macros.h"
 #include "cc/sim/ledger.h"
 #include "cc/sim/promises.h"
 #include "cc/sim/stage.h"
@@ -10,12 +14,18 @@
 namespace gradwire::sim {
 namespace {
 
+// A job that starts again may choose otherwise, so each choice has a twin of its own.
 absl::Status CheckByTwin(const Scenario& scenario, const History& history) {
-  const Scenario calm = TwinOf(scenario);
-  Trace trace;
-  const History twin = Play(calm, trace);
-  const absl::Status status = Annotate("with no faults", CheckPromises(calm, twin));
-  return status.ok() ? CheckAgainstTwin(history, twin) : status;
+  std::map<std::string, History> by_choice;
+  for (const Call& each : history.calls) by_choice[each.choice].calls.push_back(each);
+  for (const auto& [choice, calls] : by_choice) {
+    const Scenario calm = TwinOf(scenario, choice);
+    Trace trace;
+    const History twin = Play(calm, trace);
+    GRADWIRE_RETURN_IF_ERROR(Annotate("with no faults", CheckPromises(calm, twin)));
+    GRADWIRE_RETURN_IF_ERROR(CheckAgainstTwin(calls, twin));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace

@@ -111,6 +111,8 @@ int Trainer::skipped_steps() const {
   return static_cast<int>(state_->server->progress().skipped_steps);
 }
 
+std::string Trainer::choice() const { return state_->server->progress().chosen_compression; }
+
 void PinLibTorch() {
   if (at::get_num_threads() != 1) at::set_num_threads(1);
   // Checkpoints hold its state.

@@ -52,6 +52,7 @@ class Trainer {
   // The steps that the run has taken, and those that it has skipped.
   int steps() const;
   int skipped_steps() const;
+  std::string choice() const;
 
  private:
   struct State;

@@ -41,7 +41,9 @@ absl::Status CheckAgainstTwin(const History& history, const History& twin) {
   return absl::OkStatus();
 }
 
-Scenario TwinOf(Scenario scenario) {
+Scenario TwinOf(Scenario scenario, const std::string& choice) {
+  if (scenario.recipe.compression == "auto")
+    scenario.recipe.compression = choice.empty() ? "every=1; alone=1000" : choice;
   scenario.weather = {};
   scenario.faults.clear();
   scenario.promise = Scenario::Promise::kUnharmed;

@@ -1,6 +1,8 @@
 #ifndef GRADWIRE_CC_SIM_TWIN_H_
 #define GRADWIRE_CC_SIM_TWIN_H_
 
+#include <string>
+
 #include "absl/status/status.h"
 #include "cc/sim/history.h"
 #include "cc/sim/scenario.h"
@@ -18,8 +20,9 @@ Values TwinGradient(const Call& step);
 // Returns the first difference between `history` and that of `twin`.
 absl::Status CheckAgainstTwin(const History& history, const History& twin);
 
-// Returns the same job with nothing wrong.
-Scenario TwinOf(Scenario scenario);
+// Returns the same job with nothing wrong. An automatic one is given its `choice` or, with none,
+// takes all its steps alone.
+Scenario TwinOf(Scenario scenario, const std::string& choice = "");
 
 }  // namespace gradwire::sim
 

@@ -322,6 +322,7 @@ absl::Status SaveJob(Training& training, const std::shared_ptr<Client>& shared_c
   saved.set_attempts(training.position().attempts());
   if (training.position().has_pace()) *saved.mutable_pace() = training.position().pace();
   saved.set_departure(training.position().departure());
+  saved.set_choice(client.plan().is_open() ? kAutoSpec : training.position().choice());
   saved.set_sends_change(client.plan().terms.workers_optimize);
   *saved.mutable_traffic() = training.ballot.traffic();
   earlier.Update(training.StartWriting(checkpoint, std::move(write)));

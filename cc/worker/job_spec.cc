@@ -110,7 +110,16 @@ absl::StatusOr<std::shared_ptr<const Plan>> PlanJob(const Local& local, const Ru
   spec.set_sum_over_workers(cluster.sum_over_workers);
   spec.set_staleness(cluster.staleness);
   std::optional<LocalSteps> local_steps = cluster.local_steps;
-  if (options.compression && options.compression->every > 0) {
+  if (options.compression && options.compression->automatic) {
+    if (local_steps || cluster.staleness != 0)
+      return Invalid(
+          "auto chooses when to exchange, so the cluster can have neither local steps nor "
+          "staleness");
+    // The size of a step would depend on the link.
+    if (cluster.sum_over_workers)
+      return Invalid("auto cannot be combined with a sum over the workers");
+    local_steps = {/*steps=*/1, /*outer_rate=*/1, /*outer_momentum=*/0};
+  } else if (options.compression && options.compression->every > 0) {
     if (local_steps)
       return Invalid("both the cluster and the compression have local steps. Give them once");
     local_steps = {options.compression->every, /*outer_rate=*/1, /*outer_momentum=*/0};

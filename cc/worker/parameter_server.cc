@@ -79,6 +79,7 @@ struct ParameterServer::State {
     progress.bytes_up = report.traffic().up();
     progress.bytes_down = report.traffic().down();
     progress.dense_bytes = report.traffic().dense();
+    progress.chosen_compression = report.choice();
     return report;
   }
 

@@ -47,6 +47,8 @@ class ParameterServer {
     uint64_t bytes_up = 0;
     uint64_t bytes_down = 0;
     uint64_t dense_bytes = 0;
+    // The spec that an automatic compression has chosen, once it has.
+    std::string chosen_compression;
     // What ScaleLoss multiplies by now.
     double loss_scale = 1;
   };

@@ -56,6 +56,9 @@ absl::StatusOr<std::unique_ptr<Run>> Run::Create(std::shared_ptr<Local> local, R
                                                  std::function<void()> on_summons) {
   if (options.clip_global_norm) GRADWIRE_RETURN_IF_ERROR(CheckMaxNorm(*options.clip_global_norm));
   GRADWIRE_RETURN_IF_ERROR(CheckJobOptions(local->shard().optimizer(), options));
+  // With no link, there is nothing to choose.
+  if (options.compression && options.compression->automatic && options.cluster.IsAlone())
+    options.compression.reset();
   auto run = absl::WrapUnique(new Run(std::move(local), std::move(options)));
   Training& training = run->training_;
   training.on_summons = std::move(on_summons);
@@ -77,6 +80,7 @@ absl::StatusOr<std::unique_ptr<Run>> Run::Create(std::shared_ptr<Local> local, R
 
 proto::RunReport Run::TakeReport() {
   if (exchanges()) *training_.report.mutable_traffic() = training_.ballot.traffic();
+  training_.report.set_choice(position().choice());
   return std::exchange(training_.report, {});
 }
 
@@ -109,7 +113,7 @@ absl::Status Run::Begin(ModelSpan model, bool too_late) {
     GRADWIRE_RETURN_IF_ERROR(Join(model, too_late));
     // The first worker gives the shards its own. Others need theirs only to run the optimizer.
     training_.report.set_brings_moments(training_.options.cluster.rank == 0 ||
-                                        training_.plan->terms.workers_optimize);
+                                        seat_->client().plan().terms.workers_optimize);
     // With nothing to resume, the program may still load weights before its first step.
     if (!in_cluster() && !training_.report.has_run())
       GRADWIRE_RETURN_IF_ERROR(Leave(model, /*keep_moments=*/true));

@@ -28,9 +28,9 @@ void Run::PlanToSave(bool applied, bool changed, bool is_last) {
   if (changed) training_.unsaved = true;
   const int64_t every = training_.checkpoint.every_steps;
   // Where a worker can skip a step that the others take, only attempts are the same for all.
-  const Plan* plan = training_.plan.get();
-  const bool skips_alone = seat_ && plan->spec.workers() > 1 &&
-                           (!plan->synchronous || plan->terms.period > 1 || plan->terms.delay > 0);
+  const Plan* plan = seat_ ? &seat_->client().plan() : nullptr;
+  const bool skips_alone = plan != nullptr && plan->spec.workers() > 1 &&
+                           (!plan->synchronous || plan->terms.has_own_steps());
   const bool at_interval =
       every > 0 && now.attempts() > training_.saved_through &&
       (skips_alone ? now.attempts() % every == 0 : applied && now.steps() % every == 0);

@@ -62,7 +62,7 @@ absl::StatusOr<std::unique_ptr<Seat>> Seat::Take(Training& training, ModelSpan m
     // These go with the local steps of the cluster that it does not have.
     if (options.compression && options.compression->every == 0) {
       options.compression->fragments = 1;
-      options.compression->delay = 0;
+      options.compression->delay = options.compression->alone = 0;
     }
   }
   if (loss.ok()) {
@@ -72,7 +72,10 @@ absl::StatusOr<std::unique_ptr<Seat>> Seat::Take(Training& training, ModelSpan m
   GRADWIRE_ASSIGN_OR_RETURN(
       const std::shared_ptr<Client> client,
       Client::Join(options.cluster, training.plan, !loss.ok(), training.on_summons));
-  auto seat = absl::WrapUnique(new Seat(training, client, model));
+  absl::StatusOr<Tuner> tuner =
+      CatchAsStatus([&] { return Tuner::Start(training, *client, may_resume); });
+  if (!tuner.ok()) return client->Fail(tuner.status());
+  auto seat = absl::WrapUnique(new Seat(training, client, *std::move(tuner), model));
   const absl::Status status = CatchAsStatus([&]() -> absl::Status {
     GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, seat->exchange_.Bind(model));
     GRADWIRE_ASSIGN_OR_RETURN(seat->tables_, TablesOf(seat->exchange_.bound()));
@@ -89,9 +92,10 @@ absl::StatusOr<std::unique_ptr<Seat>> Seat::Take(Training& training, ModelSpan m
   return seat;
 }
 
-Seat::Seat(Training& training, std::shared_ptr<Client> client, ModelSpan model)
+Seat::Seat(Training& training, std::shared_ptr<Client> client, Tuner tuner, ModelSpan model)
     : training_(training),
       client_(std::move(client)),
+      tuner_(std::move(tuner)),
       job_tables_(std::make_shared<JobTables>(client_)),
       exchange_(*client_, *job_tables_, training.ties, *training.local, training.ballot),
       buffers_(BuffersOf(model)) {}
@@ -116,6 +120,12 @@ auto Seat::Yielding(Call call) -> decltype(call()) {
 absl::StatusOr<StepResult> Seat::Step(absl::Span<const ParameterStep> parameters,
                                       const StepOptions& options, ModelSpan model) {
   resting_.Remember(model, training_.boundary);
+  if (tuner_.TimeBatch()) {
+    proto::Standing own;
+    own.set_chooses(true);
+    // If that ends the client, the step says so.
+    Attend(std::move(own)).IgnoreError();
+  }
   absl::StatusOr<StepResult> result = Yielding([&]() -> absl::StatusOr<StepResult> {
     GRADWIRE_ASSIGN_OR_RETURN(const Exchange::Binding binding, exchange_.Bind(model));
     GRADWIRE_RETURN_IF_ERROR(writes_->Share(WeightWrites::Depth::kQuick));

@@ -22,6 +22,7 @@
 #include "cc/worker/resting_state.h"
 #include "cc/worker/standings.h"
 #include "cc/worker/training.h"
+#include "cc/worker/tuner.h"
 #include "cc/worker/weight_writes.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/cluster.pb.h"
@@ -78,7 +79,7 @@ class Seat {
   bool Answer();
 
  private:
-  Seat(Training& training, std::shared_ptr<Client> client, ModelSpan model);
+  Seat(Training& training, std::shared_ptr<Client> client, Tuner tuner, ModelSpan model);
 
   // Makes a call that meets the other workers, and again after each summons that breaks it off.
   template <class Call>
@@ -99,6 +100,7 @@ class Seat {
   Training& training_;
   // A background write has it too.
   const std::shared_ptr<Client> client_;
+  Tuner tuner_;
   const std::shared_ptr<JobTables> job_tables_;
   Tables tables_;
   Exchange exchange_;

@@ -1,5 +1,6 @@
 // A summons calls all the workers together as of their last steps, whatever their programs are
-// doing: to save before one of them or a server goes, or to show one of them the trained model.
+// doing: to save before one of them or a server goes, to show one of them the trained model, or
+// to choose the settings of an automatic compression.
 
 #include <optional>
 
@@ -21,7 +22,7 @@ bool Any(const Standings& all, bool (proto::Standing::*says)() const) {
 bool CallsForCheckpoint(const Standings& all, const Client& client) {
   if (Any(all, &proto::Standing::stops))
     return Any(all, &proto::Standing::unsaved) || client.checkpoint_lacks_changes();
-  return !Any(all, &proto::Standing::foresees) &&
+  return !Any(all, &proto::Standing::foresees) && !Any(all, &proto::Standing::chooses) &&
          !absl::c_all_of(all, [](const auto& each) { return each.second.finished(); });
 }
 
@@ -88,6 +89,7 @@ absl::StatusOr<Foresight> Seat::AttendWith(ModelSpan model, proto::Standing own)
   own.MergeFrom(exchange_.standing());
   own.set_unsaved(training_.unsaved || !training_.write_failure.ok());
   own.set_finished(finished_);
+  *own.mutable_measures() = tuner_.measures();
   Standings all;
   absl::StatusOr<Foresight> result = Foresight();
   {
@@ -97,6 +99,9 @@ absl::StatusOr<Foresight> Seat::AttendWith(ModelSpan model, proto::Standing own)
     gather.set_attends(true);
     GRADWIRE_ASSIGN_OR_RETURN(all, ShareWithAll(*client_, "answering a call to save", own, gather));
     if (Any(all, &proto::Standing::foresees)) result = ForeseeTogether(exchange_, all);
+  }
+  if (Any(all, &proto::Standing::chooses)) {
+    if (const absl::Status chosen = tuner_.Choose(all); !chosen.ok()) return client_->Fail(chosen);
   }
   if (training_.folder && CallsForCheckpoint(all, *client_)) {
     absl::Status saved = SaveAtSummons(model, all);

@@ -283,6 +283,9 @@ TEST(SlowLinksTest, RefusesByNameWhatCannotWork) {
   EXPECT_THAT(refusal("delay=1"), IsInvalid("need local steps"));
   EXPECT_THAT(refusal("every=4; fragments=3"), IsInvalid("do not divide"));
   EXPECT_THAT(refusal("every=4; fragments=2; delay=3"), IsInvalid("longer than the 2"));
+  EXPECT_THAT(refusal("alone=1"), IsInvalid("needs local steps"));
+  EXPECT_THAT(refusal("auto; int8"), IsInvalid("takes no other"));
+  EXPECT_THAT(refusal("auto", {Sgd{}}, LocalSteps{2}), IsInvalid("auto chooses when"));
   EXPECT_THAT(refusal("every=0"), IsInvalid("at least 1"));
   EXPECT_THAT(refusal("every=2", {Sgd{}}, LocalSteps{2}), IsInvalid("Give them once"));
   EXPECT_THAT(refusal("every=2; delay=1; average=on"), IsInvalid("averaging"));
@@ -311,6 +314,7 @@ TEST(SlowLinksTest, AnyCombinationResumesToTheBit) {
                      : one_of(Texts{"; send=change", "; every=1; delay=1", "; every=4; delay=4",
                                     "; every=4; fragments=2", "; every=6; fragments=2; delay=2"}) +
                            one_of(Texts{"", "; last=int4"})));
+    if (options.compression->every > 0 && seed % 4 == 1) options.compression->alone = 5;
     if (options.compression->every > 0 && seed % 3 == 0)
       options.cluster.local_steps = {std::exchange(options.compression->every, 0)};
     options.skip_non_finite = true;

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <iostream>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -73,8 +74,10 @@ absl::Status PrintRow(const std::string& spec, Training training, const Task& ta
     mean += accuracies.emplace_back(100 * outcome.accuracy) / static_cast<double>(seeds);
   }
   const auto [least, most] = std::minmax_element(accuracies.begin(), accuracies.end());
-  std::cout << absl::StrFormat("%7d %8.2f %6.2f %6.2f %8.1f %11.1f  %s\n", workers, mean, *least,
-                               *most, bytes / 1e6 / static_cast<double>(seeds), dense / bytes, spec)
+  const std::optional<LocalSteps>& local = training.options.cluster.local_steps;
+  std::cout << absl::StrFormat("%7d %8.2f %6.2f %6.2f %8.2f %11.1f  %s%s\n", workers, mean, *least,
+                               *most, bytes / 1e6 / static_cast<double>(seeds), dense / bytes, spec,
+                               local ? absl::StrFormat(" with %d local steps", local->steps) : "")
             << std::flush;
   return absl::OkStatus();
 }

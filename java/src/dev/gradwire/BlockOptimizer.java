@@ -13,6 +13,7 @@ import java.io.IOException;
 import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.OptionalDouble;
 
 /**
@@ -117,6 +118,15 @@ public final class BlockOptimizer implements AutoCloseable {
    */
   public ByteCounts getBytes() {
     return new ByteCounts(run.traffic());
+  }
+
+  /**
+   * Returns what {@link Compression#auto} has chosen. A run that is given it has the same bits.
+   *
+   * @return the settings, or nothing until a cluster has chosen them
+   */
+  public Optional<Compression> getChosenCompression() {
+    return run.choice().map(Compression::parse);
   }
 
   /**

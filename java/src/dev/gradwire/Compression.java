@@ -83,6 +83,15 @@ public final class Compression {
   }
 
   /**
+   * Returns the compression that has a cluster measure its link and its batches, and choose.
+   *
+   * @return the same as the spec {@code auto}
+   */
+  public static Compression auto() {
+    return parse("auto");
+  }
+
+  /**
    * Returns a builder, whose directions are exact until it is told otherwise.
    *
    * @return a new builder
@@ -284,6 +293,16 @@ public final class Compression {
      */
     public Builder optDelay(long steps) {
       return set("delay=", steps);
+    }
+
+    /**
+     * Lets local steps begin no exchange at first.
+     *
+     * @param steps how many first steps each worker takes alone
+     * @return this builder
+     */
+    public Builder optAlone(long steps) {
+      return set("alone=", steps);
     }
 
     /**

@@ -37,6 +37,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import org.slf4j.Logger;
@@ -383,6 +384,15 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
    */
   public ByteCounts getBytes() {
     return latest == null ? ByteCounts.NONE : new ByteCounts(latest.traffic());
+  }
+
+  /**
+   * Returns what {@link Compression#auto} has chosen. A run that is given it has the same bits.
+   *
+   * @return the settings, or nothing until a cluster has chosen them
+   */
+  public Optional<Compression> getChosenCompression() {
+    return Optional.ofNullable(latest).flatMap(BlockRun::choice).map(Compression::parse);
   }
 
   /**

@@ -45,13 +45,14 @@ class CompressionSpecTest {
             .optParticipation(0.25)
             .optAverageFrom(10));
     assertBuilds(
-        "lowrank:4,values=int8; every=8; fragments=2; delay=3; decay=0.5;"
+        "lowrank:4,values=int8; every=8; fragments=2; delay=3; alone=5; decay=0.5;"
             + " pace=off; overlap=on; last=int2",
         Compression.builder()
             .optCodec(Codec.lowRank(4, Codec.Precision.INT8))
             .optEvery(8)
             .optFragments(2)
             .optDelay(3)
+            .optAlone(5)
             .optDecay(0.5)
             .optPace(false)
             .optOverlap(true)

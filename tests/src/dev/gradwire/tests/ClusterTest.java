@@ -11,6 +11,7 @@ import dev.gradwire.testing.Child;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
@@ -209,6 +210,16 @@ class ClusterTest {
       hashes.add(agreed(Child.run(Processes.launch(program, "-n", 2)), "hash", 2));
     }
     assertEquals(hashes.get(0), hashes.get(1));
+  }
+
+  @Test
+  void autoLogsASpecThatRepeatsItsRun() throws Exception {
+    String output = Child.run(Processes.launch(worker("fit", "compression=auto"), "-n", 2));
+    Matcher logged = Pattern.compile("auto stands for \"(.*)\"").matcher(output);
+    assertTrue(logged.find(), output);
+    ProcessBuilder again = worker("fit", "compression=" + logged.group(1));
+    assertEquals(
+        agreed(output, "hash", 2), agreed(Child.run(Processes.launch(again, "-n", 2)), "hash", 2));
   }
 
   @Test

@@ -26,6 +26,9 @@ public final class NativeRun extends NativeHandle {
   /** As of the last report. */
   public volatile Traffic traffic = Traffic.getDefaultInstance();
 
+  /** As of the last report too. It is empty until an automatic compression has chosen. */
+  public volatile String choice = "";
+
   private final NativeWorker worker;
   private final Supplier<Buffers> buffers;
 
@@ -168,6 +171,7 @@ public final class NativeRun extends NativeHandle {
   public RunReport takeReport() {
     RunReport report = Native.parse(RunReport.parser(), Native.takeReport(handle()));
     traffic = report.getTraffic();
+    choice = report.getChoice();
     return report;
   }
 

@@ -38,7 +38,9 @@ public final class Options {
   }
 
   public boolean exchanges() {
-    return !spec.getCompression().isEmpty() || inCluster();
+    String compression = spec.getCompression();
+    // With no link, auto has nothing to choose.
+    return inCluster() || !(compression.isEmpty() || "auto".equals(compression));
   }
 
   public boolean measuresGradients() {

@@ -30,6 +30,7 @@ import dev.gradwire.proto.RunReport;
 import dev.gradwire.proto.Traffic;
 import java.io.IOException;
 import java.util.List;
+import java.util.Optional;
 import java.util.OptionalDouble;
 import java.util.concurrent.ExecutorService;
 import java.util.function.BooleanSupplier;
@@ -252,6 +253,10 @@ public final class BlockRun implements AutoCloseable {
 
   public Traffic traffic() {
     return run.traffic;
+  }
+
+  public Optional<String> choice() {
+    return Optional.of(run.choice).filter(spec -> !spec.isEmpty());
   }
 
   public OptionalDouble gradientNorm() {

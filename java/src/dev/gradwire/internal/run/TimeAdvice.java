@@ -50,7 +50,12 @@ final class TimeAdvice {
     if (spec.getCompression().isEmpty()) {
       return "optCompression";
     }
-    return spec.getCluster().hasLocalSteps() ? "more local steps" : "optLocalSteps on the cluster";
+    if ("auto".equals(spec.getCompression())) {
+      return "a spec with more local steps than auto has chosen";
+    }
+    return spec.getCluster().hasLocalSteps() || spec.getCompression().contains("every=")
+        ? "more local steps"
+        : "optLocalSteps on the cluster";
   }
 
   /** {@code shares} add up to 1. */

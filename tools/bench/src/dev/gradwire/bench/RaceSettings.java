@@ -92,6 +92,15 @@ final class RaceSettings {
     return line.toString();
   }
 
+  /**
+   * Returns the seconds that {@code auto} needs at the same rate. It may choose otherwise in each
+   * run, so the steps are found as it goes, from two tests below those of these settings.
+   */
+  double secondsOfAuto(Ranks job, int seed) {
+    int[] fewer = Arrays.stream(steps).map(each -> each - 2 * TEST_EVERY).toArray();
+    return new RaceSettings(side, "auto", rate, fewer).seconds(job, seed);
+  }
+
   /** Has a job train, as {@link RaceWorker} says. */
   double[] run(Ranks job, int seed, int count) {
     double[] answer = job.ask(method, rate, Integer.toString(seed), Integer.toString(count));

@@ -91,6 +91,7 @@ final class RaceWorker {
         }
       }
       worker.gradwire.finish();
+      worker.gradwire.getChosenCompression().ifPresent(System.err::println);
       return (System.nanoTime() - start) / 1e9
           + " "
           + accuracy(worker.model.getBlock())

@@ -15,8 +15,23 @@ final class TimeToAccuracy {
     List<Case> cases = new ArrayList<>();
     for (RaceSettings.Link link : RaceSettings.Link.values()) {
       cases.add(new Case("cluster/" + link.label, () -> run(link)));
+      cases.add(new Case("cluster/auto/" + link.label, () -> runAuto(link)));
     }
     return cases;
+  }
+
+  private static List<Comparison> runAuto(RaceSettings.Link speed) throws IOException {
+    RaceSettings best = RaceSettings.read(speed).get(0);
+    Comparison row = new Comparison("fixed", "s");
+    try (ShapedLink link = speed.open();
+        Ranks job = link.start(best.side.command())) {
+      best.run(job, 0, 2 * WARM_UP_STEPS);
+      for (int seed = 1; seed <= best.steps.length; seed++) {
+        row.ours.add(best.secondsOfAuto(job, seed));
+        row.theirs.add(best.seconds(job, seed));
+      }
+    }
+    return List.of(row);
   }
 
   private static List<Comparison> run(RaceSettings.Link speed) throws IOException {
