@@ -14,7 +14,7 @@
 int main() {
   using gradwire::Plot;
   Plot plot{"Accuracy against bytes",
-            "Fashion-MNIST, with the mean and the range over the seeds",
+            "Fashion-MNIST, as the mean over the seeds",
             "Sent and received by each worker",
             "Test accuracy, %",
             Plot::Scale::kLogBytes,

@@ -27,15 +27,22 @@ final class RaceSearch implements Callable<Integer> {
   private static final Map<Link, List<String>> SPECS =
       Map.of(
           Link.GIGABIT,
-          List.of("lowrank:32;every=6;delay=3;last=int8", "int8;every=12;delay=4;last=int8"),
+          List.of(
+              "lowrank:32;every=6;delay=3;last=int8",
+              "int8;every=12;delay=4;last=int8",
+              "int8;every=24;delay=10;last=int8",
+              "int4;every=40;delay=20;last=int4"),
           Link.HUNDRED_MEGABITS,
           List.of(
               "lowrank:64,values=int8;every=24;delay=12;last=int4",
-              "int4;every=40;delay=20;last=int4"),
+              "int4;every=40;delay=20;last=int4",
+              "int4;every=60;delay=30;last=int4",
+              "topk:0.1,values=int2;every=60;delay=30;last=int2"),
           Link.TEN_MEGABITS,
           List.of(
               "lowrank:32,values=int8;every=60;delay=30;last=int2",
-              "topk:0.1,values=int2;every=60;delay=30;last=int2"));
+              "topk:0.1,values=int2;every=60;delay=30;last=int2",
+              "topk:0.1,values=int2;every=128;delay=64;last=int2"));
   private static final List<String> HOOKS =
       List.of("plain", "fp16", "powersgd:4", "powersgd:16", "local:8", "local:32", "local:128");
 
@@ -81,7 +88,7 @@ final class RaceSearch implements Callable<Integer> {
   /** A lossy last exchange may leave a model just short of what was foreseen. */
   private static int count(RaceSettings settings, Ranks loopback, int seed) {
     double[] answer = settings.run(loopback, seed, 0);
-    for (int more = 0; answer[RaceSettings.ACCURACY] < RaceSettings.TARGET && more < 5; more++) {
+    for (int more = 0; answer[RaceSettings.ACCURACY] < RaceSettings.TARGET && more < 10; more++) {
       answer =
           settings.run(loopback, seed, (int) answer[RaceSettings.STEPS] + RaceSettings.TEST_EVERY);
     }
