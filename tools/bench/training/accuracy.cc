@@ -95,6 +95,8 @@ absl::Status Run(std::vector<std::string> specs) {
              "int8",
              "int4",
              "sign"};
+    // So that the rows differ in the codec alone.
+    for (std::string& spec : specs) spec += "; pace=off";
   }
   at::Context::setFlushDenormal(true);
   const TensorCache cache;
