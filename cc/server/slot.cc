@@ -36,6 +36,12 @@ void Update(const ShardEnd& end, const Commitment& commitment, absl::Span<PartSt
   end.Apply(commitment, parts);
 }
 
+// Whether such a read gets anything of the part.
+bool Answers(What::What what, const PartState& state) {
+  return what != What::NOTHING && what != What::SNAPSHOT &&
+         (state.touched || what == What::WEIGHTS);
+}
+
 }  // namespace
 
 Slot::Slot(const Plan& plan, const ShardEnd& end, uint64_t first)
@@ -174,8 +180,7 @@ void Slot::ReadPart(What::What what, uint32_t rank, const PartState& state,
                                  : CopiedSegment(Reals(array)));
   };
 
-  if (what == What::NOTHING || what == What::SNAPSHOT || (!state.touched && what != What::WEIGHTS))
-    return;
+  if (!Answers(what, state)) return;
   if (what == What::STATE) {
     for (const auto& [name, array] : Saved(state)) add_array(array).set_state(name);
   } else if (what == What::EMA) {

@@ -83,8 +83,7 @@ absl::StatusOr<Foresight> Seat::Attend(proto::Standing own) {
 
 absl::StatusOr<Foresight> Seat::AttendWith(ModelSpan model, proto::Standing own) {
   training_.write_failure.Update(training_.writer.Wait());
-  if (const absl::Status landed = Land(model, /*launches=*/false);
-      !landed.ok() && !client_->yielded())
+  if (absl::Status landed = Land(model, /*launches=*/false); !landed.ok() && !client_->yielded())
     return landed;
   own.MergeFrom(exchange_.standing());
   own.set_unsaved(training_.unsaved || !training_.write_failure.ok());

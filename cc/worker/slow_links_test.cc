@@ -94,7 +94,7 @@ TEST(LowRankTest, AGradientOfZerosLeavesTheBasisUsable) {
   const at::Tensor gradient = Random({30, 1}, 1).mm(Random({1, 20}, 2));
   Train(2, Zeros({30, 20}), {Sgd{}}, Compressing("lowrank:3,values=fp32; send=gradient"),
         [&](TestWorker& worker, int /*rank*/) {
-          for (const float factor : {0, 0, 0, 1, 0, 0, 0})
+          for (const int factor : {0, 0, 0, 1, 0, 0, 0})
             ASSERT_OK(worker.Step({{"w", gradient * factor}}, 1));
           EXPECT_TRUE(Near(worker.tensors["w"], -gradient, 1e-3));
         });
@@ -294,6 +294,18 @@ TEST(SlowLinksTest, RefusesByNameWhatCannotWork) {
   EXPECT_THAT(refusal("topk:0.1; decay=2"), IsInvalid("from 0 to 1"));
 }
 
+// Some runs with local steps take their first ones alone, and some have them from the cluster.
+RunOptions Varied(const std::string& spec, uint64_t seed) {
+  Compression compression = Compression::Parse(spec).value();
+  RunOptions options;
+  if (compression.every > 0 && seed % 4 == 1) compression.alone = 5;
+  if (compression.every > 0 && seed % 3 == 0)
+    options.cluster.local_steps = {std::exchange(compression.every, 0)};
+  options.compression = compression;
+  options.skip_non_finite = true;
+  return options;
+}
+
 // Every setting meets every other: a run with a NaN resumes to the bit from each of its steps.
 TEST(SlowLinksTest, AnyCombinationResumesToTheBit) {
   constexpr int kSteps = 11;
@@ -306,18 +318,15 @@ TEST(SlowLinksTest, AnyCombinationResumesToTheBit) {
     };
     using Texts = std::vector<std::string>;
     const bool on_gradients = seed % 5 == 0;
-    RunOptions options = Compressing(absl::StrCat(
+    const std::string spec = absl::StrCat(
         one_of(
             Texts{"lowrank:2", "lowrank:3,values=int8", "topk:0.1,values=int2", "int4", "exact"}),
         one_of(Texts{"", "; decay=0.9"}),
         on_gradients ? "; send=gradient"
                      : one_of(Texts{"; send=change", "; every=1; delay=1", "; every=4; delay=4",
                                     "; every=4; fragments=2", "; every=6; fragments=2; delay=2"}) +
-                           one_of(Texts{"", "; last=int4"})));
-    if (options.compression->every > 0 && seed % 4 == 1) options.compression->alone = 5;
-    if (options.compression->every > 0 && seed % 3 == 0)
-      options.cluster.local_steps = {std::exchange(options.compression->every, 0)};
-    options.skip_non_finite = true;
+                           one_of(Texts{"", "; last=int4"}));
+    const RunOptions options = Varied(spec, seed);
     Optimizer optimizer = one_of(std::vector<Optimizer>{{Adam{}}, {AdamW{}, 0.1}, {Sgd{0.5}}});
     if (seed % 2 == 0) optimizer.ema_decay = 0.5;
     const at::TensorOptions kind =
@@ -329,7 +338,7 @@ TEST(SlowLinksTest, AnyCombinationResumesToTheBit) {
                              {"buffer", at::zeros({2})}};
     const int stop = one_of(std::vector{1, 2, 3, 4, 5, 6, 7, 8, 9});
     const int nan_at = one_of(std::vector{0, 1, 2, 3, 5, 7});
-    SCOPED_TRACE(absl::StrCat(seed, ": ", options.compression->Spec(), ", stops at ", stop));
+    SCOPED_TRACE(absl::StrCat(seed, ": ", spec, ", stops at ", stop));
     const auto until = [&](int end) {
       return [&, end](TestWorker& worker, int rank) {
         const auto progress = worker.server->progress();
@@ -353,13 +362,14 @@ TEST(SlowLinksTest, AnyCombinationResumesToTheBit) {
 }
 
 TEST(SlowLinksTest, ACheckpointInTheMidstOfAnExchangeResumesWithOtherWorkersAndLosesNothing) {
+  const std::string folder = NewFolder();
   const RunOptions options =
-      Saving(Compressing("lowrank:1,values=fp32; every=4; delay=3"), NewFolder(), 0);
+      Saving(Compressing("lowrank:1,values=fp32; every=4; delay=3"), folder, 0);
   const TensorMap end = Train(2, Zeros({9, 9}), {Sgd{}}, options, [](TestWorker& worker, int rank) {
     for (int step = 0; step < 5; ++step) ASSERT_OK(worker.Step({{"w", Random({9, 9}, rank)}}, 1));
   })[0];
   EXPECT_TRUE(Near(end.at("w"), (Random({9, 9}, 0) + Random({9, 9}, 1)) * -2.5, 1e-3));
-  const TestWorker alone(Zeros({9, 9}), {Sgd{}}, Saving({}, options.checkpoint->folder, 0));
+  const TestWorker alone(Zeros({9, 9}), {Sgd{}}, Saving({}, folder, 0));
   ASSERT_OK(alone.server->Resume());
   EXPECT_TRUE(AllNear(alone.Values(), end, 1e-5));
 }
