@@ -23,7 +23,7 @@ bool ChangeWorkerEnd::Encode(const Input& input) {
   at::Tensor base = State(kSharedState);
   if (state_.count(kPendingState) > 0) base = base.sub(State(kPendingState));
   return Send(
-      settles_ ? *input.settles : *tensor_.rule.up, own,
+      input.settles != nullptr ? *input.settles : *tensor_.rule.up, own,
       {KeyFor(input), tensor_.rule.up_feedback, /*warm_up=*/1, base, -1, Array(next_residual_)});
 }
 

@@ -85,6 +85,21 @@ absl::Status FindClipFactors(Client& client, size_t count) {
   return absl::OkStatus();
 }
 
+bool ReadsModel(const What& read) {
+  return read.what() == What::WEIGHTS || read.what() == What::RESULT ||
+         read.what() == What::SETTLED || read.what() == What::EMA;
+}
+
+absl::Status CheckPiece(const Plan& plan, const What& read, const proto::Piece& piece,
+                        const std::vector<bool>& seen) {
+  const uint64_t index = piece.index();
+  if (index >= seen.size() || (seen[index] && piece.state().empty()))
+    return Invalid("it is out of range or repeated");
+  return CheckSegment(piece.segment(), read.what() == What::DOWNLINK && !piece.whole()
+                                           ? plan.LengthOf(index, piece.segment())
+                                           : plan.parts[index].length);
+}
+
 }  // namespace
 
 void PieceBatch::Add(uint64_t index, proto::Segment segment, const std::string& state) {
@@ -195,9 +210,7 @@ absl::StatusOr<ShardReading> ReadShards(Client& client, const What& read, const 
       !taken.ok())
     return client.Fail(taken);
   // If the job has gone on without this worker, each shard may have answered at another step.
-  if (plan.spec.servers() > 0 && (read.what() == What::WEIGHTS || read.what() == What::RESULT ||
-                                  read.what() == What::SETTLED || read.what() == What::EMA))
-    GRADWIRE_RETURN_IF_ERROR(client.Confirm());
+  if (plan.spec.servers() > 0 && ReadsModel(read)) GRADWIRE_RETURN_IF_ERROR(client.Confirm());
 
   std::vector<proto::Piece> pieces;
   std::vector<bool> seen(plan.parts.size());
@@ -205,12 +218,7 @@ absl::StatusOr<ShardReading> ReadShards(Client& client, const What& read, const 
     for (proto::ShardReply& reply : replies[shard]) {
       for (proto::Piece& piece : *reply.mutable_pieces()) {
         const uint64_t index = piece.index();
-        const absl::Status status =
-            index >= seen.size() || (seen[index] && piece.state().empty())
-                ? Invalid("it is out of range or repeated")
-                : CheckSegment(piece.segment(), read.what() == What::DOWNLINK && !piece.whole()
-                                                    ? plan.LengthOf(index, piece.segment())
-                                                    : plan.parts[index].length);
+        const absl::Status status = CheckPiece(plan, read, piece, seen);
         if (!status.ok())
           return client.Fail(
               Annotate(absl::StrCat("shard ", shard, " sent a bad segment ", index), status));
