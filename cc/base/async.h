@@ -44,8 +44,10 @@ class Lifeline {
   explicit Lifeline(Env& env) : env_(env) {}
   Lifeline(const Lifeline&) = delete;
 
-  // Waits for the tied functions that are running, so none of those may destroy it.
-  ~Lifeline() {
+  ~Lifeline() { Cut(); }
+
+  // Waits for the tied functions that are running, so none of those may call it.
+  void Cut() {
     State& state = *state_;
     const absl::MutexLock lock(&state.mutex);
     state.cut = true;

@@ -46,12 +46,12 @@ bool AwaitCheckpoint(Server& server, absl::Duration grace) {
   RunningClock clock;
   const absl::Time deadline = clock.Now() + grace;
   const auto next_tick = [&] { return std::min(RunningClock::kTick, deadline - clock.Now()); };
-  for (absl::Time ask_at = clock.Now(); !server.shard.AwaitCheckpoint(next_tick());) {
+  for (absl::Time ask_at = clock.Now(); !server.holder.AwaitRelease(next_tick());) {
     if (clock.Now() >= deadline) return false;
     if (clock.Now() < ask_at) continue;
     // The workers may answer with another business, or the one that is told may die.
     ask_at = clock.Now() + absl::Seconds(10);
-    server.coordinator.AskForCheckpoint();
+    server.coordinator.AskToLeave();
   }
   for (bool written = false; !written && clock.Now() < deadline;)
     written = server.coordinator.AwaitCheckpointWritten(next_tick());

@@ -14,6 +14,7 @@
 namespace gradwire {
 
 class Env;
+class Minutes;
 class Network;
 
 // DiLoCo (Douillard et al., 2023): each worker takes so many steps alone, and then
@@ -39,7 +40,7 @@ struct Cluster {
   std::string address;
   // HOST:PORT of each dedicated server, in the same order on every worker.
   std::vector<std::string> servers;
-  // With dedicated servers, the job goes on while it has so many workers.
+  // With dedicated servers or two copies, the job goes on while it has so many workers.
   int min_workers = 1;
 
   // Gradients are otherwise averaged.
@@ -70,6 +71,14 @@ struct Cluster {
 
   // Told by a thread that has waited for the job, how long that was.
   std::function<void(absl::Duration)> on_wait;
+
+  // With 2, two processes hold each shard, and the job outlives the loss of any one process.
+  int copies = 1;
+  // What decides which processes such a job has: the HOST:PORT of a witness, or
+  // etcd://HOST:PORT,HOST:PORT.
+  std::string store;
+  // What this process knows of its program's gatherings. UseGrpc sets it.
+  std::shared_ptr<Minutes> minutes;
 };
 
 }  // namespace gradwire

@@ -344,7 +344,7 @@ absl::StatusOr<std::optional<NotFinite>> Exchange::Offer(proto::Vote::Kind kind,
     if (encode && !not_finite && kind != proto::Vote::CHECK) {
       GRADWIRE_ASSIGN_OR_RETURN(not_finite, EncodeAndPush(NewVote(kind, std::nullopt)));
     }
-    const uint32_t epoch = client_.view().epoch;
+    const uint32_t epoch = client_.epoch();
     GRADWIRE_ASSIGN_OR_RETURN(const proto::Verdict verdict,
                               client_.Vote(NewVote(kind, not_finite)));
     save_at_ = verdict.save_at();
@@ -381,8 +381,8 @@ proto::Vote Exchange::NewVote(proto::Vote::Kind kind, std::optional<uint32_t> no
     vote.clear_wants_checkpoint();
     vote.clear_data_fingerprint();
   }
-  // Only dedicated servers let a worker join late.
-  if (plan_.spec.servers() == 0) vote.clear_data_position();
+  // It is only for a worker that joins late.
+  if (!plan_.is_elastic()) vote.clear_data_position();
   return vote;
 }
 

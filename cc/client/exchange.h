@@ -70,6 +70,9 @@ class Exchange {
   // meet workers that have yet to come to it.
   bool was_launched() const { return departed_.has_value(); }
 
+  // For shards that are about to get new holders, which would lack what has gone ahead.
+  void DropEarlyPush();
+
   // Gives the shards what Settle would push, and changes nothing here.
   absl::StatusOr<proto::PushId> PushUnsent();
 

@@ -30,6 +30,10 @@ absl::StatusOr<std::optional<uint32_t>> Exchange::EncodeAndPush(const proto::Vot
   return SendPush(client_, NewPush(early));
 }
 
+void Exchange::DropEarlyPush() {
+  if (early_) early_->Drop();
+}
+
 void Exchange::ExpectEarlyPush(bool applied) {
   if (!early_) return;
   proto::Position next = position_;
@@ -89,7 +93,7 @@ Client::Requests Exchange::NewPush(const EarlyPush::Sent& early) {
     const Part& part = plan_.parts[index];
     const bool is_parameter = plan_.tensors[part.tensor].is_parameter();
     const std::vector<proto::Segment>& outgoing = ends_[part.tensor]->outgoing;
-    proto::ShardRequest::Push::Seal& seal = seals[client_.view().holders[index]];
+    proto::ShardRequest::Push::Seal& seal = seals[client_.ShardOf(index)];
     if (!outgoing.empty() && outgoing[part.index].ByteSizeLong() > 0) {
       if (early.count(part.tensor) == 0) {
         batch.Add(index, outgoing[part.index]);

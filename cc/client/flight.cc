@@ -40,7 +40,7 @@ absl::StatusOr<std::optional<Flight::Landing>> Flight::Fly() {
   }
   std::optional<proto::Verdict> verdict;
   for (uint32_t epoch = 0; !verdict || verdict->epoch() != epoch;) {
-    epoch = client_.view().epoch;
+    epoch = client_.epoch();
     GRADWIRE_ASSIGN_OR_RETURN(verdict, client_.VoteAside(vote_));
     if (!verdict) return std::nullopt;
   }

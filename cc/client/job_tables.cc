@@ -164,6 +164,15 @@ absl::StatusOr<std::unique_ptr<RowScan>> JobTables::ScanAll(uint32_t table, uint
   return ScanShards(client_, shards, request);
 }
 
+absl::StatusOr<std::unique_ptr<RowScan>> JobTables::ScanForCopy(uint32_t shard) {
+  proto::ShardRequest::Scan request;
+  request.set_id(NextScan());
+  request.set_with_state(true);
+  for (uint32_t table = 0; table < client_->plan().tables.size(); ++table)
+    request.add_tables()->set_table(table);
+  return ScanShards(client_, {shard}, request);
+}
+
 absl::StatusOr<std::unique_ptr<RowScan>> JobTables::ScanShard(uint32_t shard,
                                                               const std::vector<uint32_t>& since) {
   proto::ShardRequest::Scan request;

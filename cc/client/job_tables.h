@@ -40,6 +40,9 @@ class JobTables : public RemoteRows {
   absl::StatusOr<std::unique_ptr<RowScan>> ScanShard(uint32_t shard,
                                                      const std::vector<uint32_t>& since);
 
+  // The same for all that the shard has, as a copy of it needs.
+  absl::StatusOr<std::unique_ptr<RowScan>> ScanForCopy(uint32_t shard);
+
   // Around a step's Read: returns what has been asked for since the last, and takes the answer in
   // place of the rows that it knew.
   Prefetching TakePrefetching();

@@ -5,13 +5,22 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
 #include "cc/base/async.h"
+#include "cc/client/view_store.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire {
 
+class Server;
+
 using ShardRequests = std::vector<proto::ShardRequest>;
 using ShardReplies = std::vector<proto::ShardReply>;
+
+// Returns an Unavailable error which says that the address has refused a new connection.
+absl::Status Refused(absl::string_view message);
+bool IsRefused(const absl::Status& status);
 
 // Joins a worker to one Server: by a function call, or over a network. Each function has the
 // server's Handle serve the request, and does not wait for that unless the link IsLocal. The result
@@ -36,11 +45,15 @@ class Network {
  public:
   virtual ~Network() = default;
 
-  // Where the other workers reach this one's shard. Empty with dedicated servers.
+  // This worker's own server, and where the others reach it. With dedicated servers and one copy,
+  // it has none.
+  virtual Server* Hosted() const { return nullptr; }
   virtual std::string HostedAddress() const { return ""; }
 
-  // Does not wait, and so does not fail. The result must not outlive this.
+  // Neither waits, and so neither fails. The result must not outlive this.
   virtual std::unique_ptr<Link> Connect(const std::string& address) = 0;
+  // Takes Cluster::store. Unless it is overridden, that must be a witness.
+  virtual std::unique_ptr<ViewStore> ConnectStore(const std::string& store);
 };
 
 }  // namespace gradwire

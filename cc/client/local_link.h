@@ -19,7 +19,7 @@ class LocalLink : public Link {
   explicit LocalLink(std::shared_ptr<Server> server) : server_(std::move(server)) {}
 
   void Ask(const proto::CoordinatorRequest& request, Done<proto::CoordinatorReply> done) override {
-    server_->coordinator.Handle(request, std::move(done));
+    server_->Ask(request, std::move(done));
   }
 
   void Call(std::shared_ptr<const ShardRequests> requests, Done<ShardReplies> done) override {
@@ -30,7 +30,7 @@ class LocalLink : public Link {
     };
     absl::Status status;
     for (size_t i = 0; i < requests->size() && status.ok(); ++i)
-      status = server_->shard.Handle((*requests)[i], keep, /*use_threads=*/true);
+      status = server_->holder.Handle((*requests)[i], keep, /*use_threads=*/true);
     status.ok() ? done(std::move(replies)) : done(status);
   }
 

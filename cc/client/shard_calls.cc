@@ -8,6 +8,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
+#include "cc/algorithm/arithmetic.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/state_names.h"
@@ -103,7 +104,7 @@ absl::Status CheckPiece(const Plan& plan, const What& read, const proto::Piece& 
 }  // namespace
 
 void PieceBatch::Add(uint64_t index, proto::Segment segment, const std::string& state) {
-  const uint32_t shard = client_.view().holders[index];
+  const uint32_t shard = client_.ShardOf(index);
   if (requests_[shard].empty() || filled_[shard] >= kChunkBytes) {
     requests_[shard].push_back(envelope_);
     filled_[shard] = 0;
@@ -159,9 +160,9 @@ absl::Status OpenShards(Client& client) {
   for (uint32_t shard = 0; shard < plan.shards; ++shard) {
     proto::ShardRequest::Open& open = *requests[shard].emplace_back().mutable_open();
     *open.mutable_spec() = plan.spec;
-    open.set_shard(shard);
+    open.set_arithmetic(ArithmeticOf(plan));
     open.set_protocol(kProtocolVersion);
-    open.set_coordinator(client.coordinator_address());
+    open.set_coordinator(FoundingAddress(client.cluster()));
   }
   return client.Call(std::move(requests)).status();
 }
@@ -210,7 +211,7 @@ absl::StatusOr<ShardReading> ReadShards(Client& client, const What& read, const 
       !taken.ok())
     return client.Fail(taken);
   // If the job has gone on without this worker, each shard may have answered at another step.
-  if (plan.spec.servers() > 0 && ReadsModel(read)) GRADWIRE_RETURN_IF_ERROR(client.Confirm());
+  if (plan.is_elastic() && ReadsModel(read)) GRADWIRE_RETURN_IF_ERROR(client.Confirm());
 
   std::vector<proto::Piece> pieces;
   std::vector<bool> seen(plan.parts.size());

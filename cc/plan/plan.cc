@@ -40,6 +40,8 @@ absl::Status CheckRanges(const proto::JobSpec& spec) {
     return Invalid("the minimum number of workers must be from 1 to ", spec.workers(), ", but is ",
                    spec.min_workers());
   }
+  if (spec.two_copies() && spec.servers() == 1)
+    return Invalid("two copies need at least two dedicated servers, or none");
   if (spec.staleness() < kAsynchronous) return Invalid("the staleness must be at least 0");
   if (spec.local_steps() < 0) return Invalid("the number of local steps must be at least 1");
   if (spec.local_steps() > 0 && (spec.outer_rate() <= 0 || !std::isfinite(spec.outer_rate()))) {
@@ -176,7 +178,7 @@ absl::StatusOr<Plan> Plan::Draft(proto::JobSpec spec, double max_shard_bytes) {
     return Invalid(
         "tables cannot be combined with local steps, which auto takes too, since only the shards "
         "have their rows");
-  if (const double share = bytes / plan.shards; share > max_shard_bytes) {
+  if (const double share = (spec.two_copies() ? 2 : 1) * bytes / plan.shards; share > max_shard_bytes) {
     return absl::ResourceExhaustedError(
         absl::StrFormat("each shard would hold %.0f bytes of weights, and this server has room for "
                         "%.0f. Add servers",

@@ -17,7 +17,7 @@
 namespace gradwire {
 
 // The version of cluster.proto's protocol.
-inline constexpr uint32_t kProtocolVersion = 5;
+inline constexpr uint32_t kProtocolVersion = 6;
 
 inline constexpr int64_t kAsynchronous = -1;
 inline constexpr int kMaxWorkers = 65536;
@@ -140,6 +140,8 @@ struct Plan {
   // Whether its compression is automatic, and has yet to choose. Until then each worker trains
   // alone, as at the start of a job with local steps.
   bool is_open() const { return spec.compression() == kAutoSpec; }
+  // Whether workers can go and come while the job runs.
+  bool is_elastic() const { return spec.servers() > 0 || spec.two_copies(); }
   // Whether any matrix travels in low rank.
   bool HasFactors() const;
   // Tables start at different shards, in case those do not divide the buckets.

@@ -105,6 +105,8 @@ class Reader {
     }
     if (const Launcher* launcher = FindLauncher()) ReadPlace(*launcher, spec);
     if (Has("GRADWIRE_JOB")) spec.set_job_name(Text("GRADWIRE_JOB"));
+    if (Has("GRADWIRE_COPIES")) spec.set_copies(Number("GRADWIRE_COPIES", 1, 2));
+    spec.set_store(Text("GRADWIRE_STORE"));
     spec.set_bind(Text("GRADWIRE_BIND"));
     spec.set_metrics(Text("GRADWIRE_METRICS"));
     *spec.mutable_security() = ReadSecurity();

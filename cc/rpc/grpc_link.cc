@@ -94,7 +94,7 @@ class Dialer::GrpcLink : public Link {
   void Ask(const proto::CoordinatorRequest& request, Done<proto::CoordinatorReply> done) override {
     absl::Duration longest = settings_->timeout;
     // This is what first notices a silent peer. Pings must wait longer, behind gradients.
-    if (request.has_heartbeat()) longest /= 5;
+    if (request.has_heartbeat() || request.has_proposal()) longest /= 5;
     // A worker that reports its own failure has an exception to throw.
     if (request.has_fail()) longest = std::min(longest / 10, absl::Seconds(2));
     const auto own = std::make_shared<proto::CoordinatorRequest>(request);
@@ -201,6 +201,7 @@ class Dialer::GrpcLink : public Link {
     GRADWIRE_ASSIGN_OR_RETURN(const std::vector<Address> resolved,
                               (proxy_ ? proxy_->address : server).Resolve());
     absl::Status status;
+    bool all_refuse = true;
     for (const Address& each : resolved) {
       const Route route{server, proxy_, each};
       const Channel channel = NewChannel(route, longest_ping);
@@ -213,8 +214,9 @@ class Dialer::GrpcLink : public Link {
           channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY)
         status = Diagnose(route, absl::Now() - start, status);
       if (!absl::IsUnavailable(status)) break;
+      all_refuse &= IsRefused(status);
     }
-    return status;
+    return IsRefused(status) && !all_refuse ? absl::UnavailableError(status.message()) : status;
   }
 
   absl::Status Diagnose(const Route& route, absl::Duration took, const absl::Status& failure) {

@@ -15,9 +15,11 @@
 #include "cc/base/status_macros.h"
 #include "cc/client/link.h"
 #include "cc/client/local_link.h"
+#include "cc/client/peers.h"
 #include "cc/rpc/address.h"
 #include "cc/rpc/grpc_link.h"
 #include "cc/rpc/grpc_server.h"
+#include "cc/server/minutes.h"
 
 namespace gradwire {
 namespace {
@@ -36,6 +38,7 @@ class GrpcNetwork : public Network {
     malloc_trim(0);
   }
 
+  Server* Hosted() const override { return hosted_ ? hosted_->server().get() : nullptr; }
   std::string HostedAddress() const override { return address_; }
 
   std::unique_ptr<Link> Connect(const std::string& address) override {
@@ -62,16 +65,16 @@ absl::StatusOr<std::string> AwaitHostFacing(const Address& first, const Cluster&
     absl::StatusOr<std::string> host = HostFacing(first);
     if (host.ok()) return host;
     if (absl::Now() >= deadline || (cluster.interrupted && cluster.interrupted()))
-      return Annotate(absl::StrCat("worker 0 at ", first.ToString()), host.status());
+      return Annotate(absl::StrCat(cluster.servers.empty() ? "worker" : "server", " 0 at ", first.ToString()), host.status());
   }
 }
 
-absl::StatusOr<std::unique_ptr<Network>> Host(const Cluster& cluster, const GrpcOptions& options,
+absl::StatusOr<std::unique_ptr<Network>> HostServer(const Cluster& cluster, const GrpcOptions& options,
                                               Dialer dialer) {
-  if (cluster.address.empty())
+  if (FoundingAddress(cluster).empty())
     return Invalid("a cluster of several workers needs worker 0's address, or servers");
-  GRADWIRE_ASSIGN_OR_RETURN(const Address first, ParseTarget(cluster.address));
-  const bool leads = cluster.rank == 0;
+  GRADWIRE_ASSIGN_OR_RETURN(const Address first, ParseTarget(FoundingAddress(cluster)));
+  const bool leads = cluster.rank == 0 && cluster.servers.empty();
   Address own{options.bind, leads ? first.port : 0};
   ServeOptions serve{own, options.security};
   if (own.host.empty() || (own.IsWildcard() && !leads)) {
@@ -98,14 +101,16 @@ absl::StatusOr<std::unique_ptr<Network>> Host(const Cluster& cluster, const Grpc
 }  // namespace
 
 void UseGrpc(Cluster& cluster, GrpcOptions options) {
+  cluster.minutes = std::make_shared<Minutes>();
   cluster.connect = [options = std::move(options)](
                         const Cluster& self) -> absl::StatusOr<std::unique_ptr<Network>> {
     GRADWIRE_ASSIGN_OR_RETURN(
         Dialer dialer,
         Dialer::Create(options.security, self.timeout, std::max(self.idle_timeout, self.timeout)));
-    if (self.servers.empty()) return Host(self, options, std::move(dialer));
     for (const std::string& each : self.servers)
       GRADWIRE_RETURN_IF_ERROR(ParseTarget(each).status());
+    // With two copies every worker listens, so that the others notice its death.
+    if (self.servers.empty() || self.copies > 1) return HostServer(self, options, std::move(dialer));
     return std::make_unique<GrpcNetwork>(std::move(dialer), nullptr, "");
   };
 }

@@ -115,6 +115,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ServeOptions
 GrpcServer::GrpcServer(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 GrpcServer::~GrpcServer() {
+  state_->server->coordinator.Close();
   state_->grpc->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
 }
 

@@ -11,7 +11,7 @@
 
 namespace gradwire {
 
-struct Server;
+class Server;
 
 // What a GrpcServer serves, where, and to whom.
 struct ServeOptions {

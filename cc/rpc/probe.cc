@@ -19,6 +19,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/string_view.h"
 #include "cc/base/status_macros.h"
+#include "cc/client/link.h"
 #include "cc/rpc/openssl.h"
 #include "cc/rpc/tcp_stream.h"
 
@@ -226,7 +227,7 @@ absl::Status Probe(const Route& route, const Security& security, const TlsFiles&
   if (status.ok() || absl::IsUnauthenticated(status)) return status;
   if (absl::IsDeadlineExceeded(status)) return NoAnswer();
   if (absl::IsNotFound(status)) {
-    return absl::UnavailableError(
+    return Refused(
         "nothing listens there. It has died or not started, or the address is wrong");
   }
   return absl::UnavailableError(status.message());

@@ -71,7 +71,7 @@ class CoordinatorService : public proto::CoordinatorService::Service {
     return Serve(*context, [&] {
       GRADWIRE_RETURN_IF_ERROR(gate_.Admit(*context));
       const auto ask = [&](Done<proto::CoordinatorReply> done) {
-        gate_.server->coordinator.Handle(*request, std::move(done));
+        gate_.server->Ask(*request, std::move(done));
       };
       GRADWIRE_ASSIGN_OR_RETURN(*reply, AwaitResult<proto::CoordinatorReply>(Env::System(), ask));
       return absl::OkStatus();
@@ -108,7 +108,7 @@ class ShardService : public proto::ShardService::Service {
       bool any = false;
       for (; stream->Read(&request); any = true) {
         if (request.has_push()) pool_.Adopt(*request.mutable_pieces());
-        GRADWIRE_RETURN_IF_ERROR(gate_.server->shard.Handle(request, send));
+        GRADWIRE_RETURN_IF_ERROR(gate_.server->holder.Handle(request, send));
         if (request.has_open() || request.has_close()) pool_.Shrink();
       }
       // A message that does not parse looks like the end of the stream.

@@ -65,6 +65,14 @@ absl::Status FirstDifference(const std::vector<const proto::CoordinatorRequest*>
   return absl::OkStatus();
 }
 
+bool IsLookout(const proto::CoordinatorRequest& request) {
+  return request.has_heartbeat() && request.job() == 0;
+}
+
+absl::Status NoSuchJob() {
+  return absl::NotFoundError("it does not know this job, so it has probably been restarted");
+}
+
 // The part of a request by which a Job knows a worker that has not been welcomed.
 proto::CoordinatorRequest AsMember(uint32_t rank, uint32_t member) {
   proto::CoordinatorRequest request;
@@ -80,10 +88,6 @@ void Coordinator::Handle(const proto::CoordinatorRequest& request,
   Call call{request, std::move(done), proto::CoordinatorReply()};
   bool held = false;
   Act([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (request.has_heartbeat() && request.job() == 0 && std::exchange(wants_checkpoint_, false)) {
-      call.reply.emplace().set_summons(1);
-      return false;
-    }
     const absl::StatusOr<bool> stirred = CatchAsStatus([&] {
       mutex_.AssertHeld();
       return Receive(request);
@@ -103,6 +107,10 @@ absl::StatusOr<bool> Coordinator::Receive(const proto::CoordinatorRequest& reque
   const absl::Time now = Now();
   if (request.has_join()) {
     GRADWIRE_RETURN_IF_ERROR(Apply(request, now));
+  } else if (IsLookout(request) || NewerView(request) != nullptr) {
+    return false;
+  } else if (request.has_report()) {
+    GRADWIRE_RETURN_IF_ERROR(Succeed(request, now));
   } else if (job_ && job_->id() == request.job() && !job_->Receive(request, now) &&
              applicants_.empty() &&
              now - advanced_ < std::min(job_->timeout(), kLongestWait) / 16) {
@@ -115,19 +123,69 @@ absl::StatusOr<bool> Coordinator::Receive(const proto::CoordinatorRequest& reque
 
 bool Coordinator::Resolve(Call& call) {
   const proto::CoordinatorRequest& request = call.request;
+  if (IsLookout(request)) {
+    call.reply = AnswerLookout(request);
+    return !call.reply.ok() || !call.reply->pending();
+  }
+  if (const proto::View* view = NewerView(request)) {
+    *call.reply.emplace().mutable_view() = *view;
+    return true;
+  }
   const absl::StatusOr<const proto::CoordinatorReply*> answer = Answer(request);
   if (!answer.ok()) {
     if (applicants_.erase(request.join().token()) > 0)
       Retire(request.join().token(), answer.status());
-    if (!ends_.empty() && ends_.back().first == request.job()) untold_.erase(request.member());
+    if (!ends_.empty() && ends_.back().job == request.job()) untold_.erase(request.member());
     call.reply = answer.status();
   } else if (*answer != nullptr) {
     call.reply = **answer;
+  } else if (is_closed_) {
+    call.reply = absl::UnavailableError("it is closing");
   } else {
     call.reply.emplace().set_pending(true);
     return IsCalled(request);
   }
   return true;
+}
+
+absl::StatusOr<proto::CoordinatorReply> Coordinator::AnswerLookout(
+    const proto::CoordinatorRequest& request) {
+  if (has_resigned_) return absl::NotFoundError("it is no longer in the job");
+  if (is_closed_) return absl::UnavailableError("it is closing");
+  proto::CoordinatorReply reply;
+  // With one copy, one worker is enough to call the rest together.
+  if (request.view() > 0 ? is_leaving_ : std::exchange(wants_checkpoint_, false)) {
+    reply.set_summons(1);
+  } else {
+    reply.set_pending(true);
+  }
+  return reply;
+}
+
+const proto::View* Coordinator::NewerView(const proto::CoordinatorRequest& request) const {
+  const proto::View& view = job_ && job_->id() == request.job() ? job_->view() : succession_.view();
+  const bool needs_it = !request.has_join() && !request.has_fail();
+  return needs_it && view.job() == request.job() && view.number() > request.view() ? &view : nullptr;
+}
+
+absl::Status Coordinator::Succeed(const proto::CoordinatorRequest& report, absl::Time now) {
+  GRADWIRE_RETURN_IF_ERROR(Succession::Check(report));
+  const uint64_t reign = report.report().view().reign();
+  if (job_ && job_->id() == report.job() && job_->view().reign() >= reign) {
+    job_->Receive(report, now);
+    return absl::OkStatus();
+  }
+  for (const Ending& each : ends_) {
+    if (each.job == report.job() && each.reign >= reign) return absl::OkStatus();
+  }
+  // Whatever it coordinated before has gone on elsewhere, or has no shard here any more.
+  job_.reset();
+  succession_.Add(report);
+  if (const auto all = succession_.All(); !all.empty()) {
+    job_.emplace(succession_.view(), all, now);
+    succession_ = {};
+  }
+  return absl::OkStatus();
 }
 
 void Coordinator::Act(absl::FunctionRef<bool()> change) {  // NOLINT(misc-no-recursion): by a timer.
@@ -158,7 +216,7 @@ proto::JobStatus Coordinator::Describe() {
   const absl::MutexLock lock(&mutex_);
   const absl::Time now = clock_.now();
   proto::JobStatus status;
-  if (!ends_.empty()) status.set_last_end(ends_.back().second.message());
+  if (!ends_.empty()) status.set_last_end(ends_.back().status.message());
   if (job_) {
     job_->Describe(now, status);
     return status;
@@ -175,13 +233,22 @@ proto::JobStatus Coordinator::Describe() {
   return status;
 }
 
-void Coordinator::AskForCheckpoint() {
+void Coordinator::AskToLeave() {
   Act([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    is_leaving_ = true;
     wants_checkpoint_ = !job_;
-    if (job_) job_->Summon();
+    if (job_ && !job_->spec().two_copies()) job_->Summon();
     Advance(Now());
     return true;
   });
+}
+
+void Coordinator::Resign() {
+  Act([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return has_resigned_ = true; });
+}
+
+void Coordinator::Close() {
+  Act([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return is_closed_ = true; });
 }
 
 void Coordinator::AwaitAllTold(absl::Duration longest) {
@@ -224,7 +291,9 @@ absl::Status Coordinator::Apply(const proto::CoordinatorRequest& request, absl::
     return refusal;
   }
   const proto::JobSpec& spec = join.spec();
-  if (spec.workers() > kMaxWorkers || request.rank() >= spec.workers() ||
+  if (request.job() != 0 && request.job() != (job_ ? job_->id() : succession_.view().job()))
+    return NoSuchJob();
+  if (std::max(spec.workers(), spec.servers()) > kMaxWorkers || request.rank() >= spec.workers() ||
       spec.min_workers() > spec.workers() || join.token() == 0 || join.timeout_millis() <= 0) {
     return Invalid("worker ", request.rank(), " of ", spec.workers(),
                    " needs a rank and a minimum in range, a token and a timeout");
@@ -244,12 +313,20 @@ absl::Status Coordinator::Apply(const proto::CoordinatorRequest& request, absl::
   const auto [found, is_new] = applicants_.try_emplace(join.token(), Applicant{request, now});
   Applicant& applicant = found->second;
   applicant.last_contact = now;
+  applicant.request.set_job(request.job());
   if (applicant.roll_call == Applicant::RollCall::kCalled)
     applicant.roll_call = Applicant::RollCall::kAnswered;
   if (is_new && !job_) {
     for (auto& [token, each] : applicants_) each.roll_call = Applicant::RollCall::kNotCalled;
   }
   return absl::OkStatus();
+}
+
+// Workers that are all frozen hold nobody up, unless another job is waiting. With two copies they
+// are also silent while they change the view.
+absl::Duration Coordinator::LongestSilence(const Job& job) const {
+  if (!job.spec().two_copies()) return job.timeout() / (applicants_.empty() ? 1 : 2);
+  return applicants_.size() < job.spec().workers() ? 3 * job.timeout() : job.timeout() / 2;
 }
 
 void Coordinator::Advance(absl::Time now) {
@@ -260,8 +337,7 @@ void Coordinator::Advance(absl::Time now) {
   }
   if (job_) {
     job_->Advance(now);
-    // Workers that are all frozen hold nobody up, unless another job is waiting.
-    const absl::Duration longest = job_->timeout() / (applicants_.empty() ? 1 : 2);
+    const absl::Duration longest = LongestSilence(*job_);
     if (now - job_->last_contact() > longest) {
       job_->Fail(absl::NotFoundError(
           absl::StrCat("no worker of the job sent anything for ", absl::FormatDuration(longest),
@@ -271,7 +347,7 @@ void Coordinator::Advance(absl::Time now) {
   }
   if (job_ && job_->end().ok()) FillVacancies(*job_, now);
   if (job_ && !job_->end().ok()) {
-    ends_.emplace_back(job_->id(), job_->end());
+    ends_.push_back({job_->id(), job_->view().reign(), job_->end()});
     if (ends_.size() > kEndsKept) ends_.pop_front();
     untold_ = job_->Present();
     for (uint32_t rank = 0; job_ && rank < job_->spec().workers(); ++rank)
@@ -281,7 +357,7 @@ void Coordinator::Advance(absl::Time now) {
   if (job_) return;
   std::map<std::string, ByRank> by_name;
   for (auto& [token, each] : applicants_) {
-    if (each.refusal.ok()) by_name[each.job_name()].emplace(each.request.rank(), &each);
+    if (each.refusal.ok() && each.request.job() == 0) by_name[each.job_name()].emplace(each.request.rank(), &each);
   }
   for (const auto& [name, by_rank] : by_name) {
     if (!job_) Assemble(by_rank, now);
@@ -333,7 +409,8 @@ void Coordinator::FillVacancies(Job& job, absl::Time now) {
         RefuseAll(applicant.job_name(), TurnMissed(request.join(), job));
     } else if (job.HasVacancy(request.rank()) || request.rank() >= job.spec().workers()) {
       applicant.refusal = Differ(DifferenceFrom(job, request));
-      if (applicant.refusal.ok()) {
+      // With two copies it must have found the job in the store, to which it is to add itself.
+      if (applicant.refusal.ok() && (!job.spec().two_copies() || request.job() == job.id())) {
         Retire(job.SpentToken(request.rank()), HadItsSeat());
         job.Offer(request, now);
         each = applicants_.erase(each);
@@ -365,10 +442,11 @@ void Coordinator::Assemble(const ByRank& by_rank, absl::Time now) {
   }
   const bool late = waited > absl::Milliseconds(terms.recovering() ? terms.timeout_millis()
                                                                    : terms.start_timeout_millis());
+  const bool may_lack_some = terms.recovering() && terms.spec().servers() > 0 && !terms.spec().two_copies();
   const bool enough =
       founders.size() == by_rank.size() &&
       (founders.size() == terms.spec().workers() ||
-       (late && terms.recovering() && founders.size() >= terms.spec().min_workers()));
+       (late && may_lack_some && founders.size() >= terms.spec().min_workers()));
   // A difference is told once all are here, so that none is left waiting.
   if (!enough && !late && same_size && problem.ok()) return;
   // One that has died while it waited must leave its seat to the process that replaces it, and
@@ -429,10 +507,11 @@ absl::StatusOr<const proto::CoordinatorReply*> Coordinator::Answer(
     return found->second.refusal;
   }
   if (job_ && job_->id() == request.job()) return job_->Answer(request);
-  for (const auto& [job, end] : ends_) {
-    if (job == request.job()) return end;
+  if (request.has_report() && succession_.view().job() == request.job()) return nullptr;
+  for (auto each = ends_.rbegin(); each != ends_.rend(); ++each) {
+    if (each->job == request.job()) return each->status;
   }
-  return absl::NotFoundError("it does not know this job, so it has probably been restarted");
+  return NoSuchJob();
 }
 
 }  // namespace gradwire

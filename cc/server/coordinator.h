@@ -19,6 +19,7 @@
 #include "cc/base/env.h"
 #include "cc/base/running_clock.h"
 #include "cc/server/job.h"
+#include "cc/server/succession.h"
 #include "proto/cluster.pb.h"
 #include "proto/status.pb.h"
 
@@ -38,9 +39,16 @@ class Coordinator {
 
   proto::JobStatus Describe();
 
-  // Has the job save as of its last step. A server that does not coordinate it tells the next
-  // worker that looks in.
-  void AskForCheckpoint();
+  // For a server that has been told to stop. It has the job save as of its last step and, with two
+  // copies, move its shards away. Unless it coordinates a job with one copy, it tells the workers
+  // that look in.
+  void AskToLeave();
+
+  // For a worker that is out of its job: tells those that look in that it has gone.
+  void Resign();
+
+  // Lets go of the calls that it holds, and holds no more.
+  void Close();
 
   // Waits until every worker has heard that its job is over, or was refused.
   void AwaitAllTold(absl::Duration longest);
@@ -68,6 +76,12 @@ class Coordinator {
     uint64_t unlike_job = 0;
   };
 
+  struct Ending {
+    uint64_t job;
+    uint64_t reign;
+    absl::Status status;
+  };
+
   // The applicants of one name.
   using ByRank = std::multimap<uint32_t, Applicant*>;
 
@@ -86,6 +100,14 @@ class Coordinator {
   // Returns whether the request may have brought another its answer.
   absl::StatusOr<bool> Receive(const proto::CoordinatorRequest& request)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<proto::CoordinatorReply> AnswerLookout(const proto::CoordinatorRequest& request)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Returns null unless it knows a newer view of the request's job.
+  const proto::View* NewerView(const proto::CoordinatorRequest& request) const
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  absl::Status Succeed(const proto::CoordinatorRequest& report, absl::Time now)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Duration LongestSilence(const Job& job) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   absl::Time Now() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Apply(const proto::CoordinatorRequest& request, absl::Time now)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -106,15 +128,19 @@ class Coordinator {
   absl::Mutex mutex_;
   CappedClock clock_ ABSL_GUARDED_BY(mutex_);
   std::optional<Job> job_ ABSL_GUARDED_BY(mutex_);
+  Succession succession_ ABSL_GUARDED_BY(mutex_);
   // By token.
   std::map<uint64_t, Applicant> applicants_ ABSL_GUARDED_BY(mutex_);
   // The last tokens that have had a seat or been refused, and what a repeat of each is told.
   std::deque<std::pair<uint64_t, absl::Status>> spent_tokens_ ABSL_GUARDED_BY(mutex_);
   // How the last few jobs ended, the newest last.
-  std::deque<std::pair<uint64_t, absl::Status>> ends_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Ending> ends_ ABSL_GUARDED_BY(mutex_);
   // The members of the last job that have not heard of its end.
   std::set<uint32_t> untold_ ABSL_GUARDED_BY(mutex_);
   bool wants_checkpoint_ ABSL_GUARDED_BY(mutex_) = false;
+  bool is_leaving_ ABSL_GUARDED_BY(mutex_) = false;
+  bool has_resigned_ ABSL_GUARDED_BY(mutex_) = false;
+  bool is_closed_ ABSL_GUARDED_BY(mutex_) = false;
   // When it last looked at every member, by `clock_`.
   absl::Time advanced_ ABSL_GUARDED_BY(mutex_);
   // By when each is let go, and the time for which a timer is set.

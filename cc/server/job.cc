@@ -9,9 +9,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "cc/base/errors.h"
+#include "cc/kernels/philox.h"
 #include "cc/plan/decision.h"
 #include "cc/plan/pace.h"
 #include "cc/plan/plan.h"
+#include "cc/plan/view.h"
 
 namespace gradwire {
 namespace {
@@ -79,8 +81,17 @@ Job::Job(uint64_t id, absl::Span<const proto::CoordinatorRequest* const> founder
       last_contact_(now),
       hearing_(now) {
   for (uint32_t rank = 0; rank < members_.size(); ++rank) members_[rank].rank = rank;
-  for (const proto::CoordinatorRequest* each : founders)
-    epoch_members_.push_back(Seat(*each, now).id);
+  std::vector<Host> hosts;
+  for (int place = 0; place < static_cast<int>(spec().servers()); ++place)
+    hosts.push_back(HostOfServer(place, place < terms_.servers_size() ? terms_.servers(place) : "", 1));
+  for (const proto::CoordinatorRequest* each : founders) {
+    Member& member = Seat(*each, now);
+    epoch_members_ += DeriveKey(member.id, 0);
+    member.is_listed = spec().two_copies();
+    if (spec().servers() == 0 || member.is_listed) hosts.push_back(HostOfWorker(member.rank, member.id, each->join()));
+  }
+  view_ = FirstView(id, hosts, spec().servers() > 0 ? spec().servers() : spec().workers(),
+                    spec().two_copies());
   for (Member* each : With(Member::State::kOffered)) Welcome(*each, nullptr, now);
 }
 
@@ -126,7 +137,8 @@ uint64_t Job::SpentToken(uint32_t rank) const {
 }
 
 bool Job::Receive(const proto::CoordinatorRequest& request, absl::Time now) {
-  if (!Answer(request).ok()) return false;
+  if (request.has_report()) Follow(request.report().view());
+  if (!Answer(request).ok()) return request.has_report();
   Member& member = members_[request.rank()];
   member.welcomed |= request.job() == id_;
   member.last_contact = last_contact_ = now;
@@ -136,11 +148,14 @@ bool Job::Receive(const proto::CoordinatorRequest& request, absl::Time now) {
 
   if (request.fail().server_restarted()) {
     end_ = absl::NotFoundError(request.fail().reason());
+  } else if (request.fail().has_dead_rank()) {
+    if (request.fail().dead_rank() < members_.size())
+      GiveUp(members_[request.fail().dead_rank()], request.fail().reason());
   } else if (request.has_fail()) {
     GiveUp(member, absl::StrCat("failed: ", request.fail().reason()));
   } else if (request.has_summon()) {
     Summon();
-  } else {
+  } else if (!request.has_report()) {
     const bool owed = member.state == Member::State::kActive && !member.main.waiting();
     const bool meets = request.has_vote() || request.has_gather() || request.has_leave();
     if (!meets || !Take(request, member, now)) return false;
@@ -159,7 +174,7 @@ bool Job::Take(const proto::CoordinatorRequest& request, Member& member, absl::T
   if (member.state == Member::State::kOffered ||
       (lane.request && request.serial() <= lane.request->serial()))
     return false;
-  lane = {request, std::nullopt, now};
+  if (Repay(member, lane, std::exchange(lane, {request, std::nullopt, now}).owed, now)) return true;
   if (&lane != &member.main) return true;
   if (request.gather().attends()) {
     Summon();
@@ -168,21 +183,22 @@ bool Job::Take(const proto::CoordinatorRequest& request, Member& member, absl::T
   member.state = request.gather().finishing() ? Member::State::kFinishing : Member::State::kActive;
   if (request.has_leave()) member.state = Member::State::kLeft;
   if (!request.has_vote()) return true;
-  if (summoned_ && Yields(request)) {
+  const bool is_decided = std::exchange(member.is_decided, false);
+  if (summoned_ && Yields(request) && !is_decided) {
     lane.answer.emplace(summons_).set_yielded(true);
     return true;
   }
   Note(member);
   if (!AgreeOnData(member) || !VotesAlone(member)) return true;
   last_progress_ = now;
-  if (!member.vote.has_not_finite()) Decide({&member}, With(Member::State::kActive).size());
+  if (!member.vote.has_not_finite() && !is_decided) Decide({&member}, With(Member::State::kActive).size());
   return true;
 }
 
 void Job::Advance(absl::Time now) {
   awaited_ = 0;
   for (Member& each : members_) {
-    if (each.state == Member::State::kGone || hearing_.now() - each.last_heard <= silence_)
+    if (each.state == Member::State::kGone || each.is_listed || hearing_.now() - each.last_heard <= silence_)
       continue;
     GiveUp(each, absl::StrCat("sent nothing for ", absl::FormatDuration(silence_),
                               ". It may have been killed or frozen, or its link cut; see its log"));
@@ -194,8 +210,10 @@ void Job::Advance(absl::Time now) {
     const Member& last = *absl::c_max_element(
         members_, [](const Member& a, const Member& b) { return a.last_contact < b.last_contact; });
     end_ = With(Member::State::kLeft).empty()
-               ? absl::NotFoundError(absl::StrCat("no worker of the job is left. Worker ",
-                                                  last.rank, " ", last.why_gone))
+               ? absl::Status(
+                     // With two copies, NotFound would have another coordinator take over.
+                     spec().two_copies() ? absl::StatusCode::kFailedPrecondition : absl::StatusCode::kNotFound,
+                     absl::StrCat("no worker of the job is left. Worker ", last.rank, " ", last.why_gone))
                : absl::OutOfRangeError("the job has finished");
     return;
   }
@@ -220,7 +238,8 @@ absl::StatusOr<const proto::CoordinatorReply*> Job::Answer(
     const proto::CoordinatorRequest& request) const {
   if (request.rank() >= members_.size()) return Invalid("the job has no worker ", request.rank());
   const Member& member = members_[request.rank()];
-  if (member.id != request.member())
+  if (member.id != request.member() ||
+      (request.has_report() && request.report().join().token() != member.token))
     return absl::AbortedError("another process has taken this worker's place");
   if (member.state == Member::State::kGone) {
     return absl::Status(
@@ -228,6 +247,7 @@ absl::StatusOr<const proto::CoordinatorReply*> Job::Answer(
         absl::StrCat("the job has gone on without worker ", member.rank, ", which ",
                      member.why_gone));
   }
+  if (request.has_report()) return &proto::CoordinatorReply::default_instance();
   if (request.has_summon() ||
       (request.has_heartbeat() && summoned_ && request.heartbeat().summons() < summons_.summons()))
     return &summons_;
@@ -240,6 +260,7 @@ absl::StatusOr<const proto::CoordinatorReply*> Job::Answer(
 
 void Job::Describe(absl::Time now, proto::JobStatus& status) const {
   status.set_state("training");
+  if (spec().two_copies()) *status.mutable_view() = view_;
   for (const Member& each : members_) {
     proto::JobStatus::Worker& worker = *status.add_workers();
     worker.set_rank(each.rank);
@@ -291,7 +312,8 @@ bool Job::VotesAlone(const Member& member) const {
 }
 
 void Job::Tell(Member& member, proto::CoordinatorReply reply, absl::Time now) {
-  reply.mutable_decisions()->Assign(unapplied_.begin(), unapplied_.end());
+  // An answer that is owed has its own.
+  if (reply.decisions().empty()) reply.mutable_decisions()->Assign(unapplied_.begin(), unapplied_.end());
   const size_t untold = news_count_ - std::exchange(member.news_told, news_count_);
   if (untold > news_.size())
     reply.add_news(
@@ -301,9 +323,15 @@ void Job::Tell(Member& member, proto::CoordinatorReply reply, absl::Time now) {
   reply.set_partial_checkpoint(partial_checkpoint_);
   member.state = Member::State::kActive;
   member.last_told = now;
+  AddMemo(member, reply);
   member.main.answer = std::move(reply);
   member.waited += now - member.main.since;
   last_progress_ = now;
+}
+
+void Job::TellAll(const Members& members, proto::CoordinatorReply reply, absl::Time now) {
+  MarkMeeting(members, reply);
+  for (Member* each : members) Tell(*each, reply, now);
 }
 
 void Job::Welcome(Member& member, const proto::Vote* under_way, absl::Time now) {
@@ -312,9 +340,7 @@ void Job::Welcome(Member& member, const proto::Vote* under_way, absl::Time now) 
   welcome.set_job(id_);
   welcome.set_member(member.id);
   welcome.set_epoch(epoch_);
-  if (spec().servers() == 0) {
-    for (const Member& each : members_) welcome.add_addresses(each.address);
-  }
+  *welcome.mutable_view() = view_;
   if (under_way != nullptr) {
     const proto::Position& position = under_way->position();
     *welcome.mutable_position() = *member.vote.mutable_position() = position;
@@ -331,7 +357,7 @@ void Job::GiveUp(Member& member, const std::string& why) {
       std::exchange(member.state, Member::State::kGone) == Member::State::kOffered;
   member.why_gone = why;
   if (was_offered) return;
-  if (spec().servers() > 0) {
+  if (spec().servers() > 0 || spec().two_copies()) {
     Announce(absl::StrCat("Worker ", member.rank, " ", why, ". The job goes on without it."));
     return;
   }
@@ -408,7 +434,7 @@ bool Job::ServeSummons(absl::Time now) {
   for (const Member* each : called) {
     if (each->main.request) Contribute(*each->main.request, reply);
   }
-  for (Member* each : called) Tell(*each, reply, now);
+  TellAll(called, std::move(reply), now);
   summoned_ = false;
   return true;
 }
@@ -504,7 +530,7 @@ void Job::Meet(const Members& active, absl::Time now) {
     partial_checkpoint_ = !With(Member::State::kFinishing).empty();
     gathered.set_checkpoint(++checkpoints_);
   }
-  for (Member* each : active) Tell(*each, gathered, now);
+  TellAll(active, std::move(gathered), now);
 }
 
 // A restarted worker that repeats its program's first calls must not end the others' run.
@@ -563,10 +589,10 @@ void Job::CountVotes(const Members& voters, absl::Time now) {
                         (first.position().departure() == 0 || eventful_version_ != version_);
     const Members offered = admits ? With(Member::State::kOffered) : Members();
     if (first.kind() != proto::Vote::CHECKED && Present().size() < spec().min_workers()) return;
-    std::vector<uint32_t> ids;
+    uint64_t ids = 0;
     for (const Member& each : members_) {
       if (each.state == Member::State::kActive || absl::c_linear_search(offered, &each))
-        ids.push_back(each.id);
+        ids += DeriveKey(each.id, 0);
     }
     if (std::exchange(epoch_members_, ids) != ids) {
       ++epoch_;
@@ -575,14 +601,18 @@ void Job::CountVotes(const Members& voters, absl::Time now) {
     for (Member* each : offered) Welcome(*each, &first, now);
   }
   const proto::CoordinatorReply reply = Verdict(voters);
-  const bool current =
-      absl::c_all_of(voters, [&](const Member* each) { return each->vote.epoch() == epoch_; });
-  if (current && !reply.verdict().has_not_finite() && first.kind() != proto::Vote::CHECK)
-    Decide(voters, voters.size());
-  for (Member* each : voters) {
+  if (absl::c_any_of(voters, [&](const Member* each) { return each->vote.epoch() != epoch_; })) {
     // Nothing is decided until all have voted under the same epoch.
-    if (current || each->vote.epoch() != epoch_) Tell(*each, reply, now);
+    for (Member* each : voters) {
+      if (each->vote.epoch() != epoch_) Tell(*each, reply, now);
+    }
+    return;
   }
+  if (!reply.verdict().has_not_finite() && first.kind() != proto::Vote::CHECK) {
+    Decide(voters, voters.size());
+    if (spec().two_copies()) *unapplied_.back().mutable_verdict() = reply.verdict();
+  }
+  TellAll(voters, reply, now);
 }
 
 void Job::MeetInBackground() {
@@ -601,6 +631,7 @@ void Job::MeetInBackground() {
     for (const Member* each : guests) {
       if (each->background.request) Contribute(*each->background.request, reply);
     }
+    MarkMeeting(guests, reply);
     for (Member* each : guests) each->background.answer = reply;
     saving_ &= host.background.request->gather().purpose() != kSavedPurpose;
     return;

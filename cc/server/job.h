@@ -18,6 +18,7 @@
 #include "cc/base/running_clock.h"
 #include "proto/cluster.pb.h"
 #include "proto/status.pb.h"
+#include "proto/view.pb.h"
 
 namespace gradwire {
 
@@ -28,7 +29,12 @@ class Job {
  public:
   // Starts with the workers that have sent these requests to join.
   Job(uint64_t id, absl::Span<const proto::CoordinatorRequest* const> founders, absl::Time now);
+  // Goes on from where the last coordinator of `view` stopped. Each of the view's workers has sent
+  // one of these reports. In job_succession.cc.
+  Job(const proto::View& view, absl::Span<const proto::CoordinatorRequest* const> reports,
+      absl::Time now);
 
+  const proto::View& view() const { return view_; }
   uint64_t id() const { return id_; }
   const proto::JobSpec& spec() const { return terms_.spec(); }
   const std::string& name() const { return terms_.job_name(); }
@@ -94,6 +100,8 @@ class Job {
     std::optional<proto::CoordinatorRequest> request;
     std::optional<proto::CoordinatorReply> answer;
     absl::Time since;
+    // What the last coordinator has answered to the next request, which the member did not hear.
+    std::optional<proto::CoordinatorReply> owed;
   };
 
   struct Member {
@@ -124,6 +132,10 @@ class Job {
     // Whether it has shown that it heard its welcome.
     bool welcomed = false;
     absl::Time last_told;
+    // Whether a view has had it. Only another view can then give it up for silence.
+    bool is_listed = false;
+    // With staleness: whether the last coordinator has decided on its next vote.
+    bool is_decided = false;
   };
 
   using Members = std::vector<Member*>;
@@ -132,10 +144,22 @@ class Job {
   Members With(Member::State state);
   bool VotesAlone(const Member& member) const;
   void Tell(Member& member, proto::CoordinatorReply reply, absl::Time now);
+  void TellAll(const Members& members, proto::CoordinatorReply reply, absl::Time now);
   void Welcome(Member& member, const proto::Vote* under_way, absl::Time now);
   void GiveUp(Member& member, const std::string& why);
 
   void Announce(std::string line);
+
+  // In job_succession.cc. The first two do nothing with one copy.
+  void AddMemo(const Member& member, proto::CoordinatorReply& reply);
+  void MarkMeeting(const Members& members, proto::CoordinatorReply& reply);
+  void Follow(const proto::View& view);
+  void TakeMemo(const proto::Memo& memo);
+  void TakeDecisions(const std::map<uint64_t, proto::Decision>& standing, uint64_t applied);
+  void Reseat(const proto::CoordinatorRequest& report, absl::Time now);
+  void OweDecision(Member& member, const proto::Decision& decision);
+  bool Repay(Member& member, Lane& lane, std::optional<proto::CoordinatorReply> owed,
+             absl::Time now);
 
   // Returns false for a repeat.
   bool Take(const proto::CoordinatorRequest& request, Member& member, absl::Time now);
@@ -163,8 +187,12 @@ class Job {
   std::vector<Member> members_;
   uint32_t next_member_ = 1;
 
-  // The members of the last step.
-  std::vector<uint32_t> epoch_members_;
+  proto::View view_;
+  // As in Memo.
+  uint64_t sequence_ = 0;
+
+  // A hash of the members of the last step.
+  uint64_t epoch_members_ = 0;
   uint32_t epoch_ = 0;
   uint64_t version_ = 0;
   std::deque<proto::Decision> unapplied_;

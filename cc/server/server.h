@@ -2,27 +2,43 @@
 #define GRADWIRE_CC_SERVER_SERVER_H_
 
 #include <limits>
+#include <memory>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "cc/base/async.h"
 #include "cc/base/env.h"
 #include "cc/server/coordinator.h"
-#include "cc/server/shard.h"
+#include "cc/server/holder.h"
+#include "cc/server/minutes.h"
+#include "cc/server/witness.h"
+#include "proto/cluster.pb.h"
 #include "proto/status.pb.h"
 
 namespace gradwire {
 
-// What one address serves. Workers use the coordinator of shard 0's server alone.
-struct Server {
+// What one address serves. A job uses the coordinator of only one of its servers at a time. Safe
+// for concurrent use.
+class Server {
+ public:
   explicit Server(Env& env, double max_shard_bytes = std::numeric_limits<double>::infinity())
-      : coordinator(env), shard(env, max_shard_bytes) {}
+      : coordinator(env), holder(env, max_shard_bytes) {}
 
-  proto::JobStatus Describe() {
-    proto::JobStatus status = coordinator.Describe();
-    status.set_shard_bytes(shard.bytes());
-    return status;
-  }
+  // Takes the request to whichever serves it, as Coordinator::Handle does.
+  void Ask(const proto::CoordinatorRequest& request, Done<proto::CoordinatorReply> done);
+
+  // For the server of a worker that is in a job: has it answer a Recall with these.
+  void Show(std::shared_ptr<const Minutes> minutes);
+
+  proto::JobStatus Describe();
 
   Coordinator coordinator;
-  Shard shard;
+  Holder holder;
+  Witness witness;
+
+ private:
+  absl::Mutex mutex_;
+  std::shared_ptr<const Minutes> minutes_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gradwire

@@ -10,7 +10,7 @@
 #include "absl/strings/string_view.h"
 #include "cc/plan/decision.h"
 #include "cc/plan/plan.h"
-#include "cc/server/shard.h"
+#include "cc/server/holder.h"
 #include "cc/testing/fuzzer.h"
 #include "cc/testing/manual_env.h"
 #include "cc/testing/script.h"
@@ -23,7 +23,7 @@ namespace {
 constexpr size_t kMostBytes = 1 << 18;
 
 // Returns the replies, as bytes.
-std::string Serve(Shard& shard, const proto::ShardRequest& request) {
+std::string Serve(Holder& shard, const proto::ShardRequest& request) {
   std::string replies;
   const absl::Status status = shard.Handle(request, [&](const proto::ShardReply& reply) {
     Require(reply.ByteSizeLong() <= 2 * kChunkBytes, "a reply fits in a message");
@@ -34,7 +34,7 @@ std::string Serve(Shard& shard, const proto::ShardRequest& request) {
   return replies;
 }
 
-std::string WeightsOf(Shard& shard, uint64_t job) {
+std::string WeightsOf(Holder& shard, uint64_t job) {
   proto::ShardRequest request;
   request.set_job(job);
   request.mutable_read()->set_what(proto::ShardRequest::Read::WEIGHTS);
@@ -57,7 +57,7 @@ void Complete(proto::Decision& decision, const std::map<uint32_t, proto::PushId>
 
 void FuzzOneInput(absl::string_view input) {
   ManualEnv env;
-  Shard shard(env, kMostBytes);
+  Holder shard(env, kMostBytes);
   std::map<uint32_t, proto::PushId> pushes;
   const std::vector<ScriptLine> lines = LinesOf(input);
   for (const ScriptLine& line : lines) {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
@@ -55,18 +56,23 @@ Slot::Slot(const Plan& plan, const ShardEnd& end, uint64_t first)
     parts_.push_back({index, plan.parts[index].length, tensor_.type});
 }
 
-absl::Status Slot::Load(const proto::Piece& piece) {
-  const std::string& name = piece.state();
-  const absl::MutexLock lock(&mutex_);
-  PartState& state = parts_[piece.index() - first_];
+absl::Status Slot::CheckName(const PartState& state, const std::string& name) const {
   const bool is_algorithms = absl::StartsWith(name, kExchangeStatePrefix) &&
                              name.size() <= kLongestName &&
                              state.arrays.size() < plan_.spec.workers() + kMostCommonArrays;
   const bool is_optimizers = absl::c_linear_search(tensor_.optimizer.State(), name) ||
                              (name == kEmaState && tensor_.optimizer.ema_decay);
-  if (!name.empty() && name != kWeightsState && name != kResidualState && !is_algorithms &&
+  if (name != kWeightsState && name != kResidualState && !is_algorithms &&
       !is_optimizers)
     return Invalid("this job has no state named ", Quoted(name));
+  return absl::OkStatus();
+}
+
+absl::Status Slot::Load(const proto::Piece& piece) {
+  const std::string& name = piece.state();
+  const absl::MutexLock lock(&mutex_);
+  PartState& state = parts_[piece.index() - first_];
+  if (!name.empty()) GRADWIRE_RETURN_IF_ERROR(CheckName(state, name));
   GRADWIRE_ASSIGN_OR_RETURN(const DecodedSegment decoded,
                             DecodedSegment::Of(piece.segment(), state.length));
   if (name.empty() && state.arrays.count(kWeightsState) > 0) return absl::OkStatus();
@@ -128,6 +134,47 @@ void Slot::Write(uint64_t index, const proto::Segment& weights) {
   CopySegment(weights, state.Array(kWeightsState));
   state.touched = state.written = true;
   end().AfterWrite(state);
+}
+
+std::vector<proto::ShardCopy::Array> Slot::Export(uint64_t index) const {
+  const absl::MutexLock lock(&mutex_);
+  const PartState& state = parts_[index - first_];
+  std::vector<proto::ShardCopy::Array> arrays;
+  for (const auto& [name, values] : state.arrays) {
+    proto::ShardCopy::Array& array = arrays.emplace_back();
+    array.set_part(index);
+    array.set_name(name);
+    array.set_bytes(absl::MakeCordFromExternal(
+        {static_cast<const char*>(values.const_data_ptr()), values.nbytes()}, [kept = values] {}));
+    array.set_touched(state.touched);
+    array.set_written(state.written);
+  }
+  return arrays;
+}
+
+absl::Status Slot::Import(const proto::ShardCopy::Array& array) {
+  const std::string& name = array.name();
+  const absl::MutexLock lock(&mutex_);
+  PartState& state = parts_[array.part() - first_];
+  if (state.arrays.count(name) == 0) GRADWIRE_RETURN_IF_ERROR(CheckName(state, name));
+  if (const std::optional<MomentFormat> format = SmallFormat(tensor_.optimizer, name)) {
+    state.Moment(name, *format);
+  } else {
+    state.Array(name);
+  }
+  const at::Tensor& values = state.arrays.at(name);
+  if (array.bytes().size() != values.nbytes())
+    return Invalid("the copy of ", Quoted(name), " has another size than segment ", array.part());
+  char* next = static_cast<char*>(values.mutable_data_ptr());
+  for (const absl::string_view chunk : array.bytes().Chunks()) next = absl::c_copy(chunk, next);
+  state.touched = array.touched();
+  state.written = array.written();
+  return absl::OkStatus();
+}
+
+void Slot::SkipTo(uint64_t version) {
+  const absl::MutexLock lock(&mutex_);
+  version_ = version;
 }
 
 void Slot::CopyInto(Snapshot& snapshot) const {

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
@@ -47,6 +48,12 @@ class Slot {
   // Replaces a part's weights, between two updates, with a segment that has been checked.
   void Write(uint64_t index, const proto::Segment& weights);
 
+  // Returns all of a part's state. It shares this slot's memory, as a Read does.
+  std::vector<proto::ShardCopy::Array> Export(uint64_t index) const;
+  absl::Status Import(const proto::ShardCopy::Array& array);
+  // For a copy, which has that version's update in it.
+  void SkipTo(uint64_t version);
+
   // Adds what a checkpoint needs beyond the model.
   void CopyInto(Snapshot& snapshot) const;
   // Appends what a Read asks for. In a synchronous job the pieces share this slot's memory, which
@@ -56,6 +63,7 @@ class Slot {
             proto::ShardReply& reply) const;
 
  private:
+  absl::Status CheckName(const PartState& state, const std::string& name) const;
   TensorMap Saved(const PartState& state) const;
   void ReadPart(proto::ShardRequest::Read::What what, uint32_t rank, const PartState& state,
                 proto::ShardReply& reply) const;

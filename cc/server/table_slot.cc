@@ -37,6 +37,11 @@ std::shared_ptr<RowStore> TableSlot::store() const {
   return store_;
 }
 
+void TableSlot::SkipTo(uint64_t version) {
+  const absl::MutexLock lock(&mutex_);
+  version_ = version;
+}
+
 void TableSlot::Measure(const Commitment& commitment, proto::ShardReply& reply) const {
   if (!Rate(commitment)) return;
   (*reply.mutable_table_sums())[number_] =

@@ -26,6 +26,8 @@ class TableSlot {
   void Restore(const proto::TableState& saved);
 
   std::shared_ptr<RowStore> store() const;
+  // As in Slot.
+  void SkipTo(uint64_t version);
 
   // These three are as in Slot. The last adds what Measure gave for the last step, if anything.
   void Measure(const Commitment& commitment, proto::ShardReply& reply) const;

@@ -49,7 +49,7 @@ class FabricLink final : public Link {
 
   void Ask(const proto::CoordinatorRequest& request, Done<proto::CoordinatorReply> done) override {
     absl::Duration longest = LongestSilence();
-    if (request.has_heartbeat()) longest = timeout_ / 5;
+    if (request.has_heartbeat() || request.has_proposal()) longest = timeout_ / 5;
     if (request.has_fail()) longest = std::min(timeout_ / 10, absl::Seconds(2));
     fabric_.Call(
         connection_, Fabric::Service::kCoordinator, {request.SerializeAsString()}, longest,
@@ -99,8 +99,8 @@ class FabricNetwork final : public Network {
  public:
   FabricNetwork(Fabric& fabric, Process& process, const Cluster& cluster)
       : fabric_(fabric), process_(process), timeout_(cluster.timeout) {
-    if (!cluster.servers.empty()) return;
-    address_ = cluster.rank == 0 ? cluster.address
+    if (!cluster.servers.empty() && cluster.copies == 1) return;
+    address_ = cluster.rank == 0 && cluster.servers.empty() ? cluster.address
                                  : absl::StrCat(process.host(), ":", process.Nonce() % 1000000);
     hosted_ = Serve(fabric, process, address_);
   }
@@ -110,6 +110,7 @@ class FabricNetwork final : public Network {
     if (hosted_ && process_.alive()) fabric_.Close(address_);
   }
 
+  Server* Hosted() const override { return hosted_.get(); }
   std::string HostedAddress() const override { return address_; }
 
   std::unique_ptr<Link> Connect(const std::string& address) override {
@@ -129,6 +130,7 @@ class FabricNetwork final : public Network {
 
 void UseFabric(Cluster& cluster, Fabric& fabric, Process& process) {
   cluster.env = &process;
+  cluster.minutes = std::make_shared<Minutes>();
   cluster.connect = [&fabric,
                      &process](const Cluster& self) -> absl::StatusOr<std::unique_ptr<Network>> {
     if (!process.alive()) return Killed();

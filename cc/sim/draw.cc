@@ -16,7 +16,7 @@ using Promise = Scenario::Promise;
 
 class Drawing {
  public:
-  explicit Drawing(uint64_t seed) : dice_(seed) { scenario_.seed = seed; }
+  Drawing(uint64_t seed, int copies) : dice_(seed), copies_(copies) { scenario_.seed = seed; }
 
   Scenario Draw() && {
     DrawCluster();
@@ -25,6 +25,8 @@ class Drawing {
     const int severity = dice_.Between(0, 9);
     if (severity < 3) {
       DrawMildFaults();
+    } else if (copies_ > 1 && (severity < 8 || IsTwin())) {
+      DrawLossesInTurn();
     } else if (severity < 7 || IsTwin()) {
       DrawOneLoss();
     } else {
@@ -35,7 +37,7 @@ class Drawing {
   }
 
  private:
-  bool IsTwin() const { return scenario_.oracle == Scenario::Oracle::kTwin; }
+  bool IsTwin() const { return scenario_.oracle != Scenario::Oracle::kLedger; }
   int servers() const { return static_cast<int>(cluster_.servers.size()); }
   std::string AnyWorker() { return WorkerHost(dice_.Between(0, cluster_.workers - 1)); }
   std::string AnyShardHost() {
@@ -48,17 +50,18 @@ class Drawing {
 
   void DrawCluster() {
     const int workers = dice_.Between(2, 5);
-    cluster_ = ClusterOf(workers, dice_.OneOf({0, 0, 1, 2, 2, 3}));
+    cluster_ = ClusterOf(workers, copies_ > 1 ? dice_.OneOf({0, 0, 0, 2, 3}) : dice_.OneOf({0, 0, 1, 2, 2, 3}), copies_);
+    if (copies_ > 1) cluster_.min_workers = 1;
     cluster_.timeout = absl::Seconds(dice_.OneOf({4, 4, 10, 20}));
     cluster_.start_timeout = 2 * cluster_.timeout;
-    steps_ = dice_.Between(2, 7);
+    steps_ = dice_.Between(2, copies_ > 1 ? 16 : 7);
     scenario_.compute_time = cluster_.timeout * dice_.OneOf({0.0001, 0.01, 0.1, 0.2});
     scenario_.disk_time = absl::Milliseconds(dice_.OneOf({1, 20}));
     if (dice_.Chance(0.6)) scenario_.recipe.checkpoint_every = dice_.Between(0, 3);
   }
 
   void DrawLedger() {
-    if (servers() > 0 && dice_.Chance(0.7))
+    if (servers() > 0 && copies_ == 1 && dice_.Chance(0.7))
       cluster_.min_workers = dice_.Between(1, cluster_.workers - 1);
     const int kind = dice_.Between(0, 9);
     if (kind < 3) cluster_.staleness = dice_.OneOf<int64_t>({1, 2, Cluster::kNoBound});
@@ -113,8 +116,8 @@ class Drawing {
     const int shards = servers() > 0 ? servers() : cluster_.workers;
     Fault fault{kind, std::move(host), "", length, dice_.Between(first_step, steps_ + 1)};
     fault.arrivals = dice_.Between(1, cluster_.workers * (4 * shards + 6));
-    // Stop saves, and so needs a folder.
-    if (kind == Kind::kStop && !scenario_.recipe.checkpoint_every)
+    // With one copy, Stop only saves, and so needs a folder.
+    if (kind == Kind::kStop && copies_ == 1 && !scenario_.recipe.checkpoint_every)
       scenario_.recipe.checkpoint_every = 0;
     return scenario_.faults.emplace_back(fault);
   }
@@ -160,6 +163,30 @@ class Drawing {
     }
   }
 
+  // With two copies, each of these is survived, since it waits until the one before is mended.
+  void DrawLossesInTurn() {
+    const bool spares_workers = servers() > 0 && dice_.Chance(0.5);
+    scenario_.promise = spares_workers ? Promise::kUnharmed : Promise::kOthersGoOn;
+    if (IsTwin() && !spares_workers) scenario_.oracle = Scenario::Oracle::kAgreement;
+    int workers_left = cluster_.workers;
+    for (int left = dice_.Between(1, 3); left > 0 && workers_left > 1; --left) {
+      if (dice_.Chance(0.1)) {
+        Add(Kind::kKill, kWitnessHost, Timeouts(0, 0.2), /*first_step=*/2).awaits_repair = true;
+        continue;
+      }
+      const bool of_server = spares_workers || (servers() > 0 && dice_.Chance(0.3));
+      Kind kind = dice_.OneOf({Kind::kKill, Kind::kKill, Kind::kKill, Kind::kCut, Kind::kFreeze, Kind::kStop, Kind::kThrow});
+      if (of_server && kind == Kind::kThrow) kind = Kind::kKill;
+      const bool ends = kind != Kind::kCut && kind != Kind::kFreeze;
+      const absl::Duration length =
+          ends ? dice_.OneOf({absl::InfiniteDuration(), Timeouts(0, 0.02), Timeouts(0, 0.8)}) : Timeouts(0.4, 2);
+      Fault& fault = Add(kind, of_server ? AnyShardHost() : AnyWorker(), length, /*first_step=*/2);
+      fault.step = dice_.Between(2, fault.step);
+      fault.awaits_repair = true;
+      workers_left -= of_server ? 0 : 1;
+    }
+  }
+
   void DrawChaos() {
     scenario_.promise = Promise::kNoMore;
     for (int left = dice_.Between(2, 4); left > 0; --left) {
@@ -169,11 +196,14 @@ class Drawing {
       }
       const Kind kind = dice_.OneOf({Kind::kKill, Kind::kKill, Kind::kStop, Kind::kThrow});
       const std::string host = kind == Kind::kKill ? AnyHost() : AnyWorker();
-      Add(kind, host, servers() > 0 ? Timeouts(0, 0.8) : absl::InfiniteDuration());
+      Add(kind, host, scenario_.IsElastic() ? Timeouts(0, 0.8) : absl::InfiniteDuration());
     }
+    if (copies_ > 1 && dice_.Chance(0.3))
+      Add(dice_.OneOf({Kind::kKill, Kind::kCut}), kWitnessHost, Timeouts(0, 0.8));
   }
 
   void DrawProgram() {
+    scenario_.gathers_first = copies_ > 1 && dice_.Chance(0.3);
     std::vector<int>& steps = scenario_.steps_by_rank;
     steps.assign(cluster_.workers, steps_);
     const bool unharmed = scenario_.promise == Promise::kUnharmed;
@@ -197,6 +227,7 @@ class Drawing {
   }
 
   Dice dice_;
+  const int copies_;
   Scenario scenario_;
   Cluster& cluster_ = scenario_.cluster;
   // The most that any worker takes.
@@ -205,6 +236,6 @@ class Drawing {
 
 }  // namespace
 
-Scenario DrawScenario(uint64_t seed) { return Drawing(seed).Draw(); }
+Scenario DrawScenario(uint64_t seed) { return Drawing(seed, /*copies=*/seed % 2 == 0 ? 1 : 2).Draw(); }
 
 }  // namespace gradwire::sim

@@ -31,6 +31,7 @@
 
 ABSL_FLAG(uint64_t, first_seed, 0, "The first seed to run.");
 ABSL_FLAG(uint64_t, seeds, 100000, "How many seeds to run.");
+ABSL_FLAG(uint64_t, stride, 1, "From one seed to the next. The odd ones have two copies.");
 ABSL_FLAG(uint32_t, processes, 0, "How many processes share them out. 0 is one for each core.");
 ABSL_FLAG(uint64_t, max_failures, 10, "Stops once so many seeds have failed.");
 ABSL_FLAG(std::optional<uint64_t>, trace, std::nullopt,
@@ -62,7 +63,7 @@ void Report(uint64_t seed, absl::string_view problem, Tally& tally) {
   for (uint64_t next = tally.begun++;
        next < absl::GetFlag(FLAGS_seeds) && tally.failed < absl::GetFlag(FLAGS_max_failures);
        next = tally.begun++) {
-    const uint64_t seed = tally.running.at(slot) = absl::GetFlag(FLAGS_first_seed) + next;
+    const uint64_t seed = tally.running.at(slot) = absl::GetFlag(FLAGS_first_seed) + next * absl::GetFlag(FLAGS_stride);
     alarm(kLongestSeconds);
     const Result result = Simulate(DrawScenario(seed));
     tally.digest += result.digest;

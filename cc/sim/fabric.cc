@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "cc/client/link.h"
 
 namespace gradwire::sim {
 namespace {
@@ -91,7 +92,7 @@ void Fabric::Call(const std::shared_ptr<Connection>& connection, Service service
   }
   give_up(longest);
   if (attempt->port == nullptr) {
-    Return(attempt, absl::UnavailableError("it is refused"));
+    Return(attempt, Refused("it is refused"));
     return;
   }
   Send(attempt, std::move(requests));

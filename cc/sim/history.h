@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "cc/sim/trainer.h"
+#include "proto/view.pb.h"
 
 namespace gradwire::sim {
 
@@ -52,13 +53,15 @@ struct Call {
   std::map<int, std::string> gathered;
 };
 
-// All that the oracles are told of a run. They see nothing inside the product.
+// All that the oracles are told of a run. They see only what a user could.
 struct History {
   // In the order in which they began.
   std::deque<Call> calls;
   int tickets = 0;
   // When each fault struck.
   std::vector<absl::Time> strikes;
+  // With two copies: the witness's view as the first launch ended.
+  proto::View view;
   // Whether some thread never ended.
   bool hung = false;
 };

@@ -164,9 +164,9 @@ class Audit {
       if (&later == &end) return true;
       if (!later.Succeeded()) continue;
       finished |= later.kind == Kind::kFinish;
-      // With dedicated servers the job goes on. Its later checkpoints lack what a worker that has
+      // An elastic job goes on. Its later checkpoints lack what a worker that has
       // stopped had not sent, and one that loses a worker is only a warning.
-      const bool hosted = scenario_.cluster.servers.empty();
+      const bool hosted = !scenario_.IsElastic();
       saved |= (later.kind == Kind::kStop && (hosted || !scenario_.HoldsChangesBack())) ||
                (later.kind == Kind::kSave && hosted);
     }
@@ -174,7 +174,7 @@ class Audit {
     if (step.launch > end.launch) return false;
     // A worker that is lost takes with it what it has not sent.
     return scenario_.promise == Scenario::Promise::kOthersGoOn && end.launch == 0 &&
-           WorkerHost(end.rank) != scenario_.faults[0].host && !scenario_.HoldsChangesBack() &&
+           (scenario_.cluster.copies > 1 ? !scenario_.Strikes(end.rank) : WorkerHost(end.rank) != scenario_.faults[0].host) && !scenario_.HoldsChangesBack() &&
            step.end < end.end;
   }
 

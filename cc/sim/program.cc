@@ -72,24 +72,27 @@ void Program::Train() {
                               Trainer::Create(scenario.recipe, cluster_, &context_.files, weights));
     return trainer_->Resume();
   });
+  if (scenario.gathers_first) Gather();
   while (step() < scenario.steps_by_rank[cluster_.rank]) {
     process_.Sleep(context_.world.dice().UpTo(scenario.compute_time));
     if (must_throw_) throw Failure();
     const int joins = joins_;
     Step();
-    // A worker that has just joined has to begin with a step.
-    if (joins_ != joins) continue;
-    if (step() == scenario.gather_after) {
-      Make(Call::Kind::kGather, [&](Call& call) -> absl::Status {
-        GRADWIRE_ASSIGN_OR_RETURN(call.gathered, trainer_->AllGather(WorkerHost(cluster_.rank)));
-        return absl::OkStatus();
-      });
-    }
+    // With one copy, a worker that has just joined has to begin with a step.
+    if (joins_ != joins && cluster_.copies == 1) continue;
+    if (step() == scenario.gather_after) Gather();
     if (step() == scenario.save_after)
       Make(Call::Kind::kSave, [&](Call& /*call*/) { return trainer_->SaveCheckpoint(); });
   }
   context_.on_step(step() + 1);
   Make(Call::Kind::kFinish, [&](Call& /*call*/) { return trainer_->Finish(); });
+}
+
+void Program::Gather() {
+  Make(Call::Kind::kGather, [&](Call& call) -> absl::Status {
+    GRADWIRE_ASSIGN_OR_RETURN(call.gathered, trainer_->AllGather(WorkerHost(cluster_.rank)));
+    return absl::OkStatus();
+  });
 }
 
 void Program::Step() {

@@ -43,6 +43,7 @@ class Program {
  private:
   void Train();
   void Step();
+  void Gather();
   // Makes the call, and throws if it fails.
   void Make(Call::Kind kind, absl::FunctionRef<absl::Status(Call&)> make);
   Call& Begin(Call::Kind kind);

@@ -18,7 +18,9 @@ using Promise = Scenario::Promise;
 // What holds for this call. The second launch has no faults.
 Promise PromiseTo(const Call& call, const Scenario& scenario, const History& history) {
   if (call.launch > 0 || history.strikes.empty()) return Promise::kUnharmed;
-  const bool struck = WorkerHost(call.rank) == scenario.faults[0].host;
+  // With two copies, either end of a cut link may be the one that is dropped.
+  const bool struck = scenario.cluster.copies > 1 ? scenario.Strikes(call.rank)
+                                                  : WorkerHost(call.rank) == scenario.faults[0].host;
   return struck && scenario.promise != Promise::kUnharmed ? Promise::kNoMore : scenario.promise;
 }
 
@@ -29,10 +31,11 @@ absl::Status CheckAnswer(const Call& call, const Scenario& scenario, Promise pro
       call.step_after != call.step_before + 1)
     return Violation(call, absl::StrCat("it ended at step ", call.step_after));
   if (call.kind != Kind::kGather) return absl::OkStatus();
+  const bool may_be_replayed = scenario.cluster.copies > 1 && promise == Promise::kNoMore;
   for (int rank = 0; rank < scenario.cluster.workers; ++rank) {
     const auto found = call.gathered.find(rank);
     if (found != call.gathered.end() ? found->second != WorkerHost(rank)
-                                     : rank == call.rank || promise == Promise::kUnharmed)
+                                     : (rank == call.rank && !may_be_replayed) || promise == Promise::kUnharmed)
       return Violation(call, absl::StrCat("it lacks the value of worker ", rank));
   }
   return absl::OkStatus();

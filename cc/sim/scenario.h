@@ -21,7 +21,7 @@ struct Fault {
     kFreeze,
     // The process, or every worker, is started again after `length`, unless that is infinite.
     kKill,
-    // The same for a worker that calls Stop, and for one whose program throws between two steps.
+    // The same for a process that is told to stop, and for a worker whose program throws between two steps.
     kStop,
     kThrow,
   };
@@ -35,6 +35,8 @@ struct Fault {
   // joining, and the one after the last is finishing.
   int step = 0;
   int arrivals = 0;
+  // With two copies: if set, arrivals count only once the job has got over the faults before.
+  bool awaits_repair = false;
 };
 
 // One job, what befalls it, and what it must do all the same.
@@ -44,14 +46,18 @@ struct Scenario {
   enum class Promise : uint8_t {
     // No worker notices.
     kUnharmed,
-    // The one worker that is struck is lost, and the others have no error.
+    // Any worker that is struck is lost, and the others have no error.
     kOthersGoOn,
     // Every worker has finished, or has an error, within the timeout.
     kAllHear,
     kNoMore,
   };
   // How results are checked: see ledger.h and twin.h.
-  enum class Oracle : uint8_t { kLedger, kTwin };
+  enum class Oracle : uint8_t { kLedger, kTwin, kAgreement };
+
+  // Whether the job can go on without a worker.
+  bool IsElastic() const { return !cluster.servers.empty() || cluster.copies > 1; }
+  bool Strikes(int rank) const;
 
   // Whether each step leaves all the workers with the same weights.
   bool InLockstep() const { return cluster.staleness == 0 && !HoldsChangesBack(); }
@@ -68,6 +74,7 @@ struct Scenario {
   std::vector<int> steps_by_rank;
   int nan_rank = 0;
   int nan_step = 0;
+  bool gathers_first = false;
   int gather_after = 0;
   int save_after = 0;
   // The longest that a worker takes to start or to compute a gradient, and the disk to answer.
@@ -81,9 +88,10 @@ struct Scenario {
 
 std::string WorkerHost(int rank);
 std::string ServerHost(int shard);
+inline constexpr const char* kWitnessHost = "witness";
 
 // Returns the settings of a job of this size. With no servers, each worker hosts a shard.
-Cluster ClusterOf(int workers, int servers);
+Cluster ClusterOf(int workers, int servers, int copies = 1);
 
 // Returns a few lines for a reader of the trace.
 std::string Describe(const Scenario& scenario);

@@ -24,14 +24,14 @@ Request Take(Process& process, const std::string& bytes) {
   return request;
 }
 
-absl::StatusOr<Messages> CallShard(Process& process, Shard& shard, const Messages& requests) {
+absl::StatusOr<Messages> CallShard(Process& process, Holder& holder, const Messages& requests) {
   Messages replies;
   const auto keep = [&](const proto::ShardReply& reply) {
     replies.push_back(reply.SerializeAsString());
     return absl::OkStatus();
   };
   for (const std::string& each : requests)
-    GRADWIRE_RETURN_IF_ERROR(shard.Handle(Take<proto::ShardRequest>(process, each), keep));
+    GRADWIRE_RETURN_IF_ERROR(holder.Handle(Take<proto::ShardRequest>(process, each), keep));
   return replies;
 }
 
@@ -45,11 +45,11 @@ std::shared_ptr<Server> Serve(Fabric& fabric, Process& process, const std::strin
       [&process, server, coordinator_time](Fabric::Service service, const Messages& requests,
                                            Done<Messages> done) {
         if (service == Fabric::Service::kShard) {
-          done(CallShard(process, server->shard, requests));
+          done(CallShard(process, server->holder, requests));
           return;
         }
         const auto start = std::chrono::steady_clock::now();
-        server->coordinator.Handle(
+        server->Ask(
             Take<proto::CoordinatorRequest>(process, requests[0]),
             [done = std::move(done)](const absl::StatusOr<proto::CoordinatorReply>& reply) {
               reply.ok() ? done(Messages{reply->SerializeAsString()}) : done(reply.status());

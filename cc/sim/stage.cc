@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -34,9 +36,12 @@ class Stage {
   History Play() && {
     for (size_t shard = 0; shard < scenario_.cluster.servers.size(); ++shard)
       hosts_[ServerHost(static_cast<int>(shard))].address = scenario_.cluster.servers[shard];
+    if (scenario_.cluster.copies > 1) hosts_[kWitnessHost].address = scenario_.cluster.store;
     for (int rank = 0; rank < scenario_.cluster.workers; ++rank)
       hosts_[WorkerHost(rank)].rank = rank;
     Launch();
+    if (const auto found = hosts_.find(kWitnessHost); found != hosts_.end())
+      history_.view = found->second.server->witness.Newest();
     if (!history_.hung && absl::c_any_of(hosts_, [](const auto& each) {
           return each.second.is_worker() && !each.second.finished;
         })) {
@@ -60,6 +65,7 @@ class Stage {
     int rank = 0;
     Process* process = nullptr;
     Program* program = nullptr;
+    std::shared_ptr<Server> server;
     bool finished = false;
     // How long after its program's end it is started again.
     absl::Duration restart = absl::InfiniteDuration();
@@ -87,7 +93,7 @@ class Stage {
     Process& process = *(host.process = &world_.Start(name));
     process.Print([] { return "== starts"; });
     if (!host.is_worker()) {
-      Serve(fabric_, process, host.address);
+      host.server = Serve(fabric_, process, host.address);
       return;
     }
     Cluster cluster = scenario_.cluster;
@@ -123,16 +129,45 @@ class Stage {
 
   void CountArrival() {
     for (auto each = waiting_.begin(); each != waiting_.end();) {
-      if (each->step > step_ || --each->arrivals > 0) {
+      const bool must_wait = each->awaits_repair && (each != waiting_.begin() || !IsRepaired());
+      if (each->step > step_ || must_wait || --each->arrivals > 0) {
         ++each;
         continue;
       }
+      ++strikes_due_;
       world_.At(world_.now(), launcher_, [this, fault = *each] { Strike(fault); });
       each = waiting_.erase(each);
     }
   }
 
+  // Whether every process of the newest view is well, and each shard has two of them.
+  bool IsRepaired() const {
+    const Host& witness = hosts_.at(kWitnessHost);
+    const proto::View view = witness.server->witness.Newest();
+    const auto is_well = [&](const proto::View::Host& host) { return doomed_.count(host.id()) == 0; };
+    return strikes_due_ == 0 && step_ > 1 && world_.now() > mended_ + scenario_.cluster.timeout &&
+           witness.process->alive() && view.number() > 0 && absl::c_all_of(view.hosts(), is_well) &&
+           absl::c_all_of(view.shards(), [](const auto& each) { return each.hosts_size() == 2; });
+  }
+
+  // Has a server hand over its shards, as gradwire serve does on SIGTERM.
+  void StopServer(const std::string& name, absl::Duration restart) {
+    const Host& host = hosts_.at(name);
+    host.process->Spawn([this, name, restart, process = host.process, server = host.server] {
+      server->coordinator.AskToLeave();
+      server->holder.AwaitRelease(scenario_.cluster.timeout);
+      if (process->alive()) End(name, restart);
+    });
+  }
+
   void Strike(const Fault& fault) {
+    --strikes_due_;
+    if (scenario_.cluster.copies > 1 && fault.kind != Fault::Kind::kCut && fault.kind != Fault::Kind::kFreeze) {
+      const proto::View view = hosts_.at(kWitnessHost).server->witness.Newest();
+      for (const proto::View::Host& each : view.hosts()) {
+        if (each.address().substr(0, each.address().find(':')) == fault.host) doomed_.insert(each.id());
+      }
+    }
     launcher_.Print([&] { return absl::StrCat("== ", Describe(fault)); });
     history_.strikes.push_back(world_.now());
     const absl::Time end = world_.now() + fault.length;
@@ -149,6 +184,8 @@ class Stage {
         host.process->FreezeUntil(end);
       } else if (fault.kind == Fault::Kind::kKill) {
         End(name, fault.length);
+      } else if (!host.is_worker()) {
+        StopServer(name, fault.length);
       } else {
         host.restart = fault.length;
         fault.kind == Fault::Kind::kStop ? host.program->Stop() : host.program->Throw();
@@ -175,6 +212,9 @@ class Stage {
   // The faults that have yet to strike, and the furthest step that a worker has begun.
   std::vector<Fault> waiting_;
   int step_ = 0;
+  int strikes_due_ = 0;
+  // The ids that the processes which have been ended had in the view.
+  std::set<uint64_t> doomed_;
   // When the last cut or freeze ends.
   absl::Time mended_ = absl::InfinitePast();
 };

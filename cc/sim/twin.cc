@@ -2,7 +2,9 @@
 
 #include <cstring>
 #include <map>
+#include <set>
 #include <tuple>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "cc/sim/dice.h"
@@ -41,10 +43,34 @@ absl::Status CheckAgainstTwin(const History& history, const History& twin) {
   return absl::OkStatus();
 }
 
+absl::Status CheckAgreement(const History& history, const History& twin) {
+  // By the step, and whether it is the end.
+  std::map<std::pair<int, bool>, std::set<Values>> of_twin;
+  std::map<std::pair<int, bool>, const Call*> first;
+  const auto place = [](const Call& call) {
+    return call.kind == Call::Kind::kFinish ? std::pair(0, true) : std::pair(call.step_after, false);
+  };
+  const auto counts = [](const Call& call) {
+    return call.launch == 0 && call.outcome == Call::Outcome::kDone &&
+           (call.kind == Call::Kind::kStep || call.kind == Call::Kind::kFinish);
+  };
+  for (const Call& each : twin.calls) {
+    if (counts(each)) of_twin[place(each)].insert(each.after);
+  }
+  for (const Call& each : history.calls) {
+    if (!counts(each) || of_twin[place(each)].size() != 1) continue;
+    const Call& other = *first.emplace(place(each), &each).first->second;
+    if (std::memcmp(each.after.data(), other.after.data(), each.after.size() * sizeof(float)) != 0)
+      return Violation(each, absl::StrCat("it does not agree with ", Describe(other)));
+  }
+  return absl::OkStatus();
+}
+
 Scenario TwinOf(Scenario scenario, const std::string& choice) {
   if (scenario.recipe.compression == "auto")
     scenario.recipe.compression = choice.empty() ? "every=1; alone=1000" : choice;
   scenario.weather = {};
+  scenario.cluster.copies = 1;
   scenario.faults.clear();
   scenario.promise = Scenario::Promise::kUnharmed;
   scenario.compute_time = absl::ZeroDuration();

@@ -20,6 +20,10 @@ Values TwinGradient(const Call& step);
 // Returns the first difference between `history` and that of `twin`.
 absl::Status CheckAgainstTwin(const History& history, const History& twin);
 
+// For a job that has lost workers, and so has other weights than its twin. Wherever the twin's
+// workers all have the same bits, those of `history` must have the same as each other.
+absl::Status CheckAgreement(const History& history, const History& twin);
+
 // Returns the same job with nothing wrong. An automatic one is given its `choice` or, with none,
 // takes all its steps alone.
 Scenario TwinOf(Scenario scenario, const std::string& choice = "");

@@ -49,6 +49,7 @@ class InterceptedNetwork : public Network {
   InterceptedNetwork(std::unique_ptr<Network> network, Interceptor interceptor)
       : network_(std::move(network)), interceptor_(std::move(interceptor)) {}
 
+  Server* Hosted() const override { return network_->Hosted(); }
   std::string HostedAddress() const override { return network_->HostedAddress(); }
   std::unique_ptr<Link> Connect(const std::string& address) override {
     return std::make_unique<InterceptedLink>(network_->Connect(address), interceptor_);

@@ -17,6 +17,7 @@ proto::CheckpointReport ReportOf(const absl::Status& status) {
                          ? status.message()
                          : absl::CHexEscape(status.message()));
   report.set_damaged(IsDamage(status));
+  report.set_abandoned(absl::IsAborted(status));
   return report;
 }
 
@@ -26,6 +27,7 @@ absl::Status FirstError(const CheckpointReports& reports) {
     if (report.error().empty()) continue;
     const std::string message =
         absl::StrCat(reports.size() > 1 ? absl::StrCat("worker ", rank, ": ") : "", report.error());
+    if (report.abandoned()) return absl::AbortedError(message);
     if (!report.damaged()) return absl::FailedPreconditionError(message);
     first.Update(absl::DataLossError(message));
   }

@@ -1,11 +1,13 @@
 #include "cc/worker/gathering.h"
 
 #include <cstddef>
+#include <optional>
 #include <utility>
 
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/client/client.h"
+#include "cc/server/minutes.h"
 #include "cc/worker/job_spec.h"
 #include "cc/worker/run_options.h"
 
@@ -27,16 +29,34 @@ Payloads ByRank(absl::Span<const proto::Contribution> all) {
   return payloads;
 }
 
+std::vector<proto::Contribution> Replay(Minutes& minutes, uint32_t rank, const std::string& purpose,
+                                        const std::string& payload) {
+  if (std::optional<Minutes::Gathered> known = minutes.Replay(purpose)) return *std::move(known);
+  std::vector<proto::Contribution> alone(1);
+  alone[0].set_rank(rank);
+  alone[0].set_payload(payload);
+  return alone;
+}
+
 absl::StatusOr<Payloads> GatherOnce(const Cluster& cluster, std::string purpose,
                                     std::string payload) {
   GRADWIRE_RETURN_IF_ERROR(CheckPayload(cluster, payload));
   if (cluster.IsAlone()) return Payloads{{0, std::move(payload)}};
   RunOptions options;
   options.cluster = cluster;
+  Minutes* const minutes = cluster.copies > 1 ? cluster.minutes.get() : nullptr;
+  if (minutes != nullptr && !minutes->has_begun()) {
+    // The job that this worker is about to join may be running already.
+    GRADWIRE_ASSIGN_OR_RETURN(const auto plan, PlanJob(Local(Optimizer()), options, {}));
+    if (!minutes->is_copy()) GRADWIRE_RETURN_IF_ERROR(Client::Recall(cluster, *plan));
+    if (minutes->is_copy()) return ByRank(Replay(*minutes, cluster.rank, purpose, payload));
+  }
+  options.cluster.copies = 1;
   GRADWIRE_ASSIGN_OR_RETURN(const auto plan, PlanJob(Local(Optimizer()), options, {}));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto client, Client::Join(cluster, plan, /*recovering=*/false));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto all, client->Gather(std::move(purpose), std::move(payload)));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto client, Client::Join(options.cluster, *plan, /*recovering=*/false));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto all, client->Gather(purpose, std::move(payload)));
   GRADWIRE_RETURN_IF_ERROR(client->Leave());
+  if (minutes != nullptr) minutes->Record(purpose, all);
   return ByRank(all);
 }
 

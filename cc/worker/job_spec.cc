@@ -107,6 +107,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> PlanJob(const Local& local, const Ru
   spec.set_workers(cluster.workers);
   spec.set_min_workers(cluster.min_workers);
   spec.set_servers(cluster.servers.size());
+  spec.set_two_copies(cluster.copies > 1 && !cluster.IsAlone());
   spec.set_sum_over_workers(cluster.sum_over_workers);
   spec.set_staleness(cluster.staleness);
   std::optional<LocalSteps> local_steps = cluster.local_steps;
@@ -142,6 +143,13 @@ absl::Status CheckJobOptions(const Optimizer& optimizer, const RunOptions& optio
   if (std::min({cluster.timeout, cluster.start_timeout, cluster.idle_timeout}) <
       absl::Milliseconds(1)) {
     return Invalid("a cluster's timeouts must be at least 1 ms");
+  }
+  if (cluster.copies < 1 || cluster.copies > 2)
+    return Invalid("a job keeps 1 or 2 copies, and not ", cluster.copies);
+  if (cluster.copies > 1 && !cluster.IsAlone() && cluster.store.empty()) {
+    return Invalid(
+        "two copies need a store, to decide which processes the job has. Start the workers with "
+        "gradwire launch, or set GRADWIRE_STORE to the address of gradwire serve --witness or of etcd");
   }
   if (options.loss_scaling) GRADWIRE_RETURN_IF_ERROR(CheckLossScaling(*options.loss_scaling));
   // The same program may be run with no launcher.

@@ -115,7 +115,8 @@ absl::Status Run::Flush(ModelSpan model, const proto::RunState& state, bool exit
 }
 
 absl::Status Run::Stop() {
-  if (!training_.folder) return absl::OkStatus();
+  const bool hands_over = in_cluster() && training_.options.cluster.copies > 1;
+  if (!training_.folder && !hands_over) return absl::OkStatus();
   const absl::Status outcome = training_.stop.MakeAndWait(training_.checkpoint.timeout);
   return IsSaved() ? absl::OkStatus() : outcome;
 }

@@ -15,6 +15,7 @@
 #include "cc/local/model_ties.h"
 #include "cc/tensor/tensor_map.h"
 #include "cc/worker/folder_probe.h"
+#include "cc/worker/gathering.h"
 #include "cc/worker/job_checkpoints.h"
 #include "cc/worker/job_spec.h"
 #include "cc/worker/job_start.h"
@@ -71,7 +72,7 @@ absl::StatusOr<std::unique_ptr<Seat>> Seat::Take(Training& training, ModelSpan m
   }
   GRADWIRE_ASSIGN_OR_RETURN(
       const std::shared_ptr<Client> client,
-      Client::Join(options.cluster, training.plan, !loss.ok(), training.on_summons));
+      Client::Join(options.cluster, *training.plan, !loss.ok(), training.on_summons));
   absl::StatusOr<Tuner> tuner =
       CatchAsStatus([&] { return Tuner::Start(training, *client, may_resume); });
   if (!tuner.ok()) return client->Fail(tuner.status());
@@ -98,7 +99,9 @@ Seat::Seat(Training& training, std::shared_ptr<Client> client, Tuner tuner, Mode
       tuner_(std::move(tuner)),
       job_tables_(std::make_shared<JobTables>(client_)),
       exchange_(*client_, *job_tables_, training.ties, *training.local, training.ballot),
-      buffers_(BuffersOf(model)) {}
+      buffers_(BuffersOf(model)),
+      minutes_(client_->plan().spec.two_copies() ? client_->cluster().minutes : nullptr),
+      is_behind_(minutes_ && client_->welcome().has_position()) {}
 
 Seat::~Seat() { LoseTables(tables_, *job_tables_); }
 
@@ -135,7 +138,8 @@ absl::StatusOr<StepResult> Seat::Step(absl::Span<const ParameterStep> parameters
       writes_->Note(WeightWrites::Depth::kQuick);
     return stepped;
   });
-  finished_ = false;
+  finished_ = is_behind_ = false;
+  if (minutes_) minutes_->EndOpening();
   if (result.ok() && (!result->not_finite || training_.Skips(*result->not_finite)))
     resting_.state.reset();
   if (const std::optional<proto::Verdict> verdict = exchange_.TakeVerdict()) {
@@ -147,6 +151,7 @@ absl::StatusOr<StepResult> Seat::Step(absl::Span<const ParameterStep> parameters
 
 absl::Status Seat::StartSaving(ModelSpan model, const proto::RunState& state) {
   resting_.Remember(model, training_.boundary);
+  if (is_behind_) return absl::OkStatus();
   return Yielding([&] {
     return SavedAtParting() && parting_.in_step ? absl::OkStatus()
                                                 : TrySave(model, state, /*shares_writes=*/true);
@@ -262,12 +267,17 @@ absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool
 
 absl::StatusOr<std::vector<proto::Contribution>> Seat::Gather(const std::string& purpose,
                                                               const std::string& payload) {
+  if (is_behind_) return Replay(*minutes_, client_->rank(), purpose, payload);
   auto all = Yielding([&]() -> absl::StatusOr<std::vector<proto::Contribution>> {
     GRADWIRE_RETURN_IF_ERROR(exchange_.Await());
     return client_->Gather(purpose, payload);
   });
   if (all.ok()) NotePresent(training_, *all);
-  return all;
+  if (all.ok() && minutes_) minutes_->Record(purpose, *all);
+  if (all.ok() || !minutes_ || !client_->MayRejoin()) return all;
+  training_.env.Warn(absl::StrCat("This worker was ", purpose, ", and is answered from memory until its next step: ", all.status().message(), "."));
+  is_behind_ = true;
+  return Replay(*minutes_, client_->rank(), purpose, payload);
 }
 
 bool Seat::AllCloseAlike() {
@@ -302,7 +312,7 @@ absl::Status Seat::Leave(ModelSpan model, bool keep_moments) {
 }
 
 absl::Status Seat::Abandon(absl::string_view reason) {
-  if (resting_.state && client_->status().ok()) {
+  if ((resting_.state || (!training_.folder && client_->plan().spec.two_copies())) && client_->status().ok()) {
     proto::Standing own;
     own.set_stops(true);
     // Otherwise it would first wait for every worker to come to that exchange.

@@ -17,6 +17,7 @@
 #include "cc/local/local.h"
 #include "cc/local/model_tensor.h"
 #include "cc/local/push.h"
+#include "cc/server/minutes.h"
 #include "cc/table/anchor.h"
 #include "cc/worker/foresight.h"
 #include "cc/worker/resting_state.h"
@@ -107,6 +108,10 @@ class Seat {
   std::unique_ptr<WeightWrites> writes_;
   // Of each tensor of the model: whether the plan has it as a buffer.
   const std::vector<bool> buffers_;
+  // Null with one copy.
+  const std::shared_ptr<Minutes> minutes_;
+  // Whether the others are already in its next step, and so past whatever its program does first.
+  bool is_behind_;
   RestingState resting_;
   // Whether it has made no step since it finished. The weights are then the program's own.
   bool finished_ = false;

@@ -1,5 +1,5 @@
 // A summons calls all the workers together as of their last steps, whatever their programs are
-// doing: to save before one of them or a server goes, to show one of them the trained model, or
+// doing: to save before one of them or a server goes, to copy shards, to show one of them the trained model, or
 // to choose the settings of an automatic compression.
 
 #include <optional>
@@ -9,6 +9,7 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/worker/job_checkpoints.h"
+#include "cc/worker/repair.h"
 #include "cc/worker/seat.h"
 
 namespace gradwire {
@@ -18,10 +19,13 @@ bool Any(const Standings& all, bool (proto::Standing::*says)() const) {
   return absl::c_any_of(all, [&](const auto& each) { return (each.second.*says)(); });
 }
 
-// One that no worker has asked for is a server's, which stays until its shard has been read.
-bool CallsForCheckpoint(const Standings& all, const Client& client) {
+// With one copy, one that no worker has asked for is a server's, which stays until its shard has been
+// read.
+bool CallsForCheckpoint(const Standings& all, const Client& client, const proto::View& view) {
   if (Any(all, &proto::Standing::stops))
     return Any(all, &proto::Standing::unsaved) || client.checkpoint_lacks_changes();
+  if (client.plan().spec.two_copies())
+    return SomeServerStops(view, all) && Any(all, &proto::Standing::unsaved);
   return !Any(all, &proto::Standing::foresees) && !Any(all, &proto::Standing::chooses) &&
          !absl::c_all_of(all, [](const auto& each) { return each.second.finished(); });
 }
@@ -67,7 +71,7 @@ absl::StatusOr<Foresight> Seat::Attend(proto::Standing own) {
     client_
         ->Fail(absl::CancelledError(absl::StrCat(
             "it was told to stop, as by SIGTERM",
-            result.ok()
+            result.ok() && training_.folder
                 ? absl::StrCat(", and the job has saved step ", training_.position().steps())
                 : "")))
         .IgnoreError();
@@ -89,6 +93,10 @@ absl::StatusOr<Foresight> Seat::AttendWith(ModelSpan model, proto::Standing own)
   own.set_unsaved(training_.unsaved || !training_.write_failure.ok());
   own.set_finished(finished_);
   *own.mutable_measures() = tuner_.measures();
+  const SharedView view = client_->view();
+  const bool has_copies = client_->plan().spec.two_copies();
+  if (has_copies) *own.mutable_wishes() = client_->steward().wishes();
+  own.mutable_wishes()->set_view(view->number());
   Standings all;
   absl::StatusOr<Foresight> result = Foresight();
   {
@@ -102,7 +110,13 @@ absl::StatusOr<Foresight> Seat::AttendWith(ModelSpan model, proto::Standing own)
   if (Any(all, &proto::Standing::chooses)) {
     if (const absl::Status chosen = tuner_.Choose(all); !chosen.ok()) return client_->Fail(chosen);
   }
-  if (training_.folder && CallsForCheckpoint(all, *client_)) {
+  if (has_copies) {
+    const absl::Status repaired = Repair(exchange_, *view, all);
+    GRADWIRE_RETURN_IF_ERROR(client_->status());
+    if (absl::IsUnavailable(repaired))
+      training_.env.Warn(absl::StrCat("The shards were not copied: ", repaired.message()));
+  }
+  if (training_.folder && CallsForCheckpoint(all, *client_, *view)) {
     absl::Status saved = SaveAtSummons(model, all);
     if (own.stops() && !saved.ok()) return saved;
     if (!saved.ok())

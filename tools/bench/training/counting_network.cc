@@ -41,6 +41,7 @@ class CountingNetwork : public Network {
   CountingNetwork(std::unique_ptr<Network> network, std::atomic<uint64_t>& messages)
       : network_(std::move(network)), messages_(messages) {}
 
+  Server* Hosted() const override { return network_->Hosted(); }
   std::string HostedAddress() const override { return network_->HostedAddress(); }
 
   std::unique_ptr<Link> Connect(const std::string& address) override {
