@@ -23,6 +23,7 @@
 #include "cc/rpc/client_token.h"            // IWYU pragma: export
 #include "cc/rpc/environment.h"             // IWYU pragma: export
 #include "cc/rpc/federated_dial.h"          // IWYU pragma: export
+#include "cc/rpc/file_dial.h"               // IWYU pragma: export
 #include "cc/rpc/grpc_network.h"            // IWYU pragma: export
 #include "cc/rpc/grpc_server.h"             // IWYU pragma: export
 #include "cc/table/embedding_tables.h"      // IWYU pragma: export

@@ -125,9 +125,13 @@ absl::Status CopyCheckpoint(FileSystem& files, const std::string& from, const st
   return WriteManifest(files, to, manifest);
 }
 
+bool IsOutOfReach(const absl::Status& status) {
+  return absl::IsDeadlineExceeded(status) || absl::IsUnauthenticated(status);
+}
+
 bool IsDamage(const absl::Status& status) {
   return !absl::IsUnimplemented(status) && !absl::IsPermissionDenied(status) &&
-         !absl::IsResourceExhausted(status);
+         !absl::IsResourceExhausted(status) && !IsOutOfReach(status);
 }
 
 absl::StatusOr<proto::RunState> VisitCheckpoint(

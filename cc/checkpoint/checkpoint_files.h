@@ -54,6 +54,10 @@ absl::StatusOr<proto::Manifest::Part> WritePart(
 absl::Status CopyCheckpoint(FileSystem& files, const std::string& from, const std::string& to,
                             const proto::Manifest& manifest);
 
+// Whether the files' server did not answer or did not let this process in. Such an error says
+// nothing about the files.
+bool IsOutOfReach(const absl::Status& status);
+
 // Whether a checkpoint that gave this error is damaged. If not, going back to an
 // older one would throw good work away.
 bool IsDamage(const absl::Status& status);

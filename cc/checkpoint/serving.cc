@@ -31,35 +31,36 @@
 namespace gradwire {
 namespace {
 
-FileSystem& Files() { return FileSystem::Posix(); }
-
-absl::StatusOr<Checkpoint> ReadFlat(const std::string& path, bool needs_optimizer) {
-  GRADWIRE_ASSIGN_OR_RETURN(const proto::Manifest manifest, ReadManifest(Files(), path));
+absl::StatusOr<Checkpoint> ReadFlat(FileSystem& files, const std::string& path,
+                                    bool needs_optimizer) {
+  GRADWIRE_ASSIGN_OR_RETURN(const proto::Manifest manifest, ReadManifest(files, path));
   Flattener flattener(manifest.run(), /*rank=*/0);
   const auto read = [&](const std::string& part, ByteSource& source) -> absl::Status {
     if (part == kOptimizerPart && !needs_optimizer) return absl::OkStatus();
     GRADWIRE_ASSIGN_OR_RETURN(TensorMap tensors, ReadTensorFile(source, kOnlyTheFileLimits));
     return flattener.Add(part, std::move(tensors));
   };
-  GRADWIRE_RETURN_IF_ERROR(VisitCheckpoint(Files(), path, read).status());
-  GRADWIRE_RETURN_IF_ERROR(VerifyRowFiles(Files(), path, manifest));
+  GRADWIRE_RETURN_IF_ERROR(VisitCheckpoint(files, path, read).status());
+  GRADWIRE_RETURN_IF_ERROR(VerifyRowFiles(files, path, manifest));
   Checkpoint checkpoint = std::move(flattener).Finish();
   checkpoint.path = path;
   return checkpoint;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): once for each checkpoint that the run replaces meanwhile.
-absl::StatusOr<Checkpoint> ReadNewest(const std::string& path, bool needs_optimizer) {
-  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> names, Files().List(path));
-  if (absl::c_linear_search(names, kManifestFile)) return ReadFlat(path, needs_optimizer);
-  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> paths, ListCheckpoints(Files(), path));
+absl::StatusOr<Checkpoint> ReadNewest(FileSystem& files, const std::string& path,
+                                      bool needs_optimizer) {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(path));
+  if (absl::c_linear_search(names, kManifestFile)) return ReadFlat(files, path, needs_optimizer);
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> paths, ListCheckpoints(files, path));
   if (paths.empty()) return absl::NotFoundError(absl::StrCat(path, " holds no checkpoints"));
   std::string problems;
   for (const std::string& each : paths) {
-    absl::StatusOr<Checkpoint> checkpoint = ReadFlat(each, needs_optimizer);
+    absl::StatusOr<Checkpoint> checkpoint = ReadFlat(files, each, needs_optimizer);
     if (checkpoint.ok() || !IsDamage(checkpoint.status())) return checkpoint;
-    const auto now = ListCheckpoints(Files(), path);
-    if (now.ok() && !absl::c_linear_search(*now, each)) return ReadNewest(path, needs_optimizer);
+    const auto now = ListCheckpoints(files, path);
+    if (now.ok() && !absl::c_linear_search(*now, each))
+      return ReadNewest(files, path, needs_optimizer);
     Env::System().Warn(DamagedWarning(each, checkpoint.status()));
     absl::StrAppend(&problems, "\n  ", checkpoint.status().message());
   }
@@ -113,7 +114,7 @@ absl::Status Rename(const TensorMap& weights, const WeightChoice& choice, Chosen
 }
 
 absl::StatusOr<Chosen> Choose(const std::string& path, const WeightChoice& choice) {
-  GRADWIRE_ASSIGN_OR_RETURN(Checkpoint checkpoint, ReadNewest(path, choice.ema));
+  GRADWIRE_ASSIGN_OR_RETURN(Checkpoint checkpoint, ReadNewest(*choice.files, path, choice.ema));
   if (choice.ema && !KeepsEma(checkpoint.run))
     return absl::FailedPreconditionError(absl::StrCat(path, " has no average of the weights"));
   Chosen chosen{checkpoint.path};
@@ -131,19 +132,19 @@ absl::Status WithChosen(const std::string& path, const WeightChoice& choice,
     for (;;) {
       GRADWIRE_ASSIGN_OR_RETURN(Chosen chosen, Choose(path, choice));
       absl::Status status = use(chosen);
-      if (!absl::IsNotFound(status) || Files().List(chosen.path).ok()) return status;
+      if (!absl::IsNotFound(status) || choice.files->List(chosen.path).ok()) return status;
     }
   });
 }
 
-absl::Status AddRows(Chosen& chosen) {
+absl::Status AddRows(FileSystem& files, Chosen& chosen) {
   Tables tables;
   for (const auto& [name, stored] : chosen.stored) {
     if (chosen.tables.count(stored) == 0) continue;
     GRADWIRE_ASSIGN_OR_RETURN(const TableOptions options, TableFromProto(chosen.tables[stored]));
     tables[stored] = std::make_shared<Table>(options);
   }
-  GRADWIRE_ASSIGN_OR_RETURN(auto stores, ReadTables(Files(), chosen.path, tables));
+  GRADWIRE_ASSIGN_OR_RETURN(auto stores, ReadTables(files, chosen.path, tables));
   for (const auto& [name, stored] : chosen.stored) {
     const auto table = tables.extract(stored);
     if (!table) continue;
@@ -177,14 +178,17 @@ absl::StatusOr<std::vector<Assignment>> Assignments(const TensorMap& weights,
   return assignments;
 }
 
-absl::StatusOr<std::vector<std::pair<int64_t, std::string>>> ListSteps(const std::string& folder) {
-  GRADWIRE_ASSIGN_OR_RETURN(std::vector<std::string> paths, ListCheckpoints(Files(), folder));
-  if (const auto best = ListCheckpoints(Files(), BestFolder(folder)); best.ok() && !best->empty())
-    paths.push_back(best->front());
+absl::StatusOr<std::vector<std::pair<int64_t, std::string>>> ListSteps(FileSystem& files,
+                                                                       const std::string& folder) {
+  GRADWIRE_ASSIGN_OR_RETURN(std::vector<std::string> paths, ListCheckpoints(files, folder));
+  const auto best = ListCheckpoints(files, BestFolder(folder));
+  if (IsOutOfReach(best.status())) return best.status();
+  if (best.ok() && !best->empty()) paths.push_back(best->front());
   std::vector<std::pair<int64_t, std::string>> steps;
   for (std::string& path : paths) {
-    if (const auto manifest = ReadManifest(Files(), path); manifest.ok())
-      steps.emplace_back(manifest->run().step(), std::move(path));
+    const auto manifest = ReadManifest(files, path);
+    if (IsOutOfReach(manifest.status())) return manifest.status();
+    if (manifest.ok()) steps.emplace_back(manifest->run().step(), std::move(path));
   }
   return steps;
 }
@@ -194,7 +198,7 @@ absl::StatusOr<std::vector<std::pair<int64_t, std::string>>> ListSteps(const std
 absl::StatusOr<TensorMap> ReadWeights(const std::string& path, const WeightChoice& choice) {
   TensorMap weights;
   GRADWIRE_RETURN_IF_ERROR(WithChosen(path, choice, [&](Chosen& chosen) {
-    absl::Status status = AddRows(chosen);
+    absl::Status status = AddRows(*choice.files, chosen);
     weights = std::move(chosen.weights);
     return status;
   }));
@@ -209,7 +213,7 @@ absl::Status LoadWeights(const std::string& path, const TensorMap& parameters,
     Tables tables;
     for (const auto& [name, table] : TablesAmong(parameters))
       tables[chosen.stored.count(name) > 0 ? chosen.stored.at(name) : name] = table;
-    GRADWIRE_ASSIGN_OR_RETURN(auto stores, ReadTables(Files(), chosen.path, tables));
+    GRADWIRE_ASSIGN_OR_RETURN(auto stores, ReadTables(*choice.files, chosen.path, tables));
     for (const auto& [name, table] : tables) GRADWIRE_RETURN_IF_ERROR(table->Replace(stores[name]));
     AssignAll(assignments);
     return absl::OkStatus();
@@ -219,12 +223,12 @@ absl::Status LoadWeights(const std::string& path, const TensorMap& parameters,
 absl::Status ExportWeights(const std::string& path, const std::string& file,
                            const WeightChoice& choice) {
   GRADWIRE_ASSIGN_OR_RETURN(const TensorMap weights, ReadWeights(path, choice));
-  return WriteAtomically(Files(), file,
+  return WriteAtomically(FileSystem::Posix(), file,
                          [&](ByteSink& sink) { return WriteSafetensors(weights, sink); });
 }
 
-absl::StatusOr<std::vector<int64_t>> CheckpointSteps(const std::string& folder) {
-  GRADWIRE_ASSIGN_OR_RETURN(const auto listed, ListSteps(folder));
+absl::StatusOr<std::vector<int64_t>> CheckpointSteps(const std::string& folder, FileSystem& files) {
+  GRADWIRE_ASSIGN_OR_RETURN(const auto listed, ListSteps(files, folder));
   std::vector<int64_t> steps;
   for (const auto& [step, path] : listed) {
     if (!absl::c_linear_search(steps, step)) steps.push_back(step);
@@ -232,11 +236,11 @@ absl::StatusOr<std::vector<int64_t>> CheckpointSteps(const std::string& folder) 
   return steps;
 }
 
-absl::Status GoBack(const std::string& folder, int64_t step) {
-  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<int64_t> steps, CheckpointSteps(folder));
-  GRADWIRE_ASSIGN_OR_RETURN(
-      const auto locked, CheckpointFolder::Open(Files(), folder, std::numeric_limits<int>::max()));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto listed, ListSteps(folder));
+absl::Status GoBack(const std::string& folder, int64_t step, FileSystem& files) {
+  GRADWIRE_ASSIGN_OR_RETURN(const std::vector<int64_t> steps, CheckpointSteps(folder, files));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto locked,
+                            CheckpointFolder::Open(files, folder, std::numeric_limits<int>::max()));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto listed, ListSteps(files, folder));
   for (const auto& [each, path] : listed) {
     if (each == step) return locked->AddCopy(path);
   }

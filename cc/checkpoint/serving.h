@@ -10,12 +10,13 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "cc/base/file_system.h"
 #include "cc/tensor/named_tensors.h"
 #include "cc/tensor/tensor_map.h"
 
 namespace gradwire {
 
-// Which of a checkpoint's weights are wanted, and under what names.
+// Which of a checkpoint's weights are wanted, under what names, and from where.
 struct WeightChoice {
   // The moving averages, where the run keeps them. It is an error if it keeps none.
   bool ema = false;
@@ -23,13 +24,16 @@ struct WeightChoice {
   std::string prefix;
   // Leaves out what DJL's blocks have put before the names of a TorchScript module.
   bool module_names = false;
+  // What has the checkpoint. CheckpointFiles gives those of a cluster's file server.
+  FileSystem* files = &FileSystem::Posix();
 };
 
 // Returns the weights and buffers. A job's include what its workers had not yet sent. A
 // table's rows are under its name, and their ids under that name and ".ids".
 absl::StatusOr<TensorMap> ReadWeights(const std::string& path, const WeightChoice& choice = {});
 
-// Atomically writes them to `file` as safetensors, which Hugging Face's loaders read.
+// Atomically writes them to this machine's `file` as safetensors, which Hugging Face's loaders
+// read.
 absl::Status ExportWeights(const std::string& path, const std::string& file,
                            const WeightChoice& choice = {});
 
@@ -48,12 +52,14 @@ absl::Status LoadWeights(const std::string& path, const Module& module,
 
 // Returns the steps of the checkpoints in a run's folder, the newest first, and last the best
 // one's.
-absl::StatusOr<std::vector<int64_t>> CheckpointSteps(const std::string& folder);
+absl::StatusOr<std::vector<int64_t>> CheckpointSteps(const std::string& folder,
+                                                     FileSystem& files = FileSystem::Posix());
 
 // Has the run in `folder` resume from its checkpoint of `step`, by making a copy of that the
 // newest. It removes nothing. Returns Unavailable if the run is open, and NotFound for another
 // step.
-absl::Status GoBack(const std::string& folder, int64_t step);
+absl::Status GoBack(const std::string& folder, int64_t step,
+                    FileSystem& files = FileSystem::Posix());
 
 }  // namespace gradwire
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
 #include "cc/base/running_clock.h"
@@ -56,6 +57,13 @@ bool AwaitCheckpoint(Server& server, absl::Duration grace) {
   for (bool written = false; !written && clock.Now() < deadline;)
     written = server.coordinator.AwaitCheckpointWritten(next_tick());
   return true;
+}
+
+// A job that is being stopped at the same time still has to write its last checkpoint.
+void AwaitFilesClosed(const GrpcServer& hosted, absl::Duration grace) {
+  RunningClock clock;
+  for (const absl::Time end = clock.Now() + grace; hosted.AreFilesInUse() && clock.Now() < end;)
+    absl::SleepFor(RunningClock::kTick);
 }
 
 struct Serving {
@@ -108,8 +116,10 @@ absl::StatusOr<int> Run(Serving serving) {
   // This thread now takes a second signal, which ends the process at once.
   pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
   std::cout << "Stopping, once any job has saved a checkpoint.\n" << std::flush;
+  const absl::Time told = absl::Now();
   if (!AwaitCheckpoint(server, absl::Seconds(serving.grace)))
     std::cout << "The job did not save in time.\n";
+  AwaitFilesClosed(*hosted, absl::Seconds(serving.grace) - (absl::Now() - told));
   return 0;
 }
 
@@ -126,6 +136,9 @@ absl::StatusOr<Command::Action> Prepare(const Arguments& arguments) {
     return Invalid("--federated goes with --rounds, which is at least 1, and not with --metrics");
   }
   ServeOptions& options = serving.options;
+  options.folder = arguments.Text("folder");
+  if (arguments.Has("folder") && (options.folder.empty() || !serving.federated.empty()))
+    return Invalid("--folder needs a folder's name, and does not go with --federated");
   GRADWIRE_ASSIGN_OR_RETURN(options.address,
                             Address::Parse(arguments.Text("address", "127.0.0.1:29500")));
   if (arguments.Has("metrics")) {
@@ -148,6 +161,8 @@ Command ServeCommand() {
       {{"address", "HOST:PORT",
         "Where to listen. The port 0 picks a free one. Default: 127.0.0.1:29500."},
        {"metrics", "HOST:PORT", "Where to serve Prometheus metrics, which need no token."},
+       {"folder", "DIR",
+        "Also keeps checkpoints under this folder, for workers that name it in GRADWIRE_FILES."},
        {"grace", "SECONDS", "The longest wait for that checkpoint. Default: 25."},
        {"federated", "FOLDER",
         "Runs federated rounds instead, on the folder's model.spec, weights.safetensors and "
@@ -156,7 +171,7 @@ Command ServeCommand() {
        {"rounds", "N", "With --federated: how many, counting those before a resume."},
        {"insecure", "", "Takes no TLS from the token, and may listen beyond loopback with none."}},
       {"GRADWIRE_TOKEN_FILE=token gradwire serve --address 10.0.0.5:29500",
-       "gradwire serve --federated run --rounds 300"},
+       "gradwire serve --folder /data/runs", "gradwire serve --federated run --rounds 300"},
       Prepare};
 }
 

@@ -14,6 +14,7 @@
 namespace gradwire {
 
 class Env;
+class FileSystem;
 class Network;
 
 // DiLoCo (Douillard et al., 2023): each worker takes so many steps alone, and then
@@ -70,6 +71,10 @@ struct Cluster {
 
   // Told by a thread that has waited for the job, how long that was.
   std::function<void(absl::Duration)> on_wait;
+
+  // If set, gives the files that have the checkpoint folder, in place of this machine's. They last
+  // as long as the process. UseGrpc sets it for a file server.
+  std::function<absl::StatusOr<FileSystem*>(const Cluster&)> files;
 };
 
 }  // namespace gradwire

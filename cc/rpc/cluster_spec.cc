@@ -23,7 +23,7 @@ Cluster ToCluster(const proto::ClusterSpec& spec) {
     cluster.start_timeout = absl::Milliseconds(spec.start_timeout_millis());
   if (spec.has_idle_timeout_millis())
     cluster.idle_timeout = absl::Milliseconds(spec.idle_timeout_millis());
-  UseGrpc(cluster, {ToSecurity(spec.security()), spec.bind(), spec.metrics()});
+  UseGrpc(cluster, {ToSecurity(spec.security()), spec.bind(), spec.metrics(), spec.file_server()});
   return cluster;
 }
 

@@ -107,6 +107,10 @@ class Reader {
     if (Has("GRADWIRE_JOB")) spec.set_job_name(Text("GRADWIRE_JOB"));
     spec.set_bind(Text("GRADWIRE_BIND"));
     spec.set_metrics(Text("GRADWIRE_METRICS"));
+    if (Has("GRADWIRE_FILES")) {
+      spec.set_file_server(Text("GRADWIRE_FILES"));
+      status_.Update(Annotate("GRADWIRE_FILES", Address::Parse(spec.file_server()).status()));
+    }
     *spec.mutable_security() = ReadSecurity();
     return spec;
   }

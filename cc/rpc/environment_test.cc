@@ -37,6 +37,11 @@ std::string Place(const std::string& assignments) {
                       spec.address(), absl::StrJoin(spec.servers(), "+"));
 }
 
+TEST(EnvironmentTest, AFileServerNeedsNoLauncher) {
+  EXPECT_EQ(Read("GRADWIRE_FILES=store:29500")->file_server(), "store:29500");
+  EXPECT_THAT(Read("GRADWIRE_FILES=/data"), IsInvalid("GRADWIRE_FILES"));
+}
+
 TEST(EnvironmentTest, WithNoLauncherAWorkerIsAlone) {
   EXPECT_EQ(Place(""), "0/1 local 0 at ");
   EXPECT_EQ(Place("RANK=0 WORLD_SIZE=1"), "0/1 local 0 at ");

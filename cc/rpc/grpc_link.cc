@@ -149,6 +149,11 @@ class Dialer::GrpcLink : public Link {
                     reply.status());
   }
 
+  absl::StatusOr<proto::FileReply> AskFiles(const proto::FileRequest& request,
+                                            absl::Duration longest) {
+    return Await<proto::FileReply>("/gradwire.proto.FileService/Ask", request, longest);
+  }
+
   bool IsLocal() const override { return false; }
 
  private:
@@ -341,6 +346,13 @@ std::unique_ptr<Link> Dialer::Connect(const std::string& address) const {
 
 absl::StatusOr<proto::JobStatus> Dialer::FetchStatus(const std::string& address) const {
   return GrpcLink(settings_, address).FetchStatus();
+}
+
+FileLink Dialer::ConnectFiles(const std::string& address) const {
+  return [link = std::make_shared<GrpcLink>(settings_, address)](const proto::FileRequest& request,
+                                                                 absl::Duration longest) {
+    return link->AskFiles(request, longest);
+  };
 }
 
 absl::StatusOr<FederatedLink> Dialer::ConnectFederated(const std::string& address) const {

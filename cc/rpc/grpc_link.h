@@ -9,6 +9,7 @@
 #include "absl/time/time.h"
 #include "cc/client/link.h"
 #include "cc/federated/federated_link.h"
+#include "cc/rpc/file_link.h"
 #include "cc/rpc/security.h"
 #include "proto/status.pb.h"
 
@@ -24,9 +25,10 @@ class Dialer {
   static absl::StatusOr<Dialer> Create(const Security& security, absl::Duration timeout,
                                        absl::Duration longest_call);
 
-  // These two use no proxy.
+  // These three use no proxy.
   std::unique_ptr<Link> Connect(const std::string& address) const;
   absl::StatusOr<proto::JobStatus> FetchStatus(const std::string& address) const;
+  FileLink ConnectFiles(const std::string& address) const;
 
   // Goes through the proxy that this process's variables give for the address, as proxy.h says.
   absl::StatusOr<FederatedLink> ConnectFederated(const std::string& address) const;

@@ -16,6 +16,7 @@
 #include "cc/client/link.h"
 #include "cc/client/local_link.h"
 #include "cc/rpc/address.h"
+#include "cc/rpc/file_dial.h"
 #include "cc/rpc/grpc_link.h"
 #include "cc/rpc/grpc_server.h"
 
@@ -98,6 +99,7 @@ absl::StatusOr<std::unique_ptr<Network>> Host(const Cluster& cluster, const Grpc
 }  // namespace
 
 void UseGrpc(Cluster& cluster, GrpcOptions options) {
+  if (!options.file_server.empty()) UseFileServer(cluster, options.file_server, options.security);
   cluster.connect = [options = std::move(options)](
                         const Cluster& self) -> absl::StatusOr<std::unique_ptr<Network>> {
     GRADWIRE_ASSIGN_OR_RETURN(

@@ -16,6 +16,9 @@ struct GrpcOptions {
   std::string bind;
   // HOST:PORT for that shard's Prometheus metrics. The local rank is added to the port.
   std::string metrics;
+  // HOST:PORT of the `gradwire serve --folder` that has the checkpoint folder. By default that is
+  // on this machine.
+  std::string file_server;
 };
 
 // Has the worker reach its cluster's address, or its servers, over gRPC.

@@ -14,8 +14,10 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/federated/transfer.h"
+#include "cc/rpc/file_server.h"
 #include "cc/rpc/memory_limit.h"
 #include "cc/rpc/metrics.h"
+#include "cc/rpc/served_folder.h"
 #include "cc/rpc/services.h"
 #include "cc/rpc/tls_files.h"
 #include "cc/rpc/token_keys.h"
@@ -73,6 +75,7 @@ absl::StatusOr<std::vector<Address>> OwnAddresses(const ServeOptions& options) {
 struct GrpcServer::State {
   // A job whose weights alone would fill the process's memory is refused.
   const std::shared_ptr<Server> server = std::make_shared<Server>(Env::System(), MemoryLimit());
+  std::unique_ptr<FileServer> files;
   std::vector<std::unique_ptr<grpc::Service>> services;
   std::unique_ptr<MetricsServer> metrics;
   std::unique_ptr<grpc::Server> grpc;
@@ -83,8 +86,14 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ServeOptions
   GRADWIRE_ASSIGN_OR_RETURN(const auto credentials, Credentials(options.security));
   GRADWIRE_ASSIGN_OR_RETURN(const std::vector<Address> addresses, OwnAddresses(options));
   auto state = std::make_unique<State>();
-  state->services = options.federated ? FederatedServices(options.federated, options.security)
-                                      : JobServices(*state->server, options.security);
+  if (!options.folder.empty()) {
+    if (options.federated) return Invalid("a federated server cannot serve a folder too");
+    GRADWIRE_ASSIGN_OR_RETURN(ServedFolder folder, ServedFolder::At(options.folder));
+    state->files = std::make_unique<FileServer>(std::move(folder));
+  }
+  state->services = options.federated
+                        ? FederatedServices(options.federated, options.security)
+                        : JobServices(*state->server, state->files.get(), options.security);
   if (options.metrics) {
     GRADWIRE_ASSIGN_OR_RETURN(state->metrics,
                               MetricsServer::Start(*options.metrics, [server = state->server] {
@@ -123,5 +132,7 @@ const std::shared_ptr<Server>& GrpcServer::server() const { return state_->serve
 int GrpcServer::port() const { return state_->port; }
 
 int GrpcServer::metrics_port() const { return state_->metrics ? state_->metrics->port() : 0; }
+
+bool GrpcServer::AreFilesInUse() const { return state_->files && state_->files->IsInUse(); }
 
 }  // namespace gradwire

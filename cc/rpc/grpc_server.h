@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "cc/federated/federated_server.h"
@@ -23,6 +24,8 @@ struct ServeOptions {
   std::optional<Address> metrics;
   // If set, it serves this one's clients, and no shard.
   std::shared_ptr<FederatedServer> federated;
+  // If set, a shard's server also serves the files under this folder, which must exist.
+  std::string folder;
 };
 
 // A Server on the network, for as long as this lives. Safe for concurrent use.
@@ -39,6 +42,8 @@ class GrpcServer {
   int port() const;
   // 0 if there are no metrics.
   int metrics_port() const;
+  // Whether any run has a checkpoint folder open among the files that it serves.
+  bool AreFilesInUse() const;
 
  private:
   struct State;

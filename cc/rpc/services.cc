@@ -23,6 +23,7 @@
 #include "cc/rpc/segment_pool.h"
 #include "cc/rpc/transport.h"
 #include "proto/cluster.pb.h"
+#include "proto/files.grpc.pb.h"
 #include "proto/rounds.pb.h"
 #include "proto/services.grpc.pb.h"
 #include "proto/services.pb.h"
@@ -49,7 +50,7 @@ absl::string_view TokenOf(const grpc::ServerContext& context) {
              : absl::StripPrefix({found->second.data(), found->second.size()}, kTokenPrefix);
 }
 
-// What the two services of a job have in common.
+// What the services of a job have in common.
 struct Gate {
   absl::Status Admit(const grpc::ServerContext& context) const {
     if (token.empty() || IsSameSecret(TokenOf(context), token)) return absl::OkStatus();
@@ -122,6 +123,26 @@ class ShardService : public proto::ShardService::Service {
   const SegmentPool pool_;
 };
 
+class FileService : public proto::FileService::Service {
+ public:
+  FileService(Gate gate, FileServer* files) : gate_(std::move(gate)), files_(files) {}
+
+  grpc::Status Ask(grpc::ServerContext* context, const proto::FileRequest* request,
+                   proto::FileReply* reply) override {
+    return Serve(*context, [&] {
+      GRADWIRE_RETURN_IF_ERROR(gate_.Admit(*context));
+      if (files_ == nullptr)
+        return absl::UnimplementedError("it serves no files. Start it with --folder DIR");
+      *reply = files_->Handle(*request, [&] { return context->IsCancelled(); });
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  const Gate gate_;
+  FileServer* const files_;
+};
+
 class FederatedService : public proto::FederatedService::Service {
  public:
   FederatedService(std::shared_ptr<FederatedServer> server, Security security)
@@ -169,10 +190,11 @@ class FederatedService : public proto::FederatedService::Service {
 
 }  // namespace
 
-Services JobServices(Server& server, const Security& security) {
+Services JobServices(Server& server, FileServer* files, const Security& security) {
   Services services;
   services.push_back(std::make_unique<CoordinatorService>(Gate{&server, security.token}));
   services.push_back(std::make_unique<ShardService>(Gate{&server, security.token}));
+  services.push_back(std::make_unique<FileService>(Gate{&server, security.token}, files));
   return services;
 }
 

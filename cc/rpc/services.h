@@ -7,16 +7,17 @@
 #include <vector>
 
 #include "cc/federated/federated_server.h"
+#include "cc/rpc/file_server.h"
 #include "cc/rpc/security.h"
 #include "cc/server/server.h"
 
 namespace gradwire {
 
-// The services of services.proto. They check who calls, and delegate.
+// The services of services.proto and files.proto. They check who calls, and delegate.
 using Services = std::vector<std::unique_ptr<grpc::Service>>;
 
-// `server` must outlive them.
-Services JobServices(Server& server, const Security& security);
+// `server` must outlive them, and so must `files` unless it is null.
+Services JobServices(Server& server, FileServer* files, const Security& security);
 
 Services FederatedServices(std::shared_ptr<FederatedServer> server, const Security& security);
 

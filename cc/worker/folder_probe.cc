@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "cc/base/status_macros.h"
+#include "cc/checkpoint/checkpoint_files.h"
 
 namespace gradwire {
 namespace {
@@ -28,10 +29,12 @@ absl::Status FolderProbe::Create() const {
 }
 
 absl::Status FolderProbe::Check() const {
-  if (options_.files->Open(path_).ok()) return absl::OkStatus();
+  absl::Status opened = options_.files->Open(path_).status();
+  if (opened.ok() || IsOutOfReach(opened)) return opened;
   return absl::FailedPreconditionError(absl::StrCat(
       "its checkpoint folder ", options_.folder,
-      " is not the one that the first worker has. All must share one folder, as over NFS"));
+      " is not the one that the first worker has. All must share one folder, as over NFS, or "
+      "have the same file server: run `gradwire serve --folder DIR`, and set GRADWIRE_FILES"));
 }
 
 void FolderProbe::Remove() const { options_.files->Remove(path_).IgnoreError(); }

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
+#include "cc/base/file_system.h"
 #include "cc/base/status_macros.h"
 #include "cc/checkpoint/checkpoint.h"
 #include "cc/checkpoint/checkpoint_folder.h"
@@ -59,6 +60,10 @@ absl::StatusOr<std::unique_ptr<Run>> Run::Create(std::shared_ptr<Local> local, R
   // With no link, there is nothing to choose.
   if (options.compression && options.compression->automatic && options.cluster.IsAlone())
     options.compression.reset();
+  if (options.checkpoint && options.checkpoint->files == &FileSystem::Posix() &&
+      options.cluster.files) {
+    GRADWIRE_ASSIGN_OR_RETURN(options.checkpoint->files, options.cluster.files(options.cluster));
+  }
   auto run = absl::WrapUnique(new Run(std::move(local), std::move(options)));
   Training& training = run->training_;
   training.on_summons = std::move(on_summons);

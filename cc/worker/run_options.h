@@ -23,7 +23,7 @@ struct CheckpointOptions {
   bool allow_optimizer_change = false;
   // The longest wait for a write to end.
   absl::Duration timeout = absl::Minutes(10);
-  // Must outlive the run.
+  // Must outlive the run. The default gives way to the cluster's file server, if that has one.
   FileSystem* files = &FileSystem::Posix();
 };
 

@@ -10,6 +10,7 @@
 #include "cc/algorithm/choice.h"
 #include "cc/base/env.h"
 #include "cc/base/status_macros.h"
+#include "cc/checkpoint/checkpoint_files.h"
 #include "cc/checkpoint/checkpoint_folder.h"
 #include "cc/checkpoint/manifest.h"
 #include "cc/client/link_probe.h"
@@ -34,12 +35,14 @@ double BytesOfPush(const Plan& plan) {
 }
 
 // Returns what the newest checkpoint had chosen, if it is of as many workers. Whatever is wrong
-// with the folder is for RestoreJob to say.
-std::string SavedChoice(const CheckpointOptions& options, uint32_t workers) {
-  for (const std::string& path :
-       ListCheckpoints(*options.files, options.folder).value_or(std::vector<std::string>())) {
-    if (const absl::StatusOr<proto::Manifest> manifest = ReadManifest(*options.files, path);
-        manifest.ok()) {
+// with a folder that is within reach is for RestoreJob to say.
+absl::StatusOr<std::string> SavedChoice(const CheckpointOptions& options, uint32_t workers) {
+  const auto paths = ListCheckpoints(*options.files, options.folder);
+  if (IsOutOfReach(paths.status())) return paths.status();
+  for (const std::string& path : paths.value_or(std::vector<std::string>())) {
+    const absl::StatusOr<proto::Manifest> manifest = ReadManifest(*options.files, path);
+    if (IsOutOfReach(manifest.status())) return manifest.status();
+    if (manifest.ok()) {
       const proto::ExchangeState& saved = manifest->run().exchange();
       return saved.workers() == workers ? saved.choice() : "";
     }
@@ -75,7 +78,10 @@ absl::StatusOr<Tuner> Tuner::Start(Training& training, Client& client, bool may_
 
 absl::Status Tuner::MeetAtStart(bool may_resume) {
   proto::Measures own;
-  if (may_resume) own.set_choice(SavedChoice(training_.checkpoint, client_.plan().spec.workers()));
+  if (may_resume) {
+    GRADWIRE_ASSIGN_OR_RETURN(*own.mutable_choice(),
+                              SavedChoice(training_.checkpoint, client_.plan().spec.workers()));
+  }
   GRADWIRE_ASSIGN_OR_RETURN(const auto saved, ShareWithAll(client_, "looking for a choice", own));
   const std::string& choice = saved.begin()->second.choice();
   if (!choice.empty() && choice != kAutoSpec) return Adopt(choice, "The checkpoint has a choice");

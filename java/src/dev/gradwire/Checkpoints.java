@@ -6,6 +6,7 @@ import dev.gradwire.internal.jni.Native;
 import dev.gradwire.internal.jni.NativeLoader;
 import dev.gradwire.internal.jni.TensorFiles;
 import dev.gradwire.internal.model.WeightLoader;
+import dev.gradwire.proto.ClusterSpec;
 import dev.gradwire.proto.StepList;
 import java.nio.file.Path;
 import java.util.List;
@@ -25,21 +26,38 @@ public final class Checkpoints {
   private final boolean ema;
   private final String prefix;
 
-  private Checkpoints(Path path, boolean best, boolean ema, String prefix) {
+  /** Null for the environment's. */
+  private final Cluster cluster;
+
+  private Checkpoints(Path path, Cluster cluster, boolean best, boolean ema, String prefix) {
     this.path = Objects.requireNonNull(path, "path");
+    this.cluster = cluster;
     this.best = best;
     this.ema = ema;
     this.prefix = Objects.requireNonNull(prefix, "prefix");
   }
 
   /**
-   * Names the checkpoints. It reads nothing yet.
+   * Names the checkpoints. It reads nothing yet. They are on the file server that {@code
+   * GRADWIRE_FILES} names, or else on this machine.
    *
    * @param path a run's folder, whose newest good checkpoint is used, or a single checkpoint
    * @return the checkpoints there
    */
   public static Checkpoints in(Path path) {
-    return new Checkpoints(path, false, false, "");
+    return new Checkpoints(path, null, false, false, "");
+  }
+
+  /**
+   * Names checkpoints that are where a cluster keeps its own, whatever the environment says.
+   *
+   * @param path as for {@link #in(Path)}
+   * @param cluster one with a {@linkplain Cluster.Builder#optFileServer file server}, or with none
+   *     for this machine's files
+   * @return the checkpoints there
+   */
+  public static Checkpoints in(Path path, Cluster cluster) {
+    return new Checkpoints(path, Objects.requireNonNull(cluster, "cluster"), false, false, "");
   }
 
   /**
@@ -48,7 +66,7 @@ public final class Checkpoints {
    * @return a new object
    */
   public Checkpoints withBest() {
-    return new Checkpoints(path, true, ema, prefix);
+    return new Checkpoints(path, cluster, true, ema, prefix);
   }
 
   /**
@@ -57,7 +75,7 @@ public final class Checkpoints {
    * @return a new object
    */
   public Checkpoints withEma() {
-    return new Checkpoints(path, best, true, prefix);
+    return new Checkpoints(path, cluster, best, true, prefix);
   }
 
   /**
@@ -67,7 +85,7 @@ public final class Checkpoints {
    * @return a new object
    */
   public Checkpoints withPrefix(String start) {
-    return new Checkpoints(path, best, ema, start);
+    return new Checkpoints(path, cluster, best, ema, start);
   }
 
   /**
@@ -81,18 +99,20 @@ public final class Checkpoints {
     Objects.requireNonNull(model.getBlock(), "the model has no block yet");
     TensorFiles.prepare(model.getNDManager());
     WeightLoader.initialize(model, inputShapes);
-    WeightLoader.load(source(), ema, prefix, model.getBlock());
+    ClusterSpec files = files();
+    WeightLoader.load(files.toByteArray(), source(files), ema, prefix, model.getBlock());
   }
 
   /**
    * Atomically writes the weights and buffers as safetensors. Those of a TorchScript module have
    * its own names, so that Hugging Face's loaders read them.
    *
-   * @param file such as {@code model.safetensors}
+   * @param file on this machine, such as {@code model.safetensors}
    */
   public void export(Path file) {
-    NativeLoader.load();
-    Native.exportWeights(source(), ema, Native.utf8(prefix), Native.utf8(file));
+    ClusterSpec files = files();
+    Native.exportWeights(
+        files.toByteArray(), source(files), ema, Native.utf8(prefix), Native.utf8(file));
   }
 
   /**
@@ -101,8 +121,10 @@ public final class Checkpoints {
    * @return the newest first, and last the best one's
    */
   public List<Long> getSteps() {
-    NativeLoader.load();
-    return Native.parse(StepList.parser(), Native.checkpointSteps(Native.utf8(path)))
+    ClusterSpec files = files();
+    return Native.parse(
+            StepList.parser(),
+            Native.checkpointSteps(files.toByteArray(), Native.utf8(Cluster.nameOf(path, files))))
         .getStepsList();
   }
 
@@ -113,11 +135,18 @@ public final class Checkpoints {
    * @param step one of {@link #getSteps}
    */
   public void goBack(long step) {
-    NativeLoader.load();
-    Native.goBack(Native.utf8(path), step);
+    ClusterSpec files = files();
+    Native.goBack(files.toByteArray(), Native.utf8(Cluster.nameOf(path, files)), step);
   }
 
-  private byte[] source() {
-    return Native.utf8(best ? path.resolve("best") : path);
+  private ClusterSpec files() {
+    NativeLoader.load();
+    return cluster == null
+        ? Native.parse(ClusterSpec.parser(), Native.fileServerFromEnvironment())
+        : cluster.spec;
+  }
+
+  private byte[] source(ClusterSpec files) {
+    return Native.utf8(Cluster.nameOf(best ? path.resolve("best") : path, files));
   }
 }

@@ -160,6 +160,13 @@ public final class Cluster {
         .spec.toBuilder().setAddress(address).build();
   }
 
+  /** Returns the core's name for a checkpoint folder. No working directory counts on a server. */
+  static String nameOf(Path folder, ClusterSpec files) {
+    return files.getFileServer().isEmpty()
+        ? folder.toFile().getAbsolutePath()
+        : folder.toString().isEmpty() ? "." : folder.toString();
+  }
+
   /** Builds a {@link Cluster}. {@link Gradwire.Builder#build} checks the settings. */
   public static final class Builder {
     private final ClusterSpec.Builder spec;
@@ -241,6 +248,18 @@ public final class Cluster {
      */
     public Builder optServers(String... addresses) {
       spec.clearServers().addAllServers(List.of(addresses));
+      return this;
+    }
+
+    /**
+     * Keeps the checkpoints on a process of {@code gradwire serve --folder DIR}, so that the
+     * workers need share no folder. The checkpoint folder's path then counts from DIR.
+     *
+     * @param address its {@code HOST:PORT}; by default empty, for this machine's own files
+     * @return this builder
+     */
+    public Builder optFileServer(String address) {
+      spec.setFileServer(Objects.requireNonNull(address, "address"));
       return this;
     }
 

@@ -600,6 +600,9 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     /** Null for the defaults. */
     private Duration timeout;
 
+    /** Null for no checkpoints. */
+    private Path checkpointFolder;
+
     private Builder() {}
 
     /**
@@ -720,14 +723,14 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
      * Saves checkpoints in the background, at an interval and at the end, and resumes from the
      * newest.
      *
-     * @param folder a folder for this run alone, which is created if need be
+     * @param folder a folder for this run alone, which is created if need be. It is on the
+     *     cluster's {@linkplain Cluster.Builder#optFileServer file server}, if there is one
      * @param everySteps the interval, or 0 to save only by hand and at the end
      * @return this builder
      */
     public Builder optCheckpoint(Path folder, int everySteps) {
       require(everySteps >= 0, "the steps between checkpoints must be at least 0", everySteps);
-      spec.setCheckpointFolder(
-          Objects.requireNonNull(folder, "folder").toAbsolutePath().toString());
+      checkpointFolder = Objects.requireNonNull(folder, "folder");
       spec.setCheckpointEverySteps(everySteps);
       return this;
     }
@@ -857,6 +860,9 @@ public final class Gradwire extends TrainingListenerAdapter implements AutoClose
     private RunSpec toSpec() {
       spec.setLazyZeros(tensorCache > 0);
       spec.setCluster(cluster.spec).setTimeoutMillis(Duration.ofMinutes(10).toMillis());
+      if (checkpointFolder != null) {
+        spec.setCheckpointFolder(Cluster.nameOf(checkpointFolder, cluster.spec));
+      }
       if (timeout != null) {
         spec.setTimeoutMillis(timeout.toMillis());
         spec.getClusterBuilder().setTimeoutMillis(timeout.toMillis());

@@ -246,8 +246,15 @@ public final class Native {
   /** Keeps LibTorch from rewriting the graph of a TorchScript module after its first passes. */
   public static native void keepGraph(long module);
 
+  /**
+   * Returns a serialized {@code ClusterSpec} with the environment's file server, if there is one.
+   * The next four methods take such a spec as {@code files}.
+   */
+  public static native byte[] fileServerFromEnvironment();
+
   /** Overwrites the parameters, and the buffers of these TorchScript modules, from a checkpoint. */
   public static native void loadWeights(
+      byte[] files,
       byte[] path,
       boolean ema,
       byte[] prefix,
@@ -255,12 +262,13 @@ public final class Native {
       byte[][] modulePrefixes,
       long[] modules);
 
-  public static native void exportWeights(byte[] path, boolean ema, byte[] prefix, byte[] file);
+  public static native void exportWeights(
+      byte[] files, byte[] path, boolean ema, byte[] prefix, byte[] file);
 
   /** Returns a serialized {@code StepList}. */
-  public static native byte[] checkpointSteps(byte[] folder);
+  public static native byte[] checkpointSteps(byte[] files, byte[] folder);
 
-  public static native void goBack(byte[] folder, long step);
+  public static native void goBack(byte[] files, byte[] folder, long step);
 
   /** Each converts between a serialized {@code ModelSpec} and its text. */
   public static native byte[] parseModelSpec(byte[] text);

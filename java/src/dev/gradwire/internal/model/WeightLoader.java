@@ -36,7 +36,7 @@ public final class WeightLoader {
   }
 
   /** If a weight is missing or does not fit, none changes. */
-  public static void load(byte[] path, boolean ema, String prefix, Block block) {
+  public static void load(byte[] files, byte[] path, boolean ema, String prefix, Block block) {
     // A shared parameter has several names, and a checkpoint has the first.
     Set<Parameter> seen = new HashSet<>();
     Map<String, NDArray> arrays = new LinkedHashMap<>();
@@ -47,6 +47,7 @@ public final class WeightLoader {
     }
     List<TorchScriptModule> modules = ParameterTable.modulesOf(block);
     Native.loadWeights(
+        files,
         path,
         ema,
         Native.utf8(prefix),
