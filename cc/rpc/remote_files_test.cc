@@ -230,6 +230,7 @@ TEST_F(RemoteFilesTest, ARestartFailsAWriteAndNotARead) {
   const auto source = files->Open("old").value();
   const auto sink = files->Create("new").value();
   ASSERT_OK(sink->Append(bytes));
+  EXPECT_EQ(fs::file_size(root + "/new"), 2 * kFileChunkBytes) << "it holds back at most a chunk";
   server.reset();
   auto read = std::async(std::launch::async, [&] { return Rest(*source); });
   absl::SleepFor(kHasty);
@@ -249,6 +250,22 @@ TEST_F(RemoteFilesTest, ALockKeepsOutCallersAndTheServersOwnMachine) {
   EXPECT_THAT(files->Lock("lock"), FailsWith(Code::kUnavailable, "is locked"));
   lock.reset();
   EXPECT_OK(files->Lock("lock"));
+}
+
+TEST_F(RemoteFilesTest, ALockEndsWithTheCallThatHoldsItAndNotWithItsLease) {
+  const FileLink link = Dialer::Create({}, kPatient, kPatient)->ConnectFiles(address());
+  Request request;
+  request.set_kind(Request::LOCK);
+  request.set_path("lock");
+  request.set_holder(1);
+  ASSERT_OK(link(request, kPatient));
+  ASSERT_TRUE(server->AreFilesInUse());
+  request.set_kind(Request::HOLD);
+  ASSERT_FALSE(link(request, kHoldTime / 2).ok());
+  for (const absl::Time end = absl::Now() + kLeaseTime / 2; server->AreFilesInUse();
+       absl::SleepFor(absl::Milliseconds(10)))
+    ASSERT_LT(absl::Now(), end);
+  EXPECT_OK(FileSystem::Posix().Lock(root + "/lock"));
 }
 
 TEST_F(RemoteFilesTest, ALockOutlastsARestart) {
