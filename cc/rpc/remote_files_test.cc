@@ -215,7 +215,7 @@ TEST_F(RemoteFilesTest, ACopyAfterALinkThatOnlySeemedToFailSparesTheOriginal) {
   ASSERT_OK(Write(*files, "old", "weights"));
   const auto lossy = DialThrough(
       [](const Request& request, const FileLink& link) -> Reply {
-        Reply reply = link(request, kPatient);
+        const Reply reply = link(request, kPatient);
         return request.kind() == Request::LINK ? absl::UnavailableError("lost on purpose") : reply;
       },
       kHasty);
