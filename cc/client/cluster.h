@@ -14,6 +14,7 @@
 namespace gradwire {
 
 class Env;
+class FileSystem;
 class Minutes;
 class Network;
 
@@ -79,6 +80,10 @@ struct Cluster {
   std::string store;
   // What this process knows of its program's gatherings. UseGrpc sets it.
   std::shared_ptr<Minutes> minutes;
+
+  // If set, gives the files that have the checkpoint folder, in place of this machine's. They last
+  // as long as the process. UseGrpc sets it for a file server.
+  std::function<absl::StatusOr<FileSystem*>(const Cluster&)> files;
 };
 
 }  // namespace gradwire

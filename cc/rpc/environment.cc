@@ -109,6 +109,10 @@ class Reader {
     spec.set_store(Text("GRADWIRE_STORE"));
     spec.set_bind(Text("GRADWIRE_BIND"));
     spec.set_metrics(Text("GRADWIRE_METRICS"));
+    if (Has("GRADWIRE_FILES")) {
+      spec.set_file_server(Text("GRADWIRE_FILES"));
+      status_.Update(Annotate("GRADWIRE_FILES", Address::Parse(spec.file_server()).status()));
+    }
     *spec.mutable_security() = ReadSecurity();
     return spec;
   }

@@ -17,6 +17,7 @@
 #include "cc/client/local_link.h"
 #include "cc/client/peers.h"
 #include "cc/rpc/address.h"
+#include "cc/rpc/file_dial.h"
 #include "cc/rpc/grpc_link.h"
 #include "cc/rpc/grpc_server.h"
 #include "cc/server/minutes.h"
@@ -102,6 +103,7 @@ absl::StatusOr<std::unique_ptr<Network>> HostServer(const Cluster& cluster, cons
 
 void UseGrpc(Cluster& cluster, GrpcOptions options) {
   cluster.minutes = std::make_shared<Minutes>();
+  if (!options.file_server.empty()) UseFileServer(cluster, options.file_server, options.security);
   cluster.connect = [options = std::move(options)](
                         const Cluster& self) -> absl::StatusOr<std::unique_ptr<Network>> {
     GRADWIRE_ASSIGN_OR_RETURN(
