@@ -4,6 +4,7 @@
 //
 //   soak_worker train FOLDER    until the file FOLDER.stop exists
 //   soak_worker audit FOLDER    the newest checkpoint
+//   soak_worker survive FILE    with two copies, until FILE exists. It checks each step itself
 //   soak_worker visit MIB       three steps of Adam, on a model of that size
 //   soak_worker save MIB        the same, with the peak size before and after a checkpoint
 //   soak_worker stay MIB        six visits in turn, with the resident size after each
@@ -66,6 +67,42 @@ absl::Status Train(const std::string& folder) {
   return absl::OkStatus();
 }
 
+// Each worker counts its steps in a column of its own, in every row and so on every shard.
+absl::Status Survive(const std::string& stop) {
+  RunOptions options;
+  GRADWIRE_ASSIGN_OR_RETURN(options.cluster, ClusterFromEnvironment());
+  options.cluster.sum_over_workers = true;
+  options.cluster.timeout = absl::Seconds(6);
+  options.cluster.start_timeout = absl::Minutes(2);
+  const int rank = options.cluster.rank;
+  const at::Tensor weights = at::zeros({kSize / kWorkers, kWorkers}).requires_grad_();
+  const at::Tensor counts = weights.detach();
+  GRADWIRE_ASSIGN_OR_RETURN(const auto server, ParameterServer::Create({Sgd{}}, options));
+  GRADWIRE_RETURN_IF_ERROR(server->Register("w", {weights}));
+  GRADWIRE_RETURN_IF_ERROR(server->Resume());
+  while (!std::filesystem::exists(stop)) {
+    const int64_t step = server->progress().steps;
+    const at::Tensor before = counts[0].clone();
+    weights.mutable_grad() = at::zeros(weights.sizes());
+    weights.grad().select(1, rank).fill_(-1);
+    GRADWIRE_RETURN_IF_ERROR(server->Step(1));
+    if (!counts.eq(counts[0]).all().item<bool>())
+      return Invalid("step ", step, " is applied in part");
+    // One that has had to join again is at a later step.
+    const at::Tensor added = counts[0] - before;
+    if (server->progress().steps == step + 1 &&
+        (added[rank].item<float>() != 1 || added.max().item<float>() > 1 ||
+         added.min().item<float>() < 0))
+      return Invalid("step ", step, " has lost a gradient, or has one twice");
+    absl::SleepFor(absl::Milliseconds(10));
+  }
+  GRADWIRE_RETURN_IF_ERROR(server->Finish());
+  std::cout << "ends with the counts";
+  for (int each = 0; each < kWorkers; ++each) std::cout << ' ' << counts[0][each].item<int64_t>();
+  std::cout << '\n';
+  return absl::OkStatus();
+}
+
 void PrintSize(const std::string& key) {
   std::ifstream status("/proc/self/status");
   for (std::string line; std::getline(status, line);) {
@@ -122,6 +159,7 @@ absl::Status Audit(const std::string& folder) {
 }
 
 absl::Status RunMode(const std::string& mode, const std::string& argument) {
+  if (mode == "survive") return Survive(argument);
   if (mode == "visit") return Visit(std::stoll(argument));
   if (mode == "save") return Visit(std::stoll(argument), /*saves=*/true);
   if (mode == "stay") return Stay(std::stoll(argument));

@@ -12,9 +12,8 @@ namespace gradwire {
 
 std::string ArithmeticOf(const Plan& plan) {
   const auto any = [&](const auto& test) {
-    return absl::c_any_of(plan.tensors, [&](const Plan::Tensor& each) {
-      return each.is_parameter() && test(each);
-    });
+    return absl::c_any_of(
+        plan.tensors, [&](const Plan::Tensor& each) { return each.is_parameter() && test(each); });
   };
   if (any([](const Plan::Tensor& each) { return each.type == at::kDouble; })) {
     return absl::StrCat("float64 by ", __builtin_cpu_is("intel") ? "Intel's " : "",

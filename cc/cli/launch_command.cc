@@ -16,14 +16,13 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/cli/commands.h"
+#include "cc/cli/roster.h"
 #include "cc/cli/supervisor.h"
 #include "cc/rpc/address.h"
 #include "cc/rpc/environment.h"
 
 namespace gradwire {
 namespace {
-
-constexpr int64_t kMostWorkers = 256;
 
 using Variables = std::map<std::string, std::string>;
 
@@ -32,6 +31,7 @@ struct Launch {
   int64_t workers = 0;
   int64_t restarts = 0;
   int64_t port = 0;
+  int64_t copies = 0;
   double grace = 25;
 };
 
@@ -80,6 +80,20 @@ absl::StatusOr<std::vector<Process>> Workers(const Launch& launch, const Variabl
   return workers;
 }
 
+absl::StatusOr<Ending> RunOnce(const Launch& launch, Variables common) {
+  std::vector<Process> workers;
+  int store_port = 0;
+  {
+    // It is held meanwhile, so that worker 0 gets another.
+    GRADWIRE_ASSIGN_OR_RETURN(const BoundSocket free, BoundSocket::At({"127.0.0.1", 0}));
+    store_port = free.port();
+    common["GRADWIRE_STORE"] = Address{"127.0.0.1", store_port}.ToString();
+    GRADWIRE_ASSIGN_OR_RETURN(workers, Workers(launch, common));
+  }
+  GRADWIRE_ASSIGN_OR_RETURN(const auto roster, Roster::Create(workers.size(), store_port, common));
+  return RunTogether(workers, absl::Seconds(launch.grace), *roster);
+}
+
 absl::StatusOr<int> Supervise(const Launch& launch) {
   GRADWIRE_ASSIGN_OR_RETURN(const Security security, SecurityFromEnvironment());
   if (const std::string outer = DescribeLauncher(); !outer.empty()) {
@@ -95,10 +109,9 @@ absl::StatusOr<int> Supervise(const Launch& launch) {
   }
   if (ProcessEnvironment("GRADWIRE_JOB").empty())
     common["GRADWIRE_JOB"] = "launch-" + RandomDigits().substr(0, 16);
+  if (launch.copies > 0) common["GRADWIRE_COPIES"] = std::to_string(launch.copies);
   for (int64_t restarts = 0;; ++restarts) {
-    GRADWIRE_ASSIGN_OR_RETURN(const std::vector<Process> workers, Workers(launch, common));
-    GRADWIRE_ASSIGN_OR_RETURN(const Ending ending,
-                              RunTogether(workers, absl::Seconds(launch.grace)));
+    GRADWIRE_ASSIGN_OR_RETURN(const Ending ending, RunOnce(launch, common));
     if (ending.status == 0 || ending.told_to_stop || restarts == launch.restarts)
       return ending.status;
     std::cerr << absl::StrCat("gradwire: starting the job again (restart ", restarts + 1, " of ",
@@ -112,8 +125,11 @@ absl::StatusOr<Command::Action> Prepare(const Arguments& arguments) {
   GRADWIRE_RETURN_IF_ERROR(arguments.Read("restarts", launch.restarts));
   GRADWIRE_RETURN_IF_ERROR(arguments.Read("port", launch.port));
   GRADWIRE_RETURN_IF_ERROR(arguments.Read("grace", launch.grace));
-  if (launch.workers < 1 || launch.workers > kMostWorkers)
-    return Invalid("it needs -n, with from 1 to ", kMostWorkers, " workers");
+  GRADWIRE_RETURN_IF_ERROR(arguments.Read("copies", launch.copies));
+  if (arguments.Has("copies") && launch.copies != 1 && launch.copies != 2)
+    return Invalid("--copies must be 1 or 2");
+  if (launch.workers < 1 || launch.workers > kMostLaunchedWorkers)
+    return Invalid("it needs -n, with from 1 to ", kMostLaunchedWorkers, " workers");
   if (launch.restarts < 0 || launch.grace < 0)
     return Invalid("--restarts and --grace must be at least 0");
   if (launch.port < 0 || launch.port > 65535) return Invalid("--port must be from 0 to 65535");
@@ -131,9 +147,11 @@ Command LaunchCommand() {
       "Runs the command once for each worker, with the variables that Cluster.fromEnvironment\n"
       "reads and, unless they are set, a new token and job name. Each gets its share of the "
       "cores,\n"
-      "unless OMP_NUM_THREADS is set. If one fails, the rest are stopped. SIGTERM or Ctrl-C\n"
-      "lets them save a checkpoint, and a second one kills them. No process is left behind.",
+      "unless OMP_NUM_THREADS is set. If one fails, the rest are stopped. But with two copies\n"
+      "they go on, and it alone is started again. SIGTERM or Ctrl-C lets them save a checkpoint,\n"
+      "and a second one kills them. No process is left behind.",
       {{"workers", "N", "The number of workers.", 'n'},
+       {"copies", "N", "With 2, the job outlives the loss of any one process. Default: 1."},
        {"restarts", "N",
         "How often to start a failed job again. One that saves checkpoints resumes. Default: 0."},
        {"port", "PORT", "Where worker 0 listens, for gradwire status. Default: a free one."},

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/escaping.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "cc/base/errors.h"
@@ -34,15 +35,22 @@ sigset_t BlockStopSignals() {
 
 // Prints what has changed about the job.
 void Log(const proto::JobStatus& before, const proto::JobStatus& now) {
+  for (const proto::View::Change& each : now.view().changes()) {
+    if (now.view().job() != before.view().job() || each.view() > before.view().number())
+      std::cout << "View " << each.view() << ": " << absl::Utf8SafeCHexEscape(each.what()) << '\n'
+                << std::flush;
+  }
   if (before.state() == now.state() && before.last_end() == now.last_end()) return;
-  if (before.state() == "training" || before.last_end() != now.last_end())
+  // With two copies, the job may only have got another coordinator.
+  if ((before.state() == "training" && !now.has_view()) || before.last_end() != now.last_end())
     std::cout << "The job has ended: " << now.last_end() << ".\n";
-  if (now.state() == "training")
+  if (now.state() == "training" && now.view().reign() <= 1)
     std::cout << "A job has started, with workers: " << now.workers_size() << ".\n";
   std::cout.flush();
 }
 
-// Has any job save, and waits until it has. Returns false if it did not within `grace`.
+// Has any job save or take over the shards, and waits until it has. Returns false if it did not
+// within `grace`.
 bool AwaitCheckpoint(Server& server, absl::Duration grace) {
   RunningClock clock;
   const absl::Time deadline = clock.Now() + grace;
@@ -110,7 +118,7 @@ absl::StatusOr<int> Run(Serving serving) {
   // Describe also drives the coordinator, which has no thread of its own.
   const timespec tick = absl::ToTimespec(RunningClock::kTick);
   for (proto::JobStatus last; sigtimedwait(&signals, nullptr, &tick) < 0;) {
-    const proto::JobStatus now = server.coordinator.Describe();
+    const proto::JobStatus now = server.Describe();
     Log(std::exchange(last, now), now);
   }
   // This thread now takes a second signal, which ends the process at once.
@@ -136,6 +144,9 @@ absl::StatusOr<Command::Action> Prepare(const Arguments& arguments) {
     return Invalid("--federated goes with --rounds, which is at least 1, and not with --metrics");
   }
   ServeOptions& options = serving.options;
+  options.witness = arguments.Has("witness");
+  if (options.witness && !serving.federated.empty())
+    return Invalid("--witness does not go with --federated");
   options.folder = arguments.Text("folder");
   if (arguments.Has("folder") && (options.folder.empty() || !serving.federated.empty()))
     return Invalid("--folder needs a folder's name, and does not go with --federated");
@@ -157,10 +168,12 @@ Command ServeCommand() {
       "Serves one shard of one job after another. Workers bring the model and the optimizer,\n"
       "and list their servers in GRADWIRE_SERVERS. The token comes from GRADWIRE_TOKEN or\n"
       "GRADWIRE_TOKEN_FILE, and TLS from GRADWIRE_TLS_CERT, _KEY, _CA and _MUTUAL.\n"
-      "On SIGTERM it has the job save a checkpoint, and then stops.",
+      "On SIGTERM it has the job save a checkpoint and, with two copies, take over its shards.",
       {{"address", "HOST:PORT",
         "Where to listen. The port 0 picks a free one. Default: 127.0.0.1:29500."},
        {"metrics", "HOST:PORT", "Where to serve Prometheus metrics, which need no token."},
+       {"witness", "",
+        "Holds no shard, and decides the views of jobs that name it in GRADWIRE_STORE."},
        {"folder", "DIR",
         "Also keeps checkpoints under this folder, for workers that name it in GRADWIRE_FILES."},
        {"grace", "SECONDS", "The longest wait for that checkpoint. Default: 25."},

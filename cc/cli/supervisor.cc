@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstddef>
@@ -76,6 +77,7 @@ absl::StatusOr<pid_t> Fork(int signal) {
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
   for (const int each : {SIGPIPE, SIGTTOU}) std::signal(each, SIG_DFL);
+  if (process.function) _exit(process.function());
   std::vector<char*> words;
   words.reserve(process.command.size() + 1);
   for (const std::string& word : process.command) words.push_back(const_cast<char*>(word.c_str()));
@@ -111,7 +113,8 @@ void KillDescendants() {
 
 class Group {
  public:
-  explicit Group(absl::Duration grace) : grace_(grace) {
+  Group(const std::vector<Process>& processes, absl::Duration grace, Overseer& overseer)
+      : processes_(processes), grace_(grace), overseer_(overseer) {
     const sigset_t watched = WatchedSignals();
     signals_ = signalfd(-1, &watched, SFD_CLOEXEC | SFD_NONBLOCK);
   }
@@ -122,16 +125,10 @@ class Group {
     close(signals_);
   }
 
-  absl::Status Start(const Process& process, size_t number) {
-    for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
-      if (!outputs_.emplace_back(absl::StrCat("[", number, "] "), stream).is_open() || signals_ < 0)
-        return absl::ErrnoToStatus(errno, "cannot make a pipe");
-    }
-    GRADWIRE_ASSIGN_OR_RETURN(const pid_t child, Fork(SIGKILL));
-    for (auto each = std::prev(outputs_.end(), 2); each != outputs_.end(); ++each)
-      child == 0 ? each->TakeOver() : each->Listen();
-    if (child == 0) Become(process);
-    running_[child] = number;
+  absl::Status StartAll() {
+    GRADWIRE_ASSIGN_OR_RETURN(aide_, Start(overseer_.Aide(), "gradwire: "));
+    for (size_t number = 0; number < processes_.size(); ++number)
+      GRADWIRE_RETURN_IF_ERROR(Start(number));
     return absl::OkStatus();
   }
 
@@ -143,7 +140,11 @@ class Group {
       for (const PrefixedOutput& each : outputs_) waits.push_back({each.descriptor(), POLLIN, 0});
       poll(waits.data(), waits.size(),
            static_cast<int>(absl::ToInt64Milliseconds(RunningClock::kTick)));
-      for (PrefixedOutput& each : outputs_) each.Forward();
+      outputs_.remove_if([](PrefixedOutput& each) {
+        each.Forward();
+        if (!each.is_open()) each.Drain();
+        return !each.is_open();
+      });
       for (signalfd_siginfo info{}; read(signals_, &info, sizeof(info)) > 0;)
         info.ssi_signo == SIGCHLD ? Reap() : Stop(static_cast<int>(info.ssi_signo));
       if (clock_.Now() < terminate_at_) continue;
@@ -154,22 +155,68 @@ class Group {
   }
 
  private:
+  absl::StatusOr<pid_t> Start(const Process& process, const std::string& prefix) {
+    for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+      if (!outputs_.emplace_back(prefix, stream).is_open() || signals_ < 0)
+        return absl::ErrnoToStatus(errno, "cannot make a pipe");
+    }
+    GRADWIRE_ASSIGN_OR_RETURN(const pid_t child, Fork(SIGKILL));
+    for (auto each = std::prev(outputs_.end(), 2); each != outputs_.end(); ++each)
+      child == 0 ? each->TakeOver() : each->Listen();
+    if (child == 0) Become(process);
+    return child;
+  }
+
+  absl::Status Start(size_t number) {
+    GRADWIRE_ASSIGN_OR_RETURN(const pid_t child,
+                              Start(processes_[number], absl::StrCat("[", number, "] ")));
+    running_[child] = number;
+    return absl::OkStatus();
+  }
+
+  std::set<size_t> Running() const {
+    std::set<size_t> numbers;
+    for (const auto& [child, number] : running_) numbers.insert(number);
+    return numbers;
+  }
+
   void Reap() {
     int status = 0;
     for (pid_t child = 0; (child = waitpid(-1, &status, WNOHANG)) > 0;) {
+      if (child == aide_)
+        aide_ = WIFSIGNALED(status) && !running_.empty()
+                    ? Start(overseer_.Aide(), "gradwire: ").value_or(0)
+                    : 0;
       const auto ended = running_.extract(child);
-      if (!ended || ExitStatus(status) == 0 || ending_.status != 0) continue;
-      ending_.status = ExitStatus(status);
-      for (PrefixedOutput& each : outputs_) each.Forward();
-      std::cerr << absl::StrCat(
-          "gradwire: worker ", ended.mapped(),
-          WIFSIGNALED(status)
-              ? absl::StrCat(" was ended by a signal: ", strsignal(WTERMSIG(status)))
-              : absl::StrCat(" exited with status ", ending_.status),
-          ".\n");
-      terminate_at_ = clock_.Now() + kAfterFailure;
-      kill_at_ = terminate_at_ + kAfterFailure;
+      if (ended && ending_.status == 0) TakeEnd(child, ended.mapped(), status);
     }
+    if (const std::optional<int> outcome = overseer_.Outcome(Running());
+        outcome && ending_.status == 0) {
+      ending_.status = *outcome;
+      running_.clear();
+    }
+    if (running_.empty() && aide_ != 0) kill(aide_, SIGKILL);
+  }
+
+  void TakeEnd(pid_t child, size_t number, int status) {
+    const Overseer::Verdict verdict = overseer_.Judge(number, ExitStatus(status), Running());
+    if (ExitStatus(status) == 0) return;
+    for (PrefixedOutput& each : outputs_) each.Forward();
+    std::cerr << absl::StrCat(
+        "gradwire: worker ", number,
+        WIFSIGNALED(status) ? absl::StrCat(" was ended by a signal: ", strsignal(WTERMSIG(status)))
+                            : absl::StrCat(" exited with status ", ExitStatus(status)),
+        std::array{". The job goes on without it", ". It is started again",
+                   ""}[static_cast<size_t>(verdict)],
+        ".\n");
+    // A wrapper script may have left the program itself behind.
+    if (verdict != Overseer::Verdict::kFail) kill(-child, SIGKILL);
+    if (verdict == Overseer::Verdict::kLeaveOut ||
+        (verdict == Overseer::Verdict::kRestart && Start(number).ok()))
+      return;
+    ending_.status = ExitStatus(status);
+    terminate_at_ = clock_.Now() + kAfterFailure;
+    kill_at_ = terminate_at_ + kAfterFailure;
   }
 
   void Stop(int signal) {
@@ -179,7 +226,11 @@ class Group {
     kill_at_ = std::min(kill_at_, terminate_at_ + (at_once ? absl::ZeroDuration() : grace_));
   }
 
+  const std::vector<Process>& processes_;
   const absl::Duration grace_;
+  Overseer& overseer_;
+  // 0 if it is not running.
+  pid_t aide_ = 0;
   int signals_;
   std::list<PrefixedOutput> outputs_;
   std::map<pid_t, size_t> running_;
@@ -209,10 +260,10 @@ absl::StatusOr<int> RunSupervisor(absl::FunctionRef<absl::StatusOr<int>()> super
   return ExitStatus(status);
 }
 
-absl::StatusOr<Ending> RunTogether(const std::vector<Process>& processes, absl::Duration grace) {
-  Group group(grace);
-  for (size_t number = 0; number < processes.size(); ++number)
-    GRADWIRE_RETURN_IF_ERROR(group.Start(processes[number], number));
+absl::StatusOr<Ending> RunTogether(const std::vector<Process>& processes, absl::Duration grace,
+                                   Overseer& overseer) {
+  Group group(processes, grace, overseer);
+  GRADWIRE_RETURN_IF_ERROR(group.StartAll());
   return group.Await();
 }
 

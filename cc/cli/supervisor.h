@@ -3,7 +3,12 @@
 
 #include <sys/types.h>
 
+#include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,6 +25,29 @@ struct Process {
   std::map<std::string, std::string> variables;
   // Empty for all of this process's own.
   std::vector<int> cores;
+  // If set, a copy of this process runs it in place of the command.
+  std::function<int()> function;
+};
+
+// Knows whether the rest of a group can go on without a process that has ended.
+class Overseer {
+ public:
+  enum class Verdict : uint8_t {
+    // It has succeeded, or the rest go on without it.
+    kLeaveOut,
+    kRestart,
+    // A failure is then that of the group.
+    kFail,
+  };
+
+  virtual ~Overseer() = default;
+
+  // Runs beside the group for as long as that does, and is started again if it is killed.
+  virtual Process Aide() const = 0;
+  // Takes the status as a shell would give it. `running` has the numbers of the rest.
+  virtual Verdict Judge(size_t number, int status, const std::set<size_t>& running) = 0;
+  // Returns the group's status, if none of those that are running has any more to do.
+  virtual std::optional<int> Outcome(const std::set<size_t>& running) const = 0;
 };
 
 // How a group of processes ended.
@@ -35,9 +63,10 @@ struct Ending {
 absl::StatusOr<int> RunSupervisor(absl::FunctionRef<absl::StatusOr<int>()> supervise);
 
 // For a supervisor: runs the processes, with "[N] " before each line of their output,
-// until all have ended. A failure stops the rest. After a signal to stop they get
-// SIGTERM, and `grace` to end. Nothing that they started is left running.
-absl::StatusOr<Ending> RunTogether(const std::vector<Process>& processes, absl::Duration grace);
+// until all have ended. A failure stops the rest, unless `overseer` says otherwise. After a signal
+// to stop they get SIGTERM, and `grace` to end. Nothing that they started is left running.
+absl::StatusOr<Ending> RunTogether(const std::vector<Process>& processes, absl::Duration grace,
+                                   Overseer& overseer);
 
 }  // namespace gradwire
 

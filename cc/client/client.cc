@@ -51,7 +51,10 @@ Client::Client(Cluster cluster, Plan plan, std::unique_ptr<Network> network,
       // With one copy, a job that saves goes back to its checkpoint once the server has returned.
       router_(peers_, !has_copies_ && plan_.spec.has_checkpoint_every_steps(), RouterEvents()),
       lookout_(router_, {lifeline_.Tie([this](const absl::Status& why) { StartFailing(why); }),
-                         lifeline_.Tie([this] { Summon(); })}) {}
+                         lifeline_.Tie([this] { Summon(); }),
+                         lifeline_.Tie([this](uint64_t view, const Host& host) {
+                           TakeDeath(view, host, {});
+                         })}) {}
 
 Peers::Owner Client::AsOwner() {
   return {[this] { return !status().ok(); },
@@ -123,20 +126,16 @@ void Client::Insist(const SharedRequest& request, const std::function<void(Reply
 
 void Client::TakeDeath(uint64_t view, const Host& host, const absl::Status& sign) {
   if (failover_) return failover_->TakeDeath(view, host);
-  if (!IsWorker(host)) {
-    return StartFailing(Explain(absl::UnavailableError(
-        absl::StrCat(router_.ErrandTo(*router_.view(), host).name,
-                     " has died, and there is no checkpoint to go back to: ", sign.message()))));
-  }
-  if (host.id() == router_.view()->coordinator()) {
-    return End(Explain(absl::UnavailableError(
-        absl::StrCat(NameOf(host), " could not be reached: ", sign.message()))));
-  }
+  const std::string how =
+      absl::StrCat(" could not be reached: ", sign.message(),
+                   IsWorker(host) ? "" : ". There is no checkpoint to go back to");
+  const std::string name = router_.ErrandTo(*router_.view(), host).name;
+  if (host.id() == router_.view()->coordinator())
+    return End(Explain(absl::UnavailableError(name + how)));
   // The coordinator may know that it has failed for another reason, or has finished.
   proto::CoordinatorRequest request = NewRequest();
   request.mutable_fail()->set_dead_rank(host.number());
-  request.mutable_fail()->set_reason(
-      absl::StrCat("at ", host.address(), " could not be reached: ", sign.message()));
+  request.mutable_fail()->set_reason((IsWorker(host) ? "at " + host.address() : name) + how);
   Insist(Shared(std::move(request)), [](const Reply& /*reply*/) {});
 }
 
@@ -232,8 +231,8 @@ absl::StatusOr<std::vector<proto::Contribution>> Client::Gather(proto::Gather ga
     yielded_ = false;
   }
   *request.mutable_gather() = std::move(gather);
-  GRADWIRE_ASSIGN_OR_RETURN(const Reply reply, in_background ? Ask(std::move(request))
-                                                             : Meet(std::move(request)));
+  GRADWIRE_ASSIGN_OR_RETURN(const Reply reply,
+                            in_background ? Ask(std::move(request)) : Meet(std::move(request)));
   if (reply.yielded()) return Yield();
   if (reply.gathered().empty()) return Fail(absl::InternalError("a gathering had nobody in it"));
   return std::vector<proto::Contribution>(reply.gathered().begin(), reply.gathered().end());
@@ -253,7 +252,9 @@ absl::Status Client::Leave() {
   if (failover_) failover_->ExpectEnd();
   const absl::Status status = Meet(std::move(request)).status();
   // With two copies, the others may have heard of the end and gone before this one could.
-  return absl::IsOutOfRange(status) || (has_copies_ && !absl::IsCancelled(status)) ? absl::OkStatus() : status;
+  return absl::IsOutOfRange(status) || (has_copies_ && !absl::IsCancelled(status))
+             ? absl::OkStatus()
+             : status;
 }
 
 // Under the client's `mutex_`, but for `made` and `is_pinned`.
@@ -275,12 +276,13 @@ std::shared_ptr<Client::Calls> Client::Start(Requests requests) {
       calls->is_pinned |= IsPinned(request);
     }
   }
-  router_.Call(std::move(requests), [this, calls](uint32_t shard, absl::StatusOr<ShardReplies> replies) {
-    const absl::MutexLock lock(&mutex_);
-    calls->failure.Update(replies.status());
-    if (replies.ok()) calls->replies[shard] = *std::move(replies);
-    ++calls->answered;
-  });
+  router_.Call(std::move(requests),
+               [this, calls](uint32_t shard, absl::StatusOr<ShardReplies> replies) {
+                 const absl::MutexLock lock(&mutex_);
+                 calls->failure.Update(replies.status());
+                 if (replies.ok()) calls->replies[shard] = *std::move(replies);
+                 ++calls->answered;
+               });
   return calls;
 }
 

@@ -32,9 +32,9 @@
 
 namespace gradwire {
 
-// A worker's end of the protocol, for one stay in one job: its requests and its heartbeat. It has no
-// thread. Requests go on by callbacks and timers, and a function that needs an answer waits for it in
-// Env::Await. With two copies, a request outlives the process that it was sent to.
+// A worker's end of the protocol, for one stay in one job: its requests and its heartbeat. It has
+// no thread. Requests go on by callbacks and timers, and a function that needs an answer waits for
+// it in Env::Await. With two copies, a request outlives the process that it was sent to.
 //
 // The first failure ends the client, tells the job, and is what every later call returns. One
 // thread may train while another gathers in the background or calls the shards. The functions that
@@ -153,7 +153,8 @@ class Client {
 
   // In client_joining.cc. These wait.
   absl::Status Enter(bool recovering);
-  absl::StatusOr<proto::CoordinatorReply> Apply(const proto::CoordinatorRequest& join, Errand errand);
+  absl::StatusOr<proto::CoordinatorReply> Apply(const proto::CoordinatorRequest& join,
+                                                Errand errand);
   absl::StatusOr<proto::CoordinatorReply> FindJob(proto::CoordinatorRequest join,
                                                   absl::Duration patience, proto::View& stored);
   absl::Status EnterView(const proto::CoordinatorRequest& join, proto::View stored);
@@ -170,7 +171,8 @@ class Client {
 
   // These do not. `done` may never be called once the client has ended.
   // Asks until there is an answer. Any failure ends the client.
-  void Insist(const SharedRequest& request, const std::function<void(proto::CoordinatorReply)>& done);
+  void Insist(const SharedRequest& request,
+              const std::function<void(proto::CoordinatorReply)>& done);
   void Beat();
   void TakeDeath(uint64_t view, const Host& host, const absl::Status& sign);
   void StartFailing(const absl::Status& why);

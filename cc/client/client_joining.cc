@@ -47,13 +47,15 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Join(const Cluster& cluster, con
                                                      std::function<void()> on_summons) {
   GRADWIRE_ASSIGN_OR_RETURN(std::unique_ptr<Client> client,
                             Connect(cluster, plan, std::move(on_summons)));
-  if (const absl::Status status = client->Enter(recovering); !status.ok()) return client->Fail(status);
+  if (const absl::Status status = client->Enter(recovering); !status.ok())
+    return client->Fail(status);
   return client;
 }
 
 absl::Status Client::Recall(const Cluster& cluster, const Plan& plan) {
   GRADWIRE_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(cluster, plan, [] {}));
-  GRADWIRE_ASSIGN_OR_RETURN(const proto::View stored, client->AwaitStore({}, cluster.start_timeout));
+  GRADWIRE_ASSIGN_OR_RETURN(const proto::View stored,
+                            client->AwaitStore({}, cluster.start_timeout));
   if (MayBeRunning(stored)) client->FetchMinutes(stored);
   return client->status();
 }
@@ -75,7 +77,8 @@ absl::Status Client::Enter(bool recovering) {
   proto::View stored;
   absl::StatusOr<Reply> reply;
   do {
-    reply = has_copies_ ? FindJob(request, patience, stored) : Apply(request, ToFounder(cluster_, patience));
+    reply = has_copies_ ? FindJob(request, patience, stored)
+                        : Apply(request, ToFounder(cluster_, patience));
   } while (reply.ok() && reply->pending());
   GRADWIRE_RETURN_IF_ERROR(reply.status());
   if (reply->welcome().job() == 0 || !IsWhole(reply->welcome().view(), plan_.shards))
@@ -122,7 +125,8 @@ absl::StatusOr<Reply> Client::FindJob(proto::CoordinatorRequest join, absl::Dura
     if (MayBeRunning(stored)) {
       const Host& coordinator = *FindHost(stored, stored.coordinator());
       join.set_job(stored.job());
-      absl::StatusOr<Reply> reply = Apply(join, {NameOf(coordinator), router_.AddressOf(coordinator)});
+      absl::StatusOr<Reply> reply =
+          Apply(join, {NameOf(coordinator), router_.AddressOf(coordinator)});
       if (!may_mend(reply.status())) return reply;
     }
     join.clear_job();
@@ -155,9 +159,10 @@ absl::Status Client::EnterView(const proto::CoordinatorRequest& join, proto::Vie
                        lifeline_.Tie([this] { Notify([] {}); })});
   failover_->Follow(stored);
   GRADWIRE_RETURN_IF_ERROR(Await([&] { return router_.is_settled(); }));
-  steward_ = std::make_unique<Steward>(router_, lookout_, own.id(), lifeline_.Tie([this] {
-                                         if (!IsSummoned()) Summon();
-                                       }));
+  steward_ =
+      std::make_unique<Steward>(router_, lookout_, *failover_, own.id(), lifeline_.Tie([this] {
+        if (!IsSummoned()) Summon();
+      }));
   if (!cluster_.minutes) return absl::OkStatus();
   if (!is_founder) FetchMinutes(stored);
   cluster_.minutes->Begin();

@@ -22,7 +22,8 @@ absl::StatusOr<proto::View> Client::ReadStore() {
   return stored;
 }
 
-absl::Status Client::ChangeView(uint64_t number, const proto::View& stored, const proto::View& next) {
+absl::Status Client::ChangeView(uint64_t number, const proto::View& stored,
+                                const proto::View& next) {
   if (view()->number() == number) failover_->Propose(stored, next);
   return Await([&] { return view()->number() > number && router_.is_settled(); });
 }
@@ -36,11 +37,13 @@ absl::Status Client::CallHost(const proto::View& view, const Host& host, ShardRe
     each.set_job(view.job());
     each.set_view(view.number());
   }
-  Errand errand{NameOf(host), router_.AddressOf(host), cluster_.timeout / 16, Errand::Refusal::kDeath};
+  Errand errand{NameOf(host), router_.AddressOf(host), cluster_.timeout / 16,
+                Errand::Refusal::kDeath};
   errand.awaited = true;
-  GRADWIRE_ASSIGN_OR_RETURN(const ShardReplies replies, AwaitOne<ShardReplies>([&](const auto& done) {
-    peers_.Call(std::move(errand), std::make_shared<ShardRequests>(std::move(requests)), done);
-  }));
+  GRADWIRE_ASSIGN_OR_RETURN(
+      const ShardReplies replies, AwaitOne<ShardReplies>([&](const auto& done) {
+        peers_.Call(std::move(errand), std::make_shared<ShardRequests>(std::move(requests)), done);
+      }));
   return replies.empty() || !replies.back().has_view() ? absl::OkStatus()
                                                        : absl::AbortedError("the view has changed");
 }

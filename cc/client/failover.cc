@@ -73,11 +73,11 @@ Failover::Failover(Router& router, Lookout& lookout, proto::CoordinatorRequest o
 
 void Failover::Follow(const proto::View& view) {
   if (view.job() != own_.job()) {
-    return events_.on_end(absl::FailedPreconditionError(absl::StrCat(
-        "the job's view must change, but the store at ", peers_.cluster().store,
-        view.job() == 0 ? " has just been restarted, and no longer has it"
-                        : " has given its name to another job",
-        ". A restart resumes from the last checkpoint")));
+    return events_.on_end(absl::FailedPreconditionError(
+        absl::StrCat("the job's view must change, but the store at ", peers_.cluster().store,
+                     view.job() == 0 ? " has just been restarted, and no longer has it"
+                                     : " has given its name to another job",
+                     ". A restart resumes from the last checkpoint")));
   }
   if (!view.end().empty()) return events_.on_end(absl::FailedPreconditionError(view.end()));
   const proto::JobSpec& spec = own_.join().spec();
@@ -92,8 +92,8 @@ void Failover::Follow(const proto::View& view) {
   is_canvassing_ = has_proposed_ = false;
   lock.Release();
   if (FindHost(view, own_.join().token()) == nullptr) {
-    return events_.on_end(absl::AbortedError(
-        absl::StrCat("the job has gone on without worker ", own_.rank(), ", which could not be reached")));
+    return events_.on_end(absl::AbortedError(absl::StrCat(
+        "the job has gone on without worker ", own_.rank(), ", which could not be reached")));
   }
   if (before) Log(*before, view);
   if (before) Dismiss(*before, view);
@@ -210,7 +210,8 @@ void Failover::Ring(const SharedView& view, const std::vector<Host>& hosts, bool
     Gone gone;
     for (const Host& each : poll->silent) gone[each.id()] = "could not be reached";
     const bool can_go_on = !gone.empty() && Without(*view, gone).end().empty();
-    if (can_go_on) return is_last_round ? Drop(view->number(), gone) : Ring(view, poll->silent, true);
+    if (can_go_on)
+      return is_last_round ? Drop(view->number(), gone) : Ring(view, poll->silent, true);
     // The others may have gone on without this one.
     peers_.Propose({}, {}, lifeline_.Tie([this, view](const absl::StatusOr<proto::View>& stored) {
       if (stored.ok() && stored->job() == view->job()) Follow(*stored);
@@ -220,7 +221,7 @@ void Failover::Ring(const SharedView& view, const std::vector<Host>& hosts, bool
   };
   for (const Host& host : hosts) {
     peers_.Ask({NameOf(host), router_.AddressOf(host), peers_.cluster().timeout / 32},
-               LookIn(view->number(), absl::ZeroDuration()),
+               LookIn(*view, absl::ZeroDuration()),
                lifeline_.Tie([poll, host, conclude](const absl::StatusOr<Reply>& reply) {
                  if (poll->Add(host, reply.ok())) conclude();
                }));
@@ -251,8 +252,9 @@ void Failover::Propose(const proto::View& stored, const proto::View& next) {
     } else if (!next.end().empty()) {
       End(own->number(), absl::FailedPreconditionError(next.end()));
     } else {
-      End(own->number(), Annotate(absl::StrCat("the job needs a new view (", next.changes().rbegin()->what(), ")"),
-                                  decided.status()));
+      End(own->number(),
+          Annotate(absl::StrCat("the job needs a new view (", next.changes().rbegin()->what(), ")"),
+                   decided.status()));
     }
   };
   peers_.Propose(std::move(errand), std::move(proposal), lifeline_.Tie(take));

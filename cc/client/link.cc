@@ -18,7 +18,8 @@ class WitnessStore : public ViewStore {
     *request.mutable_proposal() = proposal;
     link_->Ask(request, [done = std::move(done)](absl::StatusOr<proto::CoordinatorReply> reply) {
       if (!reply.ok()) return done(reply.status());
-      if (!reply->has_view()) return done(absl::UnimplementedError("it is no witness of this release"));
+      if (!reply->has_view())
+        return done(absl::UnimplementedError("it is no witness of this release"));
       done(std::move(*reply->mutable_view()));
     });
   }

@@ -52,7 +52,7 @@ class Network {
 
   // Neither waits, and so neither fails. The result must not outlive this.
   virtual std::unique_ptr<Link> Connect(const std::string& address) = 0;
-  // Takes Cluster::store. Unless it is overridden, that must be a witness.
+  // Takes Cluster::store, and is called once. Unless it is overridden, that must be a witness.
   virtual std::unique_ptr<ViewStore> ConnectStore(const std::string& store);
 };
 

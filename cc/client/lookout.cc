@@ -18,10 +18,11 @@ absl::Duration BetweenLooks(const Cluster& cluster) {
 
 }  // namespace
 
-SharedRequest LookIn(uint64_t view, absl::Duration wait) {
+SharedRequest LookIn(const proto::View& view, absl::Duration wait) {
   auto request = std::make_shared<proto::CoordinatorRequest>();
   request->mutable_heartbeat();
-  request->set_view(view);
+  request->set_job(view.job());
+  request->set_view(view.number());
   request->set_wait_millis(absl::ToInt64Milliseconds(wait));
   return request;
 }
@@ -68,13 +69,16 @@ void Lookout::Watch(const SharedView& view, const Host& host, bool is_first) {
   if (view->number() == 0 && IsWorker(host)) errand.patience = absl::InfiniteDuration();
   const auto take = [this, view, host](const absl::StatusOr<Reply>& reply) {
     if (!reply.ok()) return view == router_.view() ? events_.on_failure(reply.status()) : void();
+    // One that was leaving has been started again before anybody noticed.
+    if (reply->pending() && host.is_leaving() && !IsWorker(host))
+      return events_.on_death(view->number(), host);
     if (reply->pending()) return Watch(view, host, /*is_first=*/false);
     Take(view, host, *reply);
     router_.peers().After(BetweenLooks(cluster_),
                           lifeline_.Tie([=] { Watch(view, host, /*is_first=*/false); }));
   };
   router_.AskHost(view, host, std::move(errand),
-                  LookIn(view->number(), is_first ? absl::ZeroDuration() : LongestHold(cluster_)),
+                  LookIn(*view, is_first ? absl::ZeroDuration() : LongestHold(cluster_)),
                   lifeline_.Tie(take));
 }
 
@@ -82,14 +86,14 @@ void Lookout::AwaitReturn(const SharedView& view, const Host& server) {
   Errand errand{NameOf(server), server.address()};
   errand.is_wanted = router_.ErrandTo(*view, server).is_wanted;
   const auto take = [this, view, server](const absl::StatusOr<Reply>& reply) {
-    router_.peers().After(BetweenLooks(cluster_), lifeline_.Tie([=] { AwaitReturn(view, server); }));
+    router_.peers().After(BetweenLooks(cluster_),
+                          lifeline_.Tie([=] { AwaitReturn(view, server); }));
     const absl::MutexLock lock(&mutex_);
     if (view != router_.view()) return;
     spare_.erase(server.number());
     if (reply.ok() && reply->pending()) spare_.insert(server.number());
   };
-  router_.peers().Ask(std::move(errand), LookIn(view->number(), absl::ZeroDuration()),
-                      lifeline_.Tie(take));
+  router_.peers().Ask(std::move(errand), LookIn(*view, absl::ZeroDuration()), lifeline_.Tie(take));
 }
 
 // NOLINTEND(misc-no-recursion)

@@ -24,12 +24,15 @@ class Lookout {
     std::function<void(const absl::Status&)> on_failure;
     // With one copy: a server has been told to stop.
     std::function<void()> on_stop;
+    // With two, for a death that no call has failed of.
+    std::function<void(uint64_t view, const Host& host)> on_death;
   };
 
   // `router` must outlive this.
   Lookout(Router& router, Events events) : router_(router), events_(std::move(events)) {}
 
-  // Looks in on the hosts of this view, for as long as the router has it. `own` is this worker's id.
+  // Looks in on the hosts of this view, for as long as the router has it. `own` is this worker's
+  // id.
   void Follow(const SharedView& view, uint64_t own);
 
   // With two copies: adds what it knows of the servers.
@@ -53,7 +56,7 @@ class Lookout {
 };
 
 // Returns a request that any server answers within `wait`, whatever its job.
-SharedRequest LookIn(uint64_t view, absl::Duration wait);
+SharedRequest LookIn(const proto::View& view, absl::Duration wait);
 
 // How long a server may hold a call that it has no answer for.
 absl::Duration LongestHold(const Cluster& cluster);

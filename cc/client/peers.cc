@@ -19,7 +19,8 @@ Peers::Peers(Env& env, const Cluster& cluster, Network& network, Owner owner)
       cluster_(cluster),
       network_(network),
       owner_(std::move(owner)),
-      store_(cluster.copies > 1 && !cluster.IsAlone() ? network.ConnectStore(cluster.store) : nullptr) {}
+      store_(cluster.copies > 1 && !cluster.IsAlone() ? network.ConnectStore(cluster.store)
+                                                      : nullptr) {}
 
 // NOLINTBEGIN(misc-no-recursion): each callback starts the next request.
 
@@ -62,7 +63,8 @@ void Peers::Spawn(Env::Task task) { env_.Spawn(Callback(std::move(task))); }
 
 void Peers::Ask(Errand errand, const SharedRequest& request,
                 const Done<proto::CoordinatorReply>& done) {
-  const auto attempt = [this, address = errand.address, request](Done<proto::CoordinatorReply> then) {
+  const auto attempt = [this, address = errand.address,
+                        request](Done<proto::CoordinatorReply> then) {
     ControlLink(address)->Ask(*request, std::move(then));
   };
   Persist<proto::CoordinatorReply>({std::move(errand), CappedClock(env_.Now())}, attempt, done);

@@ -187,10 +187,11 @@ void Router::SendCall(const SharedView& view, uint64_t number,
   for (const Host* host : holders) {
     const bool is_reader = host == holders.front();
     const auto send = [=] {
-      CallHost(view, *host, is_reader ? requests : second, [=](absl::StatusOr<ShardReplies> replies) {
-        if (tally->Add(is_reader, replies) && Close(view->number(), number))
-          order->served(std::move(replies));
-      });
+      CallHost(view, *host, is_reader ? requests : second,
+               [=](absl::StatusOr<ShardReplies> replies) {
+                 if (tally->Add(is_reader, replies) && Close(view->number(), number))
+                   order->served(std::move(replies));
+               });
     };
     if (IsHere(*host)) {
       here.emplace_back(send);
@@ -209,8 +210,9 @@ bool Router::Close(uint64_t view, uint64_t number, absl::FunctionRef<void()> not
 
 const std::string& Router::AddressOf(const Host& host) const {
   // Two workers may know one server by different names.
-  return IsWorker(host) || host.number() >= cluster_.servers.size() ? host.address()
-                                                                    : cluster_.servers[host.number()];
+  return IsWorker(host) || host.number() >= cluster_.servers.size()
+             ? host.address()
+             : cluster_.servers[host.number()];
 }
 
 bool Router::IsHere(const Host& host) const {
@@ -234,7 +236,8 @@ Errand Router::ErrandTo(const proto::View& view, const Host& host) const {
   return errand;
 }
 
-bool Router::TakeAsDeath(const proto::View& view, const Host& host, const absl::Status& result) const {
+bool Router::TakeAsDeath(const proto::View& view, const Host& host,
+                         const absl::Status& result) const {
   // With two copies, a process that does not know the job has taken the place of one that did.
   if (!IsRefused(result) && !(view.number() > 0 && absl::IsNotFound(result))) return false;
   events_.on_death(view.number(), host, result);
@@ -253,11 +256,12 @@ void Router::AskHost(const SharedView& view, const Host& host, Errand errand,
 void Router::CallHost(const SharedView& view, const Host& host, const SharedRequests& requests,
                       Done<ShardReplies> done) {
   peers_.Call(ErrandTo(*view, host), requests,
-              lifeline_.Tie([this, view, host, done = std::move(done)](absl::StatusOr<ShardReplies> replies) {
-                if (replies.ok() && !replies->empty() && replies->back().has_view())
-                  return events_.on_view(replies->back().view());
-                if (!TakeAsDeath(*view, host, replies.status())) done(std::move(replies));
-              }));
+              lifeline_.Tie(
+                  [this, view, host, done = std::move(done)](absl::StatusOr<ShardReplies> replies) {
+                    if (replies.ok() && !replies->empty() && replies->back().has_view())
+                      return events_.on_view(replies->back().view());
+                    if (!TakeAsDeath(*view, host, replies.status())) done(std::move(replies));
+                  }));
 }
 
 }  // namespace gradwire

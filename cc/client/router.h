@@ -69,8 +69,8 @@ class Router {
 
   // For a request to one host, which is not held back, and is dropped with its view.
   Errand ErrandTo(const proto::View& view, const Host& host) const;
-  void AskHost(const SharedView& view, const Host& host, Errand errand, const SharedRequest& request,
-               Done<proto::CoordinatorReply> done);
+  void AskHost(const SharedView& view, const Host& host, Errand errand,
+               const SharedRequest& request, Done<proto::CoordinatorReply> done);
   void CallHost(const SharedView& view, const Host& host,
                 const std::shared_ptr<const ShardRequests>& requests, Done<ShardReplies> done);
 
@@ -108,7 +108,8 @@ class Router {
   const bool awaits_restarts_;
   const Events events_;
   // Those of `view_`. A repeat may look at the first after this has gone.
-  const std::shared_ptr<std::atomic<uint64_t>> shared_number_ = std::make_shared<std::atomic<uint64_t>>(0);
+  const std::shared_ptr<std::atomic<uint64_t>> shared_number_ =
+      std::make_shared<std::atomic<uint64_t>>(0);
   std::atomic<uint64_t>& number_ = *shared_number_;
   std::atomic<uint64_t> reign_ = 0;
 

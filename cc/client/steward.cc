@@ -32,9 +32,11 @@ proto::View Wished(const proto::View& view, const proto::Wishes& wishes, const C
   return wishes.store_is_empty() ? Reseeded(next) : next;
 }
 
-Steward::Steward(Router& router, const Lookout& lookout, uint64_t own, std::function<void()> summon)
+Steward::Steward(Router& router, const Lookout& lookout, Failover& failover, uint64_t own,
+                 std::function<void()> summon)
     : router_(router),
       lookout_(lookout),
+      failover_(failover),
       own_(own),
       summon_(std::move(summon)),
       next_look_(peers_.env().Now() + timeout_ / 4) {
@@ -68,7 +70,7 @@ void Steward::Tick() {  // NOLINT(misc-no-recursion): by a timer.
   const SharedView view = router_.view();
   const auto first = absl::c_find_if(
       view->hosts(), [](const Host& each) { return IsWorker(each) && !each.is_leaving(); });
-  if (first == view->hosts().end() || first->id() != own_ || !router_.is_settled()) return;
+  const bool acts = first != view->hosts().end() && first->id() == own_ && router_.is_settled();
   proto::Wishes seen;
   lookout_.Describe(seen);
   const absl::Time now = peers_.env().Now();
@@ -84,12 +86,12 @@ void Steward::Tick() {  // NOLINT(misc-no-recursion): by a timer.
   // Training goes on first, unless the programs are busy elsewhere.
   const bool is_ripe = steps_ >= kStepsBeforeRepair || !seen.stopping().empty() ||
                        now - view_since_ >= std::min(timeout_ / 8, absl::Seconds(1));
-  const bool is_due = now >= next_try_ && is_ripe && WantsCopies(*view, seen);
+  const bool is_due = acts && now >= next_try_ && is_ripe && WantsCopies(*view, seen);
   if (is_looking_ || !(is_due || now >= next_look_)) return;
   is_looking_ = true;
   lock.Release();
   peers_.Propose({}, {}, lifeline_.Tie([=](const absl::StatusOr<proto::View>& stored) {
-    TakeStored(view, stored, is_due);
+    TakeStored(view, stored, acts, is_due);
   }));
 }
 
@@ -107,13 +109,14 @@ bool Steward::WantsCopies(const proto::View& view, const proto::Wishes& now) {
 }
 
 void Steward::TakeStored(const SharedView& view, const absl::StatusOr<proto::View>& stored,
-                         bool is_due) {
+                         bool acts, bool is_due) {
+  if (stored.ok() && stored->job() == view->job()) failover_.Follow(*stored);
   const absl::Time now = peers_.env().Now();
-  const bool is_empty = stored.ok() && stored->job() == 0;
+  const bool is_empty = acts && stored.ok() && stored->job() == 0;
   absl::ReleasableMutexLock lock(&mutex_);
   is_looking_ = false;
   next_look_ = now + timeout_ / 4;
-  if (view->number() != view_ || !(is_due || is_empty)) return;
+  if (view != router_.view() || !(is_due || is_empty)) return;
   store_is_empty_ = is_empty;
   next_try_ = now + std::exchange(backoff_, std::min(2 * backoff_, timeout_));
   lock.Release();

@@ -10,6 +10,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "cc/base/async.h"
+#include "cc/client/failover.h"
 #include "cc/client/lookout.h"
 #include "cc/client/router.h"
 #include "proto/cluster.pb.h"
@@ -21,12 +22,14 @@ proto::View Wished(const proto::View& view, const proto::Wishes& wishes, const C
                    std::set<uint64_t> leaving = {});
 
 // Calls the workers of a job with two copies together when shards should be copied, or the store
-// needs the view again. Each worker has one, and that of the view's first worker acts. Safe for
+// needs the view again. Each worker has one, and that of the view's first worker does so. Each
+// also looks at the store now and then, in case no other process has told it of a view. Safe for
 // concurrent use.
 class Steward {
  public:
   // The references must outlive this. `own` is the worker's id. Any thread calls `summon`.
-  Steward(Router& router, const Lookout& lookout, uint64_t own, std::function<void()> summon);
+  Steward(Router& router, const Lookout& lookout, Failover& failover, uint64_t own,
+          std::function<void()> summon);
 
   proto::Wishes wishes() const;
 
@@ -40,11 +43,13 @@ class Steward {
   void Tick();
   bool WantsCopies(const proto::View& view, const proto::Wishes& now)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void TakeStored(const SharedView& view, const absl::StatusOr<proto::View>& stored, bool is_due);
+  void TakeStored(const SharedView& view, const absl::StatusOr<proto::View>& stored, bool acts,
+                  bool is_due);
 
   Router& router_;
   Peers& peers_ = router_.peers();
   const Lookout& lookout_;
+  Failover& failover_;
   const uint64_t own_;
   const std::function<void()> summon_;
   const absl::Duration timeout_ = peers_.cluster().timeout;

@@ -5,8 +5,8 @@
 
 namespace gradwire {
 
-// Changes the view's holders as Repaired describes, and moves as few shards as it can. Returns false,
-// and changes nothing, if no host can hold one.
+// Changes the view's holders as Repaired describes, and moves as few shards as it can. Returns
+// false, and changes nothing, if no host can hold one.
 bool PlaceCopies(proto::View& view);
 
 }  // namespace gradwire

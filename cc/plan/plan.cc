@@ -178,7 +178,8 @@ absl::StatusOr<Plan> Plan::Draft(proto::JobSpec spec, double max_shard_bytes) {
     return Invalid(
         "tables cannot be combined with local steps, which auto takes too, since only the shards "
         "have their rows");
-  if (const double share = (spec.two_copies() ? 2 : 1) * bytes / plan.shards; share > max_shard_bytes) {
+  if (const double share = (spec.two_copies() ? 2 : 1) * bytes / plan.shards;
+      share > max_shard_bytes) {
     return absl::ResourceExhaustedError(
         absl::StrFormat("each shard would hold %.0f bytes of weights, and this server has room for "
                         "%.0f. Add servers",

@@ -55,7 +55,7 @@ std::string NameShards(const std::vector<int>& shards) {
              : absl::StrCat(shards.size() == 1 ? "shard " : "shards ", absl::StrJoin(shards, ", "));
 }
 
-// Names the losses since shards were last copied, which together have taken one.
+// The losses that together have taken a shard are among these.
 std::string RecentChanges(const proto::View& view) {
   std::string text;
   for (int i = std::max(0, view.changes_size() - 3); i < view.changes_size(); ++i)
@@ -88,7 +88,8 @@ Host HostOfServer(uint32_t place, const std::string& address, uint64_t view) {
 }
 
 const Host* FindHost(const proto::View& view, uint64_t id) {
-  const auto found = absl::c_find_if(view.hosts(), [&](const Host& each) { return each.id() == id; });
+  const auto found =
+      absl::c_find_if(view.hosts(), [&](const Host& each) { return each.id() == id; });
   return found == view.hosts().end() ? nullptr : &*found;
 }
 
@@ -101,6 +102,12 @@ bool HoldsAny(const proto::View& view, uint64_t host) {
   return absl::c_any_of(view.shards(), [&](const proto::View::Holders& holders) {
     return absl::c_linear_search(holders.hosts(), host);
   });
+}
+
+int LeastCopies(const proto::View& view) {
+  int least = view.shards().empty() ? 0 : view.shards(0).hosts_size();
+  for (const proto::View::Holders& each : view.shards()) least = std::min(least, each.hosts_size());
+  return least;
 }
 
 bool IsWhole(const proto::View& view, uint32_t shards) {
@@ -143,7 +150,8 @@ proto::View Without(proto::View view, const std::map<uint64_t, std::string>& gon
       *view.add_hosts() = each;
       continue;
     }
-    clauses.push_back(absl::StrCat(NameOf(each), " ", each.is_leaving() ? "has left" : gone.at(each.id())));
+    clauses.push_back(
+        absl::StrCat(NameOf(each), " ", each.is_leaving() ? "has left" : gone.at(each.id())));
     view.set_losses(view.losses() + (each.is_leaving() ? 0 : 1));
   }
   std::vector<int> lost;
@@ -182,7 +190,8 @@ proto::View Repaired(const proto::View& view, const std::set<uint64_t>& leaving,
       copied.push_back(shard);
   }
   if (!copied.empty()) {
-    clauses.push_back(absl::StrCat(NameShards(copied), copied.size() == 1 ? " is" : " are", " copied"));
+    clauses.push_back(
+        absl::StrCat(NameShards(copied), copied.size() == 1 ? " is" : " are", " copied"));
     next.set_repairs(next.repairs() + 1);
   }
   if (clauses.empty()) return view;

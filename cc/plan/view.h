@@ -28,6 +28,8 @@ Host HostOfServer(uint32_t place, const std::string& address, uint64_t view);
 const Host* FindHost(const proto::View& view, uint64_t id);
 bool Holds(const proto::View& view, uint64_t host, uint32_t shard);
 bool HoldsAny(const proto::View& view, uint64_t host);
+// The number of holders of the shard that has the fewest.
+int LeastCopies(const proto::View& view);
 // Whether it has a coordinator, and a holder for each of so many shards.
 bool IsWhole(const proto::View& view, uint32_t shards);
 

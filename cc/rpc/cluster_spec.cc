@@ -16,9 +16,12 @@ namespace {
 // Java makes a Cluster for each of its calls, and all those of one worker must share these.
 std::shared_ptr<Minutes> MinutesOf(const Cluster& cluster) {
   static absl::Mutex& mutex = *new absl::Mutex();
-  static auto& all = *new std::map<std::tuple<std::string, std::string, int>, std::shared_ptr<Minutes>>();
+  static auto& all =
+      *new std::map<std::tuple<std::string, std::string, int>, std::shared_ptr<Minutes>>();
   const absl::MutexLock lock(&mutex);
-  return all.try_emplace({cluster.job_name, FoundingAddress(cluster), cluster.rank}, cluster.minutes).first->second;
+  return all
+      .try_emplace({cluster.job_name, FoundingAddress(cluster), cluster.rank}, cluster.minutes)
+      .first->second;
 }
 
 }  // namespace

@@ -154,6 +154,13 @@ class Dialer::GrpcLink : public Link {
     return Await<proto::FileReply>("/gradwire.proto.FileService/Ask", request, longest);
   }
 
+  void AskEtcd(const proto::etcd::TxnRequest& request, Done<proto::etcd::TxnResponse> done) {
+    const auto own = std::make_shared<proto::etcd::TxnRequest>(request);
+    Unary<proto::etcd::TxnResponse>(
+        "/etcdserverpb.KV/Txn", *own, settings_->longest_call,
+        [own, done = std::move(done)](auto reply) { done(std::move(reply)); });
+  }
+
   bool IsLocal() const override { return false; }
 
  private:
@@ -348,6 +355,13 @@ std::unique_ptr<Link> Dialer::Connect(const std::string& address) const {
 
 absl::StatusOr<proto::JobStatus> Dialer::FetchStatus(const std::string& address) const {
   return GrpcLink(settings_, address).FetchStatus();
+}
+
+Dialer::EtcdLink Dialer::ConnectEtcd(const std::string& address) const {
+  return [link = std::make_shared<GrpcLink>(settings_, address)](
+             const proto::etcd::TxnRequest& request, Done<proto::etcd::TxnResponse> done) {
+    link->AskEtcd(request, std::move(done));
+  };
 }
 
 FileLink Dialer::ConnectFiles(const std::string& address) const {

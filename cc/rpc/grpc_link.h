@@ -1,6 +1,7 @@
 #ifndef GRADWIRE_CC_RPC_GRPC_LINK_H_
 #define GRADWIRE_CC_RPC_GRPC_LINK_H_
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "cc/federated/federated_link.h"
 #include "cc/rpc/file_link.h"
 #include "cc/rpc/security.h"
+#include "proto/etcd.pb.h"
 #include "proto/status.pb.h"
 
 namespace gradwire {
@@ -25,10 +27,15 @@ class Dialer {
   static absl::StatusOr<Dialer> Create(const Security& security, absl::Duration timeout,
                                        absl::Duration longest_call);
 
-  // These three use no proxy.
+  // Makes one of etcd's transactions, and does not wait.
+  using EtcdLink =
+      std::function<void(const proto::etcd::TxnRequest&, Done<proto::etcd::TxnResponse>)>;
+
+  // These four use no proxy.
   std::unique_ptr<Link> Connect(const std::string& address) const;
   absl::StatusOr<proto::JobStatus> FetchStatus(const std::string& address) const;
   FileLink ConnectFiles(const std::string& address) const;
+  EtcdLink ConnectEtcd(const std::string& address) const;
 
   // Goes through the proxy that this process's variables give for the address, as proxy.h says.
   absl::StatusOr<FederatedLink> ConnectFederated(const std::string& address) const;

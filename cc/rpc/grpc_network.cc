@@ -17,6 +17,7 @@
 #include "cc/client/local_link.h"
 #include "cc/client/peers.h"
 #include "cc/rpc/address.h"
+#include "cc/rpc/etcd_store.h"
 #include "cc/rpc/file_dial.h"
 #include "cc/rpc/grpc_link.h"
 #include "cc/rpc/grpc_server.h"
@@ -27,8 +28,12 @@ namespace {
 
 class GrpcNetwork : public Network {
  public:
-  GrpcNetwork(Dialer dialer, std::unique_ptr<GrpcServer> hosted, std::string address)
-      : dialer_(std::move(dialer)), hosted_(std::move(hosted)), address_(std::move(address)) {}
+  GrpcNetwork(Dialer dialer, std::unique_ptr<GrpcServer> hosted, std::string address,
+              std::unique_ptr<ViewStore> etcd = nullptr)
+      : dialer_(std::move(dialer)),
+        hosted_(std::move(hosted)),
+        address_(std::move(address)),
+        etcd_(std::move(etcd)) {}
 
   ~GrpcNetwork() override {
     // Otherwise the others would learn only that this worker has gone, and not why.
@@ -47,10 +52,16 @@ class GrpcNetwork : public Network {
     return dialer_.Connect(address);
   }
 
+  std::unique_ptr<ViewStore> ConnectStore(const std::string& store) override {
+    return etcd_ ? std::move(etcd_) : Network::ConnectStore(store);
+  }
+
  private:
   const Dialer dialer_;
   std::unique_ptr<GrpcServer> hosted_;
   const std::string address_;
+  // Made at the start, since that can fail.
+  std::unique_ptr<ViewStore> etcd_;
 };
 
 absl::StatusOr<Address> ParseTarget(const std::string& text) {
@@ -66,15 +77,29 @@ absl::StatusOr<std::string> AwaitHostFacing(const Address& first, const Cluster&
     absl::StatusOr<std::string> host = HostFacing(first);
     if (host.ok()) return host;
     if (absl::Now() >= deadline || (cluster.interrupted && cluster.interrupted()))
-      return Annotate(absl::StrCat(cluster.servers.empty() ? "worker" : "server", " 0 at ", first.ToString()), host.status());
+      return Annotate(
+          absl::StrCat(cluster.servers.empty() ? "worker" : "server", " 0 at ", first.ToString()),
+          host.status());
   }
 }
 
-absl::StatusOr<std::unique_ptr<Network>> HostServer(const Cluster& cluster, const GrpcOptions& options,
-                                              Dialer dialer) {
+// Returns null for a witness, and with one copy.
+absl::StatusOr<std::unique_ptr<ViewStore>> EtcdOf(const Cluster& cluster) {
+  if (cluster.copies == 1) return nullptr;
+  absl::StatusOr<std::unique_ptr<ViewStore>> etcd = nullptr;
+  if (IsEtcd(cluster.store)) etcd = ConnectEtcd(cluster.store, cluster.timeout);
+  GRADWIRE_RETURN_IF_ERROR(
+      Annotate("the store, which is HOST:PORT or etcd://HOST:PORT,HOST:PORT",
+               IsEtcd(cluster.store) ? etcd.status() : ParseTarget(cluster.store).status()));
+  return etcd;
+}
+
+absl::StatusOr<std::unique_ptr<Network>> HostServer(const Cluster& cluster,
+                                                    const GrpcOptions& options, Dialer dialer) {
   if (FoundingAddress(cluster).empty())
     return Invalid("a cluster of several workers needs worker 0's address, or servers");
   GRADWIRE_ASSIGN_OR_RETURN(const Address first, ParseTarget(FoundingAddress(cluster)));
+  GRADWIRE_ASSIGN_OR_RETURN(std::unique_ptr<ViewStore> etcd, EtcdOf(cluster));
   const bool leads = cluster.rank == 0 && cluster.servers.empty();
   Address own{options.bind, leads ? first.port : 0};
   ServeOptions serve{own, options.security};
@@ -96,7 +121,7 @@ absl::StatusOr<std::unique_ptr<Network>> HostServer(const Cluster& cluster, cons
   GRADWIRE_RETURN_IF_ERROR(server.status());
   own.port = (*server)->port();
   return std::make_unique<GrpcNetwork>(std::move(dialer), *std::move(server),
-                                       leads ? cluster.address : own.ToString());
+                                       leads ? cluster.address : own.ToString(), std::move(etcd));
 }
 
 }  // namespace
@@ -112,7 +137,8 @@ void UseGrpc(Cluster& cluster, GrpcOptions options) {
     for (const std::string& each : self.servers)
       GRADWIRE_RETURN_IF_ERROR(ParseTarget(each).status());
     // With two copies every worker listens, so that the others notice its death.
-    if (self.servers.empty() || self.copies > 1) return HostServer(self, options, std::move(dialer));
+    if (self.servers.empty() || self.copies > 1)
+      return HostServer(self, options, std::move(dialer));
     return std::make_unique<GrpcNetwork>(std::move(dialer), nullptr, "");
   };
 }

@@ -73,8 +73,7 @@ absl::StatusOr<std::vector<Address>> OwnAddresses(const ServeOptions& options) {
 }  // namespace
 
 struct GrpcServer::State {
-  // A job whose weights alone would fill the process's memory is refused.
-  const std::shared_ptr<Server> server = std::make_shared<Server>(Env::System(), MemoryLimit());
+  std::shared_ptr<Server> server;
   std::unique_ptr<FileServer> files;
   std::vector<std::unique_ptr<grpc::Service>> services;
   std::unique_ptr<MetricsServer> metrics;
@@ -86,6 +85,8 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ServeOptions
   GRADWIRE_ASSIGN_OR_RETURN(const auto credentials, Credentials(options.security));
   GRADWIRE_ASSIGN_OR_RETURN(const std::vector<Address> addresses, OwnAddresses(options));
   auto state = std::make_unique<State>();
+  // A job whose weights alone would fill the process's memory is refused.
+  state->server = std::make_shared<Server>(Env::System(), MemoryLimit(), options.witness);
   if (!options.folder.empty()) {
     if (options.federated) return Invalid("a federated server cannot serve a folder too");
     GRADWIRE_ASSIGN_OR_RETURN(ServedFolder folder, ServedFolder::At(options.folder));

@@ -26,6 +26,8 @@ struct ServeOptions {
   std::shared_ptr<FederatedServer> federated;
   // If set, a shard's server also serves the files under this folder, which must exist.
   std::string folder;
+  // If so, it decides the views of jobs with two copies, and serves no job itself.
+  bool witness = false;
 };
 
 // A Server on the network, for as long as this lives. Safe for concurrent use.

@@ -14,6 +14,7 @@
 #include "absl/strings/str_format.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/plan/view.h"
 
 namespace gradwire {
 namespace {
@@ -54,6 +55,13 @@ std::string MetricsText(const proto::JobStatus& status) {
   of_job("training", "1 while this server coordinates a job.",
          status.state() == "training" ? 1 : 0);
   of_job("step", "The steps that the job has made.", status.steps());
+  if (const proto::View& view = status.view(); status.has_view()) {
+    of_job("view", "The number of the job's view.", view.number());
+    of_job("view_processes", "The workers and servers in it.", view.hosts_size());
+    of_job("copies", "The holders of the shard that has the fewest.", LeastCopies(view));
+    of_job("losses_total", "The processes that the job has lost.", view.losses());
+    of_job("repairs_total", "How often shards have been copied.", view.repairs());
+  }
   of_workers("worker_up", "0 if the worker is gone.",
              [](const Worker& each) { return each.state() == "gone" ? 0 : 1; });
   of_workers("worker_step", "The steps that the worker has made.",

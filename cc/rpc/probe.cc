@@ -227,8 +227,7 @@ absl::Status Probe(const Route& route, const Security& security, const TlsFiles&
   if (status.ok() || absl::IsUnauthenticated(status)) return status;
   if (absl::IsDeadlineExceeded(status)) return NoAnswer();
   if (absl::IsNotFound(status)) {
-    return Refused(
-        "nothing listens there. It has died or not started, or the address is wrong");
+    return Refused("nothing listens there. It has died or not started, or the address is wrong");
   }
   return absl::UnavailableError(status.message());
 }

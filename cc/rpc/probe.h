@@ -22,8 +22,8 @@ struct Route {
 };
 
 // Finds out why no connection could be made, by making one of its own. gRPC reports every such
-// failure as UNAVAILABLE. Returns Unavailable if waiting may mend it, which is Refused if the port is closed, Unauthenticated if it cannot,
-// and OK if it sees no cause. It sends no token.
+// failure as UNAVAILABLE. Returns Unavailable if waiting may mend it, which is Refused if the port
+// is closed, Unauthenticated if it cannot, and OK if it sees no cause. It sends no token.
 absl::Status Probe(const Route& route, const Security& security, const TlsFiles& files,
                    absl::Time deadline);
 

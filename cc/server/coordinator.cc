@@ -66,7 +66,7 @@ absl::Status FirstDifference(const std::vector<const proto::CoordinatorRequest*>
 }
 
 bool IsLookout(const proto::CoordinatorRequest& request) {
-  return request.has_heartbeat() && request.job() == 0;
+  return request.has_heartbeat() && request.member() == 0;
 }
 
 absl::Status NoSuchJob() {
@@ -123,13 +123,13 @@ absl::StatusOr<bool> Coordinator::Receive(const proto::CoordinatorRequest& reque
 
 bool Coordinator::Resolve(Call& call) {
   const proto::CoordinatorRequest& request = call.request;
-  if (IsLookout(request)) {
-    call.reply = AnswerLookout(request);
-    return !call.reply.ok() || !call.reply->pending();
-  }
   if (const proto::View* view = NewerView(request)) {
     *call.reply.emplace().mutable_view() = *view;
     return true;
+  }
+  if (IsLookout(request)) {
+    call.reply = AnswerLookout(request);
+    return !call.reply.ok() || !call.reply->pending();
   }
   const absl::StatusOr<const proto::CoordinatorReply*> answer = Answer(request);
   if (!answer.ok()) {
@@ -165,7 +165,8 @@ absl::StatusOr<proto::CoordinatorReply> Coordinator::AnswerLookout(
 const proto::View* Coordinator::NewerView(const proto::CoordinatorRequest& request) const {
   const proto::View& view = job_ && job_->id() == request.job() ? job_->view() : succession_.view();
   const bool needs_it = !request.has_join() && !request.has_fail();
-  return needs_it && view.job() == request.job() && view.number() > request.view() ? &view : nullptr;
+  return needs_it && view.job() == request.job() && view.number() > request.view() ? &view
+                                                                                   : nullptr;
 }
 
 absl::Status Coordinator::Succeed(const proto::CoordinatorRequest& report, absl::Time now) {
@@ -326,7 +327,8 @@ absl::Status Coordinator::Apply(const proto::CoordinatorRequest& request, absl::
 // are also silent while they change the view.
 absl::Duration Coordinator::LongestSilence(const Job& job) const {
   if (!job.spec().two_copies()) return job.timeout() / (applicants_.empty() ? 1 : 2);
-  return applicants_.size() < job.spec().workers() ? 3 * job.timeout() : job.timeout() / 2;
+  if (applicants_.size() >= job.spec().workers()) return job.timeout() / 2;
+  return job.timeout() * (applicants_.empty() && !job.HasOffers() ? 3 : 1);
 }
 
 void Coordinator::Advance(absl::Time now) {
@@ -357,7 +359,8 @@ void Coordinator::Advance(absl::Time now) {
   if (job_) return;
   std::map<std::string, ByRank> by_name;
   for (auto& [token, each] : applicants_) {
-    if (each.refusal.ok() && each.request.job() == 0) by_name[each.job_name()].emplace(each.request.rank(), &each);
+    if (each.refusal.ok() && each.request.job() == 0)
+      by_name[each.job_name()].emplace(each.request.rank(), &each);
   }
   for (const auto& [name, by_rank] : by_name) {
     if (!job_) Assemble(by_rank, now);
@@ -442,11 +445,11 @@ void Coordinator::Assemble(const ByRank& by_rank, absl::Time now) {
   }
   const bool late = waited > absl::Milliseconds(terms.recovering() ? terms.timeout_millis()
                                                                    : terms.start_timeout_millis());
-  const bool may_lack_some = terms.recovering() && terms.spec().servers() > 0 && !terms.spec().two_copies();
-  const bool enough =
-      founders.size() == by_rank.size() &&
-      (founders.size() == terms.spec().workers() ||
-       (late && may_lack_some && founders.size() >= terms.spec().min_workers()));
+  const bool may_lack_some =
+      terms.recovering() && terms.spec().servers() > 0 && !terms.spec().two_copies();
+  const bool enough = founders.size() == by_rank.size() &&
+                      (founders.size() == terms.spec().workers() ||
+                       (late && may_lack_some && founders.size() >= terms.spec().min_workers()));
   // A difference is told once all are here, so that none is left waiting.
   if (!enough && !late && same_size && problem.ok()) return;
   // One that has died while it waited must leave its seat to the process that replaces it, and

@@ -35,8 +35,9 @@ absl::Status CheckProtocol(uint32_t version) {
                    version, ". Run the same release of Gradwire everywhere"));
 }
 
-absl::StatusOr<std::shared_ptr<Shard>> NewShard(Env& env, const proto::JobSpec& spec, double max_bytes,
-                                                const std::string& arithmetic, uint32_t number) {
+absl::StatusOr<std::shared_ptr<Shard>> NewShard(Env& env, const proto::JobSpec& spec,
+                                                double max_bytes, const std::string& arithmetic,
+                                                uint32_t number) {
   GRADWIRE_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, MakePlan(spec, max_bytes));
   if (number >= plan->shards) return Invalid("the job has no shard ", number);
   GRADWIRE_RETURN_IF_ERROR(CheckSameArithmetic(*plan, arithmetic));
@@ -60,12 +61,10 @@ absl::Status Holder::Handle(const proto::ShardRequest& request, Sink sink, bool 
     if (request.has_probe()) return AnswerProbe(request.probe().wanted(), sink);
     absl::Status status = Serve(request, sink, use_threads);
     if (status.ok()) return status;
+    std::optional<proto::View> view = ViewAfter(request.job(), request.view());
+    if (!view) return status;
     proto::ShardReply newer;
-    {
-      const absl::MutexLock lock(&mutex_);
-      if (request.job() != job_ || request.view() >= view_.number()) return status;
-      *newer.mutable_view() = view_;
-    }
+    *newer.mutable_view() = *std::move(view);
     // The caller reads nothing until it has sent the last message of a push.
     return request.has_push() && !request.push().has_seal() ? absl::OkStatus()
                                                             : sink(std::move(newer));
@@ -239,7 +238,8 @@ absl::Status Holder::Fetch(const proto::ShardRequest& request, Sink sink) {
     const absl::MutexLock lock(&mutex_);
     Held* held = Find(request);
     if (held != nullptr && held->snapshot && held->snapshot->id() == request.fetch().snapshot())
-      snapshot = request.fetch().release() ? std::exchange(held->snapshot, nullptr) : held->snapshot;
+      snapshot =
+          request.fetch().release() ? std::exchange(held->snapshot, nullptr) : held->snapshot;
   }
   for (const proto::Piece& wanted : request.pieces()) {
     if (!snapshot) return NoSnapshot();
@@ -268,6 +268,12 @@ uint64_t Holder::job() const {
 
 proto::View Holder::view() const {
   const absl::MutexLock lock(&mutex_);
+  return view_;
+}
+
+std::optional<proto::View> Holder::ViewAfter(uint64_t job, uint64_t number) const {
+  const absl::MutexLock lock(&mutex_);
+  if (job != job_ || number >= view_.number()) return std::nullopt;
   return view_;
 }
 

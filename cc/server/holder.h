@@ -7,6 +7,7 @@
 #include <limits>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -45,6 +46,8 @@ class Holder {
   uint64_t job() const;
   // Empty unless its job has two copies.
   proto::View view() const;
+  // Returns that, if it is of this job and has a higher number.
+  std::optional<proto::View> ViewAfter(uint64_t job, uint64_t number) const;
 
   // Waits until the job can do without this process. With two copies, that is once others have its
   // shards. With one, it is once a worker has read its part of any checkpoint that began after the

@@ -83,12 +83,14 @@ Job::Job(uint64_t id, absl::Span<const proto::CoordinatorRequest* const> founder
   for (uint32_t rank = 0; rank < members_.size(); ++rank) members_[rank].rank = rank;
   std::vector<Host> hosts;
   for (int place = 0; place < static_cast<int>(spec().servers()); ++place)
-    hosts.push_back(HostOfServer(place, place < terms_.servers_size() ? terms_.servers(place) : "", 1));
+    hosts.push_back(
+        HostOfServer(place, place < terms_.servers_size() ? terms_.servers(place) : "", 1));
   for (const proto::CoordinatorRequest* each : founders) {
     Member& member = Seat(*each, now);
     epoch_members_ += DeriveKey(member.id, 0);
     member.is_listed = spec().two_copies();
-    if (spec().servers() == 0 || member.is_listed) hosts.push_back(HostOfWorker(member.rank, member.id, each->join()));
+    if (spec().servers() == 0 || member.is_listed)
+      hosts.push_back(HostOfWorker(member.rank, member.id, each->join()));
   }
   view_ = FirstView(id, hosts, spec().servers() > 0 ? spec().servers() : spec().workers(),
                     spec().two_copies());
@@ -122,8 +124,15 @@ bool Job::Outlived(uint32_t rank, absl::Time time, absl::Duration margin) const 
          (member.state == Member::State::kLeft && member.last_told >= time);
 }
 
+bool Job::HasOffers() const {
+  return absl::c_any_of(members_,
+                        [](const Member& each) { return each.state == Member::State::kOffered; });
+}
+
 void Job::Offer(const proto::CoordinatorRequest& join, absl::Time now) {
-  Seat(join, now);
+  const Member& before = members_[join.rank()];
+  const bool was_missed = before.was_missed;
+  Seat(join, now).was_missed = was_missed;
   Advance(now);
 }
 
@@ -141,7 +150,9 @@ bool Job::Receive(const proto::CoordinatorRequest& request, absl::Time now) {
   if (!Answer(request).ok()) return request.has_report();
   Member& member = members_[request.rank()];
   member.welcomed |= request.job() == id_;
-  member.last_contact = last_contact_ = now;
+  member.last_contact = now;
+  // One that waits to join must not keep a job alive whose members have all died.
+  if (member.state != Member::State::kOffered || !spec().two_copies()) last_contact_ = now;
   member.last_heard = hearing_.Read(now, silence_ / 4);
   while (!unapplied_.empty() && unapplied_.front().version() <= request.applied())
     unapplied_.pop_front();
@@ -149,8 +160,7 @@ bool Job::Receive(const proto::CoordinatorRequest& request, absl::Time now) {
   if (request.fail().server_restarted()) {
     end_ = absl::NotFoundError(request.fail().reason());
   } else if (request.fail().has_dead_rank()) {
-    if (request.fail().dead_rank() < members_.size())
-      GiveUp(members_[request.fail().dead_rank()], request.fail().reason());
+    TakeDeath(request.fail());
   } else if (request.has_fail()) {
     GiveUp(member, absl::StrCat("failed: ", request.fail().reason()));
   } else if (request.has_summon()) {
@@ -167,6 +177,14 @@ bool Job::Receive(const proto::CoordinatorRequest& request, absl::Time now) {
   }
   Advance(now);
   return true;
+}
+
+void Job::TakeDeath(const proto::CoordinatorRequest::Fail& report) {
+  if (spec().servers() > 0) {
+    Fail(absl::FailedPreconditionError(report.reason()));
+  } else if (report.dead_rank() < members_.size()) {
+    GiveUp(members_[report.dead_rank()], report.reason());
+  }
 }
 
 bool Job::Take(const proto::CoordinatorRequest& request, Member& member, absl::Time now) {
@@ -191,14 +209,16 @@ bool Job::Take(const proto::CoordinatorRequest& request, Member& member, absl::T
   Note(member);
   if (!AgreeOnData(member) || !VotesAlone(member)) return true;
   last_progress_ = now;
-  if (!member.vote.has_not_finite() && !is_decided) Decide({&member}, With(Member::State::kActive).size());
+  if (!member.vote.has_not_finite() && !is_decided)
+    Decide({&member}, With(Member::State::kActive).size());
   return true;
 }
 
 void Job::Advance(absl::Time now) {
   awaited_ = 0;
   for (Member& each : members_) {
-    if (each.state == Member::State::kGone || each.is_listed || hearing_.now() - each.last_heard <= silence_)
+    if (each.state == Member::State::kGone || each.is_listed ||
+        hearing_.now() - each.last_heard <= silence_)
       continue;
     GiveUp(each, absl::StrCat("sent nothing for ", absl::FormatDuration(silence_),
                               ". It may have been killed or frozen, or its link cut; see its log"));
@@ -212,8 +232,10 @@ void Job::Advance(absl::Time now) {
     end_ = With(Member::State::kLeft).empty()
                ? absl::Status(
                      // With two copies, NotFound would have another coordinator take over.
-                     spec().two_copies() ? absl::StatusCode::kFailedPrecondition : absl::StatusCode::kNotFound,
-                     absl::StrCat("no worker of the job is left. Worker ", last.rank, " ", last.why_gone))
+                     spec().two_copies() ? absl::StatusCode::kFailedPrecondition
+                                         : absl::StatusCode::kNotFound,
+                     absl::StrCat("no worker of the job is left. Worker ", last.rank, " ",
+                                  last.why_gone))
                : absl::OutOfRangeError("the job has finished");
     return;
   }
@@ -313,7 +335,8 @@ bool Job::VotesAlone(const Member& member) const {
 
 void Job::Tell(Member& member, proto::CoordinatorReply reply, absl::Time now) {
   // An answer that is owed has its own.
-  if (reply.decisions().empty()) reply.mutable_decisions()->Assign(unapplied_.begin(), unapplied_.end());
+  if (reply.decisions().empty())
+    reply.mutable_decisions()->Assign(unapplied_.begin(), unapplied_.end());
   const size_t untold = news_count_ - std::exchange(member.news_told, news_count_);
   if (untold > news_.size())
     reply.add_news(
@@ -580,14 +603,28 @@ bool Job::AgreeOnRates(const Members& voters) {
   return true;
 }
 
+// Returns those that are to be welcomed into the voters' step.
+Job::Members Job::Admitted(const Members& voters) {
+  const proto::Vote& first = voters[0]->vote;
+  // With a delay, the voters may act on the last verdict in the step that a newcomer would share.
+  if (first.kind() == proto::Vote::CHECKED ||
+      (first.position().departure() != 0 && eventful_version_ == version_))
+    return {};
+  Members offered = With(Member::State::kOffered);
+  // The steps that a lost worker took alone are made up for only if the others find it absent.
+  if (spec().two_copies() && spec().local_steps() > 1 && voters.size() >= spec().min_workers()) {
+    offered.erase(std::remove_if(offered.begin(), offered.end(),
+                                 [](const Member* each) { return !each->was_missed; }),
+                  offered.end());
+  }
+  return offered;
+}
+
 void Job::CountVotes(const Members& voters, absl::Time now) {
   if (!AgreeOnRates(voters)) return;
   const proto::Vote& first = voters[0]->vote;
   if (first.kind() != proto::Vote::SETTLE) {
-    // With a delay, the voters may act on the last verdict in the step that a newcomer would share.
-    const bool admits = first.kind() != proto::Vote::CHECKED &&
-                        (first.position().departure() == 0 || eventful_version_ != version_);
-    const Members offered = admits ? With(Member::State::kOffered) : Members();
+    const Members offered = Admitted(voters);
     if (first.kind() != proto::Vote::CHECKED && Present().size() < spec().min_workers()) return;
     uint64_t ids = 0;
     for (const Member& each : members_) {
@@ -612,6 +649,7 @@ void Job::CountVotes(const Members& voters, absl::Time now) {
     Decide(voters, voters.size());
     if (spec().two_copies()) *unapplied_.back().mutable_verdict() = reply.verdict();
   }
+  for (Member& each : members_) each.was_missed = each.state != Member::State::kActive;
   TellAll(voters, reply, now);
 }
 

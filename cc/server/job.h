@@ -67,6 +67,9 @@ class Job {
   // still be on its way.
   bool Outlived(uint32_t rank, absl::Time time, absl::Duration margin) const;
 
+  // Whether any worker is waiting for its welcome.
+  bool HasOffers() const;
+
   // Takes a worker for a vacancy. It is welcomed between two steps.
   void Offer(const proto::CoordinatorRequest& join, absl::Time now);
 
@@ -134,6 +137,8 @@ class Job {
     absl::Time last_told;
     // Whether a view has had it. Only another view can then give it up for silence.
     bool is_listed = false;
+    // Whether a verdict has named its rank as absent, since that last had a member.
+    bool was_missed = false;
     // With staleness: whether the last coordinator has decided on its next vote.
     bool is_decided = false;
   };
@@ -148,6 +153,7 @@ class Job {
   void Welcome(Member& member, const proto::Vote* under_way, absl::Time now);
   void GiveUp(Member& member, const std::string& why);
 
+  void TakeDeath(const proto::CoordinatorRequest::Fail& report);
   void Announce(std::string line);
 
   // In job_succession.cc. The first two do nothing with one copy.
@@ -174,6 +180,7 @@ class Job {
   void Disagree(const Members& active, const std::string& how);
   static bool IsInDoubt(const Member& member);
   void SettleDoubts(const Members& active, absl::Time now);
+  Members Admitted(const Members& voters);
   bool AgreeOnRates(const Members& voters);
   void CountVotes(const Members& voters, absl::Time now);
   void MeetInBackground();

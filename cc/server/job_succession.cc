@@ -20,9 +20,10 @@ uint64_t FirstCount(const proto::View& view) { return view.reign() << 32; }
 
 template <class Key>
 const proto::Report& Best(Reports reports, Key key) {
-  return (*absl::c_max_element(reports, [&](const auto* a, const auto* b) {
-           return key(a->report()) < key(b->report());
-         }))->report();
+  return (*absl::c_max_element(
+              reports,
+              [&](const auto* a, const auto* b) { return key(a->report()) < key(b->report()); }))
+      ->report();
 }
 
 // No later meeting can have been held without a member, so it can have missed only the last.

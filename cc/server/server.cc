@@ -1,25 +1,39 @@
 #include "cc/server/server.h"
 
+#include <optional>
 #include <utility>
 
 namespace gradwire {
 
 void Server::Ask(const proto::CoordinatorRequest& request, Done<proto::CoordinatorReply> done) {
-  if (const uint64_t job = request.has_report() ? holder.job() : 0; job != 0 && job != request.job()) {
-    done(absl::NotFoundError("it has gone on to another job"));
-    return;
-  }
+  if (absl::Status status = CheckRole(request); !status.ok()) return done(std::move(status));
+  // Its coordinator may have been replaced, and only its shards have been told.
+  std::optional<proto::View> newer = request.has_join() || request.has_fail()
+                                         ? std::nullopt
+                                         : holder.ViewAfter(request.job(), request.view());
   proto::CoordinatorReply reply;
-  if (request.has_proposal()) {
+  if (newer) {
+    *reply.mutable_view() = *std::move(newer);
+  } else if (request.has_proposal()) {
     *reply.mutable_view() = witness.Decide(request.proposal());
   } else if (request.has_recall()) {
     const absl::MutexLock lock(&mutex_);
     if (minutes_) *reply.mutable_minutes() = minutes_->Copy();
   } else {
-    coordinator.Handle(request, std::move(done));
-    return;
+    return coordinator.Handle(request, std::move(done));
   }
   done(std::move(reply));
+}
+
+absl::Status Server::CheckRole(const proto::CoordinatorRequest& request) const {
+  // One process that was both could take a shard and the means to replace it with it.
+  if (request.has_proposal() && !is_witness_)
+    return absl::UnimplementedError("it is no witness. Start one with gradwire serve --witness");
+  if (request.has_join() && is_witness_)
+    return absl::UnimplementedError("it is a witness, and so serves no job");
+  const uint64_t job = request.has_report() ? holder.job() : 0;
+  return job == 0 || job == request.job() ? absl::OkStatus()
+                                          : absl::NotFoundError("it has gone on to another job");
 }
 
 void Server::Show(std::shared_ptr<const Minutes> minutes) {

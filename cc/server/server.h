@@ -21,8 +21,9 @@ namespace gradwire {
 // for concurrent use.
 class Server {
  public:
-  explicit Server(Env& env, double max_shard_bytes = std::numeric_limits<double>::infinity())
-      : coordinator(env), holder(env, max_shard_bytes) {}
+  explicit Server(Env& env, double max_shard_bytes = std::numeric_limits<double>::infinity(),
+                  bool is_witness = false)
+      : coordinator(env), holder(env, max_shard_bytes), is_witness_(is_witness) {}
 
   // Takes the request to whichever serves it, as Coordinator::Handle does.
   void Ask(const proto::CoordinatorRequest& request, Done<proto::CoordinatorReply> done);
@@ -37,6 +38,9 @@ class Server {
   Witness witness;
 
  private:
+  absl::Status CheckRole(const proto::CoordinatorRequest& request) const;
+
+  const bool is_witness_;
   absl::Mutex mutex_;
   std::shared_ptr<const Minutes> minutes_ ABSL_GUARDED_BY(mutex_);
 };

@@ -218,16 +218,13 @@ absl::Status Shard::Seal(const proto::ShardRequest::Push::Seal& seal, Stage& sta
       !absl::c_all_of(seal.rates(), [](double rate) { return std::isfinite(rate); })) {
     return Invalid("a push needs a count of at least 1, and a finite rate for each tensor");
   }
-  for (int i = 0; i < seal.tensors_size(); ++i)
-    stage.push->rates[seal.tensors(i)] = seal.rates(i);
+  for (int i = 0; i < seal.tensors_size(); ++i) stage.push->rates[seal.tensors(i)] = seal.rates(i);
   stage.push->update_count = seal.update_count();
   stage.sealed = true;
   return absl::OkStatus();
 }
 
-uint64_t Shard::version() const {
-  return current_ ? current_->decision.version() : 0;
-}
+uint64_t Shard::version() const { return current_ ? current_->decision.version() : 0; }
 
 // Adds the pushes that its decision names.
 absl::Status Shard::FindPushes(Commitment& commitment) {
@@ -247,8 +244,7 @@ absl::Status Shard::FindPushes(Commitment& commitment) {
     }
   }
   if (held.digest() == commitment.decision.digest()) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      "this shard holds other pushes than the workers voted for");
+  return absl::FailedPreconditionError("this shard holds other pushes than the workers voted for");
 }
 
 // It also finishes the decision before.
@@ -282,7 +278,8 @@ absl::StatusOr<std::shared_ptr<const Commitment>> Shard::Resolve(const proto::De
 }
 
 // Makes the first `count` decisions current in turn, and returns the current one.
-absl::StatusOr<std::shared_ptr<const Commitment>> Shard::Advance(const proto::ShardRequest& request, int count) {
+absl::StatusOr<std::shared_ptr<const Commitment>> Shard::Advance(const proto::ShardRequest& request,
+                                                                 int count) {
   const What& read = request.read();
   const absl::MutexLock lock(&mutex_);
   GRADWIRE_RETURN_IF_ERROR(CheckView(request));

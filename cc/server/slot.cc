@@ -62,8 +62,7 @@ absl::Status Slot::CheckName(const PartState& state, const std::string& name) co
                              state.arrays.size() < plan_.spec.workers() + kMostCommonArrays;
   const bool is_optimizers = absl::c_linear_search(tensor_.optimizer.State(), name) ||
                              (name == kEmaState && tensor_.optimizer.ema_decay);
-  if (name != kWeightsState && name != kResidualState && !is_algorithms &&
-      !is_optimizers)
+  if (name != kWeightsState && name != kResidualState && !is_algorithms && !is_optimizers)
     return Invalid("this job has no state named ", Quoted(name));
   return absl::OkStatus();
 }

@@ -100,8 +100,9 @@ class FabricNetwork final : public Network {
   FabricNetwork(Fabric& fabric, Process& process, const Cluster& cluster)
       : fabric_(fabric), process_(process), timeout_(cluster.timeout) {
     if (!cluster.servers.empty() && cluster.copies == 1) return;
-    address_ = cluster.rank == 0 && cluster.servers.empty() ? cluster.address
-                                 : absl::StrCat(process.host(), ":", process.Nonce() % 1000000);
+    address_ = cluster.rank == 0 && cluster.servers.empty()
+                   ? cluster.address
+                   : absl::StrCat(process.host(), ":", process.Nonce() % 1000000);
     hosted_ = Serve(fabric, process, address_);
   }
 
@@ -134,6 +135,8 @@ void UseFabric(Cluster& cluster, Fabric& fabric, Process& process) {
   cluster.connect = [&fabric,
                      &process](const Cluster& self) -> absl::StatusOr<std::unique_ptr<Network>> {
     if (!process.alive()) return Killed();
+    if (self.rank == 0 && fabric.IsTaken(self.address))
+      return absl::AlreadyExistsError("the port is taken");
     return std::make_unique<FabricNetwork>(fabric, process, self);
   };
 }

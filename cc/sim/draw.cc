@@ -50,7 +50,9 @@ class Drawing {
 
   void DrawCluster() {
     const int workers = dice_.Between(2, 5);
-    cluster_ = ClusterOf(workers, copies_ > 1 ? dice_.OneOf({0, 0, 0, 2, 3}) : dice_.OneOf({0, 0, 1, 2, 2, 3}), copies_);
+    cluster_ = ClusterOf(
+        workers, copies_ > 1 ? dice_.OneOf({0, 0, 0, 2, 3}) : dice_.OneOf({0, 0, 1, 2, 2, 3}),
+        copies_);
     if (copies_ > 1) cluster_.min_workers = 1;
     cluster_.timeout = absl::Seconds(dice_.OneOf({4, 4, 10, 20}));
     cluster_.start_timeout = 2 * cluster_.timeout;
@@ -175,11 +177,13 @@ class Drawing {
         continue;
       }
       const bool of_server = spares_workers || (servers() > 0 && dice_.Chance(0.3));
-      Kind kind = dice_.OneOf({Kind::kKill, Kind::kKill, Kind::kKill, Kind::kCut, Kind::kFreeze, Kind::kStop, Kind::kThrow});
+      Kind kind = dice_.OneOf({Kind::kKill, Kind::kKill, Kind::kKill, Kind::kCut, Kind::kFreeze,
+                               Kind::kStop, Kind::kThrow});
       if (of_server && kind == Kind::kThrow) kind = Kind::kKill;
       const bool ends = kind != Kind::kCut && kind != Kind::kFreeze;
       const absl::Duration length =
-          ends ? dice_.OneOf({absl::InfiniteDuration(), Timeouts(0, 0.02), Timeouts(0, 0.8)}) : Timeouts(0.4, 2);
+          ends ? dice_.OneOf({absl::InfiniteDuration(), Timeouts(0, 0.02), Timeouts(0, 0.8)})
+               : Timeouts(0.4, 2);
       Fault& fault = Add(kind, of_server ? AnyShardHost() : AnyWorker(), length, /*first_step=*/2);
       fault.step = dice_.Between(2, fault.step);
       fault.awaits_repair = true;
@@ -236,6 +240,8 @@ class Drawing {
 
 }  // namespace
 
-Scenario DrawScenario(uint64_t seed) { return Drawing(seed, /*copies=*/seed % 2 == 0 ? 1 : 2).Draw(); }
+Scenario DrawScenario(uint64_t seed) {
+  return Drawing(seed, /*copies=*/seed % 2 == 0 ? 1 : 2).Draw();
+}
 
 }  // namespace gradwire::sim

@@ -7,7 +7,8 @@
 
 namespace gradwire::sim {
 
-// Returns the scenario of a seed. The odd ones have two copies. A new option or fault joins the simulation here.
+// Returns the scenario of a seed. The odd ones have two copies. A new option or fault joins the
+// simulation here.
 Scenario DrawScenario(uint64_t seed);
 
 }  // namespace gradwire::sim

@@ -63,7 +63,8 @@ void Report(uint64_t seed, absl::string_view problem, Tally& tally) {
   for (uint64_t next = tally.begun++;
        next < absl::GetFlag(FLAGS_seeds) && tally.failed < absl::GetFlag(FLAGS_max_failures);
        next = tally.begun++) {
-    const uint64_t seed = tally.running.at(slot) = absl::GetFlag(FLAGS_first_seed) + next * absl::GetFlag(FLAGS_stride);
+    const uint64_t seed = tally.running.at(slot) =
+        absl::GetFlag(FLAGS_first_seed) + next * absl::GetFlag(FLAGS_stride);
     alarm(kLongestSeconds);
     const Result result = Simulate(DrawScenario(seed));
     tally.digest += result.digest;

@@ -49,6 +49,7 @@ class Fabric {
 
   // Has `process` run `handler` for the calls to `address`, until Close.
   void Listen(const std::string& address, Process& process, Handler handler);
+  bool IsTaken(const std::string& address) const { return ports_.count(address) > 0; }
   // Breaks off the calls that it has not answered.
   void Close(const std::string& address);
 

@@ -174,8 +174,9 @@ class Audit {
     if (step.launch > end.launch) return false;
     // A worker that is lost takes with it what it has not sent.
     return scenario_.promise == Scenario::Promise::kOthersGoOn && end.launch == 0 &&
-           (scenario_.cluster.copies > 1 ? !scenario_.Strikes(end.rank) : WorkerHost(end.rank) != scenario_.faults[0].host) && !scenario_.HoldsChangesBack() &&
-           step.end < end.end;
+           (scenario_.cluster.copies > 1 ? !scenario_.Strikes(end.rank)
+                                         : WorkerHost(end.rank) != scenario_.faults[0].host) &&
+           !scenario_.HoldsChangesBack() && step.end < end.end;
   }
 
   const Scenario& scenario_;

@@ -19,8 +19,9 @@ using Promise = Scenario::Promise;
 Promise PromiseTo(const Call& call, const Scenario& scenario, const History& history) {
   if (call.launch > 0 || history.strikes.empty()) return Promise::kUnharmed;
   // With two copies, either end of a cut link may be the one that is dropped.
-  const bool struck = scenario.cluster.copies > 1 ? scenario.Strikes(call.rank)
-                                                  : WorkerHost(call.rank) == scenario.faults[0].host;
+  const bool struck = scenario.cluster.copies > 1
+                          ? scenario.Strikes(call.rank)
+                          : WorkerHost(call.rank) == scenario.faults[0].host;
   return struck && scenario.promise != Promise::kUnharmed ? Promise::kNoMore : scenario.promise;
 }
 
@@ -34,18 +35,20 @@ absl::Status CheckAnswer(const Call& call, const Scenario& scenario, Promise pro
   const bool may_be_replayed = scenario.cluster.copies > 1 && promise == Promise::kNoMore;
   for (int rank = 0; rank < scenario.cluster.workers; ++rank) {
     const auto found = call.gathered.find(rank);
-    if (found != call.gathered.end() ? found->second != WorkerHost(rank)
-                                     : (rank == call.rank && !may_be_replayed) || promise == Promise::kUnharmed)
+    if (found != call.gathered.end()
+            ? found->second != WorkerHost(rank)
+            : (rank == call.rank && !may_be_replayed) || promise == Promise::kUnharmed)
       return Violation(call, absl::StrCat("it lacks the value of worker ", rank));
   }
   return absl::OkStatus();
 }
 
-absl::Status CheckUndisturbed(const Call& call, Promise promise) {
+absl::Status CheckUndisturbed(const Call& call, const Scenario& scenario, Promise promise) {
   if (call.outcome == Outcome::kRejoined) return Violation(call, "the job gave its worker up");
   // No later checkpoint makes up for the last one, so Finish must tell of its loss.
   const bool excused =
-      promise == Promise::kOthersGoOn && call.kind == Kind::kFinish &&
+      promise == Promise::kOthersGoOn && scenario.cluster.copies == 1 &&
+      call.kind == Kind::kFinish &&
       absl::StrContains(call.status.message(), "the last checkpoint was not saved");
   if (call.outcome != Outcome::kFailed || excused) return absl::OkStatus();
   return Violation(call, absl::StrCat("it failed with ", call.status.ToString()));
@@ -91,7 +94,7 @@ absl::Status CheckPromises(const Scenario& scenario, const History& history) {
     const Promise promise = PromiseTo(call, scenario, history);
     if (call.Succeeded()) GRADWIRE_RETURN_IF_ERROR(CheckAnswer(call, scenario, promise));
     if (promise == Promise::kUnharmed || promise == Promise::kOthersGoOn)
-      GRADWIRE_RETURN_IF_ERROR(CheckUndisturbed(call, promise));
+      GRADWIRE_RETURN_IF_ERROR(CheckUndisturbed(call, scenario, promise));
     if (promise == Promise::kAllHear)
       GRADWIRE_RETURN_IF_ERROR(CheckInTime(call, scenario, LastFaultFor(call, scenario, history)));
   }

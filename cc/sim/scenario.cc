@@ -46,12 +46,14 @@ std::string Describe(const Scenario& scenario) {
   const Weather& weather = scenario.weather;
   std::string text = absl::StrFormat(
       "Seed %d, checked by its %s. Promise: %s.\n"
-      "  cluster: %d workers (at least %d), %d servers, %d copies, %s, staleness %d, %d local steps, timeout "
+      "  cluster: %d workers (at least %d), %d servers, %d copies, %s, staleness %d, %d local "
+      "steps, timeout "
       "%s\n"
       "  recipe: %s, %d tensors of %d, compression \"%s\", %s, checkpoints every %d\n"
       "  program: steps %s, NaN on worker %d in %d, gather after %d, save after %d\n"
       "  weather: latency %s, loss %g, repeat %g, delay %g, lateness %s\n",
-      scenario.seed, std::array{"ledger", "twin", "agreement"}[static_cast<size_t>(scenario.oracle)],
+      scenario.seed,
+      std::array{"ledger", "twin", "agreement"}[static_cast<size_t>(scenario.oracle)],
       std::array{"no worker notices", "the others go on", "all hear within the timeout",
                  "no more than exact results"}[static_cast<size_t>(scenario.promise)],
       cluster.workers, cluster.min_workers, cluster.servers.size(), cluster.copies,

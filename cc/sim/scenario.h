@@ -21,7 +21,8 @@ struct Fault {
     kFreeze,
     // The process, or every worker, is started again after `length`, unless that is infinite.
     kKill,
-    // The same for a process that is told to stop, and for a worker whose program throws between two steps.
+    // The same for a process that is told to stop, and for a worker whose program throws between
+    // two steps.
     kStop,
     kThrow,
   };

@@ -1,6 +1,7 @@
 #include "cc/sim/serving.h"
 
 #include <chrono>
+#include <limits>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -9,6 +10,7 @@
 #include "cc/base/async.h"
 #include "cc/base/status_macros.h"
 #include "cc/sim/message_text.h"
+#include "cc/sim/scenario.h"
 #include "proto/cluster.pb.h"
 
 namespace gradwire::sim {
@@ -39,7 +41,8 @@ absl::StatusOr<Messages> CallShard(Process& process, Holder& holder, const Messa
 
 std::shared_ptr<Server> Serve(Fabric& fabric, Process& process, const std::string& address,
                               absl::Duration* coordinator_time) {
-  auto server = std::make_shared<Server>(process);
+  auto server = std::make_shared<Server>(process, std::numeric_limits<double>::infinity(),
+                                         process.host() == kWitnessHost);
   fabric.Listen(
       address, process,
       [&process, server, coordinator_time](Fabric::Service service, const Messages& requests,
@@ -49,11 +52,11 @@ std::shared_ptr<Server> Serve(Fabric& fabric, Process& process, const std::strin
           return;
         }
         const auto start = std::chrono::steady_clock::now();
-        server->Ask(
-            Take<proto::CoordinatorRequest>(process, requests[0]),
-            [done = std::move(done)](const absl::StatusOr<proto::CoordinatorReply>& reply) {
-              reply.ok() ? done(Messages{reply->SerializeAsString()}) : done(reply.status());
-            });
+        server->Ask(Take<proto::CoordinatorRequest>(process, requests[0]),
+                    [done = std::move(done)](const absl::StatusOr<proto::CoordinatorReply>& reply) {
+                      reply.ok() ? done(Messages{reply->SerializeAsString()})
+                                 : done(reply.status());
+                    });
         if (coordinator_time != nullptr)
           *coordinator_time += absl::FromChrono(std::chrono::steady_clock::now() - start);
       });

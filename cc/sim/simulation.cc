@@ -23,7 +23,9 @@ absl::Status CheckByTwin(const Scenario& scenario, const History& history) {
     Trace trace;
     const History twin = Play(calm, trace);
     GRADWIRE_RETURN_IF_ERROR(Annotate("with no faults", CheckPromises(calm, twin)));
-    GRADWIRE_RETURN_IF_ERROR(scenario.oracle == Scenario::Oracle::kTwin ? CheckAgainstTwin(calls, twin) : CheckAgreement(calls, twin));
+    GRADWIRE_RETURN_IF_ERROR(scenario.oracle == Scenario::Oracle::kTwin
+                                 ? CheckAgainstTwin(calls, twin)
+                                 : CheckAgreement(calls, twin));
   }
   return absl::OkStatus();
 }

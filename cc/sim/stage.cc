@@ -144,9 +144,16 @@ class Stage {
   bool IsRepaired() const {
     const Host& witness = hosts_.at(kWitnessHost);
     const proto::View view = witness.server->witness.Newest();
-    const auto is_well = [&](const proto::View::Host& host) { return doomed_.count(host.id()) == 0; };
-    return strikes_due_ == 0 && step_ > 1 && world_.now() > mended_ + scenario_.cluster.timeout &&
-           witness.process->alive() && view.number() > 0 && absl::c_all_of(view.hosts(), is_well) &&
+    const auto is_well = [&](const proto::View::Host& host) {
+      return doomed_.count(host.id()) == 0;
+    };
+    const auto is_founding = [&](const Call& call) {
+      return call.kind == Call::Kind::kResume && call.life < scenario_.cluster.workers &&
+             call.outcome == Call::Outcome::kUnderWay;
+    };
+    return strikes_due_ == 0 && absl::c_none_of(history_.calls, is_founding) &&
+           world_.now() > mended_ + scenario_.cluster.timeout && witness.process->alive() &&
+           view.number() > 0 && absl::c_all_of(view.hosts(), is_well) &&
            absl::c_all_of(view.shards(), [](const auto& each) { return each.hosts_size() == 2; });
   }
 
@@ -162,10 +169,12 @@ class Stage {
 
   void Strike(const Fault& fault) {
     --strikes_due_;
-    if (scenario_.cluster.copies > 1 && fault.kind != Fault::Kind::kCut && fault.kind != Fault::Kind::kFreeze) {
+    if (scenario_.cluster.copies > 1 && fault.kind != Fault::Kind::kCut &&
+        fault.kind != Fault::Kind::kFreeze) {
       const proto::View view = hosts_.at(kWitnessHost).server->witness.Newest();
       for (const proto::View::Host& each : view.hosts()) {
-        if (each.address().substr(0, each.address().find(':')) == fault.host) doomed_.insert(each.id());
+        if (each.address().substr(0, each.address().find(':')) == fault.host)
+          doomed_.insert(each.id());
       }
     }
     launcher_.Print([&] { return absl::StrCat("== ", Describe(fault)); });

@@ -48,7 +48,8 @@ absl::Status CheckAgreement(const History& history, const History& twin) {
   std::map<std::pair<int, bool>, std::set<Values>> of_twin;
   std::map<std::pair<int, bool>, const Call*> first;
   const auto place = [](const Call& call) {
-    return call.kind == Call::Kind::kFinish ? std::pair(0, true) : std::pair(call.step_after, false);
+    return call.kind == Call::Kind::kFinish ? std::pair(0, true)
+                                            : std::pair(call.step_after, false);
   };
   const auto counts = [](const Call& call) {
     return call.launch == 0 && call.outcome == Call::Outcome::kDone &&

@@ -53,7 +53,8 @@ absl::StatusOr<Payloads> GatherOnce(const Cluster& cluster, std::string purpose,
   }
   options.cluster.copies = 1;
   GRADWIRE_ASSIGN_OR_RETURN(const auto plan, PlanJob(Local(Optimizer()), options, {}));
-  GRADWIRE_ASSIGN_OR_RETURN(const auto client, Client::Join(options.cluster, *plan, /*recovering=*/false));
+  GRADWIRE_ASSIGN_OR_RETURN(const auto client,
+                            Client::Join(options.cluster, *plan, /*recovering=*/false));
   GRADWIRE_ASSIGN_OR_RETURN(const auto all, client->Gather(purpose, std::move(payload)));
   GRADWIRE_RETURN_IF_ERROR(client->Leave());
   if (minutes != nullptr) minutes->Record(purpose, all);

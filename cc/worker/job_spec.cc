@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
 #include "cc/algorithm/choice.h"
@@ -149,8 +150,11 @@ absl::Status CheckJobOptions(const Optimizer& optimizer, const RunOptions& optio
   if (cluster.copies > 1 && !cluster.IsAlone() && cluster.store.empty()) {
     return Invalid(
         "two copies need a store, to decide which processes the job has. Start the workers with "
-        "gradwire launch, or set GRADWIRE_STORE to the address of gradwire serve --witness or of etcd");
+        "gradwire launch, or set GRADWIRE_STORE to the address of gradwire serve --witness or of "
+        "etcd");
   }
+  if (cluster.copies > 1 && absl::c_linear_search(cluster.servers, cluster.store))
+    return Invalid("the store at ", cluster.store, " must not be one of the job's servers too");
   if (options.loss_scaling) GRADWIRE_RETURN_IF_ERROR(CheckLossScaling(*options.loss_scaling));
   // The same program may be run with no launcher.
   if (cluster.IsAlone()) checked.cluster.min_workers = 1;

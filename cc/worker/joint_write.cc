@@ -25,6 +25,13 @@ absl::Status Check(const CheckpointReports& reports, const proto::Gather& member
   return absl::AbortedError("a worker was lost while it was being written");
 }
 
+// With two copies, the loss of a file server must stop the job no more than that of any process.
+absl::Status AsLoss(const JointWrite& write, const absl::Status& status) {
+  return write.client->plan().spec.two_copies() && absl::IsDeadlineExceeded(status)
+             ? absl::AbortedError(status.message())
+             : status;
+}
+
 proto::Manifest JointManifest(const proto::RunState& run, const CheckpointReports& reports,
                               bool in_step) {
   proto::Manifest manifest;
@@ -95,7 +102,7 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
     status = name.status();
     if (name.ok()) report.add_names(begun = *name);
   }
-  if (!status.ok()) report = ReportOf(status);
+  if (!status.ok()) report = ReportOf(status = AsLoss(*this, status));
   GRADWIRE_ASSIGN_OR_RETURN(CheckpointReports reports,
                             ShareWithAll(*client, "starting a checkpoint", report, members));
   status.Update(Check(reports, members));
@@ -106,7 +113,7 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
   report = ReportOf(status);
   if (status.ok())
     status = CatchAsStatus([&] { return WriteOwnFiles(*this, snapshot, path, report); });
-  if (!status.ok()) report = ReportOf(status);
+  if (!status.ok()) report = ReportOf(status = AsLoss(*this, status));
   // The rows first, since a server that has been told to stop does so once its shard is released.
   rows.clear();
   for (const ShardSnapshot& shard : shards) shard.Release();
@@ -126,8 +133,9 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
     status.ok() ? void(status = folder->Publish(begun, snapshot.run.has_metric()))
                 : folder->Discard(begun);
 
-  GRADWIRE_ASSIGN_OR_RETURN(reports,
-                            ShareWithAll(*client, kSavedPurpose, ReportOf(status), members));
+  GRADWIRE_ASSIGN_OR_RETURN(
+      reports,
+      ShareWithAll(*client, kSavedPurpose, ReportOf(status = AsLoss(*this, status)), members));
   // Only the leader can say that it has been published.
   status.Update(reports.count(leader) > 0 ? FirstError(reports) : Check(reports, members));
   if (status.ok() && !client->plan().tables.empty())

@@ -37,7 +37,11 @@ proto::Wishes Together(const Standings& all) {
 class Copy {
  public:
   Copy(Exchange& exchange, const proto::View& view, uint32_t shard, const Host& to)
-      : client_(exchange.client()), tables_(exchange.tables()), view_(view), shard_(shard), to_(to) {}
+      : client_(exchange.client()),
+        tables_(exchange.tables()),
+        view_(view),
+        shard_(shard),
+        to_(to) {}
 
   absl::Status Make() {
     if (!HoldsAny(view_, to_.id())) GRADWIRE_RETURN_IF_ERROR(client_.Introduce(view_, to_));
@@ -94,11 +98,13 @@ absl::Status MakeOwnCopies(Exchange& exchange, const proto::View& view, const pr
     for (const uint64_t id : next.shards(shard).hosts()) {
       if (Holds(view, id, shard)) continue;
       const Host& to = *FindHost(next, id);
-      const uint32_t carrier = IsWorker(to) && all.count(to.number()) > 0
-                                   ? to.number()
-                                   : std::next(all.begin(), static_cast<int64_t>(dealt++ % all.size()))->first;
+      const uint32_t carrier =
+          IsWorker(to) && all.count(to.number()) > 0
+              ? to.number()
+              : std::next(all.begin(), static_cast<int64_t>(dealt++ % all.size()))->first;
       if (carrier != exchange.client().rank()) continue;
-      GRADWIRE_RETURN_IF_ERROR(Annotate(absl::StrCat("shard ", shard), Copy(exchange, view, shard, to).Make()));
+      GRADWIRE_RETURN_IF_ERROR(
+          Annotate(absl::StrCat("shard ", shard), Copy(exchange, view, shard, to).Make()));
     }
   }
   return absl::OkStatus();
@@ -116,7 +122,8 @@ absl::Status CheckStore(Client& client, const proto::View& expected) {
 }  // namespace
 
 absl::Status Repair(Exchange& exchange, const proto::View& view, const Standings& all) {
-  if (absl::c_any_of(all, [&](const auto& each) { return each.second.wishes().view() != view.number(); }))
+  if (absl::c_any_of(
+          all, [&](const auto& each) { return each.second.wishes().view() != view.number(); }))
     return absl::AbortedError("the view has changed");
   Client& client = exchange.client();
   const proto::Wishes wishes = Together(all);

@@ -9,8 +9,9 @@
 namespace gradwire {
 
 // Copies shards to the holders that they should have, and then has the store make that the view.
-// Every worker of a job with two copies calls it at a summons, with the view that it had as it came.
-// Returns Aborted or Unavailable, with the client still going, if the view has stayed as it was.
+// Every worker of a job with two copies calls it at a summons, with the view that it had as it
+// came. Returns Aborted or Unavailable, with the client still going, if the view has stayed as it
+// was.
 absl::Status Repair(Exchange& exchange, const proto::View& view, const Standings& all);
 
 // Whether a server has been told to stop.

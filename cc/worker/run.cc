@@ -170,9 +170,12 @@ void Run::Attach(const std::string& name, absl::string_view bytes) {
 
 absl::Status Run::Join(ModelSpan model, bool too_late, const absl::Status& loss) {
   const bool may_resume = training_.folder && (in_cluster() || !begun_);
-  absl::StatusOr<std::unique_ptr<Seat>> seat = Seat::Take(training_, model, may_resume, too_late, loss);
+  absl::StatusOr<std::unique_ptr<Seat>> seat =
+      Seat::Take(training_, model, may_resume, too_late, loss);
   // With two copies, another process's loss can undo a welcome.
-  for (int tries = 0; tries < kMostRejoins && training_.options.cluster.copies > 1 && loss.ok() && absl::IsAborted(seat.status()); ++tries)
+  for (int tries = 0; tries < kMostRejoins && training_.options.cluster.copies > 1 && loss.ok() &&
+                      absl::IsAborted(seat.status());
+       ++tries)
     seat = Seat::Take(training_, model, may_resume, too_late, loss);
   GRADWIRE_ASSIGN_OR_RETURN(seat_, std::move(seat));
   return absl::OkStatus();

@@ -162,7 +162,8 @@ class Run {
   bool Answer() { return !seat_ || seat_->Answer(); }
 
   // These three are for any thread, even during another call, and the last two for a signal
-  // handler. Has a cluster save its last step and take over this worker's shards, whatever the workers are doing, and then leaves it.
+  // handler. Has a cluster save its last step and take over this worker's shards, whatever the
+  // workers are doing, and then leaves it.
   absl::Status Stop();
   // Has the next Record, on every worker, save a checkpoint and wait for it.
   void RequestCheckpoint() { requests_ += training_.options.checkpoint ? 1 : 0; }

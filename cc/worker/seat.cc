@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "absl/algorithm/container.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
@@ -244,6 +245,7 @@ absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool
   if (saves) {
     outcome.Update(TrySave(model, state, /*shares_writes=*/false));
     outcome.Update(Wait());
+    outcome.Update(SaveAgainIfLost(model, state));
     // No later checkpoint will make up for it.
     if (training_.unsaved)
       outcome.Update(
@@ -265,6 +267,20 @@ absl::Status Seat::TryFinish(ModelSpan model, const proto::RunState& state, bool
   return outcome;
 }
 
+// The workers may differ on whether a checkpoint was lost, if its leader died as it published.
+absl::Status Seat::SaveAgainIfLost(ModelSpan model, const proto::RunState& state) {
+  if (!client_->plan().spec.two_copies()) return absl::OkStatus();
+  proto::Standing own;
+  own.set_unsaved(training_.unsaved);
+  GRADWIRE_ASSIGN_OR_RETURN(const Standings all,
+                            ShareWithAll(*client_, "checking the last checkpoint", own));
+  if (absl::c_none_of(all, [](const auto& each) { return each.second.unsaved(); }))
+    return absl::OkStatus();
+  absl::Status status = TrySave(model, state, /*shares_writes=*/false);
+  status.Update(Wait());
+  return status;
+}
+
 absl::StatusOr<std::vector<proto::Contribution>> Seat::Gather(const std::string& purpose,
                                                               const std::string& payload) {
   if (is_behind_) return Replay(*minutes_, client_->rank(), purpose, payload);
@@ -275,7 +291,9 @@ absl::StatusOr<std::vector<proto::Contribution>> Seat::Gather(const std::string&
   if (all.ok()) NotePresent(training_, *all);
   if (all.ok() && minutes_) minutes_->Record(purpose, *all);
   if (all.ok() || !minutes_ || !client_->MayRejoin()) return all;
-  training_.env.Warn(absl::StrCat("This worker was ", purpose, ", and is answered from memory until its next step: ", all.status().message(), "."));
+  training_.env.Warn(absl::StrCat(
+      "This worker was ", purpose,
+      ", and is answered from memory until its next step: ", all.status().message(), "."));
   is_behind_ = true;
   return Replay(*minutes_, client_->rank(), purpose, payload);
 }
@@ -312,7 +330,8 @@ absl::Status Seat::Leave(ModelSpan model, bool keep_moments) {
 }
 
 absl::Status Seat::Abandon(absl::string_view reason) {
-  if ((resting_.state || (!training_.folder && client_->plan().spec.two_copies())) && client_->status().ok()) {
+  if ((resting_.state || (!training_.folder && client_->plan().spec.two_copies())) &&
+      client_->status().ok()) {
     proto::Standing own;
     own.set_stops(true);
     // Otherwise it would first wait for every worker to come to that exchange.

@@ -89,6 +89,7 @@ class Seat {
   absl::Status Land(ModelSpan model, bool launches);
   absl::Status TryFinish(ModelSpan model, const proto::RunState& state, bool may_save);
   absl::Status TrySave(ModelSpan model, const proto::RunState& state, bool shares_writes);
+  absl::Status SaveAgainIfLost(ModelSpan model, const proto::RunState& state);
   absl::Status Excuse(const absl::Status& failure_to_save);
   bool SavedAtParting() const { return parting_.attempts == training_.position().attempts(); }
 

@@ -1,6 +1,6 @@
 // A summons calls all the workers together as of their last steps, whatever their programs are
-// doing: to save before one of them or a server goes, to copy shards, to show one of them the trained model, or
-// to choose the settings of an automatic compression.
+// doing: to save before one of them or a server goes, to copy shards, to show one of them the
+// trained model, or to choose the settings of an automatic compression.
 
 #include <optional>
 
@@ -19,8 +19,8 @@ bool Any(const Standings& all, bool (proto::Standing::*says)() const) {
   return absl::c_any_of(all, [&](const auto& each) { return (each.second.*says)(); });
 }
 
-// With one copy, one that no worker has asked for is a server's, which stays until its shard has been
-// read.
+// With one copy, one that no worker has asked for is a server's, which stays until its shard has
+// been read.
 bool CallsForCheckpoint(const Standings& all, const Client& client, const proto::View& view) {
   if (Any(all, &proto::Standing::stops))
     return Any(all, &proto::Standing::unsaved) || client.checkpoint_lacks_changes();

@@ -56,8 +56,8 @@ using CheckpointReports = std::map<uint32_t, proto::CheckpointReport>;
 // Returns a report with the error of `status`, if it has one.
 proto::CheckpointReport ReportOf(const absl::Status& status);
 
-// Returns Aborted or FailedPrecondition for the first error that is not of damage, or else DataLoss for the
-// first that is.
+// Returns Aborted or FailedPrecondition for the first error that is not of damage, or else DataLoss
+// for the first that is.
 absl::Status FirstError(const CheckpointReports& reports);
 
 }  // namespace gradwire

@@ -101,6 +101,12 @@ def gradwire_dependencies():
         build_file = Label(":ptxas.BUILD"),
         links = {"ptxas": "bin/ptxas"},
     )
+    _pinned(
+        name = "etcd_env",
+        list = Label(":etcd.txt"),
+        build_file = Label(":etcd.BUILD"),
+        links = {"etcd": "bin/etcd"},
+    )
     _pinned(name = "lint_env", list = Label(":lint.txt"))
     _pinned(name = "fuzz_env", list = Label(":fuzz.txt"), build_file = Label(":fuzz.BUILD"))
 

@@ -252,6 +252,31 @@ public final class Cluster {
     }
 
     /**
+     * Sets how many processes hold each shard. With two, the job outlives the loss of any one
+     * process, and workers can go and come. It then needs {@link #optStore a store}.
+     *
+     * @param copies 1, which is the default, or 2
+     * @return this builder
+     */
+    public Builder optCopies(int copies) {
+      spec.setCopies(copies);
+      return this;
+    }
+
+    /**
+     * Says what decides which processes a job with two copies has. {@code gradwire launch} gives
+     * its workers one.
+     *
+     * @param store the {@code HOST:PORT} of {@code gradwire serve --witness}, or {@code
+     *     etcd://HOST:PORT,HOST:PORT}
+     * @return this builder
+     */
+    public Builder optStore(String store) {
+      spec.setStore(Objects.requireNonNull(store, "store"));
+      return this;
+    }
+
+    /**
      * Keeps the checkpoints on a process of {@code gradwire serve --folder DIR}, so that the
      * workers need share no folder. The checkpoint folder's path then counts from DIR.
      *
@@ -286,7 +311,7 @@ public final class Cluster {
     }
 
     /**
-     * With dedicated servers, sets how many workers the job needs to go on.
+     * With dedicated servers or two copies, sets how many workers the job needs to go on.
      *
      * @param workers 1 by default
      * @return this builder

@@ -1,13 +1,19 @@
 package dev.gradwire.tests;
 
 import static dev.gradwire.testing.Checks.assertContains;
+import static dev.gradwire.tests.RowLog.assertValidatesEverything;
+import static dev.gradwire.tests.RowLog.await;
+import static dev.gradwire.tests.RowLog.ends;
+import static dev.gradwire.tests.RowLog.epochs;
+import static dev.gradwire.tests.RowLog.everyRow;
+import static dev.gradwire.tests.RowLog.range;
+import static dev.gradwire.tests.RowLog.rows;
+import static dev.gradwire.tests.RowLog.sorted;
 import static dev.gradwire.tests.RowWorker.BATCH;
 import static dev.gradwire.tests.RowWorker.EPOCHS;
 import static dev.gradwire.tests.RowWorker.ROWS;
-import static dev.gradwire.tests.RowWorker.VALIDATION_ROWS;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
-import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.gradwire.testing.Child;
 import java.io.IOException;
@@ -15,11 +21,6 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.concurrent.Callable;
-import java.util.regex.MatchResult;
-import java.util.regex.Pattern;
-import java.util.stream.Collectors;
-import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeEach;
@@ -190,70 +191,5 @@ class DealingTest {
   private void goOnOnceOneIsJoining() throws Exception {
     await(() -> Child.run(Processes.gradwire("status", job.servers.get(0))).contains("joining"));
     Files.createFile(folder.resolve("go-0"));
-  }
-
-  private static void await(Callable<Boolean> condition) throws Exception {
-    for (int tries = 0; !condition.call(); tries++) {
-      assertTrue(tries < 600, "it never came about");
-      Thread.sleep(200);
-    }
-  }
-
-  private static void assertValidatesEverything(String witness, String all) {
-    assertEquals(EPOCHS, ends(witness).size());
-    for (int end : ends(witness)) {
-      assertEquals(range(VALIDATION_ROWS), rows(all, "validating", end, end + 1), all);
-    }
-    for (MatchResult each : lines(witness, "epoch ends")) {
-      assertEquals((VALIDATION_ROWS - 1) / 2.0, Double.parseDouble(each.group(2)), 1e-4);
-    }
-  }
-
-  /** Returns the rows of each epoch. The witness is the output of a worker that saw all end. */
-  private static List<List<Integer>> epochs(String witness, String all) {
-    List<List<Integer>> epochs = new ArrayList<>();
-    int first = 0;
-    for (int end : ends(witness)) {
-      epochs.add(rows(all, "training", first, end));
-      first = end;
-    }
-    return epochs;
-  }
-
-  private static List<Integer> ends(String output) {
-    return lines(output, "epoch ends").stream()
-        .map(each -> Integer.parseInt(each.group(1)))
-        .collect(Collectors.toList());
-  }
-
-  private static List<Integer> rows(String output, String what, int firstStep, int endStep) {
-    return lines(output, what).stream()
-        .filter(each -> Integer.parseInt(each.group(1)) >= firstStep)
-        .filter(each -> Integer.parseInt(each.group(1)) < endStep)
-        .flatMap(each -> Stream.of(each.group(2).split(", ")))
-        .map(each -> (int) Float.parseFloat(each))
-        .sorted()
-        .collect(Collectors.toList());
-  }
-
-  private static List<MatchResult> lines(String output, String what) {
-    return Pattern.compile(what + " at (\\d+): \\[?([^]\n]*)")
-        .matcher(output)
-        .results()
-        .collect(Collectors.toList());
-  }
-
-  private static List<List<Integer>> everyRow(int epochs) {
-    return Stream.generate(() -> range(ROWS))
-        .limit(epochs)
-        .collect(Collectors.toCollection(ArrayList::new));
-  }
-
-  private static List<Integer> range(int end) {
-    return IntStream.range(0, end).boxed().collect(Collectors.toList());
-  }
-
-  private static List<Integer> sorted(List<Integer> some, List<Integer> more) {
-    return Stream.concat(some.stream(), more.stream()).sorted().collect(Collectors.toList());
   }
 }

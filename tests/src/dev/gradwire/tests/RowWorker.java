@@ -68,6 +68,7 @@ public final class RowWorker extends TrainingListenerAdapter {
   }
 
   private void train() throws IOException, TranslateException {
+    sum("before", gradwire.getCluster().getRank());
     DefaultTrainingConfig config =
         new DefaultTrainingConfig(Loss.l1Loss())
             .addTrainingListeners(gradwire, new EvaluatorTrainingListener(), this);
@@ -78,6 +79,7 @@ public final class RowWorker extends TrainingListenerAdapter {
       model.setBlock(Linear.builder().setUnits(1).optBias(false).build());
       try (Trainer trainer = model.newTrainer(config)) {
         trainer.initialize(new Shape(1, 1));
+        sum("after", 10);
         Dataset training = rows(trainer.getManager(), ROWS + Math.max(0, number("more")));
         if (settings.get("loop").equals("split")) {
           Dataset[] parts =
@@ -103,7 +105,15 @@ public final class RowWorker extends TrainingListenerAdapter {
       if (settings.get("loop").equals("barriers")) {
         gradwire.barrier();
       }
+      sum("epoch " + epoch, 1);
       onEpoch(trainer);
+    }
+  }
+
+  private void sum(String when, double value) {
+    if (settings.get("loop").equals("sums")) {
+      gradwire.barrier();
+      System.out.println("sum " + when + " is " + gradwire.allReduce(value)[0]);
     }
   }
 

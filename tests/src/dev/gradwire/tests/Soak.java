@@ -17,7 +17,8 @@ import java.util.stream.Stream;
 
 /**
  * Kills the processes of a job at random for a long time. Servers die in the first half, while the
- * same workers are watched for leaks, and workers in the second, while the servers are.
+ * same workers are watched for leaks, and workers in the second, while the servers are. With
+ * "copies" it does a {@link FailoverSoak} instead: one with no servers, and then one with three.
  */
 public final class Soak {
   private static final String[] GAUGES = {"MiB", "threads", "files"};
@@ -36,13 +37,24 @@ public final class Soak {
   }
 
   public static void main(String[] args) throws Exception {
-    if (args.length != 1 || !args[0].matches("[1-9]\\d{0,3}")) {
-      System.out.println("Soaks a job for some minutes, as in: tools/bazel run //tests:soak -- 30");
+    boolean hasCopies = args.length == 2 && args[1].equals("copies");
+    if (args.length != (hasCopies ? 2 : 1) || !args[0].matches("[1-9]\\d{0,3}")) {
+      System.out.println(
+          "Soaks a job for some minutes: tools/bazel run //tests:soak -- 30 [copies]");
       System.exit(List.of(args).contains("--help") ? 0 : 2);
     }
     Path folder = Files.createTempDirectory("soak");
-    try (Processes job = new Processes()) {
-      new Soak(job, folder).soak(Duration.ofMinutes(Integer.parseInt(args[0])).dividedBy(2));
+    Duration half = Duration.ofMinutes(Integer.parseInt(args[0])).dividedBy(2);
+    for (int servers : hasCopies ? List.of(0, 3) : List.of(2)) {
+      try (Processes job = new Processes()) {
+        if (hasCopies) {
+          assertTrue(
+              isFlat("spared worker", new FailoverSoak(job, folder, servers).run(half)),
+              "something grew");
+        } else {
+          new Soak(job, folder).soak(half);
+        }
+      }
     }
     try (Stream<Path> files = Files.walk(folder)) {
       files.sorted(Comparator.reverseOrder()).forEach(file -> file.toFile().delete());
@@ -92,7 +104,6 @@ public final class Soak {
     return Processes.command(Processes.program("tests/soak_worker"), mode, run);
   }
 
-  /** Compares the second quarter of the samples with the last, by their medians. */
   private void watch(String kind, List<Child> watched, Duration time, Kill kill) throws Exception {
     List<List<long[]>> samples = new ArrayList<>();
     for (Instant end = Instant.now().plus(time); Instant.now().isBefore(end); kill.run()) {
@@ -104,20 +115,27 @@ public final class Soak {
       }
       samples.add(sample);
     }
+    flat &= isFlat(kind, samples);
+  }
+
+  /** Compares the second quarter of the samples with the last, by their medians. */
+  private static boolean isFlat(String kind, List<List<long[]>> samples) {
+    boolean isFlat = true;
     int kills = samples.size();
-    for (int i = 0; i < watched.size(); i++) {
+    for (int i = 0; i < samples.get(0).size(); i++) {
       System.out.printf("%s %d, through %d kills:", kind, i, kills);
       for (int gauge = 0; gauge < GAUGES.length; gauge++) {
         long early = median(samples.subList(kills / 4, kills / 2), i, gauge);
         long late = median(samples.subList(kills * 3 / 4, kills), i, gauge);
         System.out.printf("  %d -> %d %s", early, late, GAUGES[gauge]);
-        flat &= late - early <= ALLOWED_GROWTH[gauge];
+        isFlat &= late - early <= ALLOWED_GROWTH[gauge];
       }
       System.out.println();
     }
+    return isFlat;
   }
 
-  private static long[] measure(Child child) throws IOException {
+  static long[] measure(Child child) throws IOException {
     Path proc = Path.of("/proc", Long.toString(child.pid()));
     return new long[] {
       Processes.mebibytes(child, "RssAnon"),

@@ -102,7 +102,8 @@ public final class DataPositions {
           .mergeFrom(
               each.midEpoch && each.stepBegan != null ? each.stepBegan : each.position.build())
           .setLatest(each == latest)
-          .addAllAbsent(seats.unseated());
+          .addAllAbsent(seats.unseated())
+          .putAllHeld(each.midEpoch ? each.unsent : Map.of());
       each.stepBegan = null;
     }
     return state.build();
@@ -113,7 +114,8 @@ public final class DataPositions {
     if (report.getHasMet()) {
       seats.note(report.getAbsentList(), seats.synchronous);
     }
-    followSeats();
+    // With local steps, what a worker has trained on since the last exchange is lost with it.
+    followSeats(report.getHasMet() || !options.hasCopies());
   }
 
   /** Takes the report of a barrier, an all-reduce or a broadcast. */
@@ -122,7 +124,7 @@ public final class DataPositions {
       boolean betweenEpochs = latest == null || !latest.midEpoch;
       seats.note(report.getAbsentList(), betweenEpochs);
       if (betweenEpochs) {
-        followSeats();
+        followSeats(true);
       }
     }
   }
@@ -202,12 +204,10 @@ public final class DataPositions {
     logger.warn("Training goes on, though {}.", problem);
   }
 
-  private void followSeats() {
+  private void followSeats(boolean settles) {
     for (Cursor each : cursors) {
       if (each.midEpoch) {
-        each.dealer.reseat(seats.seated);
-        each.dealer.settle();
-        each.position.clearOwed().addAllOwed(each.dealer.owed());
+        each.followSeats(settles);
       }
     }
   }
@@ -238,7 +238,29 @@ public final class DataPositions {
     /** The position before the first batch since the last step, or null if there has been none. */
     private DataPosition stepBegan;
 
+    /** As of the last step: the rank that had each batch which no exchange has followed. */
+    private Map<Long, Integer> unsent = Map.of();
+
     private Cursor() {}
+
+    /** Whether the workers have taken local steps of the last epoch since they last exchanged. */
+    public boolean hasUnsentSteps() {
+      return !unsent.isEmpty();
+    }
+
+    /** After a meeting at the end of an epoch: owes the local steps of whoever was missing. */
+    public void makeUpForLosses() {
+      edit(() -> followSeats(false));
+    }
+
+    private void followSeats(boolean settles) {
+      dealer.reseat(seats.seated);
+      if (settles) {
+        dealer.settle();
+      }
+      unsent = dealer.held();
+      position.clearOwed().addAllOwed(dealer.owed());
+    }
 
     public int nextEpoch() {
       return nextEpoch;
@@ -314,6 +336,8 @@ public final class DataPositions {
         }
         dealer =
             new Dealer(rank, true, seats.seated, dealt, resuming ? saved.getOwedList() : List.of());
+        unsent = resuming ? saved.getHeldMap() : Map.of();
+        dealer.hold(unsent);
         midEpoch = true;
         stepBegan = null;
         return dealer;
@@ -341,7 +365,7 @@ public final class DataPositions {
 
     private void take(DataPosition restored) {
       saved = restored;
-      position = restored.toBuilder();
+      position = restored.toBuilder().clearHeld();
       midEpoch = false;
     }
 

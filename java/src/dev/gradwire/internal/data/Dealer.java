@@ -4,6 +4,7 @@ import java.util.ArrayDeque;
 import java.util.Collection;
 import java.util.Iterator;
 import java.util.List;
+import java.util.Map;
 import java.util.NavigableMap;
 import java.util.NavigableSet;
 import java.util.NoSuchElementException;
@@ -25,7 +26,7 @@ public final class Dealer {
   private final boolean evenly;
   private final NavigableSet<Long> owed;
 
-  /** The ranks that were given each batch since {@link #settle}, apart from this one. */
+  /** The rank that was given each batch since {@link #settle}. */
   private final NavigableMap<Long, Integer> held = new TreeMap<>();
 
   private List<Integer> seats;
@@ -83,6 +84,15 @@ public final class Dealer {
     held.keySet().removeAll(owed);
   }
 
+  synchronized Map<Long, Integer> held() {
+    return Map.copyOf(held);
+  }
+
+  /** For a worker that joins late: takes what the others' dealers say is held. */
+  synchronized void hold(Map<Long, Integer> holders) {
+    held.putAll(holders);
+  }
+
   /** Records that the workers have used all that they hold. */
   synchronized void settle() {
     held.clear();
@@ -110,10 +120,7 @@ public final class Dealer {
       return false;
     }
     for (int holder : seats.subList(0, size)) {
-      long number = owed.isEmpty() ? dealt++ : owed.pollFirst();
-      if (holder != rank) {
-        held.put(number, holder);
-      }
+      held.put(owed.isEmpty() ? dealt++ : owed.pollFirst(), holder);
     }
     return true;
   }

@@ -58,7 +58,7 @@ final class SampledEpoch extends EpochSource {
   /** It goes by records, so the batch size may have changed, unless batches are owed. */
   @Override
   Place resume(DataPosition saved, long dealt) throws IOException, TranslateException {
-    if (saved.getRecords() == 0 || saved.getOwedCount() > 0) {
+    if (saved.getRecords() == 0 || saved.getOwedCount() > 0 || saved.getHeldCount() > 0) {
       drawUpTo(1);
       recent.put(0L, firstBatch);
       return new Place(dealt, firstBatch.hashCode() == saved.getOrderFingerprint());
@@ -116,7 +116,10 @@ final class SampledEpoch extends EpochSource {
 
   @Override
   Iterator<Batch> readHand(Dealer dealer) throws IOException, TranslateException {
-    drawUpTo(dealer.next());
+    drawUpTo(dealer.oldestNeeded());
+    while (batchesDrawn < dealer.next() && sample.hasNext()) {
+      recent.put(batchesDrawn, draw());
+    }
     long done = recordsBefore(dealer.next());
     Iterator<List<Long>> indices = dealer.deal(indicesFor(dealer), each -> {});
     Sampler rest =

@@ -83,7 +83,8 @@ public final class Splits {
       ByteString saved = known.get(name);
       if (saved != null && saved.size() == Integer.BYTES * (long) order.length) {
         saved.asReadOnlyByteBuffer().asIntBuffer().get(order);
-      } else if (options.inCluster() && number >= missed) {
+      } else if (options.inCluster() && (number >= missed || number == 0 && options.hasCopies())) {
+        // With two copies, one that joins late is told what was agreed before the first step.
         workers.takeFirst("agreeing on a split", order, options.cluster.getWorldSize());
       }
       if (options.saves()) {

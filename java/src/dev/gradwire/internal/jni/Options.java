@@ -33,6 +33,10 @@ public final class Options {
     checkpointFolder = spec.getCheckpointFolder().isEmpty() ? null : spec.getCheckpointFolder();
   }
 
+  public boolean hasCopies() {
+    return inCluster() && spec.getCluster().getCopies() > 1;
+  }
+
   public boolean inCluster() {
     return cluster.getWorldSize() != 1 || spec.getCluster().getServersCount() > 0;
   }

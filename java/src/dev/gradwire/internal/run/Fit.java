@@ -103,7 +103,7 @@ public final class Fit {
   /** Returns false if the run has been moved to another step, and the cursor with it. */
   private boolean train(Iterator<Batch> batches, int firstEpoch) {
     BatchSteps steps = new BatchSteps(trainer, run);
-    while (batches.hasNext()) {
+    while (batches.hasNext() || hasLostSteps(batches)) {
       try (Batch batch = batches.next()) {
         if (steps.add(batch) < plan.accumulation && cursor.hasMoreBeforeStep(batches)) {
           continue;
@@ -118,6 +118,16 @@ public final class Fit {
       }
     }
     return true;
+  }
+
+  /** Only a meeting shows that a worker was lost in the local steps that end an epoch. */
+  private boolean hasLostSteps(Iterator<Batch> batches) {
+    if (!cursor.hasUnsentSteps()) {
+      return false;
+    }
+    run.collectives().sum("ending an epoch");
+    cursor.makeUpForLosses();
+    return batches.hasNext();
   }
 
   private boolean followMove(int firstEpoch) {
