@@ -39,6 +39,8 @@ public final class Bench implements Callable<Integer> {
               CodecSuite.cases(),
               "cluster",
               ClusterSuite.cases(),
+              "failover",
+              FailoverSuite.cases(),
               "scale",
               ScaleSuite.cases(),
               "federated",

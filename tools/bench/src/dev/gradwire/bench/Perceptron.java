@@ -33,6 +33,7 @@ final class Perceptron implements AutoCloseable {
             .optCluster(Cluster.fromEnvironment())
             .optCompression(Compression.parse(spec))
             .optFastOperators(true)
+            .optOwnDataPosition(true)
             .optReleaseGradients(true)
             .optSeed(seed)
             .build();

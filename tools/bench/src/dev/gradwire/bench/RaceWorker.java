@@ -29,13 +29,13 @@ import java.util.stream.LongStream;
  * at the target. It answers with the seconds, the accuracy and the steps.
  */
 final class RaceWorker {
-  private static final int[] WIDTHS = {784, 1024, 512, 10};
-  private static final int BATCH = 256;
+  static final int[] WIDTHS = {784, 1024, 512, 10};
+  static final int BATCH = 256;
   private static final int EPOCHS = 4;
 
   private final NDManager manager = NDManager.newBaseManager();
-  private final NDList train = read(Images.Part.TRAIN);
-  private final NDList test = read(Images.Part.TEST);
+  private final NDList train = read(manager, Images.Part.TRAIN);
+  private final NDList test = read(manager, Images.Part.TEST);
   private final int inEpoch = (int) train.get(1).size() / BATCH;
 
   private RaceWorker() throws IOException {}
@@ -59,7 +59,7 @@ final class RaceWorker {
     }
   }
 
-  private NDList read(Images.Part part) throws IOException {
+  static NDList read(NDManager manager, Images.Part part) throws IOException {
     Images images = Images.read(Path.of(ClusterSuite.FASHION), part);
     return new NDList(images.pixels(manager, 255).reshape(-1, WIDTHS[0]), images.labels(manager));
   }

@@ -18,12 +18,14 @@ import java.util.function.IntFunction;
 final class Ranks implements AutoCloseable {
   static final String LOOPBACK = "127.0.0.1";
 
+  private final List<ProcessBuilder> builders = new ArrayList<>();
   private final List<Process> processes = new ArrayList<>();
   private final List<BufferedReader> outputs = new ArrayList<>();
 
   /** {@code host} is that of rank 0. */
   Ranks(int count, String host, IntFunction<List<String>> command) throws IOException {
     int port = freePort();
+    int cores = Runtime.getRuntime().availableProcessors();
     Map<String, String> common =
         Map.of(
             "WORLD_SIZE", Integer.toString(count),
@@ -31,18 +33,20 @@ final class Ranks implements AutoCloseable {
             "MASTER_PORT", Integer.toString(port),
             "GRADWIRE_TOKEN", UUID.randomUUID().toString(),
             "GLOO_SOCKET_IFNAME", "lo",
-            "OMP_NUM_THREADS",
-                Integer.toString(Math.max(1, Runtime.getRuntime().availableProcessors() / count)));
+            "OMP_NUM_THREADS", Integer.toString(Math.max(1, cores / Math.max(1, count))));
     for (int rank = 0; rank < count; rank++) {
       ProcessBuilder builder = new ProcessBuilder(command.apply(rank));
       builder.environment().putAll(common);
       builder.environment().put("RANK", Integer.toString(rank));
-      Process process = builder.redirectError(ProcessBuilder.Redirect.INHERIT).start();
-      processes.add(process);
-      outputs.add(
-          new BufferedReader(
-              new InputStreamReader(process.getInputStream(), StandardCharsets.UTF_8)));
+      builders.add(builder.redirectError(ProcessBuilder.Redirect.INHERIT));
+      processes.add(builder.start());
+      outputs.add(outputOf(processes.get(rank)));
     }
+  }
+
+  private static BufferedReader outputOf(Process process) {
+    return new BufferedReader(
+        new InputStreamReader(process.getInputStream(), StandardCharsets.UTF_8));
   }
 
   static int freePort() throws IOException {
@@ -109,6 +113,26 @@ final class Ranks implements AutoCloseable {
       largest = numbers;
     }
     return largest;
+  }
+
+  Process process(int rank) {
+    return processes.get(rank);
+  }
+
+  BufferedReader output(int rank) {
+    return outputs.get(rank);
+  }
+
+  /** Sends SIGKILL. What the process has written can still be read. */
+  void kill(int rank) {
+    processes.get(rank).toHandle().destroyForcibly();
+  }
+
+  /** Starts a rank again, as soon as its process has ended. */
+  void restart(int rank) throws IOException {
+    processes.get(rank).onExit().join();
+    processes.set(rank, builders.get(rank).start());
+    outputs.set(rank, outputOf(processes.get(rank)));
   }
 
   @Override
