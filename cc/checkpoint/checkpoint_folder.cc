@@ -214,8 +214,10 @@ absl::Status CheckpointFolder::RemoveOld() {
 absl::Status CheckpointFolder::RemovePartial() {
   GRADWIRE_ASSIGN_OR_RETURN(const std::vector<std::string> names, files_.List(path_));
   for (const std::string& name : names) {
-    if (absl::EndsWith(name, kPartial) && SerialOf(StemOf(name)))
-      GRADWIRE_RETURN_IF_ERROR(RemoveFolder(name));
+    if (!absl::EndsWith(name, kPartial) || !SerialOf(StemOf(name))) continue;
+    // A worker that its job has given up may be removing it too.
+    if (absl::Status status = RemoveFolder(name); !status.ok() && !absl::IsNotFound(status))
+      return status;
   }
   return absl::OkStatus();
 }

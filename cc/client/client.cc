@@ -134,7 +134,7 @@ void Client::TakeDeath(uint64_t view, const Host& host, const absl::Status& sign
     return End(Explain(absl::UnavailableError(name + how)));
   // The coordinator may know that it has failed for another reason, or has finished.
   proto::CoordinatorRequest request = NewRequest();
-  request.mutable_fail()->set_dead_rank(host.number());
+  request.mutable_fail()->set_dead_shard(host.number());
   request.mutable_fail()->set_reason((IsWorker(host) ? "at " + host.address() : name) + how);
   Insist(Shared(std::move(request)), [](const Reply& /*reply*/) {});
 }

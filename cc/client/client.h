@@ -158,6 +158,10 @@ class Client {
   absl::StatusOr<proto::CoordinatorReply> FindJob(proto::CoordinatorRequest join,
                                                   absl::Duration patience, proto::View& stored);
   absl::Status EnterView(const proto::CoordinatorRequest& join, proto::View stored);
+  // Each of these three leaves the store's view in `stored`.
+  absl::Status Replace(proto::View& stored, proto::View next);
+  absl::Status StoreFirstView(proto::View& stored);
+  absl::Status StoreNewcomer(const Host& own, proto::View& stored);
   void FetchMinutes(const proto::View& view);
 
   // So do these.

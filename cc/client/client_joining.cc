@@ -135,22 +135,35 @@ absl::StatusOr<Reply> Client::FindJob(proto::CoordinatorRequest join, absl::Dura
   }
 }
 
-// A founder has the store take the first view, and a newcomer one that has it too.
+absl::Status Client::Replace(proto::View& stored, proto::View next) {
+  GRADWIRE_ASSIGN_OR_RETURN(stored,
+                            AwaitStore(ProposalOf(stored, std::move(next)), cluster_.timeout / 4));
+  return absl::OkStatus();
+}
+
+// What is left of an earlier job of this name may still be changing its view.
+absl::Status Client::StoreFirstView(proto::View& stored) {
+  for (const uint64_t earlier = stored.job(); stored.job() == earlier && earlier != welcome_.job();)
+    GRADWIRE_RETURN_IF_ERROR(Replace(stored, welcome_.view()));
+  return absl::OkStatus();
+}
+
+// The others are waiting for it meanwhile. So if this fails, it gives up its seat and applies
+// again.
+absl::Status Client::StoreNewcomer(const Host& own, proto::View& stored) {
+  while (stored.end().empty() && FindHost(stored, own.id()) == nullptr) {
+    if (stored.job() != welcome_.job() || stored.reign() > welcome_.view().reign())
+      return absl::AbortedError("the store or the coordinator was replaced as this worker joined");
+    if (const absl::Status status = Replace(stored, With(stored, own)); !status.ok())
+      return absl::IsUnavailable(status) ? absl::AbortedError(status.message()) : status;
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Client::EnterView(const proto::CoordinatorRequest& join, proto::View stored) {
   const bool is_founder = !welcome_.has_position();
-  const uint64_t earlier_job = stored.job();
   const Host own = HostOfWorker(cluster_.rank, welcome_.member(), join.join());
-  while (is_founder ? stored.job() == earlier_job && stored.job() != welcome_.job()
-                    : stored.job() == welcome_.job() && stored.end().empty() &&
-                          FindHost(stored, own.id()) == nullptr) {
-    if (!is_founder && stored.reign() > welcome_.view().reign())
-      return absl::AbortedError("the coordinator that welcomed this worker has been replaced");
-    proto::Proposal proposal;
-    *proposal.mutable_next() = is_founder ? welcome_.view() : With(stored, own);
-    proposal.set_job(stored.job());
-    proposal.set_number(stored.number());
-    GRADWIRE_ASSIGN_OR_RETURN(stored, AwaitStore(std::move(proposal), cluster_.timeout / 4));
-  }
+  GRADWIRE_RETURN_IF_ERROR(is_founder ? StoreFirstView(stored) : StoreNewcomer(own, stored));
   proto::CoordinatorRequest member = NewRequest();
   *member.mutable_join() = join.join();
   failover_ = std::make_unique<Failover>(

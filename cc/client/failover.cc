@@ -238,10 +238,6 @@ void Failover::Drop(uint64_t view, const Gone& gone) {
 }
 
 void Failover::Propose(const proto::View& stored, const proto::View& next) {
-  proto::Proposal proposal;
-  *proposal.mutable_next() = next;
-  proposal.set_job(stored.job());
-  proposal.set_number(stored.number());
   const SharedView own = router_.view();
   Errand errand;
   errand.patience = peers_.cluster().timeout * 0.65;
@@ -257,7 +253,7 @@ void Failover::Propose(const proto::View& stored, const proto::View& next) {
                    decided.status()));
     }
   };
-  peers_.Propose(std::move(errand), std::move(proposal), lifeline_.Tie(take));
+  peers_.Propose(std::move(errand), ProposalOf(stored, next), lifeline_.Tie(take));
 }
 
 // NOLINTEND(misc-no-recursion)

@@ -136,6 +136,14 @@ proto::View FirstView(uint64_t job, const std::vector<Host>& hosts, uint32_t sha
   return view;
 }
 
+proto::Proposal ProposalOf(const proto::View& stored, proto::View next) {
+  proto::Proposal proposal;
+  *proposal.mutable_next() = std::move(next);
+  proposal.set_job(stored.job());
+  proposal.set_number(stored.number());
+  return proposal;
+}
+
 proto::View With(proto::View view, const Host& worker) {
   Add(worker, view);
   Advance(view, {absl::StrCat(NameOf(worker), " has joined")});

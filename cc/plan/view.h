@@ -37,6 +37,9 @@ bool IsWhole(const proto::View& view, uint32_t shards);
 proto::View FirstView(uint64_t job, const std::vector<Host>& hosts, uint32_t shards,
                       bool two_copies);
 
+// Asks for `next` in place of `stored`, which is empty if the store has none.
+proto::Proposal ProposalOf(const proto::View& stored, proto::View next);
+
 // Each returns the view that follows `view`.
 
 // For a worker that joins. It holds nothing yet.

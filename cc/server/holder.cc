@@ -66,8 +66,9 @@ absl::Status Holder::Handle(const proto::ShardRequest& request, Sink sink, bool 
     proto::ShardReply newer;
     *newer.mutable_view() = *std::move(view);
     // The caller reads nothing until it has sent the last message of a push.
-    return request.has_push() && !request.push().has_seal() ? absl::OkStatus()
-                                                            : sink(std::move(newer));
+    if (request.has_push() && !request.push().has_seal())
+      return absl::UnavailableError("the job's view has changed");
+    return sink(std::move(newer));
   });
 }
 

@@ -159,7 +159,7 @@ bool Job::Receive(const proto::CoordinatorRequest& request, absl::Time now) {
 
   if (request.fail().server_restarted()) {
     end_ = absl::NotFoundError(request.fail().reason());
-  } else if (request.fail().has_dead_rank()) {
+  } else if (request.fail().has_dead_shard()) {
     TakeDeath(request.fail());
   } else if (request.has_fail()) {
     GiveUp(member, absl::StrCat("failed: ", request.fail().reason()));
@@ -182,8 +182,8 @@ bool Job::Receive(const proto::CoordinatorRequest& request, absl::Time now) {
 void Job::TakeDeath(const proto::CoordinatorRequest::Fail& report) {
   if (spec().servers() > 0) {
     Fail(absl::FailedPreconditionError(report.reason()));
-  } else if (report.dead_rank() < members_.size()) {
-    GiveUp(members_[report.dead_rank()], report.reason());
+  } else if (report.dead_shard() < members_.size()) {
+    GiveUp(members_[report.dead_shard()], report.reason());
   }
 }
 
@@ -631,7 +631,8 @@ void Job::CountVotes(const Members& voters, absl::Time now) {
       if (each.state == Member::State::kActive || absl::c_linear_search(offered, &each))
         ids += DeriveKey(each.id, 0);
     }
-    if (std::exchange(epoch_members_, ids) != ids) {
+    // A newcomer may have the id that an earlier coordinator gave to another.
+    if (std::exchange(epoch_members_, ids) != ids || !offered.empty()) {
       ++epoch_;
       eventful_version_ = version_ + 1;
     }

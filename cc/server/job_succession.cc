@@ -107,7 +107,8 @@ void Job::TakeMemo(const proto::Memo& memo) {
   version_ = memo.version();
   save_at_ = memo.save_at();
   if (memo.has_eventful_version()) eventful_version_ = memo.eventful_version();
-  partial_checkpoint_ = memo.partial_checkpoint();
+  // There may have been one that only the dead have heard of.
+  partial_checkpoint_ = spec().has_checkpoint_every_steps();
 }
 
 void Job::TakeDecisions(const std::map<uint64_t, proto::Decision>& standing, uint64_t applied) {
@@ -178,7 +179,6 @@ void Job::AddMemo(const Member& member, proto::CoordinatorReply& reply) {
   memo.set_version(version_);
   memo.set_save_at(save_at_);
   if (eventful_version_) memo.set_eventful_version(*eventful_version_);
-  memo.set_partial_checkpoint(partial_checkpoint_);
   memo.set_serial(member.main.request ? member.main.request->serial() : 0);
   memo.set_clock(member.clock);
   memo.set_newcomer(member.newcomer);

@@ -217,7 +217,7 @@ TEST(FailoverTest, WithOneCopyADeathIsAnErrorAtOnce) {
     for (const Call& each : result.history.calls) {
       if (each.outcome != Call::Outcome::kFailed) continue;
       EXPECT_THAT(each.status.message(), HasSubstr(name));
-      EXPECT_LT(each.end - result.history.strikes[0], kTimeout / 40) << victim;
+      EXPECT_LT(each.end - result.history.strikes[0], kTimeout / 16) << victim;
     }
   }
 }

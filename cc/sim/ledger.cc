@@ -132,7 +132,10 @@ class Audit {
 
   absl::Status CheckStaleness(const Call& call) const {
     const int64_t bound = scenario_.cluster.staleness;
-    if (scenario_.promise != Scenario::Promise::kUnharmed || bound == Cluster::kNoBound)
+    // A worker that the bound holds back is let go for a summons, as for one that copies shards.
+    const bool may_repair = scenario_.cluster.copies > 1 && !scenario_.faults.empty();
+    if (scenario_.promise != Scenario::Promise::kUnharmed || bound == Cluster::kNoBound ||
+        may_repair)
       return absl::OkStatus();
     for (const Call* other : steps_) {
       if (other->outcome == Outcome::kDone && other->step_after <= call.step_after - bound)

@@ -25,11 +25,12 @@ absl::Status Check(const CheckpointReports& reports, const proto::Gather& member
   return absl::AbortedError("a worker was lost while it was being written");
 }
 
-// With two copies, the loss of a file server must stop the job no more than that of any process.
-absl::Status AsLoss(const JointWrite& write, const absl::Status& status) {
-  return write.client->plan().spec.two_copies() && absl::IsDeadlineExceeded(status)
-             ? absl::AbortedError(status.message())
-             : status;
+// With two copies no one process may stop the job: neither a file server that is lost, nor a leader
+// that was given up, and has removed the folder that was `begun` since.
+absl::Status AsLoss(const JointWrite& write, const absl::Status& status, bool begun) {
+  const bool is_loss = absl::IsDeadlineExceeded(status) || (begun && absl::IsNotFound(status));
+  return write.client->plan().spec.two_copies() && is_loss ? absl::AbortedError(status.message())
+                                                           : status;
 }
 
 proto::Manifest JointManifest(const proto::RunState& run, const CheckpointReports& reports,
@@ -102,7 +103,7 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
     status = name.status();
     if (name.ok()) report.add_names(begun = *name);
   }
-  if (!status.ok()) report = ReportOf(status = AsLoss(*this, status));
+  if (!status.ok()) report = ReportOf(status = AsLoss(*this, status, /*begun=*/false));
   GRADWIRE_ASSIGN_OR_RETURN(CheckpointReports reports,
                             ShareWithAll(*client, "starting a checkpoint", report, members));
   status.Update(Check(reports, members));
@@ -113,7 +114,7 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
   report = ReportOf(status);
   if (status.ok())
     status = CatchAsStatus([&] { return WriteOwnFiles(*this, snapshot, path, report); });
-  if (!status.ok()) report = ReportOf(status = AsLoss(*this, status));
+  if (!status.ok()) report = ReportOf(status = AsLoss(*this, status, /*begun=*/true));
   // The rows first, since a server that has been told to stop does so once its shard is released.
   rows.clear();
   for (const ShardSnapshot& shard : shards) shard.Release();
@@ -134,8 +135,8 @@ absl::Status JointWrite::operator()(const Checkpoint& snapshot, absl::Status sta
                 : folder->Discard(begun);
 
   GRADWIRE_ASSIGN_OR_RETURN(
-      reports,
-      ShareWithAll(*client, kSavedPurpose, ReportOf(status = AsLoss(*this, status)), members));
+      reports, ShareWithAll(*client, kSavedPurpose,
+                            ReportOf(status = AsLoss(*this, status, /*begun=*/true)), members));
   // Only the leader can say that it has been published.
   status.Update(reports.count(leader) > 0 ? FirstError(reports) : Check(reports, members));
   if (status.ok() && !client->plan().tables.empty())

@@ -152,7 +152,11 @@ absl::Status Seat::SaveAtSummons(ModelSpan model, const Standings& all) {
   status.Update(training_.writer.Wait());
   training_.unsaved = was_unsaved && !status.ok();
   if (status.ok() && Any(all, &proto::Standing::stops)) {
-    parting_ = {training_.position().attempts(), absl::c_all_of(all, [&](const auto& each) {
+    // One that joins a delayed exchange would come to this step's checkpoint, and wait for the
+    // rest.
+    const bool may_gain_one = client_->plan().is_elastic() && training_.position().departure() > 0;
+    parting_ = {training_.position().attempts(),
+                !may_gain_one && absl::c_all_of(all, [&](const auto& each) {
                   return each.second.attempts() == all.begin()->second.attempts();
                 })};
   }

@@ -39,6 +39,7 @@ class FailoverTest {
 
   @TempDir Path folder;
 
+  /** Where gradwire status asks. */
   private String witness;
 
   @AfterEach
@@ -59,7 +60,9 @@ class FailoverTest {
     Child second = work(1, 3, usual + " training=12");
     Child last = work(2, 3, usual);
     kill(first);
-    last.await("are copied");
+    second.await("holding");
+    witness = second.output().replaceFirst("(?s).*worker 1 at (\\S+) coordinates.*", "$1");
+    awaitStatus("Copies of each shard: 2. Processes lost: 1.");
     kill(second);
     String output = last.finish() + first.output() + second.output();
     assertContains(last.output(), "View 4: Worker 1 at");
