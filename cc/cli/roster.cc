@@ -100,7 +100,6 @@ Overseer::Verdict Roster::Judge(size_t number, int status, const std::set<size_t
   has_finished_ |= status == 0;
   if (status == 0) return Verdict::kLeaveOut;
   if (!board_.is_running) return Verdict::kFail;
-  if (has_finished_) return Verdict::kLeaveOut;
   if (!HasMembers(running)) return Verdict::kFail;
   const absl::Time now = absl::Now();
   const bool is_quick =

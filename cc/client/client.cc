@@ -388,7 +388,7 @@ void Client::End(const absl::Status& why) {
 void Client::Resign() {
   Server* const server = network_->Hosted();
   if (!has_copies_ || server == nullptr) return;
-  server->Show(nullptr);
+  server->Show(0, nullptr);
   if (!job_over_) return server->coordinator.Resign();
   env_.After(cluster_.timeout / 16, lifeline_.Tie([server] { server->coordinator.Resign(); }));
 }

@@ -127,7 +127,10 @@ absl::StatusOr<Reply> Client::FindJob(proto::CoordinatorRequest join, absl::Dura
       join.set_job(stored.job());
       absl::StatusOr<Reply> reply =
           Apply(join, {NameOf(coordinator), router_.AddressOf(coordinator)});
-      if (!may_mend(reply.status())) return reply;
+      // The job may be long over, and its address that of any other program.
+      if (!may_mend(reply.status()) && !absl::IsUnauthenticated(reply.status()) &&
+          !absl::IsUnimplemented(reply.status()))
+        return reply;
     }
     join.clear_job();
     absl::StatusOr<Reply> reply = Apply(join, ToFounder(cluster_, absl::ZeroDuration()));
@@ -179,7 +182,7 @@ absl::Status Client::EnterView(const proto::CoordinatorRequest& join, proto::Vie
   if (!cluster_.minutes) return absl::OkStatus();
   if (!is_founder) FetchMinutes(stored);
   cluster_.minutes->Begin();
-  network_->Hosted()->Show(cluster_.minutes);
+  network_->Hosted()->Show(welcome_.job(), cluster_.minutes);
   return absl::OkStatus();
 }
 
@@ -189,6 +192,7 @@ void Client::FetchMinutes(const proto::View& view) {
   constexpr int kMostAsked = 3;
   auto request = std::make_shared<proto::CoordinatorRequest>();
   request->mutable_recall();
+  request->set_job(view.job());
   const auto awaited = std::make_shared<int>(1);
   int asked = 0;
   for (const Host& each : view.hosts()) {

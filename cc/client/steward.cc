@@ -39,7 +39,7 @@ Steward::Steward(Router& router, const Lookout& lookout, Failover& failover, uin
       failover_(failover),
       own_(own),
       summon_(std::move(summon)),
-      next_look_(peers_.env().Now() + timeout_ / 4) {
+      next_look_(peers_.env().Now() + std::min(timeout_ / 4, absl::Seconds(1))) {
   Tick();
 }
 
@@ -115,9 +115,11 @@ void Steward::TakeStored(const SharedView& view, const absl::StatusOr<proto::Vie
   const bool is_empty = acts && stored.ok() && stored->job() == 0;
   absl::ReleasableMutexLock lock(&mutex_);
   is_looking_ = false;
-  next_look_ = now + timeout_ / 4;
+  // Until a restarted store has the view again, a loss would end the job.
+  next_look_ = now + (acts ? std::min(timeout_ / 4, absl::Seconds(1)) : timeout_ / 4);
   if (view != router_.view() || !(is_due || is_empty)) return;
   store_is_empty_ = is_empty;
+  if (now < next_try_) return;
   next_try_ = now + std::exchange(backoff_, std::min(2 * backoff_, timeout_));
   lock.Release();
   if (stored.ok() || !wishes().stopping().empty()) summon_();

@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "cc/optim/optimizer.h"
 #include "cc/optim/optimizer_proto.h"
-#include "cc/plan/view.h"
+#include "cc/plan/deal.h"
 #include "cc/testing/status_matchers.h"
 #include "proto/cluster.pb.h"
 #include "proto/tensor.pb.h"
@@ -41,10 +41,10 @@ TEST(PlanTest, CutsLargeTensorsAndPacksSmallOnesIntoEvenShares) {
   const double total = std::accumulate(sizes.begin(), sizes.end(), 0.0);
   for (const uint32_t workers : {1, 3, 8, 1000}) {
     const Plan plan = Plan::Draft(Spec(workers, sizes), /*max_shard_bytes=*/1e12).value();
-    const View view = View::Deal(plan);
+    const std::vector<uint32_t> shards = DealParts(plan);
     std::vector<double> shares(workers);
     for (size_t i = 0; i < plan.parts.size(); ++i)
-      shares[view.holders.at(i)] += static_cast<double>(plan.parts[i].length);
+      shares[shards.at(i)] += static_cast<double>(plan.parts[i].length);
     EXPECT_EQ(std::accumulate(shares.begin(), shares.end(), 0.0), total);
     EXPECT_THAT(shares, ::testing::Each(::testing::DoubleNear(total / workers, 65536)));
   }

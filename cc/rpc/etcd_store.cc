@@ -96,6 +96,10 @@ class EtcdStore : public ViewStore {
 
 bool IsEtcd(const std::string& store) { return absl::StartsWithIgnoreCase(store, kScheme); }
 
+std::string FirstAddressOf(const std::string& store) {
+  return store.substr(0, store.find(',')).substr(IsEtcd(store) ? kScheme.size() : 0);
+}
+
 absl::StatusOr<std::unique_ptr<ViewStore>> ConnectEtcd(const std::string& store,
                                                        absl::Duration timeout) {
   const Security security{"", Variable("ETCDCTL_CACERT"), Variable("ETCDCTL_CERT"),

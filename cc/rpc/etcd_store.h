@@ -13,6 +13,9 @@ namespace gradwire {
 // Whether Cluster::store names etcd, and not a witness.
 bool IsEtcd(const std::string& store);
 
+// Returns the HOST:PORT of a witness, or of the first member of etcd.
+std::string FirstAddressOf(const std::string& store);
+
 // Takes etcd://HOST:PORT,HOST:PORT. Each try goes to the member that last answered, or else to the
 // next. TLS comes from etcdctl's own variables ETCDCTL_CACERT, ETCDCTL_CERT and ETCDCTL_KEY, and
 // the job's token is never sent. It does not wait for etcd.

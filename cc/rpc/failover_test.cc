@@ -209,6 +209,18 @@ TEST_F(FailoverTest, WorkersThatStopHandTheirTablesOver) {
   EXPECT_EQ(witness_->server()->witness.Newest().losses(), 0);
 }
 
+TEST_F(FailoverTest, WorkerZeroIsKnownToShareItsMachineThoughItIsGivenByName) {
+  testing::InThreads(2, [&](int rank) {
+    Cluster cluster = ClusterOf(rank, 2, /*copies=*/2);
+    cluster.address = absl::StrCat("localhost:", first_port_);
+    EXPECT_OK(Program(Settings(0), cluster).Step());
+  });
+  const proto::View view = witness_->server()->witness.Newest();
+  ASSERT_EQ(view.hosts_size(), 2);
+  EXPECT_EQ(Address::Parse(view.hosts(0).address())->host,
+            Address::Parse(view.hosts(1).address())->host);
+}
+
 TEST_F(FailoverTest, SettingsThatCannotWorkAreRefusedByName) {
   const auto error = [&](const std::function<void(Cluster&)>& change) {
     RunOptions options;

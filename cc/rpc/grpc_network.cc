@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <memory>
 #include <utility>
+#include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
@@ -70,11 +72,30 @@ absl::StatusOr<Address> ParseTarget(const std::string& text) {
   return address;
 }
 
+// With two copies, a worker must be able to join while worker 0 and its name are gone.
+absl::StatusOr<std::string> HostFacingJob(const Address& first, const Cluster& cluster) {
+  absl::StatusOr<std::string> host = HostFacing(first);
+  if (host.ok() || cluster.copies == 1 || (cluster.rank == 0 && cluster.servers.empty()))
+    return host;
+  const absl::StatusOr<Address> store = Address::Parse(FirstAddressOf(cluster.store));
+  const absl::StatusOr<std::string> other = store.ok() ? HostFacing(*store) : store.status();
+  return other.ok() && !Address{*other}.IsLoopback() ? other : host;
+}
+
+// The copies of a shard go to hosts that differ, so worker 0 must write its own as the others do.
+std::string AddressOfFirst(const Address& first, const Address& own, const Cluster& cluster) {
+  const auto is_own = [&](const Address& each) { return each.host == own.host; };
+  return cluster.copies > 1 &&
+                 absl::c_any_of(first.Resolve().value_or(std::vector<Address>()), is_own)
+             ? own.ToString()
+             : cluster.address;
+}
+
 // Under Kubernetes, worker 0's name may come to exist only after its peers have started.
 absl::StatusOr<std::string> AwaitHostFacing(const Address& first, const Cluster& cluster) {
   for (const absl::Time deadline = absl::Now() + cluster.start_timeout;;
        absl::SleepFor(absl::Milliseconds(250))) {
-    absl::StatusOr<std::string> host = HostFacing(first);
+    absl::StatusOr<std::string> host = HostFacingJob(first, cluster);
     if (host.ok()) return host;
     if (absl::Now() >= deadline || (cluster.interrupted && cluster.interrupted()))
       return Annotate(
@@ -121,7 +142,8 @@ absl::StatusOr<std::unique_ptr<Network>> HostServer(const Cluster& cluster,
   GRADWIRE_RETURN_IF_ERROR(server.status());
   own.port = (*server)->port();
   return std::make_unique<GrpcNetwork>(std::move(dialer), *std::move(server),
-                                       leads ? cluster.address : own.ToString(), std::move(etcd));
+                                       leads ? AddressOfFirst(first, own, cluster) : own.ToString(),
+                                       std::move(etcd));
 }
 
 }  // namespace

@@ -64,7 +64,7 @@ absl::Status Join(const Security& of_server, const Security& of_worker) {
   spec.set_min_workers(1);
   spec.set_compression("exact");
   spec.mutable_optimizer()->mutable_sgd();
-  return Client::Join(cluster, MakePlan(spec).value(), /*recovering=*/false).status();
+  return Client::Join(cluster, *MakePlan(spec).value(), /*recovering=*/false).status();
 }
 
 // Each side must refuse these files as its own, whatever the other has.

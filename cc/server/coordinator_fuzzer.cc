@@ -64,6 +64,8 @@ void FuzzOneInput(absl::string_view input) {
     // So that the seeds outlast a change of version.
     if (request.has_join() && request.join().protocol() == 0)
       request.mutable_join()->set_protocol(kProtocolVersion);
+    if (request.has_report() && request.report().join().protocol() == 0)
+      request.mutable_report()->mutable_join()->set_protocol(kProtocolVersion);
     coordinator.Handle(request, [&, &count = answers.emplace_back(), job = request.job(),
                                  asked = env.Now()](const auto& reply) {
       ++count;

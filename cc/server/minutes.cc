@@ -46,6 +46,15 @@ void Minutes::Begin() {
   has_begun_ = true;
 }
 
+void Minutes::Forget() {
+  const absl::MutexLock lock(&mutex_);
+  minutes_.Clear();
+  bytes_ = 0;
+  passed_ = 0;
+  is_opening_ = true;
+  has_begun_ = is_copy_ = false;
+}
+
 proto::Minutes Minutes::Copy() const {
   const absl::MutexLock lock(&mutex_);
   return minutes_;

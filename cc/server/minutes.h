@@ -27,6 +27,8 @@ class Minutes {
   // Whether its process has been in a job.
   bool has_begun() const;
   void Begin();
+  // For a program that has failed, and may be run again from its start in the same process.
+  void Forget();
 
   proto::Minutes Copy() const;
   // Does nothing if it has begun, or is a copy already.

@@ -8,9 +8,10 @@ namespace gradwire {
 void Server::Ask(const proto::CoordinatorRequest& request, Done<proto::CoordinatorReply> done) {
   if (absl::Status status = CheckRole(request); !status.ok()) return done(std::move(status));
   // Its coordinator may have been replaced, and only its shards have been told.
-  std::optional<proto::View> newer = request.has_join() || request.has_fail()
-                                         ? std::nullopt
-                                         : holder.ViewAfter(request.job(), request.view());
+  std::optional<proto::View> newer =
+      request.has_join() || request.has_fail() || request.has_recall()
+          ? std::nullopt
+          : holder.ViewAfter(request.job(), request.view());
   proto::CoordinatorReply reply;
   if (newer) {
     *reply.mutable_view() = *std::move(newer);
@@ -18,7 +19,7 @@ void Server::Ask(const proto::CoordinatorRequest& request, Done<proto::Coordinat
     *reply.mutable_view() = witness.Decide(request.proposal());
   } else if (request.has_recall()) {
     const absl::MutexLock lock(&mutex_);
-    if (minutes_) *reply.mutable_minutes() = minutes_->Copy();
+    if (minutes_ && request.job() == job_) *reply.mutable_minutes() = minutes_->Copy();
   } else {
     return coordinator.Handle(request, std::move(done));
   }
@@ -36,8 +37,9 @@ absl::Status Server::CheckRole(const proto::CoordinatorRequest& request) const {
                                           : absl::NotFoundError("it has gone on to another job");
 }
 
-void Server::Show(std::shared_ptr<const Minutes> minutes) {
+void Server::Show(uint64_t job, std::shared_ptr<const Minutes> minutes) {
   const absl::MutexLock lock(&mutex_);
+  job_ = job;
   minutes_ = std::move(minutes);
 }
 

@@ -1,6 +1,7 @@
 #ifndef GRADWIRE_CC_SERVER_SERVER_H_
 #define GRADWIRE_CC_SERVER_SERVER_H_
 
+#include <cstdint>
 #include <limits>
 #include <memory>
 
@@ -29,7 +30,7 @@ class Server {
   void Ask(const proto::CoordinatorRequest& request, Done<proto::CoordinatorReply> done);
 
   // For the server of a worker that is in a job: has it answer a Recall with these.
-  void Show(std::shared_ptr<const Minutes> minutes);
+  void Show(uint64_t job, std::shared_ptr<const Minutes> minutes);
 
   proto::JobStatus Describe();
 
@@ -42,6 +43,7 @@ class Server {
 
   const bool is_witness_;
   absl::Mutex mutex_;
+  uint64_t job_ ABSL_GUARDED_BY(mutex_) = 0;
   std::shared_ptr<const Minutes> minutes_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -37,6 +37,7 @@ std::string Serve(Holder& shard, const proto::ShardRequest& request) {
 std::string WeightsOf(Holder& shard, uint64_t job) {
   proto::ShardRequest request;
   request.set_job(job);
+  request.set_view(shard.view().number());
   request.mutable_read()->set_what(proto::ShardRequest::Read::WEIGHTS);
   return Serve(shard, request);
 }
@@ -67,6 +68,8 @@ void FuzzOneInput(absl::string_view input) {
     // So that the seeds outlast a change of version.
     if (request.has_open() && request.open().protocol() == 0)
       request.mutable_open()->set_protocol(kProtocolVersion);
+    if (request.has_fence() && request.fence().protocol() == 0)
+      request.mutable_fence()->set_protocol(kProtocolVersion);
     if (request.has_push()) pushes[request.push().id().rank()] = request.push().id();
     if (request.has_read()) {
       proto::ShardRequest::Read& read = *request.mutable_read();

@@ -10,6 +10,7 @@
 #include "cc/checkpoint/checkpoint.h"
 #include "cc/client/cluster.h"
 #include "cc/local/model_ties.h"
+#include "cc/server/minutes.h"
 #include "cc/worker/model_state.h"
 #include "cc/worker/run.h"
 #include "cc/worker/table_checkpoints.h"
@@ -173,6 +174,8 @@ void Run::Abandon(absl::string_view reason) {
   if (!in_cluster()) return;
   abandoned_ = true;
   if (const std::unique_ptr<Seat> seat = std::move(seat_)) loss_ = seat->Abandon(reason);
+  const std::shared_ptr<Minutes>& minutes = training_.options.cluster.minutes;
+  if (minutes && !loss_.ok()) minutes->Forget();
 }
 
 bool Run::IsAtRest() const {

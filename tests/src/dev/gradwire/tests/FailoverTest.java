@@ -114,6 +114,24 @@ class FailoverTest {
   }
 
   @Test
+  void aWorkerThatComesBackGetsTheSplitThatHasNoSeed() throws Exception {
+    startWitness();
+    String usual = "loop=split data=sampled";
+    Child survivor = work(1, 2, usual + " training=19");
+    kill(work(0, 2, usual + " training=8"));
+    survivor.await("holding");
+    Child again = work(0, 2, usual);
+    awaitStatus("joining");
+    goOn(1);
+    String output = survivor.finish() + again.finish();
+    List<Integer> ends = ends(survivor.output());
+    assertEquals(
+        range(ROWS + 2 * RowWorker.BATCH),
+        sorted(
+            last(epochs(survivor.output(), output)), rows(output, "validating", last(ends), 99)));
+  }
+
+  @Test
   void sigtermHandsEverythingOver() throws Exception {
     startWitness();
     Child stayer = work(1, 2, "loop=fit data=sampled training=14");
@@ -325,8 +343,8 @@ class FailoverTest {
     return output.lines().filter(line -> line.startsWith("hash ")).findFirst().orElseThrow();
   }
 
-  private static int last(List<Integer> numbers) {
-    return numbers.get(numbers.size() - 1);
+  private static <T> T last(List<T> all) {
+    return all.get(all.size() - 1);
   }
 
   private static Child kill(Child worker) throws Exception {

@@ -81,11 +81,16 @@ public final class Splits {
       int[] order = orders.get(depth);
       String name = "split " + number + "." + depth;
       ByteString saved = known.get(name);
-      if (saved != null && saved.size() == Integer.BYTES * (long) order.length) {
+      boolean isSaved = saved != null && saved.size() == Integer.BYTES * (long) order.length;
+      if (isSaved) {
         saved.asReadOnlyByteBuffer().asIntBuffer().get(order);
-      } else if (options.inCluster() && (number >= missed || number == 0 && options.hasCopies())) {
-        // With two copies, one that joins late is told what was agreed before the first step.
-        workers.takeFirst("agreeing on a split", order, options.cluster.getWorldSize());
+      }
+      int size = options.cluster.getWorldSize();
+      if (number == 0 && options.hasCopies()) {
+        // One that joins late is told what came of the calls before the first step.
+        workers.takeRankZeros("agreeing on " + name, order, options.cluster.getRank(), size);
+      } else if (!isSaved && options.inCluster() && number >= missed) {
+        workers.takeFirst("agreeing on a split", order, size);
       }
       if (options.saves()) {
         ByteBuffer bytes = ByteBuffer.allocate(Math.multiplyExact(Integer.BYTES, order.length));

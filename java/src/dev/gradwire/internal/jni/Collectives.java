@@ -66,6 +66,29 @@ public final class Collectives {
     }
   }
 
+  /**
+   * Does the same with worker 0's values, if it is present. They are sent even if all have them, so
+   * that a worker which joins late can be told.
+   */
+  public void takeRankZeros(String purpose, int[] values, int rank, int workers) {
+    int most = MOST_BYTES / Integer.BYTES / workers;
+    byte[] length = ByteBuffer.allocate(Integer.BYTES).putInt(values.length).array();
+    if (!Set.copyOf(gatherer.gather(purpose, length).getByRankMap().values())
+        .equals(Set.of(ByteString.copyFrom(length)))) {
+      return;
+    }
+    for (int from = 0; from < values.length; from += most) {
+      int count = Math.min(most, values.length - from);
+      ByteBuffer mine = ByteBuffer.allocate(rank == 0 ? Integer.BYTES * count : 0);
+      mine.asIntBuffer().put(values, from, rank == 0 ? count : 0);
+      ByteString first =
+          gatherer.gather(purpose + " from " + from, mine.array()).getByRankMap().get(0);
+      if (first != null) {
+        first.asReadOnlyByteBuffer().asIntBuffer().get(values, from, count);
+      }
+    }
+  }
+
   public byte[] broadcast(byte[] fromRankZero) {
     Gathered all = gatherer.gather("in a broadcast", fromRankZero);
     if (!all.containsByRank(0)) {
