@@ -9,6 +9,7 @@ namespace gradwire {
 namespace {
 
 constexpr absl::Duration kLongestPause = absl::Milliseconds(250);
+constexpr int kMostExtraTries = 3;
 // A heartbeat has been silent for a fifth of the timeout when it first fails.
 constexpr double kTimeoutsUntilDoubt = 0.25;
 
@@ -41,7 +42,7 @@ void Peers::Persist(Tries tries, const std::function<void(Done<T>)>& attempt, co
   // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of a std::function.
   attempt(Callback([this, tries, attempt, done](absl::StatusOr<T> result) mutable {
     if (result.ok()) {
-      NoteAnswer(tries.errand);
+      NoteAnswer(tries.errand.address);
       return done(std::move(result));
     }
     if (const absl::Status verdict = Judge(tries, result.status()); !verdict.ok())
@@ -97,7 +98,7 @@ std::shared_ptr<Link> Peers::LinkTo(const std::string& address, bool for_data) {
 // To close a link is to wait for its calls, which no callback may do.
 void Peers::Forget(const std::string& address) {
   const absl::MutexLock lock(&mutex_);
-  seen_.erase(address);
+  answers_.erase(address);
   for (const bool for_data : {false, true}) {
     auto node = links_.extract({address, for_data});
     if (!node) continue;
@@ -110,35 +111,42 @@ void Peers::Forget(const std::string& address) {
   }
 }
 
-void Peers::NoteAnswer(const Errand& errand) {
-  answers_ += errand.to_coordinator ? 1 : 0;
+void Peers::NoteAnswer(const std::string& address) {
   const absl::MutexLock lock(&mutex_);
-  seen_.insert(errand.address);
+  ++answers_[address];
 }
 
-bool Peers::IsDeath(const Errand& errand, const absl::Status& failure) {
-  if (!IsRefused(failure) || errand.refusal == Errand::Refusal::kNothing) return false;
+uint64_t Peers::AnswersOf(const std::string& address) {
   const absl::MutexLock lock(&mutex_);
-  return errand.refusal == Errand::Refusal::kDeath || seen_.count(errand.address) > 0;
+  const auto found = answers_.find(address);
+  return found == answers_.end() ? 0 : found->second;
 }
 
 absl::Status Peers::Judge(Tries& tries, const absl::Status& failure) {
   const Errand& errand = tries.errand;
   if (errand.to_coordinator && absl::IsAborted(failure)) return failure;
   if (errand.to_coordinator && absl::IsFailedPrecondition(failure)) return owner_.explain(failure);
-  if (IsDeath(errand, failure)) return Refused(failure.message());
+  const uint64_t answers = AnswersOf(errand.address);
+  if (IsRefused(failure) &&
+      (errand.refusal == Errand::Refusal::kDeath ||
+       (errand.refusal == Errand::Refusal::kDeathIfSeenBefore && answers > 0)))
+    return Refused(failure.message());
   if (!absl::IsUnavailable(failure) || errand.patience <= absl::ZeroDuration())
     return Annotate(errand.name, failure);
   // A peer that is out of reach fails each try within a fifth of the timeout. In a longer one the
   // link was slow or this process frozen, and neither is held against the peer.
   const absl::Time now = tries.clock.Read(env_.Now(), cluster_.timeout / 5 + kLongestPause);
   // A heartbeat's bad luck does not count while other requests get through.
-  if (const uint64_t answers = answers_;
-      !errand.awaited && errand.to_coordinator && std::exchange(tries.answers, answers) != answers)
-    tries.first_failure = absl::InfiniteFuture();
-  tries.first_failure = std::min(tries.first_failure, now);
+  const bool has_answered = std::exchange(tries.answers, answers) != answers;
+  if (tries.first_failure > now || (has_answered && !errand.awaited && errand.to_coordinator)) {
+    tries.first_failure = now;
+    tries.answers_at_first = answers;
+  }
   if (now - tries.first_failure >= kTimeoutsUntilDoubt * cluster_.timeout) errand.on_doubt();
   if (now - tries.first_failure < errand.patience) return absl::OkStatus();
+  // Nor does a little of any other request's, if the peer has come back just in time.
+  if (answers != tries.answers_at_first && ++tries.extra_tries <= kMostExtraTries)
+    return absl::OkStatus();
   return owner_.explain(Annotate(absl::StrCat(errand.name, " could not be reached for ",
                                               absl::FormatDuration(errand.patience)),
                                  failure));

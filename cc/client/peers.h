@@ -1,7 +1,6 @@
 #ifndef GRADWIRE_CC_CLIENT_PEERS_H_
 #define GRADWIRE_CC_CLIENT_PEERS_H_
 
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -89,8 +88,10 @@ class Peers {
     CappedClock clock;
     absl::Time first_failure = absl::InfiniteFuture();
     absl::Duration pause = absl::Milliseconds(1);
-    // `answers_`, as of the last failure.
+    // How many requests the peer had answered, as of the last failure and as of the first.
     uint64_t answers = 0;
+    uint64_t answers_at_first = 0;
+    int extra_tries = 0;
   };
 
   std::shared_ptr<Link> LinkTo(const std::string& address, bool for_data);
@@ -98,8 +99,8 @@ class Peers {
   void Persist(Tries tries, const std::function<void(Done<T>)>& attempt, const Done<T>& done);
   // Returns OK if the request is to be tried again.
   absl::Status Judge(Tries& tries, const absl::Status& failure);
-  void NoteAnswer(const Errand& errand);
-  bool IsDeath(const Errand& errand, const absl::Status& failure);
+  void NoteAnswer(const std::string& address);
+  uint64_t AnswersOf(const std::string& address);
   // Returns `function` as a callback that is tied to this, and ends the owner if it throws.
   template <class Function>
   auto Callback(Function function);
@@ -110,15 +111,13 @@ class Peers {
   const Owner owner_;
   // Null with one copy.
   const std::unique_ptr<ViewStore> store_;
-  // Counts the coordinator's replies.
-  std::atomic<uint64_t> answers_ = 0;
 
   absl::Mutex mutex_;
   // By the address, and whether it is for data.
   std::map<std::pair<std::string, bool>, std::shared_ptr<Link>> links_ ABSL_GUARDED_BY(mutex_);
   std::multiset<std::shared_ptr<Link>> closing_ ABSL_GUARDED_BY(mutex_);
-  // The addresses that have answered.
-  std::set<std::string> seen_ ABSL_GUARDED_BY(mutex_);
+  // How many requests each address has answered.
+  std::map<std::string, uint64_t> answers_ ABSL_GUARDED_BY(mutex_);
 
   Lifeline lifeline_{env_};
 };
