@@ -202,7 +202,9 @@ void Failover::Canvass(uint64_t view) {
   Ring(own, {own->hosts().begin(), own->hosts().end()}, /*is_last_round=*/false);
 }
 
-// The second round spares those that seemed silent only because a cut healed during the first.
+// The second round spares those that seemed silent only because this worker's link was cut during
+// the first. So it starts once the store has answered, which may also say that the others have gone
+// on without this one.
 void Failover::Ring(const SharedView& view, const std::vector<Host>& hosts, bool is_last_round) {
   const auto poll = std::make_shared<Poll>();
   poll->awaited = hosts.size();
@@ -210,14 +212,16 @@ void Failover::Ring(const SharedView& view, const std::vector<Host>& hosts, bool
     Gone gone;
     for (const Host& each : poll->silent) gone[each.id()] = "could not be reached";
     const bool can_go_on = !gone.empty() && Without(*view, gone).end().empty();
-    if (can_go_on)
-      return is_last_round ? Drop(view->number(), gone) : Ring(view, poll->silent, true);
-    // The others may have gone on without this one.
-    peers_.Propose({}, {}, lifeline_.Tie([this, view](const absl::StatusOr<proto::View>& stored) {
+    if (can_go_on && is_last_round) return Drop(view->number(), gone);
+    const auto take = [this, view, poll, can_go_on](const absl::StatusOr<proto::View>& stored) {
       if (stored.ok() && stored->job() == view->job()) Follow(*stored);
+      if (can_go_on && stored.ok() && view == router_.view()) return Ring(view, poll->silent, true);
       const absl::MutexLock lock(&mutex_);
       if (view == router_.view()) is_canvassing_ = false;
-    }));
+    };
+    Errand errand;
+    errand.patience = peers_.cluster().timeout / 32;
+    peers_.Propose(std::move(errand), {}, lifeline_.Tie(take));
   };
   for (const Host& host : hosts) {
     peers_.Ask({NameOf(host), router_.AddressOf(host), peers_.cluster().timeout / 32},

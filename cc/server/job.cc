@@ -343,7 +343,6 @@ void Job::Tell(Member& member, proto::CoordinatorReply reply, absl::Time now) {
         absl::StrCat("Of the job's news, ", untold - news_.size(), " lines are left out."));
   for (size_t i = news_.size() - std::min(untold, news_.size()); i < news_.size(); ++i)
     reply.add_news(news_[i]);
-  reply.set_partial_checkpoint(partial_checkpoint_);
   member.state = Member::State::kActive;
   member.last_told = now;
   AddMemo(member, reply);
@@ -354,6 +353,8 @@ void Job::Tell(Member& member, proto::CoordinatorReply reply, absl::Time now) {
 
 void Job::TellAll(const Members& members, proto::CoordinatorReply reply, absl::Time now) {
   MarkMeeting(members, reply);
+  // All must hear the same, even those whom the next coordinator tells.
+  reply.set_partial_checkpoint(partial_checkpoint_);
   for (Member* each : members) Tell(*each, reply, now);
 }
 

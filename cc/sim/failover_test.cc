@@ -203,6 +203,32 @@ TEST(FailoverTest, OfTwoSidesThatEachHaveEveryShardOnlyOneGoesOn) {
   }
 }
 
+TEST(FailoverTest, AWorkerWhoseOwnLinkComesBackDoesNotDropTheOther) {
+  for (int seed = 0; seed < 200; ++seed) {
+    Scenario scenario = Job(2, /*servers=*/0, /*steps=*/20);
+    scenario.seed = seed;
+    scenario.compute_time = absl::Milliseconds(200);
+    scenario.weather.loss = 0.2;
+    scenario.faults = {
+        AfterRepair(Kind::kCut, WorkerHost(0), (0.6 + seed / 600.0) * kTimeout, /*step=*/2)};
+    ASSERT_OK(Simulate(scenario).verdict) << Describe(scenario);
+  }
+}
+
+// Whether to save again depends on the answer, which a new coordinator must repeat as it was.
+TEST(FailoverTest, AllAgreeOnAPartingCheckpointThoughSomeHearFromTheNextCoordinator) {
+  for (int seed = 0; seed < 100; ++seed) {
+    Scenario scenario = Job(4, /*servers=*/0, /*steps=*/6);
+    scenario.seed = seed;
+    scenario.oracle = Scenario::Oracle::kAgreement;
+    scenario.recipe = {3, 40, /*adam=*/true, "every=2"};
+    scenario.recipe.checkpoint_every = 1;
+    scenario.weather.loss = 0.2;
+    scenario.faults = {{Kind::kThrow, WorkerHost(0), "", kForGood, /*step=*/2, 1 + seed}};
+    ASSERT_OK(Simulate(scenario).verdict) << Describe(scenario);
+  }
+}
+
 TEST(FailoverTest, WithOneCopyADeathIsAnErrorAtOnce) {
   for (const auto& [servers, victim, name] :
        {std::tuple(0, WorkerHost(0), "worker 0"), std::tuple(0, WorkerHost(2), "worker 2"),
