@@ -122,6 +122,9 @@ absl::StatusOr<Reply> Client::FindJob(proto::CoordinatorRequest join, absl::Dura
   for (const absl::Time deadline = clock.Now() + patience;;
        Pause(std::min(cluster_.timeout / 64, absl::Milliseconds(100)))) {
     GRADWIRE_ASSIGN_OR_RETURN(stored, AwaitStore({}, patience));
+    // Others have founded the job with this worker, and its next coordinator would wait for it.
+    if (stored.reign() > 1 && FindHost(stored, join.join().token()) != nullptr)
+      return absl::FailedPreconditionError("the job lost its coordinator while it was starting");
     if (MayBeRunning(stored)) {
       const Host& coordinator = *FindHost(stored, stored.coordinator());
       join.set_job(stored.job());

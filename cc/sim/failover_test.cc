@@ -87,6 +87,18 @@ TEST(FailoverTest, AnyWorkerThatHostsShardsMayDieAtAnyMessage) {
   }
 }
 
+TEST(FailoverTest, ALossAtAnyMessageOfTheStartLeavesNobodyWaiting) {
+  for (const auto& [servers, victim] :
+       {std::pair(0, WorkerHost(0)), std::pair(0, WorkerHost(2)), std::pair(2, ServerHost(0))}) {
+    for (const Kind kind : {Kind::kKill, Kind::kCut}) {
+      Scenario scenario = Job(4, servers, /*steps=*/1);
+      scenario.promise = Promise::kNoMore;
+      scenario.faults = {{kind, victim, "", 5 * kTimeout, /*step=*/0, /*arrivals=*/1}};
+      Sweep(scenario);
+    }
+  }
+}
+
 TEST(FailoverTest, WithStalenessToo) {
   for (int rank = 0; rank < 3; ++rank) {
     Scenario scenario = Job(3, /*servers=*/0, /*steps=*/3);
