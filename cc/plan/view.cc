@@ -145,6 +145,12 @@ proto::Proposal ProposalOf(const proto::View& stored, proto::View next) {
 }
 
 proto::View With(proto::View view, const Host& worker) {
+  // Nobody would find the last owner of its address dead, now that the port answers again.
+  std::map<uint64_t, std::string> gone;
+  for (const Host& each : view.hosts()) {
+    if (IsWorker(each) && each.address() == worker.address()) gone[each.id()] = "has died";
+  }
+  if (!gone.empty()) view = Without(std::move(view), gone);
   Add(worker, view);
   Advance(view, {absl::StrCat(NameOf(worker), " has joined")});
   return view;

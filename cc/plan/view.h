@@ -42,7 +42,7 @@ proto::Proposal ProposalOf(const proto::View& stored, proto::View next);
 
 // Each returns the view that follows `view`.
 
-// For a worker that joins. It holds nothing yet.
+// For a worker that joins. It holds nothing yet, and puts out any other that had its address.
 proto::View With(proto::View view, const Host& worker);
 
 // For hosts that are gone, each with words such as "has died". If a shard then has no holder, the

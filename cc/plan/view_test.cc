@@ -51,6 +51,15 @@ TEST(ViewTest, AWholeJobIsARingThatNeedsNoRepair) {
   EXPECT_EQ(Repaired(view, {}, {}).number(), view.number());
 }
 
+TEST(ViewTest, ANewcomerPutsOutTheLastOwnerOfItsAddress) {
+  Host newcomer = Worker(/*rank=*/1, /*member=*/9);
+  newcomer.set_address(Worker(/*rank=*/1, /*member=*/2).address());
+  const proto::View view = With(JobOf(3), newcomer);
+  EXPECT_EQ(FindHost(view, 2), nullptr);
+  EXPECT_NE(FindHost(view, 9), nullptr);
+  EXPECT_TRUE(IsWhole(view, 3));
+}
+
 TEST(ViewTest, TheCopiesOfAShardAreOnTwoMachinesSoThatAWholeMachineCanGo) {
   const proto::View view = JobOf(8, /*on_a_machine=*/4);
   EXPECT_THAT(Loads(view), ::testing::Each(2));

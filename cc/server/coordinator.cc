@@ -181,7 +181,7 @@ absl::Status Coordinator::Succeed(const proto::CoordinatorRequest& report, absl:
   }
   // Whatever it coordinated before has gone on elsewhere, or has no shard here any more.
   job_.reset();
-  succession_.Add(report);
+  succession_.Add(report, now);
   if (const auto all = succession_.All(); !all.empty()) {
     job_.emplace(succession_.view(), all, now);
     succession_ = {};
@@ -337,6 +337,10 @@ void Coordinator::Advance(absl::Time now) {
     const bool silent = now - each->second.last_contact > Silence(each->second.request.join());
     each = silent ? applicants_.erase(each) : std::next(each);
   }
+  if (const absl::Status overdue = succession_.CheckDeadline(now); !overdue.ok()) {
+    NoteEnd(succession_.view(), overdue);
+    succession_ = {};
+  }
   if (job_) {
     job_->Advance(now);
     const absl::Duration longest = LongestSilence(*job_);
@@ -349,8 +353,7 @@ void Coordinator::Advance(absl::Time now) {
   }
   if (job_ && job_->end().ok()) FillVacancies(*job_, now);
   if (job_ && !job_->end().ok()) {
-    ends_.push_back({job_->id(), job_->view().reign(), job_->end()});
-    if (ends_.size() > kEndsKept) ends_.pop_front();
+    NoteEnd(job_->view(), job_->end());
     untold_ = job_->Present();
     for (uint32_t rank = 0; job_ && rank < job_->spec().workers(); ++rank)
       Retire(job_->SpentToken(rank), HadItsSeat());
@@ -365,6 +368,11 @@ void Coordinator::Advance(absl::Time now) {
   for (const auto& [name, by_rank] : by_name) {
     if (!job_) Assemble(by_rank, now);
   }
+}
+
+void Coordinator::NoteEnd(const proto::View& view, const absl::Status& why) {
+  ends_.push_back({view.job(), view.reign(), why});
+  if (ends_.size() > kEndsKept) ends_.pop_front();
 }
 
 void Coordinator::Retire(uint64_t token, const absl::Status& answer) {

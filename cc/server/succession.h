@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "proto/cluster.pb.h"
 #include "proto/view.pb.h"
 
@@ -22,13 +23,18 @@ class Succession {
   const proto::View& view() const { return view_; }
 
   // One of a later reign, or of another job, takes the place of all before it.
-  void Add(const proto::CoordinatorRequest& report);
+  void Add(const proto::CoordinatorRequest& report, absl::Time now);
+
+  // Returns FailedPrecondition once a report is overdue. A worker that is silent would have been
+  // dropped by then, so all have gone, or some other process answers at that one's address.
+  absl::Status CheckDeadline(absl::Time now) const;
 
   // Returns the report of each worker of the view, or none if any is missing.
   std::vector<const proto::CoordinatorRequest*> All() const;
 
  private:
   proto::View view_;
+  absl::Time view_since_;
   // By the host's id.
   std::map<uint64_t, proto::CoordinatorRequest> reports_;
 };

@@ -99,6 +99,16 @@ TEST(FailoverTest, ALossAtAnyMessageOfTheStartLeavesNobodyWaiting) {
   }
 }
 
+TEST(FailoverTest, AFounderThatIsReplacedBeforeTheFirstViewIsStoredLeavesNobodyWaiting) {
+  Scenario scenario = Job(2, /*servers=*/0, /*steps=*/1);
+  scenario.promise = Promise::kNoMore;
+  for (int arrivals = 1; arrivals < 30; ++arrivals) {
+    scenario.faults = {{Kind::kCut, kWitnessHost, "", kTimeout / 8, /*step=*/0, arrivals},
+                       {Kind::kKill, WorkerHost(0), "", kTimeout / 16, /*step=*/0, arrivals + 1}};
+    ASSERT_OK(Simulate(scenario).verdict) << Describe(scenario);
+  }
+}
+
 TEST(FailoverTest, WithStalenessToo) {
   for (int rank = 0; rank < 3; ++rank) {
     Scenario scenario = Job(3, /*servers=*/0, /*steps=*/3);

@@ -129,7 +129,9 @@ class Stage {
 
   void CountArrival() {
     for (auto each = waiting_.begin(); each != waiting_.end();) {
-      const bool must_wait = each->awaits_repair && (each != waiting_.begin() || !IsRepaired());
+      const bool must_wait =
+          each->awaits_repair && (each != waiting_.begin() || !IsRepaired() ||
+                                  (each->host == kWitnessHost && !HaveAllHeard()));
       if (each->step > step_ || must_wait || --each->arrivals > 0) {
         ++each;
         continue;
@@ -138,6 +140,13 @@ class Stage {
       world_.At(world_.now(), launcher_, [this, fault = *each] { Strike(fault); });
       each = waiting_.erase(each);
     }
+  }
+
+  // A change is not over while only the witness knows its view.
+  bool HaveAllHeard() {
+    const uint64_t newest = hosts_.at(kWitnessHost).server->witness.Newest().number();
+    if (std::exchange(newest_view_, newest) != newest) newest_since_ = world_.now();
+    return world_.now() > newest_since_ + scenario_.cluster.timeout / 16;
   }
 
   // Whether every process of the newest view is well, and each shard has two of them.
@@ -226,6 +235,8 @@ class Stage {
   std::set<uint64_t> doomed_;
   // When the last cut or freeze ends.
   absl::Time mended_ = absl::InfinitePast();
+  uint64_t newest_view_ = 0;
+  absl::Time newest_since_;
 };
 
 }  // namespace
