@@ -58,6 +58,7 @@ class Lifeline {
   // Returns a function that calls `function` while this lives, and afterwards does nothing.
   template <class Function>
   auto Tie(Function function) const {
+    // NOLINTNEXTLINE(performance-unnecessary-value-param): some functions take them over.
     return [state = state_, function = std::move(function)](auto... arguments) mutable {
       if (!state->Enter()) return;
       const absl::Cleanup leave = [&state] { state->Leave(); };

@@ -110,6 +110,7 @@ void Client::Summon() {
 }
 
 void Client::Insist(const SharedRequest& request, const std::function<void(Reply)>& done) {
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of a std::function.
   router_.Ask(request, lifeline_.Tie([this, request, done](absl::StatusOr<Reply> reply) {
     if (!reply.ok()) {
       HearEnd(reply.status());
@@ -125,13 +126,18 @@ void Client::Insist(const SharedRequest& request, const std::function<void(Reply
 // NOLINTEND(misc-no-recursion)
 
 void Client::TakeDeath(uint64_t view, const Host& host, const absl::Status& sign) {
-  if (failover_) return failover_->TakeDeath(view, host);
+  if (failover_) {
+    failover_->TakeDeath(view, host);
+    return;
+  }
   const std::string how =
       absl::StrCat(" could not be reached: ", sign.message(),
                    IsWorker(host) ? "" : ". There is no checkpoint to go back to");
   const std::string name = router_.ErrandTo(*router_.view(), host).name;
-  if (host.id() == router_.view()->coordinator())
-    return End(Explain(absl::UnavailableError(name + how)));
+  if (host.id() == router_.view()->coordinator()) {
+    End(Explain(absl::UnavailableError(name + how)));
+    return;
+  }
   // The coordinator may know that it has failed for another reason, or has finished.
   proto::CoordinatorRequest request = NewRequest();
   request.mutable_fail()->set_dead_shard(host.number());
@@ -290,7 +296,7 @@ absl::StatusOr<Client::Replies> Client::Finish(Calls& calls) {
   GRADWIRE_RETURN_IF_ERROR(
       Await([&] { return calls.answered == calls.made || !calls.failure.ok(); }));
   absl::ReleasableMutexLock lock(&mutex_);
-  const absl::Status failure = calls.failure;
+  absl::Status failure = calls.failure;
   lock.Release();
   if (has_copies_ && calls.is_pinned && absl::IsAborted(failure)) return failure;
   if (!failure.ok()) return Fail(CauseOfShardFailure(failure));
@@ -389,7 +395,10 @@ void Client::Resign() {
   Server* const server = network_->Hosted();
   if (!has_copies_ || server == nullptr) return;
   server->Show(0, nullptr);
-  if (!job_over_) return server->coordinator.Resign();
+  if (!job_over_) {
+    server->coordinator.Resign();
+    return;
+  }
   env_.After(cluster_.timeout / 16, lifeline_.Tie([server] { server->coordinator.Resign(); }));
 }
 

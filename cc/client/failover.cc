@@ -73,16 +73,22 @@ Failover::Failover(Router& router, Lookout& lookout, proto::CoordinatorRequest o
 
 void Failover::Follow(const proto::View& view) {
   if (view.job() != own_.job()) {
-    return events_.on_end(absl::FailedPreconditionError(
+    events_.on_end(absl::FailedPreconditionError(
         absl::StrCat("the job's view must change, but the store at ", peers_.cluster().store,
                      view.job() == 0 ? " has just been restarted, and no longer has it"
                                      : " has given its name to another job",
                      ". A restart resumes from the last checkpoint")));
+    return;
   }
-  if (!view.end().empty()) return events_.on_end(absl::FailedPreconditionError(view.end()));
+  if (!view.end().empty()) {
+    events_.on_end(absl::FailedPreconditionError(view.end()));
+    return;
+  }
   const proto::JobSpec& spec = own_.join().spec();
-  if (!IsWhole(view, spec.servers() > 0 ? spec.servers() : spec.workers()))
-    return events_.on_end(absl::InternalError("it has been sent a view that makes no sense"));
+  if (!IsWhole(view, spec.servers() > 0 ? spec.servers() : spec.workers())) {
+    events_.on_end(absl::InternalError("it has been sent a view that makes no sense"));
+    return;
+  }
 
   const auto shared = std::make_shared<const proto::View>(view);
   absl::ReleasableMutexLock lock(&mutex_);
@@ -92,8 +98,9 @@ void Failover::Follow(const proto::View& view) {
   is_canvassing_ = has_proposed_ = false;
   lock.Release();
   if (FindHost(view, own_.join().token()) == nullptr) {
-    return events_.on_end(absl::AbortedError(absl::StrCat(
-        "the job has gone on without worker ", own_.rank(), ", which could not be reached")));
+    events_.on_end(absl::AbortedError(absl::StrCat("the job has gone on without worker ",
+                                                   own_.rank(), ", which could not be reached")));
+    return;
   }
   if (before) Log(*before, view);
   if (before) Dismiss(*before, view);
@@ -157,7 +164,10 @@ void Failover::Fence(const SharedView& view, proto::Report heard) {
   const bool is_new = is_founding_;
   lock.Release();
   const auto take = [this, view, fencing](const absl::StatusOr<ShardReplies>& replies) {
-    if (!replies.ok()) return End(view->number(), replies.status());
+    if (!replies.ok()) {
+      End(view->number(), replies.status());
+      return;
+    }
     if (fencing->Add(*replies)) Report(view, fencing->report);
   };
   for (const uint64_t id : hosts)
@@ -170,8 +180,14 @@ void Failover::Report(const SharedView& view, const proto::CoordinatorRequest& r
   errand.to_coordinator = true;
   const auto shared = std::make_shared<const proto::CoordinatorRequest>(report);
   const auto take = [this, view, shared](const absl::StatusOr<Reply>& reply) {
-    if (!reply.ok()) return End(view->number(), reply.status());
-    if (reply->pending()) return Report(view, *shared);
+    if (!reply.ok()) {
+      End(view->number(), reply.status());
+      return;
+    }
+    if (reply->pending()) {
+      Report(view, *shared);
+      return;
+    }
     {
       const absl::MutexLock lock(&mutex_);
       is_founding_ = false;
@@ -187,7 +203,10 @@ void Failover::TakeDeath(uint64_t view, const Host& host) {
   absl::ReleasableMutexLock lock(&mutex_);
   const bool waits = expects_end_;
   lock.Release();
-  if (!waits) return Drop(view, gone);
+  if (!waits) {
+    Drop(view, gone);
+    return;
+  }
   peers_.After(std::min(peers_.cluster().timeout / 16, absl::Milliseconds(250)),
                lifeline_.Tie([this, view, gone] { Drop(view, gone); }));
 }
@@ -212,10 +231,16 @@ void Failover::Ring(const SharedView& view, const std::vector<Host>& hosts, bool
     Gone gone;
     for (const Host& each : poll->silent) gone[each.id()] = "could not be reached";
     const bool can_go_on = !gone.empty() && Without(*view, gone).end().empty();
-    if (can_go_on && is_last_round) return Drop(view->number(), gone);
+    if (can_go_on && is_last_round) {
+      Drop(view->number(), gone);
+      return;
+    }
     const auto take = [this, view, poll, can_go_on](const absl::StatusOr<proto::View>& stored) {
       if (stored.ok() && stored->job() == view->job()) Follow(*stored);
-      if (can_go_on && stored.ok() && view == router_.view()) return Ring(view, poll->silent, true);
+      if (can_go_on && stored.ok() && view == router_.view()) {
+        Ring(view, poll->silent, true);
+        return;
+      }
       const absl::MutexLock lock(&mutex_);
       if (view == router_.view()) is_canvassing_ = false;
     };

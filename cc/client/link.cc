@@ -17,9 +17,14 @@ class WitnessStore : public ViewStore {
     proto::CoordinatorRequest request;
     *request.mutable_proposal() = proposal;
     link_->Ask(request, [done = std::move(done)](absl::StatusOr<proto::CoordinatorReply> reply) {
-      if (!reply.ok()) return done(reply.status());
-      if (!reply->has_view())
-        return done(absl::UnimplementedError("it is no witness of this release"));
+      if (!reply.ok()) {
+        done(reply.status());
+        return;
+      }
+      if (!reply->has_view()) {
+        done(absl::UnimplementedError("it is no witness of this release"));
+        return;
+      }
       done(std::move(*reply->mutable_view()));
     });
   }

@@ -68,11 +68,19 @@ void Lookout::Watch(const SharedView& view, const Host& host, bool is_first) {
   // With one copy, it is for the coordinator to say whether a worker is silent.
   if (view->number() == 0 && IsWorker(host)) errand.patience = absl::InfiniteDuration();
   const auto take = [this, view, host](const absl::StatusOr<Reply>& reply) {
-    if (!reply.ok()) return view == router_.view() ? events_.on_failure(reply.status()) : void();
+    if (!reply.ok()) {
+      if (view == router_.view()) events_.on_failure(reply.status());
+      return;
+    }
     // One that was leaving has been started again before anybody noticed.
-    if (reply->pending() && host.is_leaving() && !IsWorker(host))
-      return events_.on_death(view->number(), host);
-    if (reply->pending()) return Watch(view, host, /*is_first=*/false);
+    if (reply->pending() && host.is_leaving() && !IsWorker(host)) {
+      events_.on_death(view->number(), host);
+      return;
+    }
+    if (reply->pending()) {
+      Watch(view, host, /*is_first=*/false);
+      return;
+    }
     Take(view, host, *reply);
     router_.peers().After(BetweenLooks(cluster_),
                           lifeline_.Tie([=] { Watch(view, host, /*is_first=*/false); }));
@@ -100,7 +108,10 @@ void Lookout::AwaitReturn(const SharedView& view, const Host& server) {
 
 void Lookout::Take(const SharedView& view, const Host& host, const Reply& reply) {
   if (reply.summons() == 0) return;
-  if (view->number() == 0) return events_.on_stop();
+  if (view->number() == 0) {
+    events_.on_stop();
+    return;
+  }
   const absl::MutexLock lock(&mutex_);
   if (view == router_.view()) stopping_.insert(host.number());
 }

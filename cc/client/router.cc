@@ -186,13 +186,11 @@ void Router::SendCall(const SharedView& view, uint64_t number,
   const auto tally = std::make_shared<Tally>(holders.size());
   for (const Host* host : holders) {
     const bool is_reader = host == holders.front();
-    const auto send = [=] {
-      CallHost(view, *host, is_reader ? requests : second,
-               [=](absl::StatusOr<ShardReplies> replies) {
-                 if (tally->Add(is_reader, replies) && Close(view->number(), number))
-                   order->served(std::move(replies));
-               });
+    const Done<ShardReplies> take = [=](absl::StatusOr<ShardReplies> replies) {
+      if (tally->Add(is_reader, replies) && Close(view->number(), number))
+        order->served(std::move(replies));
     };
+    const auto send = [=] { CallHost(view, *host, is_reader ? requests : second, take); };
     if (IsHere(*host)) {
       here.emplace_back(send);
     } else {
@@ -239,7 +237,7 @@ Errand Router::ErrandTo(const proto::View& view, const Host& host) const {
 bool Router::TakeAsDeath(const proto::View& view, const Host& host,
                          const absl::Status& result) const {
   // With two copies, a process that does not know the job has taken the place of one that did.
-  if (!IsRefused(result) && !(view.number() > 0 && absl::IsNotFound(result))) return false;
+  if (!IsRefused(result) && (view.number() == 0 || !absl::IsNotFound(result))) return false;
   events_.on_death(view.number(), host, result);
   return true;
 }
@@ -248,7 +246,10 @@ void Router::AskHost(const SharedView& view, const Host& host, Errand errand,
                      const SharedRequest& request, Done<Reply> done) {
   peers_.Ask(std::move(errand), request,
              lifeline_.Tie([this, view, host, done = std::move(done)](absl::StatusOr<Reply> reply) {
-               if (reply.ok() && reply->has_view()) return events_.on_view(reply->view());
+               if (reply.ok() && reply->has_view()) {
+                 events_.on_view(reply->view());
+                 return;
+               }
                if (!TakeAsDeath(*view, host, reply.status())) done(std::move(reply));
              }));
 }
@@ -258,8 +259,10 @@ void Router::CallHost(const SharedView& view, const Host& host, const SharedRequ
   peers_.Call(ErrandTo(*view, host), requests,
               lifeline_.Tie(
                   [this, view, host, done = std::move(done)](absl::StatusOr<ShardReplies> replies) {
-                    if (replies.ok() && !replies->empty() && replies->back().has_view())
-                      return events_.on_view(replies->back().view());
+                    if (replies.ok() && !replies->empty() && replies->back().has_view()) {
+                      events_.on_view(replies->back().view());
+                      return;
+                    }
                     if (!TakeAsDeath(*view, host, replies.status())) done(std::move(replies));
                   }));
 }

@@ -105,10 +105,9 @@ void Coordinator::Handle(const proto::CoordinatorRequest& request,
 
 absl::StatusOr<bool> Coordinator::Receive(const proto::CoordinatorRequest& request) {
   const absl::Time now = Now();
+  if (!request.has_join() && (IsLookout(request) || NewerView(request) != nullptr)) return false;
   if (request.has_join()) {
     GRADWIRE_RETURN_IF_ERROR(Apply(request, now));
-  } else if (IsLookout(request) || NewerView(request) != nullptr) {
-    return false;
   } else if (request.has_report()) {
     GRADWIRE_RETURN_IF_ERROR(Succeed(request, now));
   } else if (job_ && job_->id() == request.job() && !job_->Receive(request, now) &&
@@ -353,8 +352,8 @@ void Coordinator::Advance(absl::Time now) {
   }
   if (job_ && job_->end().ok()) FillVacancies(*job_, now);
   if (job_ && !job_->end().ok()) {
-    NoteEnd(job_->view(), job_->end());
     untold_ = job_->Present();
+    NoteEnd(job_->view(), job_->end());
     for (uint32_t rank = 0; job_ && rank < job_->spec().workers(); ++rank)
       Retire(job_->SpentToken(rank), HadItsSeat());
     job_.reset();

@@ -82,6 +82,7 @@ Job::Job(uint64_t id, absl::Span<const proto::CoordinatorRequest* const> founder
       hearing_(now) {
   for (uint32_t rank = 0; rank < members_.size(); ++rank) members_[rank].rank = rank;
   std::vector<Host> hosts;
+  hosts.reserve(spec().servers() + founders.size());
   for (int place = 0; place < static_cast<int>(spec().servers()); ++place)
     hosts.push_back(
         HostOfServer(place, place < terms_.servers_size() ? terms_.servers(place) : "", 1));
@@ -621,22 +622,27 @@ Job::Members Job::Admitted(const Members& voters) {
   return offered;
 }
 
+// Starts a new one if the members have changed.
+void Job::AdvanceEpoch(const Members& offered) {
+  uint64_t ids = 0;
+  for (const Member& each : members_) {
+    if (each.state == Member::State::kActive || absl::c_linear_search(offered, &each))
+      ids += DeriveKey(each.id, 0);
+  }
+  // A newcomer may have the id that an earlier coordinator gave to another.
+  if (std::exchange(epoch_members_, ids) != ids || !offered.empty()) {
+    ++epoch_;
+    eventful_version_ = version_ + 1;
+  }
+}
+
 void Job::CountVotes(const Members& voters, absl::Time now) {
   if (!AgreeOnRates(voters)) return;
   const proto::Vote& first = voters[0]->vote;
   if (first.kind() != proto::Vote::SETTLE) {
     const Members offered = Admitted(voters);
     if (first.kind() != proto::Vote::CHECKED && Present().size() < spec().min_workers()) return;
-    uint64_t ids = 0;
-    for (const Member& each : members_) {
-      if (each.state == Member::State::kActive || absl::c_linear_search(offered, &each))
-        ids += DeriveKey(each.id, 0);
-    }
-    // A newcomer may have the id that an earlier coordinator gave to another.
-    if (std::exchange(epoch_members_, ids) != ids || !offered.empty()) {
-      ++epoch_;
-      eventful_version_ = version_ + 1;
-    }
+    AdvanceEpoch(offered);
     for (Member* each : offered) Welcome(*each, &first, now);
   }
   const proto::CoordinatorReply reply = Verdict(voters);

@@ -181,6 +181,7 @@ class Job {
   static bool IsInDoubt(const Member& member);
   void SettleDoubts(const Members& active, absl::Time now);
   Members Admitted(const Members& voters);
+  void AdvanceEpoch(const Members& offered);
   bool AgreeOnRates(const Members& voters);
   void CountVotes(const Members& voters, absl::Time now);
   void MeetInBackground();

@@ -6,7 +6,10 @@
 namespace gradwire {
 
 void Server::Ask(const proto::CoordinatorRequest& request, Done<proto::CoordinatorReply> done) {
-  if (absl::Status status = CheckRole(request); !status.ok()) return done(std::move(status));
+  if (absl::Status status = CheckRole(request); !status.ok()) {
+    done(std::move(status));
+    return;
+  }
   // Its coordinator may have been replaced, and only its shards have been told.
   std::optional<proto::View> newer =
       request.has_join() || request.has_fail() || request.has_recall()
@@ -21,7 +24,8 @@ void Server::Ask(const proto::CoordinatorRequest& request, Done<proto::Coordinat
     const absl::MutexLock lock(&mutex_);
     if (minutes_ && request.job() == job_) *reply.mutable_minutes() = minutes_->Copy();
   } else {
-    return coordinator.Handle(request, std::move(done));
+    coordinator.Handle(request, std::move(done));
+    return;
   }
   done(std::move(reply));
 }

@@ -38,7 +38,7 @@ std::vector<proto::Contribution> Replay(Minutes& minutes, uint32_t rank, const s
   return alone;
 }
 
-absl::StatusOr<Payloads> GatherOnce(const Cluster& cluster, std::string purpose,
+absl::StatusOr<Payloads> GatherOnce(const Cluster& cluster, const std::string& purpose,
                                     std::string payload) {
   GRADWIRE_RETURN_IF_ERROR(CheckPayload(cluster, payload));
   if (cluster.IsAlone()) return Payloads{{0, std::move(payload)}};

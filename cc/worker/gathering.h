@@ -28,7 +28,7 @@ std::vector<proto::Contribution> Replay(Minutes& minutes, uint32_t rank, const s
                                         const std::string& payload);
 
 // Does Run::Gather among workers that have no run, in a job of its own.
-absl::StatusOr<Payloads> GatherOnce(const Cluster& cluster, std::string purpose,
+absl::StatusOr<Payloads> GatherOnce(const Cluster& cluster, const std::string& purpose,
                                     std::string payload);
 
 }  // namespace gradwire

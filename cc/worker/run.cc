@@ -410,7 +410,7 @@ absl::Status Run::NoteTorn(const absl::Status& cause) {
 
 absl::StatusOr<Payloads> Run::Gather(std::string purpose, std::string payload) {
   const Cluster& cluster = training_.options.cluster;
-  if (!in_cluster() || !begun_) return GatherOnce(cluster, std::move(purpose), std::move(payload));
+  if (!in_cluster() || !begun_) return GatherOnce(cluster, purpose, std::move(payload));
   GRADWIRE_RETURN_IF_ERROR(CheckPayload(cluster, payload));
   GRADWIRE_RETURN_IF_ERROR(CheckSeated());
   GRADWIRE_ASSIGN_OR_RETURN(const auto all, seat_->Gather(purpose, payload));
