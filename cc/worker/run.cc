@@ -408,7 +408,7 @@ absl::Status Run::NoteTorn(const absl::Status& cause) {
   return {cause.code(), torn_.message()};
 }
 
-absl::StatusOr<Payloads> Run::Gather(std::string purpose, std::string payload) {
+absl::StatusOr<Payloads> Run::Gather(const std::string& purpose, std::string payload) {
   const Cluster& cluster = training_.options.cluster;
   if (!in_cluster() || !begun_) return GatherOnce(cluster, purpose, std::move(payload));
   GRADWIRE_RETURN_IF_ERROR(CheckPayload(cluster, payload));

@@ -119,7 +119,7 @@ class Run {
   // would. The report then has the move, and Record must follow.
   absl::Status Recover(ModelSpan model);
   // Returns the payload of every worker that is training.
-  absl::StatusOr<Payloads> Gather(std::string purpose, std::string payload);
+  absl::StatusOr<Payloads> Gather(const std::string& purpose, std::string payload);
 
   // Saves, and waits until that is durable. In a cluster every worker must, at the same step.
   absl::Status Save(ModelSpan model, const proto::RunState& state);
