@@ -15,6 +15,13 @@ constexpr int kStepsBeforeRepair = 2;
 
 }  // namespace
 
+bool SomeServerStops(const proto::View& view, const proto::Wishes& wishes) {
+  return absl::c_any_of(view.hosts(), [&](const Host& each) {
+    return !IsWorker(each) && !each.is_leaving() &&
+           absl::c_linear_search(wishes.stopping(), each.number());
+  });
+}
+
 proto::View Wished(const proto::View& view, const proto::Wishes& wishes, const Cluster& cluster,
                    std::set<uint64_t> leaving) {
   std::set<uint32_t> places(wishes.spare().begin(), wishes.spare().end());
@@ -99,11 +106,8 @@ bool Steward::WantsCopies(const proto::View& view, const proto::Wishes& now) {
   if (std::string key = now.SerializeAsString(); key != weighed_) {
     weighed_ = std::move(key);
     // A server that cannot hand its shards over still wants a checkpoint.
-    wants_copies_ = Wished(view, now, peers_.cluster()).number() != view.number() ||
-                    absl::c_any_of(view.hosts(), [&](const Host& each) {
-                      return !IsWorker(each) && !each.is_leaving() &&
-                             absl::c_linear_search(now.stopping(), each.number());
-                    });
+    wants_copies_ =
+        Wished(view, now, peers_.cluster()).number() != view.number() || SomeServerStops(view, now);
   }
   return wants_copies_;
 }

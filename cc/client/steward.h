@@ -21,6 +21,9 @@ namespace gradwire {
 proto::View Wished(const proto::View& view, const proto::Wishes& wishes, const Cluster& cluster,
                    std::set<uint64_t> leaving = {});
 
+// Whether a server has been told to stop, and the view does not show it yet.
+bool SomeServerStops(const proto::View& view, const proto::Wishes& wishes);
+
 // Calls the workers of a job with two copies together when shards should be copied, or the store
 // needs the view again. Each worker has one, and that of the view's first worker does so. Each
 // also looks at the store now and then, in case no other process has told it of a view. Safe for

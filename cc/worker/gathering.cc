@@ -47,8 +47,10 @@ absl::StatusOr<Payloads> GatherOnce(const Cluster& cluster, const std::string& p
   Minutes* const minutes = cluster.copies > 1 ? cluster.minutes.get() : nullptr;
   if (minutes != nullptr && !minutes->has_begun()) {
     // The job that this worker is about to join may be running already.
-    GRADWIRE_ASSIGN_OR_RETURN(const auto plan, PlanJob(Local(Optimizer()), options, {}));
-    if (!minutes->is_copy()) GRADWIRE_RETURN_IF_ERROR(Client::Recall(cluster, *plan));
+    if (!minutes->is_copy()) {
+      GRADWIRE_ASSIGN_OR_RETURN(const auto plan, PlanJob(Local(Optimizer()), options, {}));
+      GRADWIRE_RETURN_IF_ERROR(Client::Recall(cluster, *plan));
+    }
     if (minutes->is_copy()) return ByRank(Replay(*minutes, cluster.rank, purpose, payload));
   }
   options.cluster.copies = 1;

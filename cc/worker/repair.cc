@@ -159,11 +159,7 @@ absl::Status Repair(Exchange& exchange, const proto::View& view, const Standings
 }
 
 bool SomeServerStops(const proto::View& view, const Standings& all) {
-  const proto::Wishes wishes = Together(all);
-  return absl::c_any_of(view.hosts(), [&](const Host& each) {
-    return !IsWorker(each) && !each.is_leaving() &&
-           absl::c_linear_search(wishes.stopping(), each.number());
-  });
+  return SomeServerStops(view, Together(all));
 }
 
 }  // namespace gradwire
