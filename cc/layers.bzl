@@ -16,6 +16,7 @@ _LAYERS = [
     "server",
     "client",
     "worker",
+    "accounting",
     "federated",
     "rpc",
     "experiment",
