@@ -9,6 +9,7 @@ import dev.gradwire.internal.model.Network;
 import dev.gradwire.internal.model.SpecCheck;
 import dev.gradwire.internal.model.SpecDeriver;
 import dev.gradwire.proto.ModelSpec;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Objects;
 import java.util.function.Function;
@@ -28,6 +29,9 @@ import org.slf4j.LoggerFactory;
  *         .add(Linear.builder().setUnits(10).build()),
  *     new Shape(1, 784));
  * }</pre>
+ *
+ * <p>A factory need not use its {@link Widths}. If it returns a network of fixed widths, such as
+ * the model zoo's ResNetV1, Gradwire narrows the layers itself before they are initialized.
  *
  * <p>A server derives its spec, which takes the whole model's memory. A client never does. Safe for
  * concurrent use.
@@ -59,8 +63,8 @@ public final class ScalableModel {
             .map(each -> each.head() < 0 ? Shape.update(each, 0, 1) : each)
             .toArray(Shape[]::new);
     Objects.requireNonNull(factory, "factory");
-    Network.Factory maker = (rate, whole, asked) -> factory.apply(new Widths(rate, whole, asked));
-    return new ScalableModel(new Network(maker, known, DataType.FLOAT32), null);
+    return new ScalableModel(
+        new Network(factory.compose(Widths::new), known, DataType.FLOAT32), null);
   }
 
   /**
@@ -96,7 +100,8 @@ public final class ScalableModel {
   }
 
   /**
-   * Says what could not be understood, and so keeps its full width for every client.
+   * Says what keeps its full width for every client, and why. It also says if nothing narrows, or
+   * so little that the smallest sub-model is more than half of the whole.
    *
    * @return a sentence for each such part. They are also logged.
    */
@@ -108,12 +113,13 @@ public final class ScalableModel {
   synchronized ModelSpec spec() {
     if (checked == null) {
       ModelSpec spec = given;
+      List<String> found = new ArrayList<>();
       if (spec == null) {
-        SpecDeriver deriver = new SpecDeriver(network);
-        spec = deriver.derive();
-        notes = List.copyOf(deriver.notes);
-        notes.forEach(note -> logger.warn("{}", note));
+        spec = SpecDeriver.derive(network, found);
       }
+      SpecDeriver.noteOnSize(spec).ifPresent(found::add);
+      notes = List.copyOf(found);
+      notes.forEach(note -> logger.warn("{}", note));
       SpecCheck.run(network, spec);
       checked = spec;
     }

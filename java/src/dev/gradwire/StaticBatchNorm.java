@@ -13,6 +13,7 @@ import ai.djl.training.dataset.Batch;
 import ai.djl.training.dataset.Dataset;
 import ai.djl.translate.TranslateException;
 import ai.djl.util.PairList;
+import dev.gradwire.internal.model.Calibration;
 import dev.gradwire.internal.model.Network;
 import java.io.IOException;
 import java.util.List;
@@ -38,25 +39,31 @@ public final class StaticBatchNorm extends AbstractBlock {
   public StaticBatchNorm() {}
 
   /**
-   * Sets the statistics of every such block in a model to their mean over the batches of some data.
+   * Sets the statistics of every batch norm in a model, whether this or DJL's {@link BatchNorm}, to
+   * their mean over the batches of some data. The statistics that it had, and its momentum, play no
+   * part. All else runs as in evaluation, so dropout is off.
    *
    * @param model a model that no other thread is using
    * @param data whose labels are not read
    * @throws IOException if the data cannot be read
    * @throws TranslateException if the data cannot be processed
+   * @throws GradwireException if a block hides one of DJL's batch norms from Gradwire
    */
   public static void calibrate(Model model, Dataset data) throws IOException, TranslateException {
     List<StaticBatchNorm> norms =
-        Network.staticNorms(model.getBlock()).collect(Collectors.toList());
-    if (norms.isEmpty()) {
+        Network.blocksOf(model.getBlock())
+            .filter(StaticBatchNorm.class::isInstance)
+            .map(StaticBatchNorm.class::cast)
+            .collect(Collectors.toList());
+    if (norms.isEmpty() && !Calibration.isNeededBy(model.getBlock())) {
       return;
     }
     norms.forEach(each -> each.seen = 0);
     try (NDManager manager = model.getNDManager().newSubManager()) {
-      ParameterStore store = new ParameterStore(manager, false);
+      Calibration calibration = new Calibration(model.getBlock(), manager);
       for (Batch batch : data.getData(manager)) {
         try (batch) {
-          model.getBlock().forward(store, batch.getData(), false);
+          calibration.add(batch.getData());
         }
       }
     } finally {

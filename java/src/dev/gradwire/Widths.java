@@ -7,8 +7,7 @@ import ai.djl.nn.Block;
 import ai.djl.training.ParameterStore;
 import ai.djl.util.PairList;
 import dev.gradwire.internal.jni.Native;
-import java.util.Collection;
-import java.util.List;
+import dev.gradwire.internal.model.WidthCalls;
 
 /**
  * Tells a model's factory how wide its layers are for one client. It is the only place that rounds,
@@ -16,16 +15,10 @@ import java.util.List;
  * the factory. Not safe for concurrent use.
  */
 public final class Widths {
-  private final double rate;
-  private final Collection<Integer> fullWidthCalls;
+  private final WidthCalls calls;
 
-  /** The full width that each call has asked about. */
-  private final List<Integer> asked;
-
-  Widths(double rate, Collection<Integer> fullWidthCalls, List<Integer> asked) {
-    this.rate = rate;
-    this.fullWidthCalls = fullWidthCalls;
-    this.asked = asked;
+  Widths(WidthCalls calls) {
+    this.calls = calls;
   }
 
   /**
@@ -51,19 +44,19 @@ public final class Widths {
       throw new IllegalArgumentException(
           "a width must be above 0 and a multiple of its heads, but is " + full + " with " + heads);
     }
-    asked.add(full);
-    return fullWidthCalls.contains(asked.size() - 1)
-        ? full
-        : (int) Native.keptWidth(full, heads, rate);
+    calls.ask(full);
+    return calls.isHeld() ? full : (int) Native.keptWidth(full, heads, calls.rate);
   }
 
   /**
-   * Returns the client's rate.
+   * Returns the client's rate, which may serve as a network's width multiplier. However the factory
+   * rounds, DJL's layers end with the widths in the spec. If the factory throws, as when it rounds
+   * a width to 0, it is run again, and this then returns the next power of two.
    *
    * @return above 0, and 1 for the global model
    */
   public double getRate() {
-    return rate;
+    return calls.readMultiplier();
   }
 
   /**
@@ -73,7 +66,7 @@ public final class Widths {
    * @return a new block
    */
   public Block scaler() {
-    return new Scaler(fullWidthCalls.contains(asked.size() - 1) ? 1 : rate);
+    return new Scaler(calls.isHeld() ? 1 : calls.rate);
   }
 
   private static final class Scaler extends AbstractBlock {

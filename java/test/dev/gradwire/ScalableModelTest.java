@@ -27,7 +27,7 @@ import ai.djl.nn.transformer.ScaledDotProductAttentionBlock;
 import ai.djl.nn.transformer.TransformerEncoderBlock;
 import ai.djl.training.ParameterStore;
 import dev.gradwire.internal.jni.NativeLoader;
-import java.util.ArrayList;
+import dev.gradwire.internal.model.WidthCalls;
 import java.util.List;
 import java.util.Set;
 import java.util.function.Function;
@@ -213,7 +213,7 @@ class ScalableModelTest {
   @Test
   void aLayerAtFullWidthIsNotScaled() {
     NativeLoader.load();
-    Widths widths = new Widths(0.5, Set.of(0), new ArrayList<>());
+    Widths widths = new Widths(new WidthCalls(0.5, Set.of(0)));
     try (NDManager manager = NDManager.newBaseManager()) {
       for (float expected : new float[] {1, 2}) {
         assertEquals(8 / expected, widths.of(8));
@@ -249,7 +249,7 @@ class ScalableModelTest {
   @Test
   void widthsRoundUpToWholeHeads() {
     NativeLoader.load();
-    Widths widths = new Widths(0.3, Set.of(), new ArrayList<>());
+    Widths widths = new Widths(new WidthCalls(0.3, Set.of()));
     assertEquals(List.of(39, 40, 3), List.of(widths.of(128), widths.of(128, 8), widths.of(10)));
     assertRefused(IllegalArgumentException.class, "multiple of its heads", () -> widths.of(10, 4));
   }

@@ -6,6 +6,7 @@ import ai.djl.ndarray.types.DataType;
 import ai.djl.nn.Block;
 import ai.djl.nn.transformer.ScaledDotProductAttentionBlock;
 import ai.djl.training.ParameterStore;
+import dev.gradwire.internal.djl.ArraySpy;
 import dev.gradwire.internal.jni.Handles;
 import dev.gradwire.internal.jni.Native;
 import dev.gradwire.internal.jni.NativeLoader;
@@ -30,6 +31,9 @@ final class FusedAttention {
   NDArray forward(ParameterStore store, NDList inputs, boolean training) {
     if (inputs.isEmpty() || inputs.size() > 4) {
       throw new IllegalArgumentException("attention takes 1 to 4 arrays, not " + inputs.size());
+    }
+    if (ArraySpy.isStandIn(inputs.head())) {
+      return stock.forward(store, inputs, training).head(); // Native code needs real arrays.
     }
     NativeLoader.load();
     boolean isSelf = inputs.size() < 3;

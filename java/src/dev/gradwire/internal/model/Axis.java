@@ -7,7 +7,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Iterator;
 import java.util.List;
-import java.util.Map;
+import java.util.function.ToLongFunction;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
@@ -42,17 +42,26 @@ final class Axis {
     return groups().anyMatch(Group::isOfAParameter);
   }
 
-  long sizeIn(Map<String, Shape> shapes) {
+  long size(ToLongFunction<Group> sizes) {
     return parts.stream()
-        .mapToLong(
-            part -> part.stream().mapToLong(each -> each.sizeIn(shapes)).reduce(1, (a, b) -> a * b))
+        .mapToLong(part -> part.stream().mapToLong(sizes).reduce(1, (a, b) -> a * b))
         .sum();
   }
 
-  /**
-   * Returns this flattened between two fixed axes. With an outer one it must have a single part.
-   */
+  /** Returns so many of these, one after another. */
+  Axis repeat(long times) {
+    return new Axis(
+        Stream.generate(() -> parts)
+            .limit(times)
+            .flatMap(List::stream)
+            .collect(Collectors.toList()));
+  }
+
+  /** Returns this flattened between two fixed axes. */
   Axis within(long outer, long inner) {
+    if (outer > 1 && parts.size() > 1) {
+      return within(1, inner).repeat(outer);
+    }
     List<List<Group>> longer = new ArrayList<>();
     for (List<Group> part : parts) {
       List<Group> product = new ArrayList<>(part);
@@ -70,6 +79,11 @@ final class Axis {
   /** Keeps it at full width. {@code cause} completes "because of". */
   void freeze(String cause) {
     groups().forEach(each -> each.freeze(cause));
+  }
+
+  /** Asks that Gradwire resize its groups only to multiples of this, where that divides them. */
+  void keepMultipleOf(long multiple) {
+    groups().forEach(each -> each.keepMultipleOf(multiple));
   }
 
   /** Says that the two must have the same positions. */

@@ -2,6 +2,7 @@ package dev.gradwire.internal.model;
 
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDList;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.stream.Collectors;
 
@@ -12,8 +13,12 @@ final class Flow {
 
   /** Starts with every axis fixed. */
   Flow(NDArray array) {
+    this(array, Axis.fixed(array.getShape()));
+  }
+
+  Flow(NDArray array, List<Axis> axes) {
     this.array = array;
-    axes = Axis.fixed(array.getShape());
+    this.axes = new ArrayList<>(axes);
   }
 
   static List<Flow> of(NDList arrays) {
@@ -22,6 +27,10 @@ final class Flow {
 
   static NDList arrays(List<Flow> flows) {
     return new NDList(flows.stream().map(each -> each.array).collect(Collectors.toList()));
+  }
+
+  void freeze(String cause) {
+    axes.forEach(each -> each.freeze(cause));
   }
 
   Axis last() {

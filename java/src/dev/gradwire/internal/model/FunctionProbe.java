@@ -132,7 +132,7 @@ final class FunctionProbe {
         all.add(new Place(output, axis, source, before, size, 1, 1));
       }
       for (long outer = 1; whole % size == 0 && outer <= whole / size; outer++) {
-        if (whole / size % outer == 0 && (outer == 1 || source.parts.size() == 1)) {
+        if (whole / size % outer == 0) {
           all.add(new Place(output, axis, source, 0, whole, outer, whole / size / outer));
         }
       }

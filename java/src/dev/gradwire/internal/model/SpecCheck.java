@@ -35,7 +35,7 @@ public final class SpecCheck {
         try (Model narrow = model.build(spec, rate)) {
           NamedHandles targets = NamedHandles.of(narrow);
           if (!targets.names.equals(handles.names)) {
-            throw new GradwireException("the factory must make the same layers at every width");
+            throw new GradwireException(Network.SAME_LAYERS);
           }
           Native.cutAtRandom(sent, handles, rate, targets);
         }

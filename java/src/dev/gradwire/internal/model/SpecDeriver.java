@@ -1,58 +1,62 @@
 package dev.gradwire.internal.model;
 
 import ai.djl.Model;
-import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.types.Shape;
-import ai.djl.training.ParameterStore;
+import dev.gradwire.internal.model.Network.Draft;
 import dev.gradwire.proto.ModelSpec;
-import java.util.ArrayList;
-import java.util.HashMap;
 import java.util.List;
-import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
-import java.util.TreeSet;
-import java.util.function.Predicate;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 
 /**
- * Derives a model's spec. Building it at a tiny rate shows which axes its factory narrows, and to
- * what multiple. Walking it shows which of those go together. If one must stay whole, the calls of
- * {@code Widths.of} behind it are found by trying, and the spec has them give the full width.
+ * Derives a model's spec. Walking the model shows which axes go together, and a {@link WidthSearch}
+ * which of those can be narrowed.
  */
 public final class SpecDeriver {
-  private static final double TINY = 1e-9;
+  static final String OUTPUT = "the model's output, which stays whole";
 
-  public final List<String> notes = new ArrayList<>();
-  private final Network model;
-  private final List<Integer> asked = new ArrayList<>();
+  private SpecDeriver() {}
 
-  public SpecDeriver(Network model) {
-    this.model = model;
+  /** Adds to {@code notes} a sentence for each part that stays whole. */
+  public static ModelSpec derive(Network model, List<String> notes) {
+    Draft draft = model.draft(1, Set.of());
+    WidthSearch search = searchFor(model, draft);
+    try (Model full = model.initialize(draft)) {
+      WidthGraph graph = new WidthGraph(full.getBlock(), search);
+      LayerRules rules = new LayerRules(graph);
+      List<Flow> outputs =
+          new BlockWalker(graph, rules, full.getNDManager())
+              .walk(full.getBlock(), Flow.of(model.sample(full.getNDManager())), "the block");
+      outputs.forEach(output -> output.freeze(OUTPUT));
+      markLabels(outputs.get(0), rules.vocabulary);
+      List<Shape> shapes = List.of(Flow.arrays(outputs).getShapes());
+      return search.finish(graph, shapes, notes);
+    }
   }
 
-  public ModelSpec derive() {
-    try (Model full = model.build(1, Set.of(), asked)) {
-      WidthGraph graph = new WidthGraph(full.getBlock(), narrowest(callsToHold(shapes -> true)));
-      BlockWalker walker = new BlockWalker(graph, full.getNDManager());
-      List<Flow> outputs =
-          walker.walk(full.getBlock(), Flow.of(model.sample(full.getNDManager())), "the block");
-      outputs.forEach(
-          output ->
-              output.axes.forEach(each -> each.freeze("the model's output, which stays whole")));
-      markLabels(outputs.get(0), walker.vocabulary);
-
-      Set<Integer> held = callsToHold(graph::allows);
-      notes.addAll(graph.notes());
-      for (int call : held) {
-        notes.add(
-            String.format(
-                "Call %d of Widths.of gives its full %d, since a layer that it sizes cannot be"
-                    + " narrowed. If the factory divides it by n, ask for of(%2$d, n).",
-                call, asked.get(call)));
-      }
-      return graph.toSpec(narrowest(held)).addAllFullWidthCalls(held).build();
+  /** Returns a sentence if a small client would gain little or nothing from a valid spec. */
+  public static Optional<String> noteOnSize(ModelSpec spec) {
+    long whole = new SpecShapes(spec, 1).count();
+    long least = new SpecShapes(spec, Network.TINY).count();
+    if (least * 2 <= whole) {
+      return Optional.empty();
     }
+    return Optional.of(
+        (least == whole
+                ? "Nothing in this model narrows, so a client of any rate gets all of it."
+                : "At any rate a client gets at least " + 100 * least / whole + "% of this model.")
+            + " If the factory calls Widths.of, only the layers that it sizes so are narrowed. A"
+            + " layer that already has weights never is: give those to optStartFrom instead.");
+  }
+
+  private static WidthSearch searchFor(Network model, Draft full) {
+    List<Integer> asked = full.calls.asked;
+    Set<Integer> all = IntStream.range(0, asked.size()).boxed().collect(Collectors.toSet());
+    boolean exact =
+        !asked.isEmpty() && model.draft(Network.TINY, all).calls.multiplier == Network.TINY;
+    return exact ? new CallSearch(model, asked) : new LayerSearch(model, full.layers());
   }
 
   private static void markLabels(Flow output, Axis vocabulary) {
@@ -67,45 +71,6 @@ public final class SpecDeriver {
           .groups()
           .filter(each -> each.size == output.array.getShape().tail())
           .forEach(WidthGraph.Group::markAsLabels);
-    }
-  }
-
-  /**
-   * Starts with every call held, and lets go of all, of those of one width, or of one at a time.
-   */
-  private Set<Integer> callsToHold(Predicate<Map<String, Shape>> acceptable) {
-    List<Integer> calls = IntStream.range(0, asked.size()).boxed().collect(Collectors.toList());
-    List<List<Integer>> tries = new ArrayList<>(List.of(calls));
-    tries.addAll(calls.stream().collect(Collectors.groupingBy(asked::get)).values());
-    calls.forEach(each -> tries.add(List.of(each)));
-    Set<Integer> held = new TreeSet<>(calls);
-    for (List<Integer> each : tries) {
-      Set<Integer> fewer = new TreeSet<>(held);
-      if (fewer.removeAll(each) && works(fewer, acceptable)) {
-        held = fewer;
-      }
-    }
-    return held;
-  }
-
-  private boolean works(Set<Integer> held, Predicate<Map<String, Shape>> acceptable) {
-    try {
-      return acceptable.test(narrowest(held));
-    } catch (RuntimeException e) {
-      return false; // Its layers do not fit together at these widths.
-    }
-  }
-
-  private Map<String, Shape> narrowest(Set<Integer> held) {
-    try (Model narrow = model.build(TINY, held, new ArrayList<>())) {
-      NDManager manager = narrow.getNDManager();
-      narrow.getBlock().forward(new ParameterStore(manager, false), model.sample(manager), false);
-      Map<String, Shape> shapes = new HashMap<>();
-      narrow
-          .getBlock()
-          .getParameters()
-          .forEach(each -> shapes.put(each.getKey(), each.getValue().getArray().getShape()));
-      return shapes;
     }
   }
 }

@@ -1,18 +1,24 @@
 package dev.gradwire.internal.model;
 
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.types.Shape;
 import ai.djl.nn.Block;
 import ai.djl.nn.Parameter;
 import ai.djl.util.Pair;
+import dev.gradwire.StaticBatchNorm;
+import dev.gradwire.internal.jni.Native;
 import dev.gradwire.proto.ModelSpec;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.IdentityHashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.function.Predicate;
 import java.util.stream.Collectors;
 
 /** The groups of a model that is being walked, and which of them each parameter has. */
@@ -20,14 +26,18 @@ final class WidthGraph {
   private final Map<Parameter, String> names = new IdentityHashMap<>();
   private final Map<String, List<Axis>> layouts = new LinkedHashMap<>();
   private final List<Group> groups = new ArrayList<>();
+  private final List<Runnable> equalWidths = new ArrayList<>();
+  private final Map<String, Shape> fullShapes = new HashMap<>();
   private final Block block;
-  private final Map<String, Shape> narrowest;
+  private final WidthSearch search;
 
-  /** {@code narrowest} has the parameters' shapes at the smallest rate. */
-  WidthGraph(Block block, Map<String, Shape> narrowest) {
+  WidthGraph(Block block, WidthSearch search) {
     this.block = block;
-    this.narrowest = narrowest;
-    block.getParameters().forEach(each -> names.putIfAbsent(each.getValue(), each.getKey()));
+    this.search = search;
+    for (Pair<String, Parameter> each : block.getParameters()) {
+      names.putIfAbsent(each.getValue(), each.getKey());
+      fullShapes.put(each.getKey(), each.getValue().getArray().getShape());
+    }
   }
 
   /** Returns an axis of a parameter as a group of its own, once for each of its {@code heads}. */
@@ -36,7 +46,7 @@ final class WidthGraph {
     group.parameter = names.get(parameter);
     group.axis = axis;
     group.heads = heads;
-    group.scaled = group.sizeIn(narrowest) != group.size;
+    group.scaled = search.mayNarrow(group.parameter, fullShapes.get(group.parameter), axis);
     groups.add(group);
     return new Axis(List.of(List.of(group))).within(heads, 1);
   }
@@ -51,6 +61,34 @@ final class WidthGraph {
     }
   }
 
+  /** Returns a copy of a parameter, as the input of a function that may do anything with it. */
+  Flow flowOf(Parameter parameter, NDManager manager) {
+    NDArray array = parameter.getArray();
+    Flow flow = new Flow(manager.zeros(array.getShape()).addi(array.stopGradient()));
+    for (int axis = 0; axis < flow.axes.size(); axis++) {
+      flow.axes.set(axis, newAxis(parameter, axis, 1));
+    }
+    assign(parameter, flow.axes);
+    return flow;
+  }
+
+  /**
+   * Says that one number in a layer sizes all of these, and must be a multiple of {@code multiple}.
+   * A factory that calls {@code Widths.of} sees to that itself. For others it is {@link
+   * #joinEqualWidths}.
+   */
+  void shareWidth(List<Axis> axes, long multiple, String where) {
+    equalWidths.add(
+        () -> {
+          axes.forEach(each -> each.join(axes.get(0), where));
+          axes.get(0).keepMultipleOf(multiple);
+        });
+  }
+
+  void joinEqualWidths() {
+    equalWidths.forEach(Runnable::run);
+  }
+
   /** Whether these shapes are what narrowing some of the groups that may narrow would give. */
   boolean allows(Map<String, Shape> shapes) {
     for (Group each : groups) {
@@ -62,18 +100,20 @@ final class WidthGraph {
         return false;
       }
     }
-    return names.keySet().stream()
+    return names.values().stream()
         .allMatch(
             each ->
                 Arrays.equals(
-                    axesOf(each).stream().mapToLong(axis -> axis.sizeIn(shapes)).toArray(),
-                    shapes.get(names.get(each)).getShape()));
+                    axesOf(each).stream()
+                        .mapToLong(axis -> axis.size(group -> group.sizeIn(shapes)))
+                        .toArray(),
+                    shapes.get(each).getShape()));
   }
 
-  /** Says why each group that the factory narrows cannot be narrowed. */
-  List<String> notes() {
+  /** Says why each frozen group, of those that are {@code wanted}, cannot be narrowed. */
+  List<String> notes(Predicate<Group> wanted) {
     return groups.stream()
-        .filter(each -> each.parent == null && each.why != null)
+        .filter(each -> each.parent == null && each.why != null && wanted.test(each))
         .map(each -> each.parameter + " keeps its full width, because of " + each.why + ".")
         .collect(Collectors.toList());
   }
@@ -93,7 +133,8 @@ final class WidthGraph {
       }
     }
     Set<Parameter> local =
-        Network.staticNorms(block)
+        Network.blocksOf(block)
+            .filter(StaticBatchNorm.class::isInstance)
             .flatMap(each -> each.getDirectParameters().values().stream())
             .filter(each -> roleOf(each) == ModelSpec.Tensor.Role.STATISTIC)
             .collect(Collectors.toSet());
@@ -104,14 +145,14 @@ final class WidthGraph {
         tensor.setRole(ModelSpec.Tensor.Role.ALIAS).setAliasOf(names.get(parameter));
       } else {
         tensor.setRole(local.contains(parameter) ? ModelSpec.Tensor.Role.LOCAL : roleOf(parameter));
-        axesOf(parameter).forEach(axis -> tensor.addDimensions(axis.toDimension()));
+        axesOf(names.get(parameter)).forEach(axis -> tensor.addDimensions(axis.toDimension()));
       }
     }
     return spec;
   }
 
-  private List<Axis> axesOf(Parameter parameter) {
-    return layouts.getOrDefault(names.get(parameter), Axis.fixed(parameter.getArray().getShape()));
+  List<Axis> axesOf(String parameter) {
+    return layouts.getOrDefault(parameter, Axis.fixed(fullShapes.get(parameter)));
   }
 
   private static ModelSpec.Tensor.Role roleOf(Parameter parameter) {
@@ -131,6 +172,7 @@ final class WidthGraph {
     private String parameter;
     private int axis;
     private long heads;
+    private long multiple = 1;
     private boolean scaled;
     private boolean labels;
     private String why;
@@ -156,6 +198,24 @@ final class WidthGraph {
       return parameter == null ? size : shapes.get(parameter).get(axis) / heads;
     }
 
+    /** Returns its size at a rate, if Gradwire resizes it. */
+    long kept(double rate) {
+      return Native.keptWidth(size, root().multiple, rate);
+    }
+
+    void keepMultipleOf(long factor) {
+      if (factor > 0 && size % factor == 0) {
+        long before = root().multiple;
+        while (root().multiple % factor != 0) {
+          root().multiple += before;
+        }
+      }
+    }
+
+    boolean isFrozenBy(String cause) {
+      return cause.equals(root().why);
+    }
+
     String factor() {
       return root().name == null ? Long.toString(size) : root().name;
     }
@@ -176,6 +236,7 @@ final class WidthGraph {
         freeze("a full width that it meets in " + where);
         other.freeze("a full width that it meets in " + where);
       } else if (root() != other.root()) {
+        keepMultipleOf(other.root().multiple);
         other.root().parent = root();
       }
     }
