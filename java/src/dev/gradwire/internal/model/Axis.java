@@ -97,6 +97,34 @@ final class Axis {
     groups().forEachOrdered(each -> each.join(theirs.next(), where));
   }
 
+  /**
+   * Returns the axis of a parameter that is used once with this and once with the other. What no
+   * parameter made gives way, as the zeros that a loop's state starts from must. If its size does
+   * not follow, a narrow build shows that.
+   */
+  Axis merge(Axis other, String where) {
+    if (!isOfInterest() || !other.isOfInterest()) {
+      return isOfInterest() ? this : other;
+    } else if (!sizes().equals(other.sizes())) {
+      join(other, where);
+      return this;
+    }
+    Iterator<Group> theirs = other.groups().iterator();
+    List<List<Group>> merged = new ArrayList<>();
+    for (List<Group> part : parts) {
+      List<Group> product = new ArrayList<>();
+      for (Group own : part) {
+        Group their = theirs.next();
+        if (own.isOfAParameter() && their.isOfAParameter()) {
+          own.join(their, where);
+        }
+        product.add(own.isOfAParameter() ? own : their);
+      }
+      merged.add(product);
+    }
+    return new Axis(merged);
+  }
+
   ModelSpec.Dimension toDimension() {
     ModelSpec.Dimension.Builder dimension = ModelSpec.Dimension.newBuilder();
     parts.forEach(

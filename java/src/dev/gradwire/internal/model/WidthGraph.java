@@ -57,7 +57,7 @@ final class WidthGraph {
     Collections.copy(axes, first);
     List<Axis> before = layouts.putIfAbsent(names.get(parameter), axes);
     for (int i = 0; before != null && i < axes.size(); i++) {
-      before.get(i).join(axes.get(i), names.get(parameter));
+      before.set(i, before.get(i).merge(axes.get(i), names.get(parameter)));
     }
   }
 
@@ -115,6 +115,7 @@ final class WidthGraph {
     return groups.stream()
         .filter(each -> each.parent == null && each.why != null && wanted.test(each))
         .map(each -> each.parameter + " keeps its full width, because of " + each.why + ".")
+        .distinct()
         .collect(Collectors.toList());
   }
 
