@@ -36,9 +36,9 @@ final class BlockTracer {
 
   /** The methods that give no array, and neither read nor write the elements. */
   private static final String HARMLESS =
-      "get(Shape|DataType|Device|Manager|Name|Uid|SparseFormat)|size|is(Scalar|Empty|Sparse|Released)"
-          + "|hasGradient|set(Name|RequiresGradient)|attach|tempAttach|detach|returnResource|close"
-          + "|hashCode|toString";
+      "get(Shape|DataType|Device|Manager|Name|Uid|SparseFormat)|size"
+          + "|is(Scalar|Empty|Sparse|Released)|hasGradient|set(Name|RequiresGradient)"
+          + "|attach|tempAttach|detach|returnResource|close|hashCode|toString";
 
   private final WidthGraph graph;
   private final LayerRules rules;
