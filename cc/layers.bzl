@@ -17,6 +17,7 @@ _LAYERS = [
     "client",
     "worker",
     "accounting",
+    "privacy",
     "federated",
     "rpc",
     "experiment",

@@ -14,6 +14,7 @@
 #include "cc/base/status_macros.h"
 #include "cc/base/text.h"
 #include "cc/checkpoint/checkpoint_files.h"
+#include "cc/federated/settings.h"
 #include "cc/federated/spec_text.h"
 #include "cc/tensor/safetensors.h"
 
@@ -39,6 +40,20 @@ absl::StatusOr<proto::Federation> ReadSettings(const std::string& path) {
   return settings;
 }
 
+absl::Status RunOne(FederatedServer& server, const Rounds& rounds,
+                    absl::FunctionRef<absl::Status()> meanwhile) {
+  GRADWIRE_ASSIGN_OR_RETURN(const proto::RoundReport report, server.RunRound(meanwhile));
+  for (const std::string& warning : report.warnings()) std::cerr << warning << '\n';
+  std::cout << DescribeRound(report) << '\n' << std::flush;
+  if (!report.applied() || rounds.evaluate_every == 0 ||
+      server.round() % rounds.evaluate_every != 0)
+    return absl::OkStatus();
+  GRADWIRE_ASSIGN_OR_RETURN(const proto::EvaluationReport measured,
+                            server.RunEvaluation(server.settings().per_round(), meanwhile));
+  std::cout << DescribeEvaluation(measured) << '\n' << std::flush;
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<FederatedServer>> OpenFederation(const std::string& folder) {
@@ -55,22 +70,25 @@ absl::StatusOr<std::unique_ptr<FederatedServer>> OpenFederation(const std::strin
   return FederatedServer::Create(*spec, *weights, settings);
 }
 
-absl::Status RunFederation(FederatedServer& server, const std::string& folder, int64_t rounds,
+absl::Status RunFederation(FederatedServer& server, const std::string& folder, const Rounds& rounds,
                            absl::FunctionRef<bool()> stop) {
+  if (rounds.evaluate_every > 0)
+    GRADWIRE_RETURN_IF_ERROR(CheckEvaluation(server.settings(), server.settings().per_round()));
   std::cout << "Starting at round " << server.round() << ".\n" << std::flush;
-  while (server.round() < rounds) {
-    const absl::StatusOr<proto::RoundReport> report =
-        server.RunRound([&] { return stop() ? absl::CancelledError("") : absl::OkStatus(); });
-    if (absl::IsCancelled(report.status())) {
+  while (server.round() < rounds.count && !server.IsBudgetSpent()) {
+    const absl::Status status = RunOne(
+        server, rounds, [&] { return stop() ? absl::CancelledError("") : absl::OkStatus(); });
+    if (absl::IsCancelled(status)) {
       // Clients are not told, and so wait for the server to come back.
-      std::cout << "Stopped after " << server.round() << " of " << rounds
+      std::cout << "Stopped after " << server.round() << " of " << rounds.count
                 << " rounds. The same command goes on from there.\n";
       return absl::OkStatus();
     }
-    GRADWIRE_RETURN_IF_ERROR(report.status());
-    for (const std::string& warning : report->warnings()) std::cerr << warning << '\n';
-    std::cout << DescribeRound(*report) << '\n' << std::flush;
+    GRADWIRE_RETURN_IF_ERROR(status);
   }
+  if (server.round() < rounds.count)
+    std::cout << "The privacy budget is spent after " << server.round() << " rounds.\n"
+              << std::flush;
   GRADWIRE_ASSIGN_OR_RETURN(const TensorMap weights, server.Weights());
   GRADWIRE_RETURN_IF_ERROR(
       WriteAtomically(FileSystem::Posix(), folder + "/trained.safetensors",

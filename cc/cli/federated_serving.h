@@ -12,13 +12,21 @@
 
 namespace gradwire {
 
+// What the command line asks of a federated server.
+struct Rounds {
+  // It stops sooner if its privacy budget is spent.
+  int64_t count = 0;
+  // 0 for never.
+  int64_t evaluate_every = 0;
+};
+
 // Makes the server that a folder describes, with model.spec, weights.safetensors and
 // settings.txtpb. Unless the settings say otherwise, it saves to checkpoints/ there.
 absl::StatusOr<std::unique_ptr<FederatedServer>> OpenFederation(const std::string& folder);
 
 // Runs rounds, and prints each, until there have been `rounds`. Then it writes the model to
 // trained.safetensors in the folder. If `stop` says so first, it returns without that.
-absl::Status RunFederation(FederatedServer& server, const std::string& folder, int64_t rounds,
+absl::Status RunFederation(FederatedServer& server, const std::string& folder, const Rounds& rounds,
                            absl::FunctionRef<bool()> stop);
 
 }  // namespace gradwire

@@ -80,7 +80,7 @@ struct Serving {
   double grace = 25;
   // Empty for a shard.
   std::string federated;
-  int64_t rounds = 0;
+  Rounds rounds;
 };
 
 absl::StatusOr<int> Run(Serving serving) {
@@ -137,10 +137,14 @@ absl::StatusOr<Command::Action> Prepare(const Arguments& arguments) {
   Serving serving{{}, arguments.Has("insecure")};
   GRADWIRE_RETURN_IF_ERROR(arguments.Read("grace", serving.grace));
   serving.federated = arguments.Text("federated");
-  GRADWIRE_RETURN_IF_ERROR(arguments.Read("rounds", serving.rounds));
+  GRADWIRE_RETURN_IF_ERROR(arguments.Read("rounds", serving.rounds.count));
+  GRADWIRE_RETURN_IF_ERROR(arguments.Read("evaluate_every", serving.rounds.evaluate_every));
+  if (arguments.Has("evaluate_every") &&
+      (serving.federated.empty() || serving.rounds.evaluate_every < 1))
+    return Invalid("--evaluate_every goes with --federated, and is at least 1");
   if (serving.grace < 0) return Invalid("--grace must be at least 0");
   if (serving.federated.empty() ? arguments.Has("rounds")
-                                : serving.rounds < 1 || arguments.Has("metrics")) {
+                                : serving.rounds.count < 1 || arguments.Has("metrics")) {
     return Invalid("--federated goes with --rounds, which is at least 1, and not with --metrics");
   }
   ServeOptions& options = serving.options;
@@ -182,6 +186,8 @@ Command ServeCommand() {
         "settings.txtpb. It saves each round and resumes there, and after the last it writes "
         "trained.safetensors."},
        {"rounds", "N", "With --federated: how many, counting those before a resume."},
+       {"evaluate_every", "N",
+        "With --federated: after each so many rounds, has a round's number of clients evaluate."},
        {"insecure", "", "Takes no TLS from the token, and may listen beyond loopback with none."}},
       {"GRADWIRE_TOKEN_FILE=token gradwire serve --address 10.0.0.5:29500",
        "gradwire serve --folder /data/runs", "gradwire serve --federated run --rounds 300"},

@@ -1,7 +1,6 @@
 #include "cc/federated/global_model.h"
 
 #include <ATen/ops/empty.h>
-#include <google/protobuf/util/message_differencer.h>
 
 #include <algorithm>
 #include <array>
@@ -16,7 +15,6 @@
 #include "absl/functional/function_ref.h"
 #include "absl/memory/memory.h"
 #include "absl/numeric/bits.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/types/span.h"
 #include "cc/base/errors.h"
@@ -25,6 +23,7 @@
 #include "cc/codec/parallel.h"
 #include "cc/codec/segment.h"
 #include "cc/federated/server_optimizer.h"
+#include "cc/federated/transfer.h"
 #include "cc/kernels/array_math.h"
 #include "cc/table/anchor.h"
 #include "cc/tensor/describe.h"
@@ -36,11 +35,6 @@ namespace gradwire {
 namespace {
 
 using Role = ModelLayout::Role;
-
-constexpr const char* kCoveragePart = "coverage";
-// Neither its square nor a weighted sum of such values overflows.
-constexpr double kLargestValue = 1e18;
-constexpr int64_t kMostSamples = int64_t{1} << 31;
 
 void ForEach(size_t count, bool use_threads, absl::FunctionRef<void(size_t)> function) {
   if (use_threads) {
@@ -71,16 +65,6 @@ absl::Status CheckWeights(const ModelLayout& layout, const ModelLayout::Tensor& 
     return Invalid("it is ", Describe(value), ", which cannot be averaged");
   return !value.is_floating_point() || IsFinite(value) ? absl::OkStatus()
                                                        : Invalid("it holds a NaN or an infinity");
-}
-
-absl::Status CheckLabels(const ModelLayout& layout, std::vector<int64_t>& labels) {
-  absl::c_sort(labels);
-  int64_t classes = 0;
-  for (const ModelLayout::Group& each : layout.groups)
-    classes = std::max(classes, each.kind == ModelLayout::Kind::LABELS ? each.size : 0);
-  if (labels.empty() || classes == 0 || (labels.front() >= 0 && labels.back() < classes))
-    return absl::OkStatus();
-  return Invalid("its labels must be from 0 to below ", classes);
 }
 
 // FedAvg where every client wrote every value. It has no branches, and so can use vectors.
@@ -154,12 +138,7 @@ absl::StatusOr<std::unique_ptr<GlobalModel>> GlobalModel::Create(const ModelLayo
 }
 
 void GlobalModel::Cut(size_t number, const Window& window, size_t first, Reals out) const {
-  out.Visit([&](auto* to) {
-    const auto* from = static_cast<decltype(to)>(held_[number].weights.data_ptr());
-    window.ForEachRun(first, out.size(), [&](size_t local, size_t global, size_t length) {
-      std::copy_n(from + global, length, to + (local - first));
-    });
-  });
+  window.Gather(Reals(held_[number].weights), first, out);
 }
 
 TensorMap GlobalModel::Cut(const SubModel& part) const {
@@ -185,11 +164,11 @@ TensorMap GlobalModel::Weights() const {
   return WithAliases(std::move(tensors));
 }
 
-absl::Status GlobalModel::Add(const SubModel& part, SubModelReply reply, bool use_threads) {
-  GRADWIRE_RETURN_IF_ERROR(CheckLabels(layout_, reply.labels));
-  if (reply.samples < 1 || reply.samples > kMostSamples)
-    return Invalid("its number of samples must be from 1 to ", kMostSamples, ", but is ",
-                   reply.samples);
+absl::StatusOr<bool> GlobalModel::Add(const SubModel& part, SubModelReply reply, const Terms& terms,
+                                      bool use_threads) {
+  GRADWIRE_RETURN_IF_ERROR(layout_.CheckLabels(reply.labels));
+  absl::c_sort(reply.labels);
+  GRADWIRE_RETURN_IF_ERROR(CheckSamples(reply.samples));
   auto checked = std::make_unique<Checked>(Checked{std::move(reply.segments)});
   auto& [segments, windows, pieces, weight, scale] = *checked;
   for (size_t number = 0; number < held_.size(); ++number) {
@@ -197,15 +176,13 @@ absl::Status GlobalModel::Add(const SubModel& part, SubModelReply reply, bool us
     const Window& window = windows.emplace_back(part.Of(layout_.tensors[number], reply.labels));
     for (size_t index = 0; index < SegmentCount(window.size()); ++index)
       pieces.push_back({number, &window, index});
-    Held& held = held_[number];
-    if (window.is_whole() || held.partial_weight.defined()) continue;
-    FoldWaiting(use_threads);
-    held.partial_weight = HostZeros(held.weights.sizes(), at::kFloat);
+    if (!window.is_whole()) NeedPartialWeights(held_[number], use_threads);
   }
   if (pieces.size() != segments.size())
     return Invalid("it has ", segments.size(), " segments, and its sub-model has ", pieces.size());
   for (size_t i = 0; i < pieces.size(); ++i) pieces[i].segment = &segments[i];
-  GRADWIRE_ASSIGN_OR_RETURN(scale, Check(pieces, use_threads));
+  GRADWIRE_ASSIGN_OR_RETURN(const double clipping, Check(pieces, terms, use_threads));
+  scale = clipping * terms.discount;
   if (schedule_.settings().weight_by_samples()) weight = static_cast<double>(reply.samples);
   waiting_.push_back(std::move(checked));
   for (const Piece& each : pieces) {
@@ -213,7 +190,13 @@ absl::Status GlobalModel::Add(const SubModel& part, SubModelReply reply, bool us
     if (each.index == 0 && each.window->is_whole()) held_[each.tensor].whole_weight += weight;
   }
   if (waiting_.size() == 2 || !HasRoomToWait()) FoldWaiting(use_threads);
-  return absl::OkStatus();
+  return clipping == 1;
+}
+
+void GlobalModel::NeedPartialWeights(Held& held, bool use_threads) {
+  if (held.partial_weight.defined()) return;
+  FoldWaiting(use_threads);
+  held.partial_weight = HostZeros(held.weights.sizes(), at::kFloat);
 }
 
 // A reply may have the memory that partial weights or a second moment would take.
@@ -234,17 +217,17 @@ void GlobalModel::FoldWaiting(bool use_threads) {
 }
 
 // Returns what the parameters' change is to be scaled by.
-absl::StatusOr<double> GlobalModel::Check(std::vector<Piece>& pieces, bool use_threads) {
-  ForEach(pieces.size(), use_threads, [&](size_t i) { CheckPiece(pieces[i]); });
+absl::StatusOr<double> GlobalModel::Check(std::vector<Piece>& pieces, const Terms& terms,
+                                          bool use_threads) {
+  ForEach(pieces.size(), use_threads,
+          [&](size_t i) { CheckPiece(pieces[i], terms.max_norm.has_value()); });
   double square_sum = 0;
   for (const Piece& each : pieces) {
     GRADWIRE_RETURN_IF_ERROR(AboutTensor(layout_.tensors[each.tensor].name, each.problem));
     square_sum += each.square_sum;
   }
-  const proto::Federation& settings = schedule_.settings();
-  const double scale = settings.has_max_change_norm()
-                           ? std::min(1.0, settings.max_change_norm() / std::sqrt(square_sum))
-                           : 1;
+  const double scale = terms.max_norm ? std::min(1.0, *terms.max_norm / std::sqrt(square_sum)) : 1;
+  if (!terms.is_judged) return scale;
   ReplyBounds::Sizes changes(held_.size());
   for (const Piece& each : pieces) {
     const Role::Role role = layout_.tensors[each.tensor].role;
@@ -256,7 +239,7 @@ absl::StatusOr<double> GlobalModel::Check(std::vector<Piece>& pieces, bool use_t
   return scale;
 }
 
-void GlobalModel::CheckPiece(Piece& piece) const {
+void GlobalModel::CheckPiece(Piece& piece, bool wants_norm) const {
   const absl::StatusOr<DecodedSegment> decoded = DecodedSegment::Of(*piece.segment, piece.length());
   piece.problem = decoded.status();
   if (!decoded.ok()) return;
@@ -267,8 +250,7 @@ void GlobalModel::CheckPiece(Piece& piece) const {
   } else if (IsVariance(tensor) && LeavesNegative(piece)) {
     piece.problem = absl::FailedPreconditionError("it is a variance, and would become negative");
   }
-  if (schedule_.settings().has_max_change_norm() && tensor.role == Role::PARAMETER)
-    piece.square_sum = SquareSum(decoded->values());
+  if (wants_norm && tensor.role == Role::PARAMETER) piece.square_sum = SquareSum(decoded->values());
 }
 
 bool GlobalModel::LeavesNegative(const Piece& piece) const {
@@ -416,50 +398,6 @@ double GlobalModel::Coverage() const {
     all += each.weights.numel();
   }
   return all == 0 ? 1 : static_cast<double>(covered) / static_cast<double>(all);
-}
-
-Checkpoint GlobalModel::Save(int64_t next_round) const {
-  proto::FederationState state;
-  *state.mutable_model() = layout_.spec;
-  state.set_optimizer(schedule_.settings().optimizer());
-  state.mutable_usual_changes()->Assign(bounds_.usual().begin(), bounds_.usual().end());
-  Checkpoint checkpoint{{}, {{kModelPart, {}}, {kOptimizerPart, {}}, {kCoveragePart, {}}}};
-  checkpoint.run.set_step(next_round);
-  checkpoint.run.set_user_state(state.SerializeAsString());
-  for (size_t number = 0; number < held_.size(); ++number) {
-    const Held& held = held_[number];
-    const std::string& name = layout_.tensors[number].name;
-    if (held.weights.defined()) checkpoint.parts[kModelPart][name] = held.weights;
-    if (held.covered.defined()) checkpoint.parts[kCoveragePart][name] = held.covered;
-    for (size_t i = 0; i < held.moments.size(); ++i)
-      checkpoint.parts[kOptimizerPart][absl::StrCat(name, "/", MomentNames(state.optimizer())[i])] =
-          held.moments[i];
-  }
-  return checkpoint;
-}
-
-absl::Status GlobalModel::Restore(Checkpoint checkpoint) {
-  proto::FederationState state;
-  if (checkpoint.parts.count(kCoveragePart) == 0 ||
-      !state.ParseFromString(checkpoint.run.user_state()) || checkpoint.run.step() < 0)
-    return Invalid("it is not one of federated rounds");
-  if (!google::protobuf::util::MessageDifferencer::Equals(state.model(), layout_.spec))
-    return Invalid("it is of a model with another spec");
-  if (state.optimizer() != schedule_.settings().optimizer())
-    return Invalid("its optimizer is ", proto::Federation::Optimizer_Name(state.optimizer()));
-  std::vector<std::pair<at::Tensor, at::Tensor>> copies;
-  for (const auto& [part, tensors] : Save(0).parts) {
-    for (const auto& [name, own] : tensors) {
-      const at::Tensor& saved = checkpoint.parts[part][name];
-      if (!saved.defined() || saved.sizes() != own.sizes() || saved.dtype() != own.dtype())
-        return AboutTensor(name, Invalid("it is missing, or is not ", Describe(own)));
-      copies.emplace_back(own, saved);
-    }
-  }
-  for (const auto& [own, saved] : copies) Overwrite(own, saved);
-  MeasureWeights();
-  bounds_.SetUsual({state.usual_changes().begin(), state.usual_changes().end()});
-  return absl::OkStatus();
 }
 
 TensorMap GlobalModel::WithAliases(TensorMap tensors) const {

@@ -6,8 +6,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "cc/checkpoint/checkpoint.h"
@@ -27,6 +29,15 @@ struct SubModelReply {
   std::vector<proto::Segment> segments;
   int64_t samples = 0;
   std::vector<int64_t> labels;
+};
+
+// How a reply is taken into the mean.
+struct Terms {
+  // The parameters' change is scaled down to this norm, and then multiplied by `discount`.
+  std::optional<double> max_norm;
+  double discount = 1;
+  // Whether it may be refused for being out of proportion to the others.
+  bool is_judged = true;
 };
 
 // The type in which a tensor is held and sent. Integers are exact up to 2^53.
@@ -56,8 +67,19 @@ class GlobalModel {
   // Checks a reply whole, and then folds it in. A refusal changes nothing: it is OutOfRange for
   // a value that is not finite or above 10^18, FailedPrecondition for one that is not plausible,
   // and otherwise InvalidArgument. Only a thread that may have a LibTorch thread pool should pass
-  // `use_threads`.
-  absl::Status Add(const SubModel& part, SubModelReply reply, bool use_threads);
+  // `use_threads`. Returns whether the change was within the norm.
+  absl::StatusOr<bool> Add(const SubModel& part, SubModelReply reply, const Terms& terms,
+                           bool use_threads);
+
+  // For sums that were made elsewhere. Each takes values in the shape of the window: a weighted sum
+  // of changes, or the weights that it is to be divided by, which are floats and may be broadcast.
+  void AddChanges(size_t number, const Window& window, const at::Tensor& sum);
+  void AddWriters(size_t number, const Window& window, at::IntArrayRef shape,
+                  const at::Tensor& weights);
+
+  // Forgets what the round's sums are to be divided by, and lets `change` change each segment of
+  // them.
+  void RewriteSums(absl::FunctionRef<void(Reals sums)> change);
 
   // Call it once a round has its replies. Returns false if it has refused one that the others have
   // since shown to be plausible, and so must be discarded.
@@ -73,8 +95,8 @@ class GlobalModel {
   at::ScalarType TypeOf(size_t number) const { return held_[number].type; }
 
   // Its tensors are this model's own. Restore changes nothing if it fails.
-  Checkpoint Save(int64_t next_round) const;
-  absl::Status Restore(Checkpoint checkpoint);
+  Checkpoint Save(proto::FederationState& state) const;
+  absl::Status Restore(const Checkpoint& checkpoint, const proto::FederationState& state);
 
  private:
   struct Held {
@@ -94,12 +116,13 @@ class GlobalModel {
 
   GlobalModel(const ModelLayout& layout, const Schedule& schedule);
 
-  absl::StatusOr<double> Check(std::vector<Piece>& pieces, bool use_threads);
-  void CheckPiece(Piece& piece) const;
+  absl::StatusOr<double> Check(std::vector<Piece>& pieces, const Terms& terms, bool use_threads);
+  void CheckPiece(Piece& piece, bool wants_norm) const;
   bool LeavesNegative(const Piece& piece) const;
   void MeasureWeights();
   bool HasRoomToWait() const;
   void FoldWaiting(bool use_threads);
+  void NeedPartialWeights(Held& held, bool use_threads);
   void Fold(const Piece& piece, double weight, double scale);
   void ApplyTo(size_t number, size_t segment, double rate);
   TensorMap WithAliases(TensorMap tensors) const;

@@ -145,6 +145,21 @@ std::vector<int64_t> ModelLayout::Shape(const Tensor& tensor, double rate) const
   return shape;
 }
 
+int64_t ModelLayout::Classes() const {
+  int64_t classes = 0;
+  for (const Group& each : groups)
+    classes = std::max(classes, each.kind == Kind::LABELS ? each.size : 0);
+  return classes;
+}
+
+absl::Status ModelLayout::CheckLabels(absl::Span<const int64_t> labels) const {
+  const int64_t classes = Classes();
+  if (classes == 0 ||
+      absl::c_all_of(labels, [&](int64_t each) { return each >= 0 && each < classes; }))
+    return absl::OkStatus();
+  return Invalid("its labels must be from 0 to below ", classes);
+}
+
 size_t ModelLayout::Size(const Tensor& tensor, double rate) const {
   return absl::c_accumulate(Shape(tensor, rate), int64_t{1}, std::multiplies());
 }

@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "proto/federated.pb.h"
 
 namespace gradwire {
@@ -55,6 +56,11 @@ struct ModelLayout {
 
   std::vector<int64_t> Shape(const Tensor& tensor, double rate) const;
   size_t Size(const Tensor& tensor, double rate) const;
+
+  // The size of the largest group of labels, or 0.
+  int64_t Classes() const;
+  // Returns InvalidArgument for a label that no group has.
+  absl::Status CheckLabels(absl::Span<const int64_t> labels) const;
 
   proto::ModelSpec spec;
   std::vector<Group> groups;

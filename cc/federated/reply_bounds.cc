@@ -46,11 +46,6 @@ void ReplyBounds::ForgetRound() {
   refused_.clear();
 }
 
-void ReplyBounds::SetUsual(Sizes usual) {
-  usual_ = std::move(usual);
-  usual_.resize(values_.size());
-}
-
 absl::Status ReplyBounds::Check(const Sizes& changes) const {
   // A client that may move a value by a multiple of itself can make it grow without end.
   const bool has_learned = absl::c_any_of(usual_, [](double each) { return each > 0; });

@@ -43,7 +43,7 @@ class ReplyBounds {
 
   // What has been learned, for a checkpoint.
   const Sizes& usual() const { return usual_; }
-  void SetUsual(Sizes usual);
+  void SetUsual(Sizes usual) { usual_ = std::move(usual); }
 
  private:
   absl::Status Check(const Sizes& changes) const;

@@ -1,12 +1,10 @@
 #ifndef GRADWIRE_CC_FEDERATED_ROUND_H_
 #define GRADWIRE_CC_FEDERATED_ROUND_H_
 
-#include <ATen/core/Tensor.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,54 +12,74 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "cc/federated/global_model.h"
-#include "cc/federated/model_layout.h"
-#include "cc/federated/schedule.h"
-#include "cc/federated/transfer.h"
-#include "proto/federated.pb.h"
+#include "cc/federated/round_context.h"
+#include "cc/federated/turns.h"
+#include "cc/federated/window.h"
+#include "proto/compressed.pb.h"
 #include "proto/rounds.pb.h"
 
 namespace gradwire {
 
-// One try at a round: who was drawn, whose turn it is, and what has come of each. It has no
-// clock, thread or socket. Not safe for concurrent use.
+// Serves one try at a round after another: who has a seat, and what has come of each. As it stands
+// it is the plain round, in which each client that is drawn sends its change. The other kinds
+// derive from it. It has no clock, thread or socket. Not safe for concurrent use.
 class Round {
  public:
-  // All of it must outlive the round.
-  struct Context {
-    const ModelLayout& layout;
-    const Schedule& schedule;
-    const Codecs& codecs;
-    GlobalModel& model;
-    // Gets the refusals and the bytes as they happen.
-    proto::RoundReport& report;
+  struct Start {
+    int64_t number = 0;
+    uint64_t nonce = 0;
+    absl::Time now;
+    absl::Time deadline;
+    // In the order in which they were drawn.
+    std::vector<int64_t> clients;
+    // It ends with so many replies.
+    int64_t wanted = 0;
+    // Under differential privacy: the norm that each change is clipped to. What one client adds to
+    // the sums must then not depend on which others there are.
+    std::optional<double> private_norm;
   };
 
-  Round(const Context& context, int64_t number, int64_t attempt, uint64_t nonce,
-        absl::Time deadline);
+  // Of the replies that are in the model's sums.
+  struct Tally {
+    int64_t accepted = 0;
+    int64_t unclipped = 0;
+  };
 
-  absl::Time deadline() const { return deadline_; }
+  explicit Round(const RoundContext& context) : context_(context), turns_(context) {}
+  virtual ~Round() = default;
 
-  // In the order in which they were drawn.
-  const std::vector<int64_t>& clients() const { return clients_; }
+  virtual void Begin(Start start);
 
   // Whether it has all the replies that it wants, or can get no more.
-  bool IsComplete() const {
-    return accepted_ == context_.schedule.wanted() || closed_ == clients_.size();
-  }
+  virtual bool IsComplete() const { return tally_.accepted >= start_.wanted || unclosed_ == 0; }
 
-  // Whether `request` is a poll, or has this round's ticket and comes in time.
-  bool Takes(const proto::ClientRequest& request) const;
+  // Whether `request` is a poll, or has a seat's ticket, and comes in time.
+  virtual bool Takes(const proto::ClientRequest& request) const;
 
   // Serves a request that it takes, and trusts nothing else in it.
-  absl::StatusOr<proto::ClientReply> Handle(const proto::ClientRequest& request, absl::Time now,
-                                            bool use_threads);
+  virtual absl::StatusOr<proto::ClientReply> Handle(const proto::ClientRequest& request,
+                                                    absl::Time now, bool use_threads);
 
-  // Applies the replies if there is a quorum and none was misjudged, and completes the report.
-  void Finish();
+  // Lets time pass.
+  virtual void Tick(absl::Time /*now*/) {}
 
- private:
+  // In a simulation: goes on without those that have not answered. Returns false if that ends it.
+  virtual bool Hurry() { return false; }
+
+  // Returns the clients that have been given something to do since the last call.
+  std::vector<int64_t> TakeCalled() { return std::exchange(called_, {}); }
+
+  // Whether the client is at work on something, between two rounds.
+  bool HasSeat(int64_t client) const { return seats_.count(client) > 0; }
+
+  // Each ends the try. The first leaves its replies in the model's sums, and lists its clients in
+  // the report. After the second, the sums must be discarded.
+  virtual Tally Finish();
+  virtual void Abandon();
+
+ protected:
   struct Seat {
+    proto::Ticket ticket;
     double rate = 1;
     bool assigned = false;
     // Empty while the client may still reply.
@@ -69,41 +87,49 @@ class Round {
     int64_t samples = 0;
   };
 
-  // A client's turn to download or upload. Their number bounds the server's memory.
-  struct Turn {
-    absl::Time last_progress;
-    SubModel part;
-    SubModelReply reply;
-    size_t bytes = 0;
-    // Holds the reply's values, which would otherwise pin buffers all over the heap.
-    std::shared_ptr<char> room;
-  };
-  using Turns = std::map<int64_t, Turn>;
+  // Answers the poll of a client that has a seat, and can afford `max_rate`.
+  virtual absl::StatusOr<proto::ClientReply> Poll(int64_t client, Seat& seat, double max_rate);
+  virtual ReplyLimits LimitsOf(int64_t client) const {
+    return turns_.LimitsAt(seats_.at(client).rate);
+  }
+  // Takes a whole reply, or refuses it as GlobalModel::Add does. `last` is its last message.
+  virtual absl::Status Accept(int64_t client, const Seat& seat,
+                              std::vector<proto::Segment> segments,
+                              const proto::ClientRequest::Upload& last, bool use_threads);
 
-  Turn* TakeTurn(Turns& turns, int64_t client, absl::Time now);
-  bool HasStalled(const Turn& turn, absl::Time now) const;
-  bool HasRoom(const Turns& turns, int64_t client) const;
-  absl::StatusOr<proto::ClientReply> Assign(int64_t client, const proto::ClientRequest::Poll& poll);
-  absl::StatusOr<proto::ClientReply> Download(int64_t client, uint64_t first, absl::Time now);
+  absl::StatusOr<proto::ClientReply> Assign(int64_t client, Seat& seat);
+  SubModel PartOf(int64_t client, const Seat& seat) const;
+  void Open(int64_t client);
+  void Close(int64_t client, std::string outcome);
+  void Unseat(int64_t client);
+  void List(int64_t client) const;
+  void Call(int64_t client) { called_.push_back(client); }
+
+  const RoundContext& context() const { return context_; }
+  const Start& start() const { return start_; }
+  bool is_open() const { return is_open_; }
+  std::map<int64_t, Seat>& seats() { return seats_; }
+  const std::map<int64_t, Seat>& seats() const { return seats_; }
+  size_t unclosed() const { return unclosed_; }
+  Tally& tally() { return tally_; }
+  // Ends the try, but leaves the seats.
+  Tally End();
+  // Null unless the request has the ticket that a seat was given.
+  const Seat* SeatOf(const proto::ClientRequest& request) const;
+
+ private:
   absl::StatusOr<proto::ClientReply> Upload(int64_t client,
                                             const proto::ClientRequest::Upload& upload,
                                             absl::Time now, bool use_threads);
-  // The most segments and bytes that a reply can have.
-  std::pair<size_t, size_t> Limits(double rate) const;
-  absl::Status Stage(const proto::ClientRequest::Upload& upload, Turn& turn);
-  void Close(int64_t client, std::string outcome);
 
-  const Context context_;
-  const absl::Time deadline_;
-  proto::Ticket ticket_;
-  const std::vector<int64_t> clients_;
+  const RoundContext context_;
+  Turns turns_;
+  Start start_;
+  bool is_open_ = false;
   std::map<int64_t, Seat> seats_;
-  Turns downloads_;
-  Turns uploads_;
-  std::shared_ptr<char> last_room_;
-  size_t last_room_bytes_ = 0;
-  int64_t accepted_ = 0;
-  size_t closed_ = 0;
+  size_t unclosed_ = 0;
+  std::vector<int64_t> called_;
+  Tally tally_;
 };
 
 }  // namespace gradwire

@@ -4,7 +4,6 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 #include <gmock/gmock.h>
-#include <google/protobuf/text_format.h>
 #include <gtest/gtest.h>
 
 #include <array>
@@ -39,6 +38,7 @@
 #include "cc/federated/transfer.h"
 #include "cc/table/anchor.h"
 #include "cc/tensor/tensor_map.h"
+#include "cc/testing/federation.h"
 #include "cc/testing/job.h"
 #include "cc/testing/status_matchers.h"
 #include "cc/testing/tensors.h"
@@ -52,90 +52,17 @@ using testing::AllNear;
 using ::testing::ElementsAre;
 using testing::Equal;
 using testing::FailsWith;
+using testing::Fetch;
 using testing::Floats;
 using ::testing::HasSubstr;
+using testing::Indices;
 using testing::IsInvalid;
+using testing::kVector;
 using testing::Near;
+using testing::Settings;
+using testing::Simulation;
+using testing::Values;
 
-proto::Federation Settings(const std::string& text) {
-  proto::Federation settings;
-  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &settings)) << text;
-  return settings;
-}
-
-// Each element starts as its own index, so a client can see which it has.
-TensorMap Indices(const std::string& spec) {
-  const ModelLayout layout = ModelLayout::Of(ParseModelSpec(spec).value()).value();
-  TensorMap weights;
-  for (const ModelLayout::Tensor& each : layout.tensors) {
-    if (each.GoesDown())
-      weights[each.name] =
-          at::arange(static_cast<int64_t>(layout.Size(each, 1)),
-                     each.role == ModelLayout::Role::COUNTER ? at::kLong : at::kFloat)
-              .view(layout.Shape(each, 1));
-  }
-  return weights;
-}
-
-std::vector<float> Values(const at::Tensor& tensor) {
-  return {tensor.const_data_ptr<float>(), tensor.const_data_ptr<float>() + tensor.numel()};
-}
-
-struct Simulation {
-  using Change = absl::FunctionRef<void(int64_t client, ClientTask& task)>;
-
-  Simulation(const std::string& spec, const std::string& settings)
-      : start(Indices(spec)),
-        server(FederatedServer::Create(ParseModelSpec(spec).value(), start, Settings(settings))
-                   .value()) {}
-
-  FederatedClient Client(int64_t id) const { return {SimulatedLink(server), {id}}; }
-
-  proto::RoundReport Round(Change change = [](int64_t /*client*/, ClientTask& /*task*/) {}) const {
-    return server
-        ->SimulateRound([&](int64_t id) {
-          return Client(id).RunOnce([&](ClientTask& task) {
-            task.samples = 1;
-            change(id, task);
-            return absl::OkStatus();
-          });
-        })
-        .value();
-  }
-
-  // Has `play` act for all the clients of a round.
-  proto::RoundReport Play(absl::FunctionRef<void()> play) const {
-    bool first = true;
-    return server
-        ->SimulateRound([&](int64_t /*client*/) {
-          if (std::exchange(first, false)) play();
-          return absl::OkStatus();
-        })
-        .value();
-  }
-
-  std::vector<float> Seen(const std::string& name) const {
-    std::vector<float> seen;
-    Round([&](int64_t /*client*/, ClientTask& task) { seen = Values(task.weights[name]); });
-    return seen;
-  }
-
-  at::Tensor Moved(const std::string& name) const {
-    return server->Weights().value().at(name) - start.at(name);
-  }
-
-  const TensorMap start;
-  const std::shared_ptr<FederatedServer> server;
-};
-
-ClientTask Fetch(FederatedClient& client, float change) {
-  ClientTask task = client.Next(/*wait=*/false).value().value_or(ClientTask());
-  task.weights.at("w") += change;
-  task.samples = 1;
-  return task;
-}
-
-constexpr const char* kVector = "group K 8 scaled\nparameter w [K]";
 constexpr std::array kSchemes = {"ROLLING", "STATIC", "RANDOM", "COVERING", "REFERENCE"};
 constexpr const char* kAwkward =
     "group A 7 scaled\ngroup B 10 scaled\ngroup H 2 fixed\ngroup V 4 labels\ngroup L 300 scaled\n"
@@ -488,8 +415,8 @@ TEST(RoundsTest, OverSelectionTakesTheFirstRepliesAndAClientMayCapItsRateOrDecli
   EXPECT_EQ(report.clients(3).rate(), 0.25);
 }
 
-TEST(RoundsTest, OnlyTwoUploadAtOnceAndOneThatStallsLosesItsTurn) {
-  const Simulation simulation("parameter w [400000]", "clients: 3 stall_millis: 1000");
+TEST(RoundsTest, OnlyTwoLargeUploadsGoAtOnceAndOneThatStallsLosesItsTurn) {
+  const Simulation simulation("parameter w [2000000]", "clients: 3 stall_millis: 1000");
   const proto::RoundReport report = simulation.Play([&] {
     absl::Notification third_done;
     std::atomic<int> stalled = 0;
@@ -584,6 +511,14 @@ TEST(RoundsTest, RoundsResumeToTheSameBitsFromANewOrAStoredCheckpoint) {
   std::filesystem::copy("tests/samples/checkpoint-version-1-of-rounds", stored,
                         std::filesystem::copy_options::recursive);
   EXPECT_EQ(run(stored, 3, 5), run("", 0, 5));
+
+  // It is the same model, however it is narrowed.
+  const std::string fixed = "counter n []\nparameter w [6, 5]";
+  EXPECT_TRUE(
+      Equal(Simulation(fixed, "clients: 1 optimizer: FEDYOGI checkpoint_folder: '" + stored + "'")
+                .Moved("w")
+                .view(-1),
+            Floats(run("", 0, 5).first)));
 
   const proto::Federation other = Settings("clients: 1 checkpoint_folder: '" + folder + "'");
   EXPECT_THAT(FederatedServer::Create(ParseModelSpec(spec).value(), Indices(spec), other),

@@ -6,10 +6,8 @@
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/numeric/int128.h"
-#include "absl/status/status.h"
-#include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/federated/model_layout.h"
+#include "cc/federated/settings.h"
 #include "cc/kernels/philox.h"
 
 namespace gradwire {
@@ -17,10 +15,7 @@ namespace {
 
 using Federation = proto::Federation;
 
-constexpr int64_t kMostClients = int64_t{1} << 40;
-constexpr int64_t kMostInARound = 1'000'000;
-
-enum Stream : uint8_t { kClients, kRates, kPositions, kSeeds };
+enum Stream : uint8_t { kClients, kRates, kPositions, kSeeds, kSingles, kJudges };
 
 int64_t Below(uint64_t bits, int64_t bound) {
   return static_cast<int64_t>(absl::Uint128High64(absl::uint128(bits) * bound));
@@ -44,72 +39,10 @@ std::vector<int64_t> FirstOfAShuffle(uint64_t key, int64_t size, int64_t count) 
   return first;
 }
 
-bool IsPositive(double value) { return value > 0 && std::isfinite(value); }
-
-void FillDefaults(Federation& settings) {
-  Federation all;
-  all.set_over_selection(1);
-  all.set_quorum(1);
-  all.set_deadline_millis(600'000);
-  all.set_stall_millis(20'000);
-  all.set_stride(1);
-  all.set_server_rate(settings.optimizer() >= Federation::FEDADAM ? 0.01 : 1);
-  all.set_learning_rate(0.01);
-  all.set_learning_rate_decay(0.1);
-  all.set_per_round(settings.clients());
-  all.set_compression("exact");
-  all.set_max_growth(30);
-  all.MergeFrom(settings);
-  if (all.rates().empty()) all.add_rates()->set_rate(1);
-  for (Federation::Rate& each : *all.mutable_rates())
-    each.set_share(each.has_share() ? each.share() : 1);
-  settings = std::move(all);
-}
-
-absl::Status CheckSample(Federation& settings) {
-  if (settings.clients() < 1 || settings.clients() > kMostClients)
-    return Invalid("the number of clients must be from 1 to 2^40");
-  if (settings.has_fraction()) {
-    if (!CheckRate(settings.fraction()).ok())
-      return Invalid("the fraction of clients must be above 0 and at most 1");
-    settings.set_per_round(KeptWidth(settings.clients(), 1, settings.fraction()));
-  }
-  if (const int64_t most = std::min(settings.clients(), kMostInARound);
-      settings.per_round() < 1 || settings.per_round() > most) {
-    return Invalid("a round takes from 1 to ", most, " clients, but ", settings.per_round(),
-                   " were asked for");
-  }
-  if (const double factor = settings.over_selection();
-      std::isnan(factor) || factor < 1 || factor > 10)
-    return Invalid("the over-selection must be from 1 to 10");
-  if (settings.quorum() < 1 || settings.quorum() > settings.per_round())
-    return Invalid("the quorum must be from 1 to a round's ", settings.per_round(), " clients");
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 absl::StatusOr<Schedule> Schedule::Of(proto::Federation settings) {
-  FillDefaults(settings);
-  GRADWIRE_RETURN_IF_ERROR(CheckSample(settings));
-  if (!Federation::Scheme_IsValid(settings.scheme()) ||
-      !Federation::Optimizer_IsValid(settings.optimizer()))
-    return Invalid("the scheme or the optimizer is unknown");
-  if (settings.deadline_millis() < 1 || settings.stall_millis() < 1)
-    return Invalid("the deadline and the stall limit must be at least 1 ms");
-  if (std::isnan(settings.max_growth()) || settings.max_growth() < 1)
-    return Invalid("the largest growth must be at least 1");
-  if (settings.stride() < 1) return Invalid("the stride must be at least 1");
-  for (const Federation::Rate& each : settings.rates()) {
-    GRADWIRE_RETURN_IF_ERROR(CheckRate(each.rate()));
-    if (!IsPositive(each.share())) return Invalid("a rate's share must be above 0");
-  }
-  if (settings.has_max_change_norm() && !IsPositive(settings.max_change_norm()))
-    return Invalid("the bound on a change's norm must be above 0");
-  if (!IsPositive(settings.server_rate()) || !IsPositive(settings.learning_rate()) ||
-      !IsPositive(settings.learning_rate_decay())) {
-    return Invalid("the server's rate, the learning rate and its decay must be above 0");
-  }
+  GRADWIRE_RETURN_IF_ERROR(CompleteSettings(settings));
   return Schedule(std::move(settings));
 }
 
@@ -118,6 +51,16 @@ std::vector<int64_t> Schedule::Draw(int64_t round, int64_t attempt) const {
   const int64_t count = (wanted() * std::llround(1000 * settings_.over_selection()) + 999) / 1000;
   return FirstOfAShuffle(DeriveKey(DeriveKey(settings_.seed(), kClients), round, attempt),
                          settings_.clients(), std::min(count, settings_.clients()));
+}
+
+std::vector<int64_t> Schedule::DrawJudges(int64_t round, int64_t count) const {
+  return FirstOfAShuffle(DeriveKey(DeriveKey(settings_.seed(), kJudges), round),
+                         settings_.clients(), count);
+}
+
+int64_t Schedule::DrawOne(int64_t round, int64_t serial) const {
+  return Below(DeriveKey(DeriveKey(settings_.seed(), kSingles), round, serial),
+               settings_.clients());
 }
 
 double Schedule::RateOf(int64_t round, int64_t client) const {

@@ -28,6 +28,12 @@ class Schedule {
   // depend on how many there are to draw from.
   std::vector<int64_t> Draw(int64_t round, int64_t attempt) const;
 
+  // The same for an evaluation, with draws of its own.
+  std::vector<int64_t> DrawJudges(int64_t round, int64_t count) const;
+
+  // The same for one client, which another `serial` may give again.
+  int64_t DrawOne(int64_t round, int64_t serial) const;
+
   double RateOf(int64_t round, int64_t client) const;
   double LearningRate(int64_t round) const;
   uint64_t SeedOf(int64_t round, int64_t client) const;

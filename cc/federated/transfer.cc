@@ -16,15 +16,23 @@ bool KeepsWeights(const Codec& codec) {
 
 }  // namespace
 
+absl::Status CheckSamples(int64_t samples) {
+  constexpr int64_t kMost = int64_t{1} << 31;
+  return samples >= 1 && samples <= kMost
+             ? absl::OkStatus()
+             : Invalid("its number of samples must be from 1 to ", kMost, ", but is ", samples);
+}
+
 absl::StatusOr<Codecs> Codecs::Parse(absl::string_view spec) {
   GRADWIRE_ASSIGN_OR_RETURN(Compression compression, Compression::Parse(spec));
   Compression only_codecs;
-  only_codecs.up = {compression.up.codec, compression.up.rules};
+  only_codecs.up = {compression.up.codec, compression.up.rules, compression.up.feedback};
   only_codecs.down = {compression.down.codec, compression.down.rules};
+  // A clause for both directions is taken to mean the uplink, as a codec is.
+  if (compression.down.feedback == compression.up.feedback) compression.down.feedback.reset();
   if (only_codecs.Spec() != compression.Spec())
     return Invalid(
-        "federated training keeps no state for a client, so its compression takes only codecs and "
-        "rules");
+        "federated compression takes only codecs and rules, and error feedback on the uplink");
   if (compression.down.Any([&](const Codec& down) {
         return !KeepsWeights(down) &&
                !compression.up.Any([&](const Codec& up) { return up.Spec() == down.Spec(); });
@@ -47,6 +55,11 @@ const Codec& Codecs::Up(const ModelLayout::Tensor& tensor, size_t size) const {
   return tensor.role == ModelLayout::Role::PARAMETER
              ? compression_.up.For(tensor.name, static_cast<int64_t>(size))
              : *exact_;
+}
+
+bool Codecs::HasFeedback(const Codec& up) const {
+  return up.loss() != Codec::Loss::kNone &&
+         compression_.up.feedback.value_or(up.loss() == Codec::Loss::kBiased);
 }
 
 const Codec& Codecs::Down(const ModelLayout::Tensor& tensor, size_t size) const {

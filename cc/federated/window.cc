@@ -1,5 +1,6 @@
 #include "cc/federated/window.h"
 
+#include <type_traits>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -38,6 +39,22 @@ Window::Window(std::vector<std::vector<int64_t>> positions, absl::Span<const int
     size_ *= offsets_.back().size();
     stride *= whole_shape[positions.size() - 1];
   }
+}
+
+void Window::Gather(Reals whole, size_t first, Reals local) const {
+  local.Visit([&](auto* to) {
+    const auto* from =
+        reinterpret_cast<const std::remove_pointer_t<decltype(to)>*>(whole.bytes().data());
+    ForEachRun(first, local.size(), [&](size_t place, size_t global, size_t length) {
+      std::copy_n(from + global, length, to + (place - first));
+    });
+  });
+}
+
+void Window::Scatter(Reals local, Reals whole) const {
+  ForEachRun(0, size_, [&](size_t place, size_t global, size_t length) {
+    CopyReals(local.Part(place, length), whole.Part(global, length));
+  });
 }
 
 int64_t Window::RowStart(size_t row) const {

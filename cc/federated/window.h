@@ -9,6 +9,7 @@
 #include "absl/types/span.h"
 #include "cc/federated/model_layout.h"
 #include "cc/federated/schedule.h"
+#include "cc/tensor/reals.h"
 
 namespace gradwire {
 
@@ -39,6 +40,11 @@ class Window {
       }
     }
   }
+
+  // They copy between the whole tensor and the `local` elements from `first` on, or all of those.
+  // Both have one type.
+  void Gather(Reals whole, size_t first, Reals local) const;
+  void Scatter(Reals local, Reals whole) const;
 
  private:
   struct Run {

@@ -29,6 +29,7 @@ struct JavaServer {
 struct JavaClient {
   FederatedClient client;
   ClientTask task;
+  std::unique_ptr<ProximalTerm> proximal;
 };
 
 absl::Status CopyInto(const TensorMap& targets, const TensorMap& values) {
@@ -73,21 +74,35 @@ jint Port(JavaServer& self) { return self.grpc ? self.grpc->port() : 0; }
 
 jlong RoundNumber(JavaServer& self) { return self.server->round(); }
 
-// `play` is null for real clients.
-absl::StatusOr<proto::RoundReport> RunRound(JavaServer& self, LongConsumer* play) {
-  if (play == nullptr) {
-    return self.server->RunRound([] {
-      return IsInterrupted() ? absl::CancelledError("the thread was interrupted in a round")
-                             : absl::OkStatus();
-    });
-  }
+jboolean IsBudgetSpent(JavaServer& self) {
+  return self.server->IsBudgetSpent() ? JNI_TRUE : JNI_FALSE;
+}
+
+absl::Status CheckInterrupt() {
+  return IsInterrupted() ? absl::CancelledError("the thread was interrupted in a round")
+                         : absl::OkStatus();
+}
+
+auto Player(LongConsumer* play) {
   JNIEnv* env = Jni();
   jmethodID accept = env->GetMethodID(env->GetObjectClass(play), "accept", "(J)V");
-  return self.server->SimulateRound([&](jlong client) {
+  return [=](jlong client) {
     env->CallVoidMethod(play, accept, client);
     return env->ExceptionCheck() == JNI_TRUE ? absl::CancelledError("a client has thrown")
                                              : absl::OkStatus();
-  });
+  };
+}
+
+// In both, `play` is null for real clients.
+absl::StatusOr<proto::RoundReport> RunRound(JavaServer& self, LongConsumer* play) {
+  return play == nullptr ? self.server->RunRound(CheckInterrupt)
+                         : self.server->SimulateRound(Player(play));
+}
+
+absl::StatusOr<proto::EvaluationReport> RunEvaluation(JavaServer& self, jlong clients,
+                                                      LongConsumer* play) {
+  return play == nullptr ? self.server->RunEvaluation(clients, CheckInterrupt)
+                         : self.server->SimulateEvaluation(clients, Player(play));
 }
 
 void FinishRounds(JavaServer& self) {
@@ -105,15 +120,18 @@ absl::Status GlobalWeights(JavaServer& self, const TensorMap& targets) {
 absl::StatusOr<std::unique_ptr<JavaClient>> CreateClient(jlong server,
                                                          const proto::ClusterSpec& network,
                                                          jlong id, double max_rate,
-                                                         jlong patience_millis) {
+                                                         jlong patience_millis, jlong fewest_in_sum,
+                                                         const std::string& memory_file) {
   ClientOptions options{id, max_rate, absl::Milliseconds(patience_millis)};
   options.interrupted = IsInterrupted;
-  GRADWIRE_ASSIGN_OR_RETURN(
-      FederatedLink link,
-      server != 0 ? SimulatedLink(FromHandle<JavaServer>(server).server)
-                  : DialFederatedServer(network.address(), ToSecurity(network.security())));
-  return std::make_unique<JavaClient>(
-      JavaClient{FederatedClient(std::move(link), std::move(options))});
+  options.fewest_in_sum = fewest_in_sum;
+  options.memory_file = memory_file;
+  if (server != 0)
+    return std::make_unique<JavaClient>(
+        JavaClient{{SimulatedLink(FromHandle<JavaServer>(server).server), std::move(options)}});
+  GRADWIRE_ASSIGN_OR_RETURN(FederatedLink link,
+                            DialFederatedServer(network.address(), ToSecurity(network.security())));
+  return std::make_unique<JavaClient>(JavaClient{{std::move(link), std::move(options)}});
 }
 
 absl::StatusOr<proto::Assignment> NextTask(JavaClient& self, bool wait) {
@@ -123,12 +141,21 @@ absl::StatusOr<proto::Assignment> NextTask(JavaClient& self, bool wait) {
 }
 
 absl::Status TakeWeights(JavaClient& self, const TensorMap& targets) {
-  return CopyInto(targets, std::exchange(self.task.weights, {}));
+  GRADWIRE_RETURN_IF_ERROR(CopyInto(targets, std::exchange(self.task.weights, {})));
+  if (!self.task.assignment.is_evaluation())
+    self.proximal = std::make_unique<ProximalTerm>(self.task.assignment, targets);
+  return self.task.RestoreLocal(targets);
 }
 
-absl::StatusOr<std::string> Reply(JavaClient& self, const TensorMap& trained, jlong samples,
+absl::StatusOr<std::string> Reply(JavaClient& self, const TensorMap& trained,
+                                  const proto::ClientRequest::Evaluation& told,
                                   const std::vector<int64_t>& labels) {
-  return self.client.Reply({self.task.assignment, trained, samples, labels});
+  self.proximal.reset();
+  return self.client.Reply({self.task.assignment,
+                            trained,
+                            told.samples(),
+                            labels,
+                            {told.metrics().begin(), told.metrics().end()}});
 }
 
 }  // namespace
@@ -146,6 +173,9 @@ std::vector<JNINativeMethod> FederatedMethods() {
       Method<RoundNumber>("roundNumber"),
       Method<RunRound>("runRound"),
       Method<DescribeRound>("roundText"),
+      Method<RunEvaluation>("runEvaluation"),
+      Method<DescribeEvaluation>("evaluationText"),
+      Method<IsBudgetSpent>("isBudgetSpent"),
       Method<FinishRounds>("finishRounds"),
       Method<StopRounds>("stopRounds"),
       Method<GlobalWeights>("globalWeights"),

@@ -137,7 +137,7 @@ class Dialer::GrpcLink : public Link {
     GRADWIRE_RETURN_IF_ERROR(CheckSize(request, kMostRequestBytes));
     absl::StatusOr<proto::ClientReply> reply = Await<proto::ClientReply>(
         "/gradwire.proto.FederatedService/Ask", request, settings_->longest_call);
-    if (request.upload().last()) {
+    if (EndsLargeUpload(request)) {
       // gRPC's server keeps a buffer as large as a connection's largest read until it closes.
       const absl::MutexLock lock(&mutex_);
       channel_.reset();

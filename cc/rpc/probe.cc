@@ -20,7 +20,7 @@
 #include "absl/strings/string_view.h"
 #include "cc/base/status_macros.h"
 #include "cc/client/link.h"
-#include "cc/rpc/openssl.h"
+#include "cc/privacy/openssl.h"
 #include "cc/rpc/tcp_stream.h"
 
 namespace gradwire {

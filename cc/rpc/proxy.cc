@@ -20,7 +20,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
 #include "cc/base/errors.h"
-#include "cc/rpc/openssl.h"
+#include "cc/privacy/openssl.h"
 
 namespace gradwire {
 namespace {

@@ -1,54 +1,25 @@
 #include "cc/rpc/services.h"
 
 #include <grpcpp/grpcpp.h>
-#include <malloc.h>
 
-#include <atomic>
-#include <cstddef>
-#include <cstdint>
 #include <string>
 #include <utility>
 
-#include "absl/algorithm/container.h"
 #include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/string_view.h"
-#include "absl/strings/strip.h"
-#include "absl/time/clock.h"
 #include "cc/base/async.h"
 #include "cc/base/env.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
-#include "cc/rpc/client_token.h"
 #include "cc/rpc/segment_pool.h"
-#include "cc/rpc/transport.h"
+#include "cc/rpc/serving.h"
 #include "proto/cluster.pb.h"
 #include "proto/files.grpc.pb.h"
-#include "proto/rounds.pb.h"
 #include "proto/services.grpc.pb.h"
 #include "proto/services.pb.h"
 #include "proto/status.pb.h"
 
 namespace gradwire {
 namespace {
-
-// Longer texts could pass gRPC's limit on headers, and hide the error.
-constexpr size_t kMostErrorBytes = 2000;
-
-template <class Function>
-grpc::Status Serve(grpc::ServerContext& context, Function function) {
-  const absl::Status status = CatchAsStatus(function);
-  if (!status.ok()) context.AddTrailingMetadata(kOwnErrorTrailer, "1");
-  return {static_cast<grpc::StatusCode>(status.code()),
-          std::string(status.message().substr(0, kMostErrorBytes))};
-}
-
-absl::string_view TokenOf(const grpc::ServerContext& context) {
-  const auto found = context.client_metadata().find(kTokenHeader);
-  return found == context.client_metadata().end()
-             ? ""
-             : absl::StripPrefix({found->second.data(), found->second.size()}, kTokenPrefix);
-}
 
 // What the services of a job have in common.
 struct Gate {
@@ -143,51 +114,6 @@ class FileService : public proto::FileService::Service {
   FileServer* const files_;
 };
 
-class FederatedService : public proto::FederatedService::Service {
- public:
-  FederatedService(std::shared_ptr<FederatedServer> server, Security security)
-      : server_(std::move(server)), security_(std::move(security)) {}
-
-  grpc::Status Ask(grpc::ServerContext* context, const proto::ClientRequest* request,
-                   proto::ClientReply* reply) override {
-    return Serve(*context, [&] {
-      GRADWIRE_RETURN_IF_ERROR(Admit(*context, request->client()));
-      GRADWIRE_ASSIGN_OR_RETURN(*reply, server_->Handle(*request));
-      // Each of gRPC's threads has an arena, and would keep its share of every client's buffers.
-      if (request->upload().last()) ReturnFreeMemory();
-      return absl::OkStatus();
-    });
-  }
-
- private:
-  absl::Status Admit(const grpc::ServerContext& context, int64_t client) const {
-    if (!security_.token.empty()) {
-      if (IsSameSecret(TokenOf(context), ClientToken(security_.token, client)))
-        return absl::OkStatus();
-      return absl::UnauthenticatedError(
-          absl::StrCat("the token is not that of client ", client,
-                       ". Make one on the server, with `gradwire token ", client,
-                       "` or tokenFor, and keep the server's own there"));
-    }
-    const std::string name = ClientName(client);
-    if (!security_.mutual ||
-        absl::c_linear_search(context.auth_context()->FindPropertyValues("x509_common_name"),
-                              grpc::string_ref(name)))
-      return absl::OkStatus();
-    return absl::UnauthenticatedError(absl::StrCat("the certificate needs the common name ", name));
-  }
-
-  // It walks the whole process's heap, so it is done a few times a second at most.
-  void ReturnFreeMemory() {
-    const int64_t tick = absl::ToUnixMillis(absl::Now()) / 200;
-    if (last_trim_.exchange(tick) != tick) malloc_trim(0);
-  }
-
-  std::atomic<int64_t> last_trim_ = 0;
-  const std::shared_ptr<FederatedServer> server_;
-  const Security security_;
-};
-
 }  // namespace
 
 Services JobServices(Server& server, FileServer* files, const Security& security) {
@@ -195,12 +121,6 @@ Services JobServices(Server& server, FileServer* files, const Security& security
   services.push_back(std::make_unique<CoordinatorService>(Gate{&server, security.token}));
   services.push_back(std::make_unique<ShardService>(Gate{&server, security.token}));
   services.push_back(std::make_unique<FileService>(Gate{&server, security.token}, files));
-  return services;
-}
-
-Services FederatedServices(std::shared_ptr<FederatedServer> server, const Security& security) {
-  Services services;
-  services.push_back(std::make_unique<FederatedService>(std::move(server), security));
   return services;
 }
 

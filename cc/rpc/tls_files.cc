@@ -16,7 +16,7 @@
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/base/text.h"
-#include "cc/rpc/openssl.h"
+#include "cc/privacy/openssl.h"
 #include "cc/rpc/token_keys.h"
 
 namespace gradwire {

@@ -2,7 +2,6 @@
 
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
-#include <openssl/hmac.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
@@ -19,8 +18,9 @@
 #include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"
 #include "cc/base/errors.h"
+#include "cc/privacy/ciphers.h"
+#include "cc/privacy/openssl.h"
 #include "cc/rpc/client_token.h"
-#include "cc/rpc/openssl.h"
 #include "cc/rpc/security.h"
 
 namespace gradwire {
@@ -37,16 +37,6 @@ constexpr size_t kKeyBytes = 32;
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): a function of C does not throw.
 [[maybe_unused]] const int never_cleans_up = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 
-void Require(bool succeeded) {
-  if (!succeeded) throw std::runtime_error(absl::StrCat("OpenSSL: ", TakeOpenSslError()));
-}
-
-const unsigned char* Bytes(absl::string_view text) {
-  return reinterpret_cast<const unsigned char*>(text.data());
-}
-
-unsigned char* Room(std::string& text) { return reinterpret_cast<unsigned char*>(text.data()); }
-
 // A process has one token, and a federated server needs the result for every call.
 std::string Stretch(absl::string_view token) {
   static absl::Mutex mutex(absl::kConstInit);
@@ -54,25 +44,22 @@ std::string Stretch(absl::string_view token) {
   const absl::MutexLock lock(&mutex);
   if (last->second.empty() || !IsSameSecret(token, last->first)) {
     std::string stretched(kKeyBytes, '\0');
-    Require(EVP_PBE_scrypt(token.data(), token.size(), Bytes(kSalt), kSalt.size(), /*N=*/1 << 15,
-                           /*r=*/8, /*p=*/3, /*maxmem=*/64 << 20, Room(stretched),
-                           stretched.size()) == 1);
+    RequireOpenSsl(EVP_PBE_scrypt(token.data(), token.size(), BytesOf(kSalt), kSalt.size(),
+                                  /*N=*/1 << 15,
+                                  /*r=*/8, /*p=*/3, /*maxmem=*/64 << 20, RoomIn(stretched),
+                                  stretched.size()) == 1);
     *last = {std::string(token), std::move(stretched)};
   }
   return last->second;
 }
 
 std::string Derive(absl::string_view token, absl::string_view purpose) {
-  const std::string stretched = Stretch(token);
-  std::string derived(kKeyBytes, '\0');
-  Require(HMAC(EVP_sha256(), stretched.data(), static_cast<int>(stretched.size()), Bytes(purpose),
-               purpose.size(), Room(derived), nullptr) != nullptr);
-  return derived;
+  return KeyFor(Stretch(token), purpose);
 }
 
 Key PrivateKey(absl::string_view seed) {
-  Key key(EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr, Bytes(seed), seed.size()));
-  Require(key != nullptr);
+  Key key(EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr, BytesOf(seed), seed.size()));
+  RequireOpenSsl(key != nullptr);
   return key;
 }
 
@@ -81,7 +68,7 @@ Key ServerKey(absl::string_view token) { return PrivateKey(Derive(token, "server
 template <class Write>
 std::string Pem(Write write) {
   const Owned<BIO, BIO_free> sink(BIO_new(BIO_s_mem()));
-  Require(sink && write(sink.get()) == 1);
+  RequireOpenSsl(sink && write(sink.get()) == 1);
   std::string text(BIO_ctrl_pending(sink.get()), '\0');
   BIO_read(sink.get(), text.data(), static_cast<int>(text.size()));
   return text;
@@ -91,21 +78,21 @@ std::string Pem(Write write) {
 std::string Certificate(const char* subject, EVP_PKEY& key, int extension, const std::string& value,
                         EVP_PKEY& signer) {
   const Owned<X509, X509_free> made(X509_new());
-  Require(made != nullptr);
+  RequireOpenSsl(made != nullptr);
   const auto name = [](X509_NAME* field, const char* text) {
-    return X509_NAME_add_entry_by_txt(field, "CN", MBSTRING_ASC, Bytes(text), -1, -1, 0) == 1;
+    return X509_NAME_add_entry_by_txt(field, "CN", MBSTRING_ASC, BytesOf(text), -1, -1, 0) == 1;
   };
   const Owned<X509_EXTENSION, X509_EXTENSION_free> added(
       X509V3_EXT_conf_nid(nullptr, nullptr, extension, value.c_str()));
-  Require(added && X509_set_version(made.get(), X509_VERSION_3) == 1 &&
-          ASN1_INTEGER_set(X509_get_serialNumber(made.get()), extension) == 1 &&
-          ASN1_TIME_set_string_X509(X509_getm_notBefore(made.get()), "19700101000000Z") == 1 &&
-          ASN1_TIME_set_string_X509(X509_getm_notAfter(made.get()), "99991231235959Z") == 1 &&
-          name(X509_get_subject_name(made.get()), subject) &&
-          name(X509_get_issuer_name(made.get()), kAuthorityName) &&
-          X509_set_pubkey(made.get(), &key) == 1 &&
-          X509_add_ext(made.get(), added.get(), -1) == 1 &&
-          X509_sign(made.get(), &signer, nullptr) > 0);
+  RequireOpenSsl(
+      added && X509_set_version(made.get(), X509_VERSION_3) == 1 &&
+      ASN1_INTEGER_set(X509_get_serialNumber(made.get()), extension) == 1 &&
+      ASN1_TIME_set_string_X509(X509_getm_notBefore(made.get()), "19700101000000Z") == 1 &&
+      ASN1_TIME_set_string_X509(X509_getm_notAfter(made.get()), "99991231235959Z") == 1 &&
+      name(X509_get_subject_name(made.get()), subject) &&
+      name(X509_get_issuer_name(made.get()), kAuthorityName) &&
+      X509_set_pubkey(made.get(), &key) == 1 && X509_add_ext(made.get(), added.get(), -1) == 1 &&
+      X509_sign(made.get(), &signer, nullptr) > 0);
   return Pem([&](BIO* sink) { return PEM_write_bio_X509(sink, made.get()); });
 }
 
@@ -121,8 +108,8 @@ absl::StatusOr<TokenKeys> ForClient(absl::string_view token) {
   if (!absl::WebSafeBase64Unescape(absl::StripPrefix(token, kClientPrefix), &both) ||
       both.size() != 2 * kKeyBytes)
     return Invalid("this federated client's token is cut short or damaged. Copy it again");
-  const Key key(EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, nullptr, Bytes(both), kKeyBytes));
-  Require(key != nullptr);
+  const Key key(EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, nullptr, BytesOf(both), kKeyBytes));
+  RequireOpenSsl(key != nullptr);
   return TokenKeys{Authority(*key)};
 }
 
@@ -149,7 +136,7 @@ std::string ClientToken(absl::string_view token, int64_t client) {
     throw std::invalid_argument("clients' tokens are made from the server's, not from a client's");
   std::string pin(kKeyBytes, '\0');
   size_t size = pin.size();
-  Require(EVP_PKEY_get_raw_public_key(ServerKey(token).get(), Room(pin), &size) == 1);
+  RequireOpenSsl(EVP_PKEY_get_raw_public_key(ServerKey(token).get(), RoomIn(pin), &size) == 1);
   return absl::StrCat(kClientPrefix,
                       absl::WebSafeBase64Escape(pin + Derive(token, ClientName(client))));
 }

@@ -2,6 +2,7 @@ package dev.gradwire;
 
 import ai.djl.Model;
 import dev.gradwire.proto.Assignment;
+import dev.gradwire.proto.ClientRequest;
 
 /**
  * One client's work in one federated round. It lasts until {@link ClientTrainer#train} returns. Not
@@ -12,7 +13,7 @@ public final class ClientTask {
   private final Assignment assignment;
   private final Model model;
 
-  long samples;
+  final ClientRequest.Evaluation.Builder told = ClientRequest.Evaluation.newBuilder();
   long[] labels = {};
 
   ClientTask(long client, Assignment assignment, Model model) {
@@ -74,7 +75,18 @@ public final class ClientTask {
    *     output layer and of a token embedding or, given none, all.
    */
   public void report(long samples, long... labels) {
-    this.samples = samples;
+    told.setSamples(samples);
     this.labels = labels.clone();
+  }
+
+  /**
+   * In an evaluation, gives one of its results. Call {@link #report} too, with the number of
+   * samples.
+   *
+   * @param name such as "accuracy", of at most 100 bytes
+   * @param mean over this client's samples
+   */
+  public void reportMetric(String name, double mean) {
+    told.putMetrics(name, mean);
   }
 }

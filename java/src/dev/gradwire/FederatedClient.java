@@ -10,6 +10,7 @@ import dev.gradwire.internal.jni.NativeHandle;
 import dev.gradwire.proto.Assignment;
 import dev.gradwire.proto.ClusterSpec;
 import java.io.IOException;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Objects;
 import org.slf4j.Logger;
@@ -36,6 +37,8 @@ public final class FederatedClient {
   private final ClusterSpec network;
   private final double maxRate;
   private final Duration patience;
+  private final int fewestInSum;
+  private final String memoryFile;
 
   private FederatedClient(Builder builder, ClusterSpec network) {
     this.network = network;
@@ -43,6 +46,8 @@ public final class FederatedClient {
     id = builder.id;
     maxRate = builder.maxRate;
     patience = builder.patience;
+    fewestInSum = builder.fewestInSum;
+    memoryFile = builder.memoryFile;
   }
 
   /**
@@ -59,7 +64,7 @@ public final class FederatedClient {
 
   /**
    * Trains whenever this client is drawn, until the server says that training has ended. A reply
-   * that is late or refused is only logged.
+   * that is late or refused is only logged. It declines evaluations.
    *
    * @param trainer this client's own code
    * @throws IOException if that throws it, after the server has been told not to wait
@@ -68,10 +73,24 @@ public final class FederatedClient {
    *     thread is interrupted
    */
   public void run(ClientTrainer trainer) throws IOException, TranslateException {
+    run(trainer, task -> {});
+  }
+
+  /**
+   * Does the same, and also measures the model whenever the server asks for that.
+   *
+   * @param trainer this client's own code
+   * @param evaluator which calls {@link ClientTask#reportMetric}. What it does to the model is
+   *     lost.
+   * @throws IOException if either throws it, after the server has been told not to wait
+   * @throws TranslateException likewise
+   */
+  public void run(ClientTrainer trainer, ClientTrainer evaluator)
+      throws IOException, TranslateException {
     try (NativeHandle client = open(0)) {
       boolean more = true;
       while (more) {
-        more = doTask(client.handle(), trainer, true);
+        more = doTask(client.handle(), trainer, evaluator, true);
       }
     }
   }
@@ -81,19 +100,25 @@ public final class FederatedClient {
     FederatedClient self =
         new FederatedClient(builder(model, "", id), ClusterSpec.getDefaultInstance());
     try (NativeHandle client = self.open(server)) {
-      self.doTask(client.handle(), trainer, false);
+      self.doTask(client.handle(), trainer, trainer, false);
     }
   }
 
   private NativeHandle open(long server) {
     return new NativeHandle(
         Native.createFederatedClient(
-            server, network.toByteArray(), id, maxRate, patience.toMillis()),
+            server,
+            network.toByteArray(),
+            id,
+            maxRate,
+            patience.toMillis(),
+            fewestInSum,
+            Native.utf8(memoryFile)),
         Native::destroyFederatedClient);
   }
 
   /** Returns false if there was none. */
-  private boolean doTask(long client, ClientTrainer trainer, boolean wait)
+  private boolean doTask(long client, ClientTrainer trainer, ClientTrainer evaluator, boolean wait)
       throws IOException, TranslateException {
     Assignment assignment = Native.parse(Assignment.parser(), Native.nextTask(client, wait));
     if (!assignment.hasTicket()) {
@@ -104,12 +129,13 @@ public final class FederatedClient {
       ClientTask task = new ClientTask(id, assignment, own);
       try {
         Native.takeTaskWeights(client, NamedHandles.of(own));
-        trainer.train(task);
+        (assignment.getIsEvaluation() ? evaluator : trainer).train(task);
       } catch (IOException | TranslateException | RuntimeException e) {
         decline(client, e);
         throw e;
       }
-      byte[] refusal = Native.reply(client, NamedHandles.of(own), task.samples, task.labels);
+      byte[] refusal =
+          Native.reply(client, NamedHandles.of(own), task.told.build().toByteArray(), task.labels);
       if (refusal.length > 0) {
         logger.warn("{}", Native.text(refusal));
       }
@@ -119,7 +145,7 @@ public final class FederatedClient {
 
   private static void decline(long client, Exception cause) {
     try {
-      Native.reply(client, NamedHandles.of(new NDList()), 0, new long[0]);
+      Native.reply(client, NamedHandles.of(new NDList()), new byte[0], new long[0]);
     } catch (GradwireException e) {
       cause.addSuppressed(e);
     }
@@ -133,6 +159,8 @@ public final class FederatedClient {
     private Cluster security;
     private double maxRate = 1;
     private Duration patience = Duration.ofMinutes(10);
+    private int fewestInSum;
+    private String memoryFile = "";
 
     private Builder(ScalableModel model, String address, long id) {
       this.model = Objects.requireNonNull(model, "model");
@@ -170,6 +198,34 @@ public final class FederatedClient {
      */
     public Builder optPatience(Duration time) {
       patience = Objects.requireNonNull(time, "time");
+      return this;
+    }
+
+    /**
+     * Takes part only in secure sums of at least so many clients. If the server wants anything
+     * else, {@link #run} throws before any training.
+     *
+     * @param fewestClients by default the client does as the server says
+     * @return this builder
+     */
+    public Builder optRequireSecureAggregation(int fewestClients) {
+      if (fewestClients < 2) {
+        throw new IllegalArgumentException(
+            "a secure sum has at least 2 clients, not " + fewestClients);
+      }
+      fewestInSum = fewestClients;
+      return this;
+    }
+
+    /**
+     * Keeps the client's local tensors and its codec's residual on disk, to have them after a
+     * restart.
+     *
+     * @param file for this client alone; by default they are only in memory
+     * @return this builder
+     */
+    public Builder optMemoryFile(Path file) {
+      memoryFile = file.toAbsolutePath().toString();
       return this;
     }
 

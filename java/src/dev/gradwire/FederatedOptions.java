@@ -256,11 +256,57 @@ public final class FederatedOptions {
     /**
      * Compresses the clients' changes and, with a codec that only rounds, their sub-models.
      *
-     * @param compression with only codecs and rules
+     * @param compression with only codecs, rules and the uplink's feedback
      * @return this builder
      */
     public Builder optCompression(Compression compression) {
       settings.setCompression(compression.toString());
+      return this;
+    }
+
+    /**
+     * Turns FedProx on, which keeps clients with unlike data from drifting apart. Gradwire adds its
+     * term to the gradients of each client's model.
+     *
+     * @param mu a client's loss gains mu / 2 times its squared distance from where it began
+     * @return this builder
+     */
+    public Builder optProximal(double mu) {
+      settings.setProximal(mu);
+      return this;
+    }
+
+    /**
+     * Buffers rounds (FedBuff), so that none waits for a slow client, and none of their work is
+     * lost.
+     *
+     * @param clients how many train at all times. It is at least the number that a round wants.
+     * @return this builder
+     */
+    public Builder optConcurrency(long clients) {
+      settings.setConcurrency(clients);
+      return this;
+    }
+
+    /**
+     * Lets the server see only sums of the clients' changes.
+     *
+     * @param secure its settings
+     * @return this builder
+     */
+    public Builder optSecureAggregation(SecureAggregation secure) {
+      settings.setSecureAggregation(secure.settings);
+      return this;
+    }
+
+    /**
+     * Adds noise that bounds what the model can tell of any one client.
+     *
+     * @param privacy the budget
+     * @return this builder
+     */
+    public Builder optPrivacy(DifferentialPrivacy privacy) {
+      settings.setPrivacy(privacy.settings);
       return this;
     }
 

@@ -7,6 +7,7 @@ import dev.gradwire.internal.jni.NamedHandles;
 import dev.gradwire.internal.jni.Native;
 import dev.gradwire.internal.jni.NativeHandle;
 import dev.gradwire.proto.ClusterSpec;
+import dev.gradwire.proto.EvaluationReport;
 import dev.gradwire.proto.ModelSpec;
 import dev.gradwire.proto.RoundReport;
 import java.io.IOException;
@@ -16,6 +17,7 @@ import java.util.Objects;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Function;
 import java.util.function.LongConsumer;
+import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -74,20 +76,18 @@ public final class FederatedServer implements AutoCloseable {
    * Runs a round with real clients, until it has its replies or its deadline passes.
    *
    * @return what happened
-   * @throws GradwireException if the checkpoint could not be written, or this was closed or its
-   *     thread interrupted
+   * @throws GradwireException if the checkpoint could not be written, the privacy budget is spent,
+   *     or this was closed or its thread interrupted
    * @throws IllegalStateException if it has no address
    */
   public synchronized RoundResult runRound() {
-    if (getPort() == 0) {
-      throw new IllegalStateException(
-          "no client can reach this server: give it optAddress, or call simulateRound");
-    }
-    return run(null);
+    checkReachable();
+    return round(null);
   }
 
   /**
-   * Runs a round in this thread, with each client that is drawn in turn. The seed decides it all.
+   * Runs a round in this thread, with each client that is drawn in turn. The seed decides it all,
+   * unless it has differential privacy.
    *
    * @param trainer every client's code
    * @return what happened
@@ -96,22 +96,45 @@ public final class FederatedServer implements AutoCloseable {
    */
   public synchronized RoundResult simulateRound(ClientTrainer trainer)
       throws IOException, TranslateException {
-    Objects.requireNonNull(trainer, "trainer");
-    try {
-      return run(
-          client -> {
-            try {
-              FederatedClient.simulate(model, server.handle(), client, trainer);
-            } catch (IOException | TranslateException e) {
-              throw new ClientFailure(e);
-            }
-          });
-    } catch (ClientFailure e) {
-      if (e.getCause() instanceof IOException) {
-        throw (IOException) e.getCause();
-      }
-      throw (TranslateException) e.getCause();
-    }
+    return simulate(Objects.requireNonNull(trainer, "trainer"), this::round);
+  }
+
+  /**
+   * Has real clients measure the model on their own data, each at its own rate.
+   *
+   * @param clients how many to draw
+   * @return their means
+   * @throws GradwireException under secure aggregation or differential privacy, which do not cover
+   *     it
+   * @throws IllegalStateException if it has no address
+   */
+  public synchronized EvaluationResult runEvaluation(long clients) {
+    checkReachable();
+    return evaluation(clients, null);
+  }
+
+  /**
+   * Does the same in this thread.
+   *
+   * @param clients how many to draw
+   * @param evaluator every client's code, which calls {@link ClientTask#reportMetric}
+   * @return their means
+   * @throws IOException if that throws it
+   * @throws TranslateException likewise
+   */
+  public synchronized EvaluationResult simulateEvaluation(long clients, ClientTrainer evaluator)
+      throws IOException, TranslateException {
+    return simulate(
+        Objects.requireNonNull(evaluator, "evaluator"), play -> evaluation(clients, play));
+  }
+
+  /**
+   * Returns whether differential privacy allows no more rounds.
+   *
+   * @return false without it
+   */
+  public synchronized boolean isBudgetSpent() {
+    return Native.isBudgetSpent(server.handle());
   }
 
   /**
@@ -147,7 +170,7 @@ public final class FederatedServer implements AutoCloseable {
   }
 
   /**
-   * Returns a copy of the global model. Any {@link StaticBatchNorm} in it needs calibrating.
+   * Returns a copy of the global model. Its batch norms need {@link StaticBatchNorm#calibrate}.
    *
    * @return a model for the caller to close
    */
@@ -182,16 +205,53 @@ public final class FederatedServer implements AutoCloseable {
     }
   }
 
-  private RoundResult run(LongConsumer play) {
+  private void checkReachable() {
+    if (getPort() == 0) {
+      throw new IllegalStateException(
+          "no client can reach this server: give it optAddress, or call simulateRound");
+    }
+  }
+
+  private <T> T simulate(ClientTrainer code, Function<LongConsumer, T> run)
+      throws IOException, TranslateException {
+    try {
+      return run.apply(
+          client -> {
+            try {
+              FederatedClient.simulate(model, server.handle(), client, code);
+            } catch (IOException | TranslateException e) {
+              throw new ClientFailure(e);
+            }
+          });
+    } catch (ClientFailure e) {
+      if (e.getCause() instanceof IOException) {
+        throw (IOException) e.getCause();
+      }
+      throw (TranslateException) e.getCause();
+    }
+  }
+
+  private RoundResult round(LongConsumer play) {
+    RoundReport report =
+        Native.parse(RoundReport.parser(), alone(() -> Native.runRound(server.handle(), play)));
+    report.getWarningsList().forEach(warning -> logger.warn("{}", warning));
+    return new RoundResult(report);
+  }
+
+  private EvaluationResult evaluation(long clients, LongConsumer play) {
+    return new EvaluationResult(
+        Native.parse(
+            EvaluationReport.parser(),
+            alone(() -> Native.runEvaluation(server.handle(), clients, play))));
+  }
+
+  private byte[] alone(Supplier<byte[]> round) {
     if (inRound) {
       throw new IllegalStateException("a simulated client cannot start a round");
     }
     inRound = true;
     try {
-      RoundReport report =
-          Native.parse(RoundReport.parser(), Native.runRound(server.handle(), play));
-      report.getWarningsList().forEach(warning -> logger.warn("{}", warning));
-      return new RoundResult(report);
+      return round.get();
     } finally {
       inRound = false;
     }

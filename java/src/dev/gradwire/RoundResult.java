@@ -2,6 +2,7 @@ package dev.gradwire;
 
 import dev.gradwire.internal.jni.Native;
 import dev.gradwire.proto.RoundReport;
+import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 
@@ -37,8 +38,12 @@ public final class RoundResult {
    * @return by its number: "accepted", "absent", "declined", or why its reply was refused
    */
   public Map<Long, String> getOutcomes() {
+    return outcomesOf(report.getClientsList());
+  }
+
+  static Map<Long, String> outcomesOf(List<RoundReport.Client> clients) {
     Map<Long, String> outcomes = new TreeMap<>();
-    report.getClientsList().forEach(each -> outcomes.put(each.getId(), each.getOutcome()));
+    clients.forEach(each -> outcomes.put(each.getId(), each.getOutcome()));
     return outcomes;
   }
 
@@ -80,6 +85,33 @@ public final class RoundResult {
    */
   public double getCoverage() {
     return report.getCoverage();
+  }
+
+  /**
+   * Returns the secure sums that the server has uncovered.
+   *
+   * @return the number of clients in each
+   */
+  public List<Long> getSecureSums() {
+    return report.getSumsList();
+  }
+
+  /**
+   * Returns how much of the privacy budget all rounds so far have spent.
+   *
+   * @return epsilon, at the options' delta. It is infinite without differential privacy.
+   */
+  public double getEpsilon() {
+    return report.hasPrivacy() ? report.getPrivacy().getEpsilon() : Double.POSITIVE_INFINITY;
+  }
+
+  /**
+   * Returns the norm that differential privacy has clipped this round's changes to.
+   *
+   * @return infinite without it
+   */
+  public double getClipNorm() {
+    return report.hasPrivacy() ? report.getPrivacy().getClipNorm() : Double.POSITIVE_INFINITY;
   }
 
   @Override

@@ -298,6 +298,13 @@ public final class Native {
 
   public static native byte[] roundText(byte[] report);
 
+  /** Returns a serialized {@code EvaluationReport}. */
+  public static native byte[] runEvaluation(long server, long clients, LongConsumer play);
+
+  public static native byte[] evaluationText(byte[] report);
+
+  public static native boolean isBudgetSpent(long server);
+
   public static native void finishRounds(long server);
 
   /** May be called during a round. */
@@ -308,7 +315,13 @@ public final class Native {
 
   /** With the server 0, it dials the address of a serialized {@code ClusterSpec}. */
   public static native long createFederatedClient(
-      long server, byte[] network, long id, double maxRate, long patienceMillis);
+      long server,
+      byte[] network,
+      long id,
+      double maxRate,
+      long patienceMillis,
+      long fewestInSum,
+      byte[] memoryFile);
 
   public static native void destroyFederatedClient(long client);
 
@@ -317,6 +330,9 @@ public final class Native {
 
   public static native void takeTaskWeights(long client, NamedHandles tensors);
 
-  /** Returns why the server did not accept the reply, if it did not. */
-  public static native byte[] reply(long client, NamedHandles tensors, long samples, long[] labels);
+  /**
+   * Returns why the server did not accept the reply, if it did not. It takes a serialized {@code
+   * ClientRequest.Evaluation}.
+   */
+  public static native byte[] reply(long client, NamedHandles tensors, byte[] told, long[] labels);
 }

@@ -1,10 +1,13 @@
-#ifndef GRADWIRE_CC_RPC_OPENSSL_H_
-#define GRADWIRE_CC_RPC_OPENSSL_H_
+#ifndef GRADWIRE_CC_PRIVACY_OPENSSL_H_
+#define GRADWIRE_CC_PRIVACY_OPENSSL_H_
 
 #include <openssl/err.h>
 
 #include <memory>
+#include <stdexcept>
 #include <string>
+
+#include "absl/strings/string_view.h"
 
 namespace gradwire {
 
@@ -28,6 +31,19 @@ inline std::string TakeOpenSslError() {
   return reason == nullptr ? "OpenSSL gives no reason" : reason;
 }
 
+// For calls that fail only if memory runs out, or OpenSSL is broken.
+inline void RequireOpenSsl(bool succeeded) {
+  if (!succeeded) throw std::runtime_error("OpenSSL: " + TakeOpenSslError());
+}
+
+inline const unsigned char* BytesOf(absl::string_view text) {
+  return reinterpret_cast<const unsigned char*>(text.data());
+}
+
+inline unsigned char* RoomIn(std::string& text) {
+  return reinterpret_cast<unsigned char*>(text.data());
+}
+
 }  // namespace gradwire
 
-#endif  // GRADWIRE_CC_RPC_OPENSSL_H_
+#endif  // GRADWIRE_CC_PRIVACY_OPENSSL_H_

@@ -1,0 +1,69 @@
+// A federated server and its clients in one process, for tests.
+
+#ifndef GRADWIRE_CC_TESTING_FEDERATION_H_
+#define GRADWIRE_CC_TESTING_FEDERATION_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "cc/base/file_system.h"
+#include "cc/federated/federated_client.h"
+#include "cc/federated/federated_server.h"
+#include "cc/tensor/tensor_map.h"
+#include "proto/federated.pb.h"
+
+namespace gradwire::testing {
+
+inline constexpr const char* kVector = "group K 8 scaled\nparameter w [K]";
+
+// From text. It throws if that does not parse.
+proto::Federation Settings(const std::string& text);
+
+// Each element starts as its own index, so a client can see which it has.
+TensorMap Indices(const std::string& spec);
+
+std::vector<float> Values(const at::Tensor& tensor);
+
+absl::StatusOr<std::unique_ptr<FederatedServer>> NewFederation(
+    const std::string& spec, const std::string& settings, FileSystem& files = FileSystem::Posix(),
+    Env* env = nullptr);
+
+struct Simulation {
+  using Change = absl::FunctionRef<void(int64_t client, ClientTask& task)>;
+
+  Simulation(const std::string& spec, const std::string& settings,
+             FileSystem& files = FileSystem::Posix(), Env* env = nullptr)
+      : start(Indices(spec)), server(NewFederation(spec, settings, files, env).value()) {}
+
+  FederatedClient Client(int64_t id) const { return {SimulatedLink(server), {id}}; }
+
+  // Each client has 1 sample, unless `change` says otherwise.
+  absl::StatusOr<proto::RoundReport> Try(Change change) const;
+  proto::RoundReport Round(Change change = [](int64_t /*client*/, ClientTask& /*task*/) {}) const {
+    return Try(change).value();
+  }
+
+  // Has `play` act for all the clients of a round.
+  proto::RoundReport Play(absl::FunctionRef<void()> play) const;
+
+  // Runs a round, and returns what its last client was given.
+  std::vector<float> Seen(const std::string& name) const;
+
+  at::Tensor Moved(const std::string& name) const;
+
+  const TensorMap start;
+  const std::shared_ptr<FederatedServer> server;
+};
+
+// Takes the client's task, and adds `change` to its tensor "w".
+ClientTask Fetch(FederatedClient& client, float change);
+
+}  // namespace gradwire::testing
+
+#endif  // GRADWIRE_CC_TESTING_FEDERATION_H_
