@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <filesystem>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -160,7 +161,12 @@ class FederatedClient::Work {
     const std::string& path = calls_.options().memory_file;
     if (has_read_ || path.empty()) return absl::OkStatus();
     const absl::StatusOr<std::unique_ptr<ByteSource>> source = FileSystem::Posix().Open(path);
-    if (!absl::IsNotFound(source.status())) {
+    if (absl::IsNotFound(source.status())) {
+      // Now, so that a bad path is found before any training.
+      GRADWIRE_RETURN_IF_ERROR(
+          FileSystem::Posix().CreateDirectory(std::filesystem::absolute(path).parent_path()));
+      GRADWIRE_RETURN_IF_ERROR(WriteMemory());
+    } else {
       GRADWIRE_RETURN_IF_ERROR(source.status());
       absl::StatusOr<TensorMap> tensors = ReadTensorFile(**source, kOnlyTheFileLimits);
       GRADWIRE_RETURN_IF_ERROR(Annotate(path, tensors.status()));

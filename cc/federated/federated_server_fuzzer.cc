@@ -105,6 +105,8 @@ void FuzzOneInput(absl::string_view input) {
   const std::vector<ScriptLine> lines = LinesOf(input);
   Run(lines, "");
   Run(lines, "scheme: RANDOM optimizer: FEDADAM weight_by_samples: true max_change_norm: 1");
+  Run(lines, "per_round: 1 concurrency: 3");
+  Run(lines, "secure_aggregation {fewest_clients: 2}");
 }
 
 }  // namespace gradwire::testing

@@ -40,7 +40,7 @@ bool SecureRound::Awaits(int64_t client) const {
 }
 
 bool SecureRound::AwaitsAny() const {
-  if (stage_ == Step::KEYS) return keys_.size() < std::min<size_t>(unclosed(), start().wanted);
+  if (stage_ == Step::KEYS) return keys_.size() < unclosed();
   return absl::c_any_of(groups_, [](const Group& each) { return each.sum.AwaitsAny(); });
 }
 
@@ -124,17 +124,27 @@ void SecureRound::Drop(int64_t client, const std::string& why) {
 
 // Training may take all of the round but for the time that the last two stages need. Any other
 // stage ends when nobody has answered for a while.
-void SecureRound::Tick(absl::Time now) {
+bool SecureRound::HasWaitedEnough(absl::Time now) const {
   const proto::Federation& settings = context().settings();
   const absl::Duration stall = absl::Milliseconds(settings.stall_millis());
-  const absl::Time end =
-      stage_ == Step::INPUT
-          ? start().deadline - std::min(3 * stall, (start().deadline - start().now) / 4)
-          : last_progress_ + std::min(stall, (start().deadline - last_progress_) /
-                                                 (stage_ < Step::INPUT ? 6 : 3));
-  const auto fewest = static_cast<size_t>(
-      std::max(settings.secure_aggregation().fewest_clients(), settings.quorum()));
-  if (IsComplete() || now < end || (stage_ == Step::KEYS && keys_.size() < fewest)) return;
+  const absl::Time deadline = start().deadline;
+  if (stage_ == Step::INPUT) {
+    if (now >= deadline - std::min(3 * stall, (deadline - start().now) / 4)) return true;
+    return Inputs() >= start().wanted &&
+           absl::c_all_of(groups_, [](const Group& each) { return each.sum.CanSpareTheRest(); });
+  }
+  const absl::Duration silence = now - last_progress_;
+  const absl::Duration patience =
+      std::min(stall, (deadline - last_progress_) / (stage_ < Step::INPUT ? 6 : 3));
+  if (stage_ != Step::KEYS) return silence >= patience;
+  const auto joined = static_cast<int64_t>(keys_.size());
+  // Spare clients are worth only a short wait.
+  return joined >= std::max(settings.secure_aggregation().fewest_clients(), settings.quorum()) &&
+         silence >= (joined >= start().wanted ? patience / 20 : patience);
+}
+
+void SecureRound::Tick(absl::Time now) {
+  if (IsComplete() || !HasWaitedEnough(now)) return;
   last_progress_ = now;
   Advance();
 }
@@ -148,7 +158,8 @@ void SecureRound::Advance() {
   do {
     if (stage_ == Step::KEYS) {
       FormGroups();
-    } else if (stage_ == Step::INPUT && !HasQuorum()) {
+    } else if (stage_ == Step::INPUT && !start().private_norm &&
+               Inputs() < context().settings().quorum()) {
       // The round will be tried again, and the difference of its two sums could show a client.
       groups_.clear();
       group_of_.clear();
@@ -163,10 +174,10 @@ void SecureRound::Advance() {
   }
 }
 
-bool SecureRound::HasQuorum() const {
+int64_t SecureRound::Inputs() const {
   size_t inputs = 0;
   for (const Group& each : groups_) inputs += each.sum.HasEnoughInputs() ? each.sum.inputs() : 0;
-  return start().private_norm || static_cast<int64_t>(inputs) >= context().settings().quorum();
+  return static_cast<int64_t>(inputs);
 }
 
 void SecureRound::FormGroups() {

@@ -50,7 +50,9 @@ class SecureRound final : public Round {
   void Advance();
   void FormGroups();
   void AddGroup(absl::Span<const int64_t> clients);
-  bool HasQuorum() const;
+  bool HasWaitedEnough(absl::Time now) const;
+  // Those of the sums that have enough.
+  int64_t Inputs() const;
   // Adds its sum to the model's, or warns and returns false.
   bool Uncover(Group& group);
 

@@ -74,6 +74,15 @@ std::vector<int64_t> MaskedSum::Awaited() const {
   return ids;
 }
 
+bool MaskedSum::CanSpareTheRest() const {
+  return !AwaitsAny() || absl::c_all_of(members_, [&](const auto& each) {
+    const Member& member = each.second;
+    const size_t inputs = member.next_inbox.size() + (member.answered == Step::INPUT ? 1 : 0);
+    return member.answered < Step::SHARES ||
+           inputs >= threshold_ + (member.neighbours.size() + 1 - threshold_) / 4;
+  });
+}
+
 Step MaskedSum::PromptFor(int64_t member) const {
   const Member& own = members_.at(member);
   Step prompt;

@@ -41,6 +41,9 @@ class MaskedSum {
   size_t inputs() const { return inputs_; }
   bool HasEnoughInputs() const { return inputs_ >= threshold_; }
 
+  // At INPUT: whether each neighbourhood has its threshold of inputs, and a few to spare.
+  bool CanSpareTheRest() const;
+
   proto::MaskingStep PromptFor(int64_t member) const;
 
   // Takes the answer of a member that is awaited, and at the stage INPUT its masked words.

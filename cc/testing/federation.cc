@@ -42,11 +42,12 @@ absl::StatusOr<std::unique_ptr<FederatedServer>> NewFederation(const std::string
                                  files, env);
 }
 
-absl::StatusOr<proto::RoundReport> Simulation::Try(Change change) const {
+absl::StatusOr<proto::RoundReport> TryRound(const std::shared_ptr<FederatedServer>& server,
+                                            Training train) {
   return server->SimulateRound([&](int64_t id) {
-    return Client(id).RunOnce([&](ClientTask& task) {
+    return FederatedClient(SimulatedLink(server), {id}).RunOnce([&](ClientTask& task) {
       task.samples = 1;
-      change(id, task);
+      train(id, task);
       return absl::OkStatus();
     });
   });

@@ -34,8 +34,14 @@ absl::StatusOr<std::unique_ptr<FederatedServer>> NewFederation(
     const std::string& spec, const std::string& settings, FileSystem& files = FileSystem::Posix(),
     Env* env = nullptr);
 
+using Training = absl::FunctionRef<void(int64_t client, ClientTask& task)>;
+
+// Simulates a round. Each client has 1 sample, unless `train` says otherwise.
+absl::StatusOr<proto::RoundReport> TryRound(const std::shared_ptr<FederatedServer>& server,
+                                            Training train);
+
 struct Simulation {
-  using Change = absl::FunctionRef<void(int64_t client, ClientTask& task)>;
+  using Change = Training;
 
   Simulation(const std::string& spec, const std::string& settings,
              FileSystem& files = FileSystem::Posix(), Env* env = nullptr)
@@ -43,8 +49,7 @@ struct Simulation {
 
   FederatedClient Client(int64_t id) const { return {SimulatedLink(server), {id}}; }
 
-  // Each client has 1 sample, unless `change` says otherwise.
-  absl::StatusOr<proto::RoundReport> Try(Change change) const;
+  absl::StatusOr<proto::RoundReport> Try(Change change) const { return TryRound(server, change); }
   proto::RoundReport Round(Change change = [](int64_t /*client*/, ClientTask& /*task*/) {}) const {
     return Try(change).value();
   }

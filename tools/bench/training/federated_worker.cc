@@ -13,7 +13,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <fstream>
 #include <future>
 #include <iostream>
 #include <map>
@@ -47,6 +46,7 @@
 #include "cc/rpc/grpc_link.h"
 #include "cc/rpc/grpc_server.h"
 #include "cc/tensor/host_memory.h"
+#include "tools/bench/training/process_status.h"
 
 namespace gradwire::bench {
 namespace {
@@ -168,15 +168,6 @@ absl::Status Draw(int64_t clients) {
       [&] { return static_cast<double>(drawn); });
 }
 
-double Kilobytes(const std::string& field) {
-  std::ifstream status("/proc/self/status");
-  double value = 0;
-  for (std::string word; status >> word && word != field;) {
-  }
-  status >> value;
-  return value;
-}
-
 // Answers with the growth of this process's memory in MiB, and the replies that it accepted.
 absl::Status Serve(const std::string& text, const Address& address, const Security& security) {
   proto::Federation settings;
@@ -203,6 +194,7 @@ absl::Status PlayClient(const FederatedLink& link, int64_t id,
   proto::ClientRequest request;
   request.set_protocol(kFederatedProtocol);
   request.set_client(id);
+  request.set_hold_millis(absl::ToInt64Milliseconds(kLongestHold));
   const auto ask = [&]() -> absl::StatusOr<proto::ClientReply> {
     for (absl::Duration pause = absl::Milliseconds(2);;
          pause = std::min(2 * pause, absl::Milliseconds(500))) {

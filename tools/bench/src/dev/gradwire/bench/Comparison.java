@@ -38,9 +38,14 @@ final class Comparison {
 
   static Comparison once(String peer, String unit, double ours, double theirs) {
     Comparison comparison = new Comparison(peer, unit);
-    comparison.ours.add(ours);
-    comparison.theirs.add(theirs);
+    comparison.add(ours, theirs);
     return comparison;
+  }
+
+  /** Takes one measurement of each side. */
+  void add(double our, double their) {
+    ours.add(our);
+    theirs.add(their);
   }
 
   /** Names one of the many rows of a case. */
