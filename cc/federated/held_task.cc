@@ -88,7 +88,8 @@ std::string HeldTask::Premise() const {
   proto::Assignment shared = assignment_;
   shared.clear_seed();
   std::string digest = KeyFor("premise", shared.SerializeAsString());
-  for (const auto& [name, values] : received_) digest = KeyFor(digest, Reals(values).bytes());
+  for (const auto& [name, values] : received_)
+    digest = KeyFor(digest, Digest(Reals(values).bytes()));
   return digest;
 }
 

@@ -11,6 +11,7 @@
 #include <limits>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/federated/transfer.h"
@@ -31,17 +32,20 @@ constexpr int32_t kLargestSum = std::numeric_limits<int32_t>::max();
 // `all` if it has none.
 at::Tensor WeightsByLabel(const ModelLayout& layout, const ModelLayout::Tensor& tensor, double rate,
                           const at::Tensor& by_label, float all) {
+  const auto is_labels = [&](size_t group) {
+    return layout.groups[group].kind == ModelLayout::Kind::LABELS;
+  };
   at::Tensor weights = at::full({}, all, at::kFloat);
   for (size_t axis = 0; axis < tensor.dimensions.size(); ++axis) {
     std::vector<at::Tensor> parts;
-    bool has_labels = false;
+    if (absl::c_none_of(tensor.dimensions[axis],
+                        [&](const auto& product) { return absl::c_any_of(product, is_labels); }))
+      continue;
     for (const ModelLayout::Product& product : tensor.dimensions[axis]) {
       at::Tensor& part = parts.emplace_back(at::full({1}, all, at::kFloat));
       for (const size_t number : product) {
         const ModelLayout::Group& group = layout.groups[number];
-        const bool is_labels = group.kind == ModelLayout::Kind::LABELS;
-        has_labels |= is_labels;
-        part = at::minimum(part.unsqueeze(1), is_labels
+        part = at::minimum(part.unsqueeze(1), is_labels(number)
                                                   ? by_label.narrow(0, 0, group.size)
                                                   : at::full({group.Kept(rate)}, all, at::kFloat))
                    .view(-1);
@@ -49,7 +53,7 @@ at::Tensor WeightsByLabel(const ModelLayout& layout, const ModelLayout::Tensor& 
     }
     std::vector<int64_t> shape(tensor.dimensions.size(), 1);
     shape[axis] = -1;
-    if (has_labels) weights = at::minimum(weights, at::cat(parts).view(shape));
+    weights = at::minimum(weights, at::cat(parts).view(shape));
   }
   return weights;
 }

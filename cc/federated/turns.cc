@@ -97,7 +97,8 @@ absl::StatusOr<proto::ClientReply> Turns::Download(int64_t client,
       first -= SegmentCount(size);
       continue;
     }
-    const Window window = turn.part.Of(tensor);
+    if (turn.window.count(number) == 0) turn.window = {{number, turn.part.Of(tensor)}};
+    const Window& window = turn.window.at(number);
     const at::Tensor room = at::empty({static_cast<int64_t>(SegmentLength(size, 0))},
                                       HeldType(context_.model.TypeOf(number)));
     for (size_t index = std::exchange(first, 0); index < SegmentCount(size); ++index) {

@@ -62,6 +62,8 @@ class Turns {
   struct Downloading {
     absl::Time last_progress;
     SubModel part;
+    // That of the tensor under way, by its number, which may take many messages.
+    std::map<size_t, Window> window;
   };
   struct Uploading {
     absl::Time last_progress;

@@ -1,5 +1,6 @@
 #include "cc/federated/window.h"
 
+#include <functional>
 #include <type_traits>
 #include <utility>
 
@@ -19,7 +20,8 @@ bool IsIdentity(const std::vector<int64_t>& positions, int64_t size) {
 
 Window::Window(std::vector<std::vector<int64_t>> positions, absl::Span<const int64_t> whole_shape) {
   // The last dimensions that are whole make one block.
-  size_t block = 1;
+  size_t block =
+      absl::c_accumulate(whole_shape.subspan(positions.size()), int64_t{1}, std::multiplies());
   for (; !positions.empty() && IsIdentity(positions.back(), whole_shape[positions.size() - 1]);
        positions.pop_back())
     block *= positions.back().size();
@@ -78,14 +80,25 @@ SubModel::SubModel(const ModelLayout& layout, const Schedule& schedule, int64_t 
       by_group_.push_back(
           schedule.Positions(round, client, by_group_.size(), group.size, group.Kept(rate)));
     } else {
-      absl::c_iota(by_group_.emplace_back(group.size), 0);
+      by_group_.emplace_back();
     }
   }
 }
 
+bool SubModel::IsWhole(const ModelLayout::Dimension& dimension, bool has_labels) const {
+  return absl::c_all_of(dimension, [&](const ModelLayout::Product& product) {
+    return absl::c_all_of(product, [&](size_t group) {
+      return by_group_[group].empty() &&
+             !(has_labels && layout_.groups[group].kind == ModelLayout::Kind::LABELS);
+    });
+  });
+}
+
 Window SubModel::Of(const ModelLayout::Tensor& tensor, absl::Span<const int64_t> labels) const {
   std::vector<std::vector<int64_t>> positions;
-  for (const ModelLayout::Dimension& dimension : tensor.dimensions) {
+  absl::Span<const ModelLayout::Dimension> listed = tensor.dimensions;
+  while (!listed.empty() && IsWhole(listed.back(), !labels.empty())) listed.remove_suffix(1);
+  for (const ModelLayout::Dimension& dimension : listed) {
     std::vector<int64_t>& joined = positions.emplace_back();
     int64_t start = 0;
     for (const ModelLayout::Product& product : dimension) {
@@ -118,9 +131,12 @@ std::vector<int64_t> SubModel::Positions(const ModelLayout::Product& product,
   std::vector<int64_t> positions = {0};
   for (size_t factor = 0; factor < product.size(); ++factor) {
     const bool masked = !labels.empty() && is(factor, ModelLayout::Kind::LABELS);
+    std::vector<int64_t> own = by_group_[product[factor]];
+    if (own.empty())
+      absl::c_iota(own = std::vector<int64_t>(layout_.groups[product[factor]].size), 0);
     std::vector<int64_t> longer;
     for (const int64_t outer : positions) {
-      for (const int64_t inner : by_group_[product[factor]]) {
+      for (const int64_t inner : own) {
         longer.push_back(outer < 0 || (masked && !absl::c_binary_search(labels, inner))
                              ? -1
                              : outer * layout_.groups[product[factor]].size + inner);

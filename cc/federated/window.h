@@ -16,7 +16,8 @@ namespace gradwire {
 // Where the elements of a client's part of one tensor lie in the whole. Immutable.
 class Window {
  public:
-  // Each dimension has a global position for each local one, or -1 to leave that one out.
+  // Each dimension has a global position for each local one, or -1 to leave that one out. The
+  // last ones may be missing, and are then whole.
   Window(std::vector<std::vector<int64_t>> positions, absl::Span<const int64_t> whole_shape);
 
   size_t size() const { return size_; }
@@ -78,6 +79,7 @@ class SubModel {
   Window Of(const ModelLayout::Tensor& tensor, absl::Span<const int64_t> labels = {}) const;
 
  private:
+  bool IsWhole(const ModelLayout::Dimension& dimension, bool has_labels) const;
   std::vector<int64_t> Positions(const ModelLayout::Product& product,
                                  absl::Span<const int64_t> labels) const;
 
@@ -85,6 +87,7 @@ class SubModel {
   const Schedule& schedule_;
   const int64_t round_;
   const double rate_;
+  // Empty for a group that is whole and in order.
   std::vector<std::vector<int64_t>> by_group_;
 };
 

@@ -25,6 +25,9 @@ std::optional<std::string> Agree(absl::string_view secret, absl::string_view own
 // HMAC-SHA256. No result says anything of the secret, or of the result for another purpose.
 std::string KeyFor(absl::string_view secret, absl::string_view purpose);
 
+// A tree of those, made on LibTorch's threads.
+std::string Digest(absl::string_view bytes);
+
 // AES-256-GCM. A key must seal at most one text under each `number`. Unseal gives nothing unless
 // the letter is as it was sealed.
 std::string Seal(absl::string_view key, uint8_t number, absl::string_view text);
@@ -36,7 +39,7 @@ struct Mask {
   bool is_subtracted = false;
 };
 
-// Adds each mask to `words`, modulo 2^32.
+// Adds each mask to `words`, modulo 2^32, on LibTorch's threads.
 void AddMasks(absl::Span<const Mask> masks, absl::Span<uint32_t> words);
 
 }  // namespace gradwire

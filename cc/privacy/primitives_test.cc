@@ -54,13 +54,24 @@ TEST(CiphersTest, ALetterOpensOnlyAsItWasSealed) {
 
 TEST(CiphersTest, AMaskIsTheStreamOfAesAndNeverRepeats) {
   const std::string key(kSecretBytes, '\0');
-  std::vector<uint32_t> words(5001);
+  std::vector<uint32_t> words(300'001);
   AddMasks({{key}}, absl::MakeSpan(words));
   // AES-128 of a block of zeros, under a key of zeros, begins 66 e9 4b d4.
   EXPECT_EQ(words[0], 0xd44be966);
-  EXPECT_EQ(std::set(words.begin(), words.end()).size(), words.size());
+  // By chance about ten are the same as another.
+  EXPECT_GT(std::set(words.begin(), words.end()).size(), words.size() - 40);
   AddMasks({{key, /*is_subtracted=*/true}}, absl::MakeSpan(words));
   EXPECT_THAT(words, Each(0));
+}
+
+TEST(CiphersTest, ADigestDependsOnEveryPiece) {
+  std::string bytes(1'200'000, 'a');
+  std::set<std::string> digests = {Digest(""), Digest(bytes), Digest(bytes)};
+  for (const size_t place : {0, 600'000, 1'199'999}) {
+    ++bytes[place];
+    digests.insert(Digest(bytes));
+  }
+  EXPECT_EQ(digests.size(), 5);
 }
 
 TEST(ShamirTest, EverySetOfEnoughSharesGivesTheSecretAndNoSmallerOneDoes) {

@@ -41,7 +41,7 @@ class FederatedPrivacyTest {
         FederatedOptions.builder(count)
             .optDeadline(Duration.ofSeconds(24))
             .optStallLimit(Duration.ofSeconds(3))
-            .optSecureAggregation(SecureAggregation.of(4)));
+            .optSecureAggregation(SecureAggregation.of(4).withMaxChange(16)));
     try (Processes job = new Processes()) {
       List<Child> clients = new ArrayList<>();
       for (int id = 0; id < count; id++) {
