@@ -1,0 +1,39 @@
+#include "tools/bench/training/federated_rows.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace gradwire::bench {
+
+Trial Row::With(const Tuning& tuning) const {
+  Trial tuned = trial;
+  absl::StrAppend(&tuned.settings, " ", tuning.settings);
+  tuned.local.masks = tuning.masks;
+  return tuned;
+}
+
+std::vector<Row> AllRows() {
+  const std::string fixed =
+      "rates {rate: 1} rates {rate: 0.5} rates {rate: 0.25} rates {rate: 0.125} "
+      "rates {rate: 0.0625}";
+  const std::string drawn = fixed + " dynamic: true";
+  LocalTraining no_scaler;
+  no_scaler.scaler = false;
+  Trial smallest;
+  smallest.channels /= 16;
+  return {
+      {"largest", {}, {"learning_rate: 0.3 optimizer: FEDAVGM"}},
+      {"smallest", smallest, {"learning_rate: 0.3 optimizer: FEDAVGM"}},
+      // Fixed rates go to consecutive clients, so these are the ones that have the rate 1 below.
+      {"large-clients", {"clients: 20"}, {"learning_rate: 0.1 optimizer: FEDADAM server_rate: 0.1", /*masks=*/false}},
+      {"drawn-rolling", {drawn}, {"learning_rate: 0.1", /*masks=*/false}},
+      {"drawn-static", {drawn + " scheme: STATIC"}, {"learning_rate: 0.3", /*masks=*/false}},
+      {"drawn-random", {drawn + " scheme: RANDOM"}, {"learning_rate: 0.1", /*masks=*/false}},
+      {"fixed-rolling", {fixed}, {"learning_rate: 0.3"}},
+      {"fixed-static", {fixed + " scheme: STATIC"}, {"learning_rate: 0.01 optimizer: FEDAVGM"}},
+      {"fixed-random", {fixed + " scheme: RANDOM"}, {"learning_rate: 0.1"}},
+      {"fixed-rolling-no-scaler", {fixed, no_scaler}, {"learning_rate: 1"}},
+      {"fixed-static-no-scaler", {fixed + " scheme: STATIC", no_scaler}, {"learning_rate: 0.03 optimizer: FEDAVGM"}},
+  };
+}
+
+}  // namespace gradwire::bench
