@@ -16,6 +16,7 @@
 #include "cc/engine/tensor_cache.h"         // IWYU pragma: export
 #include "cc/federated/federated_client.h"  // IWYU pragma: export
 #include "cc/federated/federated_server.h"  // IWYU pragma: export
+#include "cc/federated/label_mask.h"        // IWYU pragma: export
 #include "cc/federated/spec_builders.h"     // IWYU pragma: export
 #include "cc/federated/spec_text.h"         // IWYU pragma: export
 #include "cc/optim/optimizer.h"             // IWYU pragma: export

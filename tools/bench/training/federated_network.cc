@@ -32,7 +32,9 @@ struct Statistics {
 };
 using AllStatistics = std::array<Statistics, kStages>;
 
-std::string Name(int stage, const char* tensor) { return absl::StrCat("stage", stage, ".", tensor); }
+std::string Name(int stage, const char* tensor) {
+  return absl::StrCat("stage", stage, ".", tensor);
+}
 
 at::Tensor Convolve(const TensorMap& weights, int stage, const at::Tensor& x) {
   return at::max_pool2d(
@@ -113,7 +115,8 @@ double Accuracy(const TensorMap& weights, const at::Tensor& calibration, const I
   const int64_t count = test.labels.size(0);
   int64_t right = 0;
   for (int64_t first = 0; first < count; first += kBatch) {
-    const at::Tensor scores = Scores(weights, test.pixels.slice(0, first, first + kBatch), 1, known);
+    const at::Tensor scores =
+        Scores(weights, test.pixels.slice(0, first, first + kBatch), 1, known);
     right += scores.argmax(1).eq(test.labels.slice(0, first, first + kBatch)).sum().item<int64_t>();
   }
   return 100.0 * static_cast<double>(right) / static_cast<double>(count);

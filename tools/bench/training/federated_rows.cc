@@ -7,7 +7,7 @@ namespace gradwire::bench {
 Trial Row::With(const Tuning& tuning) const {
   Trial tuned = trial;
   absl::StrAppend(&tuned.settings, " ", tuning.settings);
-  tuned.local.masks = tuning.masks;
+  if (!tuning.masks) tuned.local.masks = Masks::kNone;
   return tuned;
 }
 
@@ -20,11 +20,15 @@ std::vector<Row> AllRows() {
   no_scaler.scaler = false;
   Trial smallest;
   smallest.channels /= 16;
+  const LocalTraining soft = {Masks::kSoft};
+  LocalTraining weighted = soft;
+  weighted.weight_by_rate = true;
+  const std::string adam = "learning_rate: 0.1 optimizer: FEDADAM server_rate: 0.1";
   return {
       {"largest", {}, {"learning_rate: 0.3 optimizer: FEDAVGM"}},
       {"smallest", smallest, {"learning_rate: 0.3 optimizer: FEDAVGM"}},
       // Fixed rates go to consecutive clients, so these are the ones that have the rate 1 below.
-      {"large-clients", {"clients: 20"}, {"learning_rate: 0.1 optimizer: FEDADAM server_rate: 0.1", /*masks=*/false}},
+      {"large-clients", {"clients: 20"}, {adam, /*masks=*/false}},
       {"drawn-rolling", {drawn}, {"learning_rate: 0.1", /*masks=*/false}},
       {"drawn-static", {drawn + " scheme: STATIC"}, {"learning_rate: 0.3", /*masks=*/false}},
       {"drawn-random", {drawn + " scheme: RANDOM"}, {"learning_rate: 0.1", /*masks=*/false}},
@@ -32,7 +36,16 @@ std::vector<Row> AllRows() {
       {"fixed-static", {fixed + " scheme: STATIC"}, {"learning_rate: 0.01 optimizer: FEDAVGM"}},
       {"fixed-random", {fixed + " scheme: RANDOM"}, {"learning_rate: 0.1"}},
       {"fixed-rolling-no-scaler", {fixed, no_scaler}, {"learning_rate: 1"}},
-      {"fixed-static-no-scaler", {fixed + " scheme: STATIC", no_scaler}, {"learning_rate: 0.03 optimizer: FEDAVGM"}},
+      {"fixed-static-no-scaler",
+       {fixed + " scheme: STATIC", no_scaler},
+       {"learning_rate: 0.03 optimizer: FEDAVGM"}},
+      {"soft-largest", {"", soft}, {"learning_rate: 1"}},
+      {"soft-smallest", {"", soft, smallest.channels}, {adam}},
+      {"soft-large-clients", {"clients: 20", soft}, {adam}},
+      // As often as the large clients train among the mixed ones.
+      {"soft-large-clients-2", {"clients: 20 per_round: 2", soft}, {"learning_rate: 1"}},
+      {"soft-drawn-static", {drawn + " scheme: STATIC", soft}, {"learning_rate: 1"}},
+      {"soft-fixed-rolling", {fixed + " weight_by_samples: true", weighted}, {"learning_rate: 1"}},
   };
 }
 

@@ -12,10 +12,11 @@ namespace gradwire::bench {
 struct Tuning {
   // The learning rate and the server's optimizer, as in Trial::settings.
   std::string settings;
+  // Whether the row's masks are used, or none.
   bool masks = true;
 };
 
-// A row of the table in docs/federated-accuracy.md.
+// A row of the tables in docs/federated-accuracy.md.
 struct Row {
   // Returns `trial` with those choices made.
   Trial With(const Tuning& tuning) const;

@@ -58,9 +58,11 @@ public final class FederatedExample implements Callable<Integer> {
 
   @Option(
       names = "--masks",
+      paramLabel = "KIND",
       description =
-          "With images: clients mask the loss, and write only the rows of their own labels.")
-  private boolean masks;
+          "With images: what a client's loss does about the labels that it lacks. One of"
+              + " ${COMPLETION-CANDIDATES}. Default: SOFT.")
+  private ImageTask.Masks masks = ImageTask.Masks.SOFT;
 
   @Option(names = "--rounds", paramLabel = "N", description = "Default: 100.")
   private int rounds = 100;

@@ -36,18 +36,35 @@ import java.util.List;
 
 /** Classifying images, by clients that each hold two of the classes. */
 final class ImageTask implements FederatedTask {
+  /** What a client does about the labels that it lacks. */
+  enum Masks {
+    /** Nothing. */
+    NONE,
+    /** Its loss lowers their scores. */
+    SOFT,
+    /** Its loss leaves them out, and it writes only the rows of its own. */
+    HARD;
+
+    Loss lossFor(long[] held) {
+      if (this == NONE) {
+        return Loss.softmaxCrossEntropyLoss();
+      }
+      return this == SOFT ? MaskedLoss.soft(2, held) : new MaskedLoss(held);
+    }
+  }
+
   private static final int LABELS_EACH = 2;
 
   private final Images train;
   private final boolean large;
-  private final boolean masks;
+  private final Masks masks;
   private final NDArray pixels;
   private final NDArray labels;
   private final NDArray testPixels;
   private final NDArray testLabels;
   private final List<List<Long>> byClient;
 
-  ImageTask(NDManager manager, Images train, Images test, long seed, boolean masks) {
+  ImageTask(NDManager manager, Images train, Images test, long seed, Masks masks) {
     this.masks = masks;
     this.train = train;
     large = train.count() >= 10_000;
@@ -80,7 +97,8 @@ final class ImageTask implements FederatedTask {
         .addRate(0.25, 1)
         .addRate(0.125, 1)
         .addRate(0.0625, 1)
-        .optLearningRate(large ? 0.05 : 0.3, 0.2, rounds * 3L / 4);
+        .optWeightBySamples(true)
+        .optLearningRate(large ? 1 : 0.3, 0.2, rounds * 60L / 100, rounds * 85L / 100);
   }
 
   @Override
@@ -93,8 +111,7 @@ final class ImageTask implements FederatedTask {
                 byClient.get((int) task.getClient()).stream().mapToLong(each -> each).toArray()));
     NDArray own = labels.get(manager, rows);
     DefaultTrainingConfig config =
-        new DefaultTrainingConfig(
-                masks ? new MaskedLoss(own.toLongArray()) : Loss.softmaxCrossEntropyLoss())
+        new DefaultTrainingConfig(masks.lossFor(own.toLongArray()))
             .optOptimizer(
                 Optimizer.sgd()
                     .setLearningRateTracker(Tracker.fixed(task.getLearningRate()))
@@ -107,11 +124,13 @@ final class ImageTask implements FederatedTask {
           new ArrayDataset.Builder()
               .setData(pixels.get(manager, rows))
               .optLabels(own)
-              .setSampling(large ? 50 : 16, true)
+              .setSampling(large ? 25 : 16, true)
               .build(),
           null);
     }
-    task.report(own.size(), masks ? own.toLongArray() : new long[0]);
+    // A wider client's change counts for more.
+    long weight = Math.round(own.size() * 16 * task.getRate());
+    task.report(weight, masks == Masks.HARD ? own.toLongArray() : new long[0]);
   }
 
   @Override
@@ -160,8 +179,8 @@ final class ImageTask implements FederatedTask {
   }
 
   private Block convolutional(Widths widths) {
-    SequentialBlock block = new SequentialBlock();
-    for (int width : new int[] {32, 64}) {
+    SequentialBlock block = new SequentialBlock().add(Pool.avgPool2dBlock(new Shape(2, 2)));
+    for (int width : new int[] {16, 32}) {
       block
           .add(
               Conv2d.builder()
@@ -169,12 +188,13 @@ final class ImageTask implements FederatedTask {
                   .setKernelShape(new Shape(3, 3))
                   .optPadding(new Shape(1, 1))
                   .build())
-          .add(widths.scaler())
+          .add(Pool.maxPool2dBlock(new Shape(2, 2)))
           .add(new StaticBatchNorm())
-          .add(Activation.reluBlock())
-          .add(Pool.maxPool2dBlock(new Shape(2, 2)));
+          .add(Activation.reluBlock());
     }
+    // Before a batch norm, a scaler would do nothing.
     return block
+        .add(widths.scaler())
         .add(Blocks.batchFlattenBlock())
         .add(Linear.builder().setUnits(train.classes()).build());
   }
