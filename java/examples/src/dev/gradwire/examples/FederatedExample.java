@@ -61,8 +61,8 @@ public final class FederatedExample implements Callable<Integer> {
       paramLabel = "KIND",
       description =
           "With images: what a client's loss does about the labels that it lacks. One of"
-              + " ${COMPLETION-CANDIDATES}. Default: SOFT.")
-  private ImageTask.Masks masks = ImageTask.Masks.SOFT;
+              + " ${COMPLETION-CANDIDATES}. Default: SOFT, but NONE for the digits.")
+  private ImageTask.Masks masks;
 
   @Option(names = "--rounds", paramLabel = "N", description = "Default: 100.")
   private int rounds = 100;

@@ -64,10 +64,12 @@ final class ImageTask implements FederatedTask {
   private final NDArray testLabels;
   private final List<List<Long>> byClient;
 
+  /** If {@code masks} is null, it takes those that suit its network best. */
   ImageTask(NDManager manager, Images train, Images test, long seed, Masks masks) {
-    this.masks = masks;
     this.train = train;
     large = train.count() >= 10_000;
+    Masks best = large ? Masks.SOFT : Masks.NONE;
+    this.masks = masks == null ? best : masks;
     pixels = train.pixels(manager, train.brightest()).expandDims(1);
     labels = train.labels(manager).toType(DataType.INT64, false);
     testPixels = test.pixels(manager, train.brightest()).expandDims(1);
@@ -97,8 +99,13 @@ final class ImageTask implements FederatedTask {
         .addRate(0.25, 1)
         .addRate(0.125, 1)
         .addRate(0.0625, 1)
-        .optWeightBySamples(true)
-        .optLearningRate(large ? 1 : 0.3, 0.2, rounds * 60L / 100, rounds * 85L / 100);
+        .optWeightBySamples(large)
+        .optLearningRate(
+            large ? 1 : 0.3,
+            0.2,
+            large
+                ? new long[] {rounds * 60L / 100, rounds * 85L / 100}
+                : new long[] {rounds * 3L / 4});
   }
 
   @Override
@@ -128,7 +135,7 @@ final class ImageTask implements FederatedTask {
               .build(),
           null);
     }
-    // A wider client's change counts for more.
+    // Where the server weights by samples, a wider client's change then counts for more.
     long weight = Math.round(own.size() * 16 * task.getRate());
     task.report(weight, masks == Masks.HARD ? own.toLongArray() : new long[0]);
   }

@@ -75,7 +75,6 @@ final class TextTask implements FederatedTask {
         .addRate(1, 1)
         .addRate(0.5, 1)
         .addRate(0.25, 1)
-        .optWeightBySamples(true)
         .optLearningRate(0.005, 0.2, rounds * 3L / 4);
   }
 
@@ -105,8 +104,7 @@ final class TextTask implements FederatedTask {
               .build(),
           null);
     }
-    // A wider client's change counts for more.
-    task.report(Math.round(own.size(0) * 16 * task.getRate()));
+    task.report(own.size(0));
   }
 
   @Override
