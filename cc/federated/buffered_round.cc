@@ -46,6 +46,8 @@ void TurnStatisticsIntoChanges(const RoundContext& context, const SubModel& part
 }  // namespace
 
 void BufferedRound::Begin(Start start) {
+  // Nobody could reply between the rounds, so that time does not count.
+  for (auto& [client, expiry] : expiries_) expiry += start.now - now_;
   now_ = start.now;
   if (std::exchange(last_number_, start.number) != start.number) serial_ = 0;
   start.clients.clear();
@@ -78,7 +80,7 @@ bool BufferedRound::Takes(const proto::ClientRequest& request) const {
 
 absl::StatusOr<proto::ClientReply> BufferedRound::Handle(const proto::ClientRequest& request,
                                                          absl::Time now, bool use_threads) {
-  now_ = now;
+  if (is_open()) now_ = now;
   // Its reply is for the next round.
   if (request.has_upload() && (!is_open() || IsComplete()) &&
       seats().at(request.client()).outcome.empty())

@@ -23,10 +23,12 @@ class BufferedRound final : public Round {
   Tally Finish() override;
   void Abandon() override;
 
- private:
+ protected:
   absl::StatusOr<proto::ClientReply> Poll(int64_t client, Seat& seat, double max_rate) override;
   absl::Status Accept(int64_t client, const Seat& seat, std::vector<proto::Segment> segments,
                       const proto::ClientRequest::Upload& last, bool use_threads) override;
+
+ private:
   void FillSeats();
 
   absl::Time now_;

@@ -62,12 +62,15 @@ absl::StatusOr<proto::ClientReply> ClientCalls::Ask(proto::ClientRequest& reques
   // A call may rightly take long, but a sleep of this machine leaves half of the patience.
   RunningClock clock(Env::System(), options_.patience / 2);
   absl::Time last_contact = clock.Now();
+  bool was_in_contact = true;
   for (absl::Duration pause = absl::Milliseconds(2);;
        pause = std::min(2 * pause, options_.poll_interval)) {
     absl::StatusOr<proto::ClientReply> reply = CallOnce(request);
     if (reply.ok() ? !reply->wait() || !waits : !absl::IsUnavailable(reply.status())) return reply;
+    // A call that the server may have held was contact until it failed.
+    if (reply.ok() || (was_in_contact && request.hold_millis() > 0)) last_contact = clock.Now();
+    was_in_contact = reply.ok();
     request.set_hold_millis(hold);
-    if (reply.ok()) last_contact = clock.Now();
     if (!reply.ok() && clock.Now() - last_contact >= options_.patience)
       return Annotate(absl::StrCat("the server could not be reached for ",
                                    absl::FormatDuration(options_.patience)),

@@ -103,7 +103,7 @@ class Trial {
             ->SimulateRound([&](int64_t id) {
               // It may be away at any stage.
               if (scenario_.Chance(3)) return absl::OkStatus();
-              ClientOptions options{id, id == 1 && !scenario_.is_private ? 0.4 : 1};
+              const ClientOptions options{id, id == 1 && !scenario_.is_private ? 0.4 : 1};
               return FederatedClient(SimulatedLink(simulation_->server), options)
                   .RunOnce([&](ClientTask& task) { return Train(id, task); });
             })

@@ -21,13 +21,14 @@ class EvaluationRound final : public Round {
   // Finishes it.
   proto::EvaluationReport Report();
 
+ protected:
+  absl::StatusOr<proto::ClientReply> Poll(int64_t client, Seat& seat, double max_rate) override;
+
  private:
   struct Mean {
     double sum = 0;
     double samples = 0;
   };
-
-  absl::StatusOr<proto::ClientReply> Poll(int64_t client, Seat& seat, double max_rate) override;
 
   std::map<std::string, Mean> means_;
 };

@@ -118,7 +118,7 @@ class FederatedClient::Work {
     const ClientOptions& options = calls_.options();
     if (reply.masking().stage() == Step::KEYS)
       memory_->masking().emplace(ClientMemory::Masking{
-          ticket, Masker(options.id, std::max<int64_t>(options.fewest_in_sum, 0))});
+          ticket, Masker(NewName(), std::max<int64_t>(options.fewest_in_sum, 0))});
     Masker* const masker = MaskerFor(ticket);
     absl::StatusOr<Step> answer =
         masker != nullptr

@@ -113,7 +113,7 @@ absl::StatusOr<proto::RoundReport> FederatedServer::State::Train(Drive drive) {
   Round::Start start{applied};
   policy->Plan(attempt, start);
   proto::RoundReport result;
-  const absl::Status status = drive(*round, std::move(start), [&] { return Conclude(result); });
+  absl::Status status = drive(*round, std::move(start), [&] { return Conclude(result); });
   memories.Tidy();
   if (!status.ok()) {
     desk->Locked([&] {

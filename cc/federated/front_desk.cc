@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
+#include "cc/federated/settings.h"
 #include "cc/federated/transfer.h"
 
 namespace gradwire {
@@ -42,7 +43,7 @@ void FrontDesk::Handle(const proto::ClientRequest& request, bool use_threads,
   std::optional<absl::StatusOr<proto::ClientReply>> answer;
   Change([&] {
     mutex_.AssertHeld();
-    if (request.has_poll() && static_cast<int64_t>(heard_.size()) < context_.settings().per_round())
+    if (request.has_poll() && static_cast<int64_t>(heard_.size()) < kLargestAudience)
       heard_.insert(request.client());
     absl::StatusOr<proto::ClientReply> reply = Serve(request, use_threads);
     if (!reply.ok() || !reply->wait() || !is_gone || stopped_ || hold == absl::ZeroDuration() ||

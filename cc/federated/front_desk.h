@@ -83,7 +83,7 @@ class FrontDesk {
   WaitingRoom room_ ABSL_GUARDED_BY(mutex_);
   // In a simulation: the clients that are to play next.
   std::vector<int64_t>* called_ ABSL_GUARDED_BY(mutex_) = nullptr;
-  // Those that have polled since the last round, up to a round's number of them.
+  // Those that have polled since the last round, up to the largest audience.
   std::set<int64_t> heard_ ABSL_GUARDED_BY(mutex_);
   bool stopped_ ABSL_GUARDED_BY(mutex_) = false;
   bool dismissed_ ABSL_GUARDED_BY(mutex_) = false;

@@ -23,6 +23,8 @@ class SeededPolicy final : public Policy {
   }
 
   absl::StatusOr<bool> Conclude(int64_t round, const Round::Tally& tally) override {
+    // A second try on the same weights would let the server subtract one sum from the other.
+    if (!context_.report.sums().empty()) return true;
     if (context_.model.WasFair()) return tally.accepted >= context_.settings().quorum();
     context_.report.add_warnings(absl::StrCat(
         "Round ", round,

@@ -103,7 +103,9 @@ class PrivatePolicy final : public Policy {
   }
 
   // A round costs the same however few reply.
-  int64_t Audience() const override { return (context_.settings().per_round() + 1) / 2; }
+  int64_t Audience() const override {
+    return std::min((context_.settings().clients() + 1) / 2, kLargestAudience);
+  }
 
   void Plan(int64_t /*attempt*/, Round::Start& start) const override {
     start.clients = PoissonSample(context_.settings().clients(), chance_);
@@ -124,6 +126,12 @@ class PrivatePolicy final : public Policy {
     AddNoise(multiplier * norm_);
     ExpectWriters(round);
     Describe(*context_.report.mutable_privacy());
+    if (static_cast<double>(tally.accepted) <
+        expected_ / 2 - 3 * std::sqrt(expected_ * (1 - chance_))) {
+      context_.report.add_warnings(
+          absl::StrCat("Round ", round, " had ", tally.accepted, " of about ", expected_,
+                       " replies, and yet all of its noise and its cost in privacy."));
+    }
     if (adapts_) Adapt(tally, count_noise);
     return true;
   }

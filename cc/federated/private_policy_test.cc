@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <filesystem>
@@ -109,7 +110,8 @@ TEST(PrivatePolicyTest, TheNormFindsTheMedianClients) {
   while (!simulation.server->IsBudgetSpent()) {
     norm = simulation
                .Round([](int64_t id, ClientTask& task) {
-                 task.weights["w"][0].add_(id < 20 ? 1.9 : id == 20 ? 2 : 2.1);
+                 task.weights["w"][0].add_(
+                     2 + 0.1 * std::clamp<double>(static_cast<double>(id - 20), -1, 1));
                })
                .privacy()
                .clip_norm();

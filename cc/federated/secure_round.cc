@@ -35,8 +35,9 @@ bool SecureRound::Takes(const proto::ClientRequest& request) const {
 
 bool SecureRound::Awaits(int64_t client) const {
   if (stage_ == Step::KEYS) return keys_.count(client) == 0 && seats().at(client).outcome.empty();
-  const auto group = group_of_.find(client);
-  return !IsComplete() && group != group_of_.end() && group->second->sum.Awaits(client);
+  const auto found = members_.find(client);
+  return !IsComplete() && found != members_.end() &&
+         found->second.group.sum.Awaits(found->second.name);
 }
 
 bool SecureRound::AwaitsAny() const {
@@ -77,14 +78,15 @@ absl::StatusOr<proto::ClientReply> SecureRound::Poll(int64_t client, Seat& seat,
   proto::ClientReply reply;
   if (stage_ == Step::INPUT) {
     GRADWIRE_ASSIGN_OR_RETURN(reply, Assign(client, seat));
-    *reply.mutable_assignment()->mutable_quantization() = group_of_.at(client)->quantizer.terms();
+    *reply.mutable_assignment()->mutable_quantization() =
+        members_.at(client).group.quantizer.terms();
   }
   if (stage_ == Step::KEYS) {
     if (max_rate < seat.rate) seat.rate = CommonRateUpTo(context().settings(), max_rate);
     reply.mutable_masking()->set_threshold(
         context().settings().secure_aggregation().fewest_clients());
   } else {
-    *reply.mutable_masking() = group_of_.at(client)->sum.PromptFor(client);
+    *reply.mutable_masking() = members_.at(client).group.sum.PromptFor(members_.at(client).name);
   }
   *reply.mutable_ticket() = seat.ticket;
   context().report.set_bytes_down(context().report.bytes_down() + reply.masking().ByteSizeLong());
@@ -93,15 +95,17 @@ absl::StatusOr<proto::ClientReply> SecureRound::Poll(int64_t client, Seat& seat,
 
 absl::Status SecureRound::TakeAnswer(int64_t client, const Step& answer) {
   context().report.set_bytes_up(context().report.bytes_up() + answer.ByteSizeLong());
-  if (stage_ != Step::KEYS) return group_of_.at(client)->sum.Take(client, answer);
-  GRADWIRE_ASSIGN_OR_RETURN(proto::MaskingKeys keys, KeysIn(answer, client));
+  if (stage_ != Step::KEYS)
+    return members_.at(client).group.sum.Take(members_.at(client).name, answer);
+  GRADWIRE_ASSIGN_OR_RETURN(NamedKeys keys, KeysIn(answer));
+  if (!taken_names_.insert(keys.first).second) return Invalid("another has drawn the same name");
   keys_[client] = std::move(keys);
   return absl::OkStatus();
 }
 
 ReplyLimits SecureRound::LimitsOf(int64_t client) const {
   ReplyLimits limits;
-  limits.Add(group_of_.at(client)->sum.words(), sizeof(uint32_t));
+  limits.Add(members_.at(client).group.sum.words(), sizeof(uint32_t));
   return limits;
 }
 
@@ -111,15 +115,15 @@ absl::Status SecureRound::Accept(int64_t client, const Seat& /*seat*/,
   context().report.set_bytes_up(context().report.bytes_up() + last.masking().ByteSizeLong());
   absl::Cord input;
   for (const proto::Segment& each : segments) input.Append(each.values());
-  return group_of_.at(client)->sum.Take(client, last.masking(), input);
+  return members_.at(client).group.sum.Take(members_.at(client).name, last.masking(), input);
 }
 
 // A client whose input has come stays in the sum, whatever it does then.
 void SecureRound::Drop(int64_t client, const std::string& why) {
   if (seats().at(client).outcome.empty()) Close(client, why);
   keys_.erase(client);
-  if (const auto group = group_of_.find(client); group != group_of_.end())
-    group->second->sum.Drop(client);
+  if (const auto found = members_.find(client); found != members_.end())
+    found->second.group.sum.Drop(found->second.name);
 }
 
 // Training may take all of the round but for the time that the last two stages need. Any other
@@ -162,7 +166,7 @@ void SecureRound::Advance() {
                Inputs() < context().settings().quorum()) {
       // The round will be tried again, and the difference of its two sums could show a client.
       groups_.clear();
-      group_of_.clear();
+      members_.clear();
     } else if (stage_ != Step::UNMASK) {
       for (Group& each : groups_) each.sum.Advance();
     }
@@ -170,7 +174,7 @@ void SecureRound::Advance() {
   } while (!IsComplete() && !AwaitsAny());
   if (IsComplete()) return;
   for (const Group& group : groups_) {
-    for (const int64_t client : group.sum.Awaited()) Call(client);
+    for (const int64_t name : group.sum.Awaited()) Call(group.clients.at(name));
   }
 }
 
@@ -204,7 +208,10 @@ void SecureRound::FormGroups() {
 void SecureRound::AddGroup(absl::Span<const int64_t> clients) {
   const proto::Federation& settings = context().settings();
   const proto::Federation::SecureAggregation& secure = settings.secure_aggregation();
+  const double rate = seats().at(clients.back()).rate;
   if (static_cast<int64_t>(clients.size()) < secure.fewest_clients()) {
+    WarnOfLoss(rate, absl::StrCat("only ", clients.size(), " clients came, and it needs ",
+                                  secure.fewest_clients()));
     for (const int64_t client : clients) Close(client, "too few came for a secure sum");
     return;
   }
@@ -220,27 +227,30 @@ void SecureRound::AddGroup(absl::Span<const int64_t> clients) {
       static_cast<size_t>(std::min(settings.clients(), 2 * settings.per_round() + 100));
   terms.set_step(StepFor(terms, std::max(clients.size(), private_norm ? most_drawn : 0)));
 
-  const double rate = seats().at(clients.back()).rate;
   MaskedSum::Ring ring;
+  std::map<int64_t, int64_t> by_name;
   for (const int64_t client : clients) {
     seats().at(client).rate = rate;
-    ring.emplace_back(client, std::move(keys_.extract(client).mapped()));
+    by_name[ring.emplace_back(std::move(keys_.extract(client).mapped())).first] = client;
   }
   const Quantizer quantizer(context().layout, rate, std::move(terms));
   Group& group = groups_.emplace_back(
-      Group{{clients.begin(), clients.end()},
-            quantizer,
+      Group{std::move(by_name), rate, quantizer,
             MaskedSum(ring, secure.neighbours(), secure.fewest_clients(), quantizer.words())});
-  for (const int64_t client : clients) group_of_[client] = &group;
+  for (const auto& [name, client] : group.clients) members_.emplace(client, Member{group, name});
+}
+
+void SecureRound::WarnOfLoss(double rate, absl::string_view why) const {
+  context().report.add_warnings(absl::StrCat(
+      "Round ", start().number, " lost the secure sum of the rate ", rate, ": ", why, "."));
 }
 
 bool SecureRound::Uncover(Group& group) {
   proto::RoundReport& report = context().report;
   const absl::StatusOr<std::vector<uint32_t>> sum = group.sum.Unmask();
-  const int64_t first = group.clients.front();
+  const int64_t first = group.clients.begin()->second;
   if (!sum.ok()) {
-    report.add_warnings(absl::StrCat("Round ", start().number, " lost the secure sum of the rate ",
-                                     seats().at(first).rate, ": ", sum.status().message(), "."));
+    WarnOfLoss(group.rate, sum.status().message());
     return false;
   }
   const Quantizer::Counts counts =
@@ -258,9 +268,11 @@ bool SecureRound::Uncover(Group& group) {
 }
 
 Round::Tally SecureRound::Finish() {
+  if (stage_ == Step::KEYS) FormGroups();
   std::set<int64_t> summed;
-  for (Group& each : groups_) {
-    if (Uncover(each)) summed.insert(each.clients.begin(), each.clients.end());
+  for (Group& group : groups_) {
+    if (!Uncover(group)) continue;
+    for (const auto& [name, client] : group.clients) summed.insert(client);
   }
   for (auto& [client, seat] : seats()) {
     if (seat.outcome == kAccepted && summed.count(client) == 0)
@@ -271,7 +283,8 @@ Round::Tally SecureRound::Finish() {
 
 void SecureRound::Abandon() {
   keys_.clear();
-  group_of_.clear();
+  taken_names_.clear();
+  members_.clear();
   groups_.clear();
   Round::Abandon();
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -31,23 +32,31 @@ class SecureRound final : public Round {
   Tally Finish() override;
   void Abandon() override;
 
- private:
-  struct Group {
-    std::vector<int64_t> clients;
-    Quantizer quantizer;
-    MaskedSum sum;
-  };
-
+ protected:
   absl::StatusOr<proto::ClientReply> Poll(int64_t client, Seat& seat, double max_rate) override;
   ReplyLimits LimitsOf(int64_t client) const override;
   absl::Status Accept(int64_t client, const Seat& seat, std::vector<proto::Segment> segments,
                       const proto::ClientRequest::Upload& last, bool use_threads) override;
+
+ private:
+  struct Group {
+    // By name.
+    std::map<int64_t, int64_t> clients;
+    double rate;
+    Quantizer quantizer;
+    MaskedSum sum;
+  };
+  struct Member {
+    Group& group;
+    int64_t name;
+  };
 
   bool Awaits(int64_t client) const;
   bool AwaitsAny() const;
   absl::Status TakeAnswer(int64_t client, const proto::MaskingStep& answer);
   void Drop(int64_t client, const std::string& why);
   void Advance();
+  void WarnOfLoss(double rate, absl::string_view why) const;
   void FormGroups();
   void AddGroup(absl::Span<const int64_t> clients);
   bool HasWaitedEnough(absl::Time now) const;
@@ -60,9 +69,10 @@ class SecureRound final : public Round {
   int stage_ = proto::MaskingStep::KEYS;
   absl::Time last_progress_;
   // Those that have joined.
-  std::map<int64_t, proto::MaskingKeys> keys_;
+  std::map<int64_t, NamedKeys> keys_;
+  std::set<int64_t> taken_names_;
   std::deque<Group> groups_;
-  std::map<int64_t, Group*> group_of_;
+  std::map<int64_t, Member> members_;
 };
 
 }  // namespace gradwire

@@ -53,7 +53,7 @@ struct Crowd {
   // A client whose call fails is dead.
   absl::Status Play(int64_t id, Simulation::Change change) {
     if (dead.count(id) > 0) return absl::OkStatus();
-    const absl::Status status = all[id].RunOnce([&](ClientTask& task) {
+    absl::Status status = all[id].RunOnce([&](ClientTask& task) {
       task.samples = 1;
       change(id, task);
       return absl::OkStatus();
@@ -192,6 +192,42 @@ TEST(SecureRoundTest, ASumWithTooFewIsLostAloneAndOneWithNoQuorumIsNeverUncovere
     EXPECT_EQ(unmasking.size(), quorum == 1 ? 4 : 0);
     EXPECT_EQ(simulation.Moved("w").sum().item<float>(), quorum == 1 ? 4 : 0);
   }
+}
+
+TEST(SecureRoundTest, ARoundThatHasUncoveredASumIsNeverTriedAgain) {
+  const Simulation simulation(
+      kVector, "clients: 8 quorum: 8 rates {rate: 1} rates {rate: 0.5} secure_aggregation {}");
+  Crowd crowd(8, [&](const proto::ClientRequest& request) -> absl::StatusOr<proto::ClientReply> {
+    if (StageOf(request) == Step::UNMASK && request.client() < 2) return absl::CancelledError("");
+    return simulation.server->Handle(request);
+  });
+  const auto play = [&](int64_t id) {
+    return crowd.Play(id, [](int64_t /*id*/, ClientTask& /*task*/) {});
+  };
+  const proto::RoundReport report = simulation.server->SimulateRound(play).value();
+  EXPECT_THAT(report.warnings(),
+              ElementsAre(HasSubstr("sum of the rate 1: too many have dropped")));
+  EXPECT_TRUE(report.applied());
+}
+
+TEST(SecureRoundTest, TooFewClientsGetAWarningAndNobodyLearnsWhoElseCame) {
+  testing::ManualEnv env;
+  const Simulation simulation(kVector, "clients: 4 deadline_millis: 900 secure_aggregation {}",
+                              FileSystem::Posix(), &env);
+  std::set<int64_t> names;
+  Crowd crowd(4, [&](const proto::ClientRequest& request) {
+    absl::StatusOr<proto::ClientReply> reply = simulation.server->Handle(request);
+    for (const auto& [name, keys] : reply->masking().keys()) names.insert(name);
+    return reply;
+  });
+  const auto play = [&](int64_t id) {
+    return crowd.Play(id, [](int64_t /*id*/, ClientTask& /*task*/) {});
+  };
+  EXPECT_THAT(simulation.server->RunRound([&] { return play(0); })->warnings(),
+              ElementsAre(HasSubstr("only 1 clients came, and it needs 3")));
+  for (int round = 0; round < 2; ++round)
+    EXPECT_TRUE(simulation.server->SimulateRound(play)->applied());
+  EXPECT_EQ(names.size(), 8);
 }
 
 TEST(SecureRoundTest, ALargeChangeIsCutWithAWarningAndNeverWrapsAround) {

@@ -10,6 +10,9 @@ namespace gradwire {
 
 inline constexpr int64_t kMostInARound = 1'000'000;
 
+// The most clients that a private round waits to hear from, before its draw.
+inline constexpr int64_t kLargestAudience = 100'000;
+
 // Within these, neither a private round's steps nor its noise leave the range of a float.
 inline constexpr double kSmallestClipNorm = 1e-12;
 inline constexpr double kLargestClipNorm = 1e12;

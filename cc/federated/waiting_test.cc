@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <future>
@@ -11,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "cc/base/status_macros.h"
 #include "cc/federated/federated_client.h"
@@ -115,6 +117,19 @@ TEST(WaitingTest, ASmallReplyTakesThreeCallsHoweverManyClientsThereAre) {
   EXPECT_EQ(calls, 600);
 }
 
+TEST(WaitingTest, TheTimeThatACallWasHeldDoesNotUseUpAClientsPatience) {
+  absl::Time broke = absl::InfiniteFuture();
+  const FederatedLink link = [&](const proto::ClientRequest& /*request*/) {
+    if (broke == absl::InfiniteFuture()) absl::SleepFor(absl::Milliseconds(300));
+    broke = std::min(broke, absl::Now());
+    return absl::UnavailableError("the connection broke");
+  };
+  EXPECT_FALSE(FederatedClient(link, {0, 1, absl::Milliseconds(400), absl::Milliseconds(10)})
+                   .Next(/*wait=*/true)
+                   .ok());
+  EXPECT_GE(absl::Now() - broke, absl::Milliseconds(390));
+}
+
 TEST(BufferedTest, ASlowClientsReplyCountsInALaterRoundForLess) {
   const Simulation simulation("parameter w [2]\nstatistic var [2]",
                               "clients: 2 per_round: 1 concurrency: 2");
@@ -167,6 +182,24 @@ TEST(BufferedTest, TheSeatOfAClientThatIsAwayOrHasDiedGoesToAnother) {
     EXPECT_EQ(simulation.server->RunRound(play)->accepted(), 2);
   EXPECT_TRUE(has_died);
   EXPECT_TRUE(Equal(simulation.Moved("w"), at::full({8}, 12)));
+}
+
+TEST(BufferedTest, WorkUnderWayOutlastsAnEvaluationThatTakesItsWholeDeadline) {
+  ManualEnv env;
+  const Simulation simulation(kVector,
+                              "clients: 2 per_round: 1 concurrency: 2 deadline_millis: 2000",
+                              FileSystem::Posix(), &env);
+  FederatedClient slow = simulation.Client(0);
+  FederatedClient fast = simulation.Client(1);
+  ClientTask late;
+  simulation.Play([&] {
+    late = Fetch(slow, 1);
+    EXPECT_OK(fast.Reply(Fetch(fast, 1)));
+  });
+  EXPECT_EQ(simulation.server->RunEvaluation(2)->accepted(), 0);
+  int ticks = 0;
+  const auto reply = [&] { return ++ticks == 2 ? slow.Reply(late).status() : absl::OkStatus(); };
+  EXPECT_EQ(simulation.server->RunRound(reply)->accepted(), 1);
 }
 
 TEST(BufferedTest, ARoundEndsThoughEveryClientDeclines) {

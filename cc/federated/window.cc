@@ -1,7 +1,6 @@
 #include "cc/federated/window.h"
 
 #include <functional>
-#include <type_traits>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -44,12 +43,10 @@ Window::Window(std::vector<std::vector<int64_t>> positions, absl::Span<const int
 }
 
 void Window::Gather(Reals whole, size_t first, Reals local) const {
-  local.Visit([&](auto* to) {
-    const auto* from =
-        reinterpret_cast<const std::remove_pointer_t<decltype(to)>*>(whole.bytes().data());
-    ForEachRun(first, local.size(), [&](size_t place, size_t global, size_t length) {
-      std::copy_n(from + global, length, to + (place - first));
-    });
+  ForEachRun(first, local.size(), [&](size_t place, size_t global, size_t length) {
+    local.wide()
+        ? void(std::copy_n(whole.doubles() + global, length, local.doubles() + (place - first)))
+        : void(std::copy_n(whole.floats() + global, length, local.floats() + (place - first)));
   });
 }
 
@@ -89,7 +86,7 @@ bool SubModel::IsWhole(const ModelLayout::Dimension& dimension, bool has_labels)
   return absl::c_all_of(dimension, [&](const ModelLayout::Product& product) {
     return absl::c_all_of(product, [&](size_t group) {
       return by_group_[group].empty() &&
-             !(has_labels && layout_.groups[group].kind == ModelLayout::Kind::LABELS);
+             (!has_labels || layout_.groups[group].kind != ModelLayout::Kind::LABELS);
     });
   });
 }

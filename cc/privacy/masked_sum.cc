@@ -44,12 +44,13 @@ void AddWords(const absl::Cord& input, absl::Span<uint32_t> sum) {
 
 }  // namespace
 
-absl::StatusOr<proto::MaskingKeys> KeysIn(const Step& answer, int64_t member) {
-  const auto own = answer.keys().find(member);
-  if (own == answer.keys().end() || own->second.ByteSizeLong() > 4 * kSecretBytes ||
-      !IsGoodKey(own->second.channel()) || !IsGoodKey(own->second.mask()))
-    return Invalid("its keys are missing or bad");
-  return own->second;
+absl::StatusOr<NamedKeys> KeysIn(const Step& answer) {
+  if (answer.keys().size() != 1) return Invalid("its keys are missing");
+  const auto& [name, keys] = *answer.keys().begin();
+  if (!IsName(name) || keys.ByteSizeLong() > 4 * kSecretBytes || !IsGoodKey(keys.channel()) ||
+      !IsGoodKey(keys.mask()))
+    return Invalid("its name or its keys are bad");
+  return NamedKeys(name, keys);
 }
 
 MaskedSum::MaskedSum(const Ring& ring, size_t neighbours, size_t fewest, size_t words)
@@ -163,20 +164,19 @@ absl::StatusOr<std::vector<Mask>> MaskedSum::MasksToUndo(int64_t id, const Membe
       (!gave_input(id) && absl::c_none_of(member.neighbours, gave_input)))
     return masks;
   if (member.shares.size() < threshold_) {
-    return absl::UnavailableError(absl::StrCat("too many have dropped out: client ", id, " needs ",
-                                               threshold_,
-                                               " of its neighbourhood to stay to the end"));
+    return absl::UnavailableError(absl::StrCat("too many have dropped out, since ", threshold_,
+                                               " of each neighbourhood must stay to the end"));
   }
   const std::optional<std::string> secret = JoinShares(member.shares);
   if (!secret || (gave_input(id) ? SeedDigest(*secret) != member.keys.seed_digest()
                                  : PublicKeyOf(*secret) != member.keys.mask()))
-    return absl::DataLossError(absl::StrCat("a share of the secret of client ", id, " is wrong"));
+    return absl::DataLossError("a share of some client's secret is wrong");
   if (gave_input(id)) return std::vector<Mask>{{SeedMask(*secret).key, /*is_subtracted=*/true}};
   // What it would have added cancels what its neighbours did.
   for (const int64_t other : member.neighbours) {
     if (!gave_input(other)) continue;
     std::optional<Mask> mask = PairMask(id, *secret, member.keys, other, members_.at(other).keys);
-    if (!mask) return absl::DataLossError(absl::StrCat("the key of client ", other, " is bad"));
+    if (!mask) return absl::DataLossError("a client's key is bad");
     masks.push_back(*std::move(mask));
   }
   return masks;

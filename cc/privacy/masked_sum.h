@@ -17,15 +17,18 @@
 
 namespace gradwire {
 
-// Returns InvalidArgument unless the answer to KEYS has good keys for this member, and no more.
-absl::StatusOr<proto::MaskingKeys> KeysIn(const proto::MaskingStep& answer, int64_t member);
+// A member's name, and its keys.
+using NamedKeys = std::pair<int64_t, proto::MaskingKeys>;
+
+// Returns InvalidArgument unless the answer to KEYS has one member's good keys.
+absl::StatusOr<NamedKeys> KeysIn(const proto::MaskingStep& answer);
 
 // The server's side of one secure sum (SecAgg+, of Bell et al.), from the stage SHARES on. It adds
 // up its members' masked inputs modulo 2^32, and then takes the masks off. Its cost for a member
 // does not depend on how many there are. It has no clock. Not safe for concurrent use.
 class MaskedSum {
  public:
-  using Ring = std::vector<std::pair<int64_t, proto::MaskingKeys>>;
+  using Ring = std::vector<NamedKeys>;
 
   // Each member's neighbours are the nearest in the ring, of which there are an even number, or
   // else all the others. Neither the ring nor a neighbourhood may be smaller than `fewest`.

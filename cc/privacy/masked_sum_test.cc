@@ -44,7 +44,8 @@ struct Party {
     MaskedSum::Ring ring;
     for (int64_t id = 0; id < members; ++id)
       ring.emplace_back(
-          id, keys[id] = KeysIn(maskers.emplace_back(id, fewest).Answer({}).value(), id).value());
+          id,
+          keys[id] = KeysIn(maskers.emplace_back(id, fewest).Answer({}).value()).value().second);
     return ring;
   }
 
@@ -79,7 +80,7 @@ TEST(MaskedSumTest, IsExactWithAMemberLostAtEachStage) {
   for (const size_t neighbours : {8, 100}) {
     Party party(14, neighbours, 3);
     for (int stage = Step::SHARES; stage <= Step::UNMASK; ++stage)
-      party.Stage([&](int64_t id) { return id != 3 * stage; });
+      party.Stage([&](int64_t id) { return id != int64_t{3} * stage; });
     EXPECT_EQ(party.sum.inputs(), 12);
     EXPECT_EQ(party.sum.Unmask().value(), party.expected);
   }
@@ -110,14 +111,14 @@ TEST(MaskedSumTest, AWrongShareGivesAnErrorAndNotAWrongSum) {
   (*answer.mutable_letters())[1][20] ^= 1;
   ASSERT_OK(party.sum.Take(0, answer));
   party.Stage();
-  EXPECT_THAT(party.sum.Unmask(), FailsWith(absl::StatusCode::kDataLoss, "client 1 is wrong"));
+  EXPECT_THAT(party.sum.Unmask(), FailsWith(absl::StatusCode::kDataLoss, "secret is wrong"));
 }
 
 TEST(MaskedSumTest, RefusesBadKeysAndAnswersThatLackALetter) {
   Step keys = Masker(1, 2).Answer({}).value();
-  EXPECT_THAT(KeysIn(keys, 0), testing::IsInvalid("keys"));
+  EXPECT_THAT(KeysIn({}), testing::IsInvalid("keys"));
   (*keys.mutable_keys())[1].set_mask(std::string(kSecretBytes, '\0'));
-  EXPECT_THAT(KeysIn(keys, 1), testing::IsInvalid("keys"));
+  EXPECT_THAT(KeysIn(keys), testing::IsInvalid("keys"));
   Party party(4, 4, 2);
   Step answer = party.maskers[0].Answer(party.sum.PromptFor(0)).value();
   answer.mutable_letters()->erase(2);

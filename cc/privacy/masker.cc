@@ -11,7 +11,7 @@
 
 #include "cc/privacy/masker.h"
 
-#include <limits>
+#include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -22,6 +22,9 @@ namespace gradwire {
 namespace {
 
 using Step = proto::MaskingStep;
+
+// Five bytes in a message. Of two members that draw the same, one must leave the round.
+constexpr int64_t kNames = int64_t{1} << 35;
 
 template <class... Parts>
 absl::Status Refusal(const Parts&... parts) {
@@ -36,6 +39,14 @@ std::string LetterKey(absl::string_view agreed, int64_t from, const proto::Maski
 }
 
 }  // namespace
+
+int64_t NewName() {
+  int64_t bits = 0;
+  std::memcpy(&bits, SecureBytes(sizeof(bits)).data(), sizeof(bits));
+  return bits & (kNames - 1);
+}
+
+bool IsName(int64_t name) { return name >= 0 && name < kNames; }
 
 std::optional<Mask> PairMask(int64_t own, absl::string_view own_secret,
                              const proto::MaskingKeys& own_keys, int64_t other,
@@ -101,8 +112,8 @@ absl::Status Masker::Meet(const Step& prompt) {
     const std::optional<std::string> agreed =
         Agree(channel_secret_, keys_.channel(), keys.channel());
     std::optional<Mask> mask = PairMask(id_, mask_secret_, keys_, id, keys);
-    if (id < 0 || id == std::numeric_limits<int64_t>::max() || id == id_ || !agreed || !mask)
-      return Refusal("neighbour ", id, " has a bad number or a bad key");
+    if (!IsName(id) || id == id_ || !agreed || !mask)
+      return Refusal("neighbour ", id, " has a bad name or a bad key");
     neighbours_[id] = {LetterKey(*agreed, id_, keys_, id, keys),
                        LetterKey(*agreed, id, keys, id_, keys_), *std::move(mask)};
   }

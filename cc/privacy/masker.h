@@ -19,6 +19,11 @@
 
 namespace gradwire {
 
+// Members know each other only by names that they draw for one sum, so that none learns who else
+// takes part.
+int64_t NewName();
+bool IsName(int64_t name);
+
 // The mask that `own` adds for a neighbour, who subtracts it. Nothing if that one's key is bad.
 std::optional<Mask> PairMask(int64_t own, absl::string_view own_secret,
                              const proto::MaskingKeys& own_keys, int64_t other,

@@ -33,8 +33,8 @@ ABSL_FLAG(std::string, data, "/usr/share/datasets/fashion-mnist",
 ABSL_FLAG(std::vector<std::string>, rows, {}, "The names of the rows to run. By default all.");
 ABSL_FLAG(std::vector<std::string>, seeds, std::vector<std::string>({"1", "2", "3"}),
           "One run for each.");
-ABSL_FLAG(int64_t, rounds, gradwire::bench::Trial().rounds,
-          "The learning rate falls after 60% and after 85% of them.");
+ABSL_FLAG(int64_t, rounds, 0,
+          "In place of each row's own. The learning rate falls after 60% and after 85% of them.");
 ABSL_FLAG(bool, tune, false,
           "Tries each row with each of the candidates, and then with the best one and no masks.");
 ABSL_FLAG(std::vector<std::string>, candidates,
@@ -77,7 +77,7 @@ absl::StatusOr<std::vector<uint64_t>> ChosenSeeds() {
 absl::StatusOr<double> Measure(const ImageSet& images, const Row& row, const Tuning& tuning,
                                const std::vector<uint64_t>& seeds) {
   Trial trial = row.With(tuning);
-  trial.rounds = absl::GetFlag(FLAGS_rounds);
+  if (absl::GetFlag(FLAGS_rounds) > 0) trial.rounds = absl::GetFlag(FLAGS_rounds);
   std::cout << absl::StrFormat("%-24s", row.name);
   double mean = 0;
   for (const uint64_t seed : seeds) {
@@ -106,7 +106,7 @@ absl::Status Tune(const ImageSet& images, const Row& row, const std::vector<uint
 absl::Status Run() {
   GRADWIRE_ASSIGN_OR_RETURN(const std::vector<Row> rows, ChosenRows());
   GRADWIRE_ASSIGN_OR_RETURN(const std::vector<uint64_t> seeds, ChosenSeeds());
-  if (absl::GetFlag(FLAGS_rounds) < 1) return Invalid("--rounds must be at least 1");
+  if (absl::GetFlag(FLAGS_rounds) < 0) return Invalid("--rounds cannot be negative");
   // So that the figures do not depend on the number of cores.
   at::set_num_threads(1);
   at::Context::setFlushDenormal(true);

@@ -3,6 +3,19 @@
 #include "absl/strings/str_cat.h"
 
 namespace gradwire::bench {
+namespace {
+
+// For docs/privacy.md. The last 200 clients never take part, and so stand for public data.
+Trial Crowd(const std::string& privacy) {
+  Trial trial{"clients: 2000 per_round: 200 " + privacy, {Masks::kSoft}};
+  trial.clients = 2200;
+  trial.images_each = 20;
+  trial.rounds = 60;
+  trial.first_calibrating = 2000;
+  return trial;
+}
+
+}  // namespace
 
 Trial Row::With(const Tuning& tuning) const {
   Trial tuned = trial;
@@ -46,6 +59,9 @@ std::vector<Row> AllRows() {
       {"soft-large-clients-2", {"clients: 20 per_round: 2", soft}, {"learning_rate: 1"}},
       {"soft-drawn-static", {drawn + " scheme: STATIC", soft}, {"learning_rate: 1"}},
       {"soft-fixed-rolling", {fixed + " weight_by_samples: true", weighted}, {"learning_rate: 1"}},
+      {"epsilon-none", Crowd(""), {"learning_rate: 1"}},
+      {"epsilon-8", Crowd("privacy {epsilon: 8 delta: 1e-5 rounds: 60}"), {"learning_rate: 1"}},
+      {"epsilon-2", Crowd("privacy {epsilon: 2 delta: 1e-5 rounds: 60}"), {"learning_rate: 1"}},
   };
 }
 

@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/types/span.h"
 #include "cc/base/errors.h"
 #include "cc/base/status_macros.h"
 #include "cc/federated/federated_client.h"
@@ -33,7 +34,7 @@ absl::StatusOr<proto::Federation> SettingsOf(const Trial& trial) {
   return settings;
 }
 
-at::Tensor TenthOfEach(const std::vector<ClientData>& clients) {
+at::Tensor TenthOfEach(absl::Span<const ClientData> clients) {
   std::vector<at::Tensor> parts;
   parts.reserve(clients.size());
   for (const ClientData& each : clients)
@@ -59,7 +60,8 @@ absl::StatusOr<double> RunTrial(const ImageSet& images, const Trial& trial) {
   for (int64_t round = 0; round < trial.rounds; ++round)
     GRADWIRE_RETURN_IF_ERROR(server->SimulateRound(play).status());
   GRADWIRE_ASSIGN_OR_RETURN(const TensorMap weights, server->Weights());
-  return Accuracy(weights, TenthOfEach(clients), images.test);
+  return Accuracy(weights, TenthOfEach(absl::MakeSpan(clients).subspan(trial.first_calibrating)),
+                  images.test);
 }
 
 }  // namespace gradwire::bench

@@ -22,12 +22,14 @@ struct Trial {
   int64_t clients = 100;
   int64_t images_each = 100;
   int64_t rounds = 200;
+  // The norms are calibrated on the clients from this one on.
+  int64_t first_calibrating = 0;
   // Of the deal, the first weights and the server's draws.
   uint64_t seed = 0;
 };
 
 // Runs it on the images of ReadPooledImages, and returns the last global model's accuracy on the
-// test set, in percent. The norms are calibrated on a tenth of every client's images.
+// test set, in percent. The norms are calibrated on a tenth of clients' images.
 absl::StatusOr<double> RunTrial(const ImageSet& images, const Trial& trial);
 
 }  // namespace gradwire::bench
