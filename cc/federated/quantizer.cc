@@ -24,7 +24,7 @@ namespace {
 using Role = ModelLayout::Role;
 
 // The words after the values. The labels' weights follow them.
-enum Count : uint8_t { kWeight, kUnclipped, kSaturated, kCounts };
+enum Count : uint8_t { kWeight, kUnclipped, kSaturated, kUnderweighted, kCounts };
 
 constexpr int32_t kLargestSum = std::numeric_limits<int32_t>::max();
 
@@ -141,6 +141,7 @@ absl::StatusOr<std::vector<uint32_t>> Quantizer::Quantize(const TensorMap& chang
   }
   next[kWeight] = weight;
   next[kUnclipped] = scale == 1 ? 1 : 0;
+  next[kUnderweighted] = terms_.max_weight() > 1 && samples > weight ? 1 : 0;
   next[kSaturated] = is_saturated ? 1 : 0;
   for (int64_t label = 0; label < classes; ++label)
     next[kCounts + label] = has[label] > 0 ? weight : 0;
@@ -168,7 +169,7 @@ Quantizer::Counts Quantizer::AddTo(GlobalModel& model, const SubModel& part,
         number, window, layout_.Shape(tensor, rate_),
         WeightsByLabel(layout_, tensor, rate_, by_label, static_cast<float>(counts[kWeight])));
   }
-  return {counts[kUnclipped], counts[kSaturated]};
+  return {counts[kUnclipped], counts[kSaturated], counts[kUnderweighted]};
 }
 
 }  // namespace gradwire

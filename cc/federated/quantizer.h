@@ -26,9 +26,11 @@ class Quantizer {
  public:
   // Over the members of a sum.
   struct Counts {
-    // The clients whose change was within the norm, and those with a value past the largest.
+    // The clients whose change was within the norm, those with a value past the largest, and those
+    // with more samples than they count for.
     int64_t unclipped = 0;
     int64_t saturated = 0;
+    int64_t underweighted = 0;
   };
 
   // The layout must outlive this.

@@ -259,6 +259,12 @@ bool SecureRound::Uncover(Group& group) {
   report.add_sums(inputs);
   tally().accepted += inputs;
   tally().unclipped += std::min(counts.unclipped, inputs);
+  if (counts.underweighted > 0) {
+    report.add_warnings(absl::StrCat(
+        "In round ", start().number, ", ", counts.underweighted, " of the clients had more than ",
+        group.quantizer.terms().max_weight(),
+        " samples, and counted for only so many. Raise secure aggregation's most samples."));
+  }
   if (counts.saturated == 0 || start().private_norm) return true;
   report.add_warnings(absl::StrCat(
       "In round ", start().number, ", ", counts.saturated,

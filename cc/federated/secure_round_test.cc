@@ -149,7 +149,7 @@ TEST(SecureRoundTest, NoChangeCountOrLabelTravelsInTheClear) {
   const proto::RoundReport report =
       simulation.server->SimulateRound([&](int64_t id) { return crowd.Play(id, train); }).value();
   // They are random, so two may be the same.
-  EXPECT_GE(words.size(), 3 * 306 - 2);
+  EXPECT_GE(words.size(), 3 * 307 - 2);
   EXPECT_EQ(report.clients(1).samples(), 0);
   EXPECT_TRUE(
       testing::Near(simulation.Moved("w").select(1, 0), testing::Floats({11.0F / 7, 2, 0}), 1e-6));
@@ -237,6 +237,18 @@ TEST(SecureRoundTest, ALargeChangeIsCutWithAWarningAndNeverWrapsAround) {
   EXPECT_THAT(report.warnings(),
               ElementsAre(HasSubstr("4 of the clients changed a value by more than 8")));
   EXPECT_TRUE(Equal(simulation.Moved("w"), at::full({8}, 8)));
+}
+
+TEST(SecureRoundTest, AClientWithTooManySamplesCountsForTheMostWithAWarning) {
+  const Simulation simulation(
+      kVector, "clients: 3 weight_by_samples: true secure_aggregation {max_samples: 6}");
+  const proto::RoundReport report = simulation.Round([](int64_t id, ClientTask& task) {
+    task.weights["w"].add_(id == 0 ? 4 : 0);
+    task.samples = id == 0 ? 100 : 1;
+  });
+  EXPECT_THAT(report.warnings(),
+              ElementsAre(HasSubstr("1 of the clients had more than 6 samples")));
+  EXPECT_TRUE(Equal(simulation.Moved("w"), at::full({8}, 3)));
 }
 
 TEST(SecureRoundTest, RepeatedRequestsAndARestartedClientChangeNothing) {
