@@ -59,8 +59,10 @@ std::vector<Row> AllRows() {
       {"soft-large-clients-2", {"clients: 20 per_round: 2", soft}, {"learning_rate: 1"}},
       {"soft-drawn-static", {drawn + " scheme: STATIC", soft}, {"learning_rate: 1"}},
       {"soft-fixed-rolling", {fixed + " weight_by_samples: true", weighted}, {"learning_rate: 1"}},
-      {"epsilon-none", Crowd(""), {"learning_rate: 1"}},
-      {"epsilon-8", Crowd("privacy {epsilon: 8 delta: 1e-5 rounds: 60}"), {"learning_rate: 1"}},
+      {"epsilon-none", Crowd(""), {"learning_rate: 0.3 optimizer: FEDAVGM"}},
+      {"epsilon-8",
+       Crowd("privacy {epsilon: 8 delta: 1e-5 rounds: 60}"),
+       {"learning_rate: 0.3 optimizer: FEDAVGM", /*masks=*/false}},
       {"epsilon-2", Crowd("privacy {epsilon: 2 delta: 1e-5 rounds: 60}"), {"learning_rate: 1"}},
   };
 }

@@ -20,7 +20,7 @@ namespace gradwire::bench {
 namespace {
 
 // Each class is a pattern of its own, under noise.
-ImageSet Patterns() {
+ImageSet Patterns(int64_t to_train = 1000) {
   const at::Generator generator = at::detail::createCPUGenerator(1);
   const at::Tensor patterns = at::rand({kClasses, 1, 14, 14}, generator);
   const auto some = [&](int64_t count) -> Images {
@@ -28,7 +28,7 @@ ImageSet Patterns() {
     return {patterns.index_select(0, labels).add(at::rand({count, 1, 14, 14}, generator), 0.3),
             labels};
   };
-  return {some(1000), some(300)};
+  return {some(to_train), some(300)};
 }
 
 Trial Short(const Row& row, int64_t rounds) {
@@ -77,7 +77,7 @@ TEST(FederatedTrialTest, MixedClientsLearnAndASeedRepeats) {
 }
 
 TEST(FederatedTrialTest, EveryRowRuns) {
-  const ImageSet images = Patterns();
+  const ImageSet images = Patterns(22'000);
   for (const Row& row : AllRows())
     EXPECT_EQ(RunTrial(images, Short(row, 1)).status(), absl::OkStatus()) << row.name;
 }
