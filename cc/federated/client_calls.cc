@@ -24,12 +24,6 @@
 namespace gradwire {
 namespace {
 
-proto::ClientRequest About(const proto::Ticket& ticket) {
-  proto::ClientRequest request;
-  *request.mutable_ticket() = ticket;
-  return request;
-}
-
 absl::Status Interrupted() {
   return absl::CancelledError("the client was interrupted while it waited");
 }

@@ -22,6 +22,13 @@ inline bool IsOver(const absl::Status& status) {
   return absl::IsAborted(status) || absl::IsAlreadyExists(status);
 }
 
+// Returns a request that has only the ticket.
+inline proto::ClientRequest About(const proto::Ticket& ticket) {
+  proto::ClientRequest request;
+  *request.mutable_ticket() = ticket;
+  return request;
+}
+
 // A client's calls, each repeated while the server is out of reach or says to wait. Immutable.
 class ClientCalls {
  public:

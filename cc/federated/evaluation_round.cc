@@ -43,8 +43,7 @@ absl::StatusOr<proto::ClientReply> EvaluationRound::Handle(const proto::ClientRe
   const proto::ClientRequest::Evaluation& evaluation = request.evaluation();
   const absl::Status status = Check(evaluation);
   Close(client, status.ok() ? kAccepted : std::string(status.message()));
-  if (!status.ok())
-    return Invalid("the reply of client ", client, " is refused: ", status.message());
+  if (!status.ok()) return Refusal(client, status);
   seats().at(client).samples = evaluation.samples();
   ++tally().accepted;
   const auto samples = static_cast<double>(evaluation.samples());

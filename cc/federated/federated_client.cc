@@ -131,8 +131,7 @@ class FederatedClient::Work {
     }
     if (answer->stage() == Step::INPUT) return true;
     if (answer->stage() == Step::UNMASK) memory_->masking().reset();
-    proto::ClientRequest request;
-    *request.mutable_ticket() = ticket;
+    proto::ClientRequest request = About(ticket);
     *request.mutable_masking() = *std::move(answer);
     GRADWIRE_ASSIGN_OR_RETURN(const std::string refusal, RefusalIn(calls_.Ask(request).status()));
     if (!refusal.empty()) Env::System().Warn(refusal);
@@ -149,8 +148,7 @@ class FederatedClient::Work {
   }
 
   absl::StatusOr<std::string> Report(const ClientTask& task) const {
-    proto::ClientRequest request;
-    *request.mutable_ticket() = task.assignment.ticket();
+    proto::ClientRequest request = About(task.assignment.ticket());
     request.mutable_evaluation()->set_samples(task.samples);
     request.mutable_evaluation()->mutable_metrics()->insert(task.metrics.begin(),
                                                             task.metrics.end());

@@ -104,9 +104,8 @@ void FrontDesk::Change(absl::FunctionRef<void()> change) {
   for (const auto& each : answers) each();
 }
 
-absl::StatusOr<bool> FrontDesk::Await(absl::Duration longest, absl::FunctionRef<bool()> done,
-                                      Meanwhile meanwhile) {
-  const absl::Time deadline = longest + Locked([&] {
+absl::StatusOr<bool> FrontDesk::Await(absl::FunctionRef<bool()> done, Meanwhile meanwhile) {
+  const absl::Time deadline = length() + Locked([&] {
                                 mutex_.AssertHeld();
                                 return clock_.Now();
                               });
@@ -128,7 +127,6 @@ absl::StatusOr<bool> FrontDesk::Await(absl::Duration longest, absl::FunctionRef<
 absl::StatusOr<bool> FrontDesk::AwaitAudience(int64_t clients, Meanwhile meanwhile) {
   if (clients == 0) return true;
   return Await(
-      length(),
       [&] {
         mutex_.AssertReaderHeld();
         return static_cast<int64_t>(std::max(heard_.size(), room_.size())) >= clients;
@@ -138,9 +136,7 @@ absl::StatusOr<bool> FrontDesk::AwaitAudience(int64_t clients, Meanwhile meanwhi
 
 absl::Status FrontDesk::Run(Round& round, Round::Start start, Meanwhile meanwhile,
                             Meanwhile finish) {
-  const auto await = [&] {
-    return Await(length(), [&] { return round.IsComplete(); }, meanwhile).status();
-  };
+  const auto await = [&] { return Await([&] { return round.IsComplete(); }, meanwhile).status(); };
   return Drive(round, std::move(start), nullptr, await, finish);
 }
 

@@ -59,9 +59,8 @@ class FrontDesk {
  private:
   absl::Status Drive(Round& round, Round::Start start, std::vector<int64_t>* called,
                      Meanwhile await, Meanwhile finish);
-  // Returns `done()`, or false after `longest`.
-  absl::StatusOr<bool> Await(absl::Duration longest, absl::FunctionRef<bool()> done,
-                             Meanwhile meanwhile);
+  // Returns `done()`, or false after a round's length.
+  absl::StatusOr<bool> Await(absl::FunctionRef<bool()> done, Meanwhile meanwhile);
   absl::StatusOr<proto::ClientReply> Serve(const proto::ClientRequest& request, bool use_threads)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Runs `change` under the lock, and then answers the calls that no longer have to wait.

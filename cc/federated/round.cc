@@ -107,6 +107,10 @@ absl::StatusOr<proto::ClientReply> Round::Assign(int64_t client, Seat& seat) {
   return reply;
 }
 
+absl::Status Round::Refusal(int64_t client, const absl::Status& why) {
+  return Invalid("the reply of client ", client, " is refused: ", why.message());
+}
+
 SubModel Round::PartOf(int64_t client, const Seat& seat) const {
   return {context_.layout, context_.schedule, seat.ticket.round(), client, seat.rate};
 }
@@ -127,8 +131,7 @@ absl::StatusOr<proto::ClientReply> Round::Upload(int64_t client,
   if (absl::IsFailedPrecondition(status)) report.set_implausible(report.implausible() + 1);
   if (absl::IsInvalidArgument(status)) report.set_misshapen(report.misshapen() + 1);
   Close(client, status.ok() ? kAccepted : std::string(status.message()));
-  if (!status.ok())
-    return Invalid("the reply of client ", client, " is refused: ", status.message());
+  if (!status.ok()) return Refusal(client, status);
   seat.samples = upload.samples();
   return progress->reply;
 }

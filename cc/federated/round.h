@@ -98,6 +98,8 @@ class Round {
                               const proto::ClientRequest::Upload& last, bool use_threads);
 
   absl::StatusOr<proto::ClientReply> Assign(int64_t client, Seat& seat);
+  // What a client is told of a reply that was not taken.
+  static absl::Status Refusal(int64_t client, const absl::Status& why);
   SubModel PartOf(int64_t client, const Seat& seat) const;
   void Open(int64_t client);
   void Close(int64_t client, std::string outcome);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -61,7 +62,7 @@ absl::StatusOr<proto::ClientReply> SecureRound::Handle(const proto::ClientReques
     if (const absl::Status status = TakeAnswer(client, request.masking()); !status.ok()) {
       context().report.set_misshapen(context().report.misshapen() + 1);
       Drop(client, std::string(status.message()));
-      reply = Invalid("the reply of client ", client, " is refused: ", status.message());
+      reply = Refusal(client, status);
     }
   }
   if (was_awaited && !Awaits(client)) last_progress_ = now;
@@ -185,17 +186,20 @@ int64_t SecureRound::Inputs() const {
 }
 
 void SecureRound::FormGroups() {
+  // By falling rate, and then shuffled: clients with near numbers may fail together, and so should
+  // not be neighbours.
+  std::vector<std::tuple<double, uint64_t, int64_t>> order;
+  order.reserve(keys_.size());
+  for (const auto& [client, keys] : keys_)
+    order.emplace_back(-seats().at(client).rate, context().schedule.SeedOf(start().number, client),
+                       client);
+  absl::c_sort(order);
   std::vector<int64_t> clients;
-  clients.reserve(keys_.size());
-  for (const auto& [client, keys] : keys_) clients.push_back(client);
-  // Clients with near numbers may fail together, and so should not be neighbours.
-  const auto order = [&](int64_t client) {
-    return std::pair(-seats().at(client).rate, context().schedule.SeedOf(start().number, client));
-  };
-  absl::c_sort(clients, [&](int64_t a, int64_t b) { return order(a) < order(b); });
   std::vector<double> rates;
-  rates.reserve(clients.size());
-  for (const int64_t client : clients) rates.push_back(seats().at(client).rate);
+  for (const auto& [minus_rate, shuffle, client] : order) {
+    clients.push_back(client);
+    rates.push_back(-minus_rate);
+  }
   const size_t least =
       start().private_norm ? 1 : SafeGroupSize(context().settings().secure_aggregation());
   size_t begin = 0;
